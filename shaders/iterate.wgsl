@@ -1,0 +1,36 @@
+// One iteration over a window, as two launches. Each writes only its own voxel, in fields that it
+// does not read at any other, so both work in place.
+
+fn offset_of(group: vec3<u32>, lane: u32) -> vec3<u32> {
+    let log2_side = params.group_log2;
+    let shift = vec3(0u, log2_side.x, log2_side.x + log2_side.y);
+    return (group << log2_side) + ((vec3(lane) >> shift) & ((vec3(1u) << log2_side) - 1u));
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn dual(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let offset = offset_of(group, lane);
+    if any(offset >= params.extent) {
+        return;
+    }
+    let site = site_at(offset);
+    let rise = vec3(ahead[site.next.x], ahead[site.next.y], ahead[site.next.z]) - ahead[site.here];
+    let p = dual_at(vec3(site.here)) + rise * (params.sigma * params.inverse_spacing);
+    let norm = sqrt(dot(p, p));
+    set_dual(site.here, p * select(1.0, params.weight / max(norm, params.weight), norm > params.weight));
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn primal(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let offset = offset_of(group, lane);
+    if any(offset >= params.extent) {
+        return;
+    }
+    let site = site_at(offset);
+    let terms = divergence_terms(site, dual_at(vec3(site.here)));
+    let old = u[site.here];
+    let pull = (f[site.here] - old) + (terms.x + terms.y + terms.z);
+    let moved = clamp(old + params.b * pull, params.lower, params.upper);
+    u[site.here] = moved;
+    ahead[site.here] = moved + params.theta * (moved - old);
+}

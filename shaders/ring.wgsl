@@ -1,0 +1,104 @@
+// What the sweep's shaders share: their parameters, the ring of slices, and the divergence.
+// This file goes in front of each of the others.
+
+struct Params {
+    // The window's first voxel within the tile.
+    origin: vec3<u32>,
+    // Floats from one row to the next.
+    pitch: u32,
+    // The window's size.
+    extent: vec3<u32>,
+    // Floats from one slice to the next.
+    slice: u32,
+    // The tile's size.
+    size: vec3<u32>,
+    ring_slices: u32,
+    // The workgroup's shape, as powers of two.
+    group_log2: vec3<u32>,
+    // Where the window's first slice lies in the ring.
+    slot: u32,
+    inverse_spacing: vec3<f32>,
+    weight: f32,
+    lower: f32,
+    upper: f32,
+    sigma: f32,
+    b: f32,
+    theta: f32,
+    // Zero for an image, which has no py.
+    has_y: u32,
+    // Whether the inbox or outbox holds the whole state, as it does between passes.
+    with_state: u32,
+    // Workgroups in a launch that strides over the window.
+    groups: u32,
+}
+
+const WORKGROUP = 256u;
+
+@group(0) @binding(0) var<storage, read_write> f: array<f32>;
+@group(0) @binding(1) var<storage, read_write> u: array<f32>;
+@group(0) @binding(2) var<storage, read_write> ahead: array<f32>;
+@group(0) @binding(3) var<storage, read_write> px: array<f32>;
+@group(0) @binding(4) var<storage, read_write> pz: array<f32>;
+@group(0) @binding(5) var<storage, read_write> py: array<f32>;
+@group(0) @binding(6) var<storage, read_write> inbox: array<f32>;
+@group(0) @binding(7) var<storage, read_write> outbox: array<f32>;
+@group(0) @binding(8) var<uniform> params: Params;
+
+// A voxel's index in the ring, and its neighbours'. Across a face the neighbour is the voxel itself.
+struct Site {
+    here: u32,
+    next: vec3<u32>,
+    previous: vec3<u32>,
+}
+
+fn slice_start(slot: u32) -> u32 {
+    return select(slot, slot - params.ring_slices, slot >= params.ring_slices) * params.slice;
+}
+
+// `offset` is the voxel's place in the window.
+fn site_at(offset: vec3<u32>) -> Site {
+    let at = params.origin + offset;
+    let slot = params.slot + offset.z;
+    let in_slice = at.y * params.pitch + at.x;
+    let here = slice_start(slot) + in_slice;
+    let below = select(slot, params.ring_slices, slot == 0u) - 1u;
+    let next = vec3(here + 1u, here + params.pitch, slice_start(slot + 1u) + in_slice);
+    let previous = vec3(here - 1u, here - params.pitch, slice_start(below) + in_slice);
+    return Site(
+        here,
+        select(vec3(here), next, at + 1u < params.size),
+        select(vec3(here), previous, at > vec3(0u)),
+    );
+}
+
+// The place in the window of the voxel with this index in the inbox or outbox.
+fn unpack(index: u32) -> vec3<u32> {
+    let row = index / params.extent.x;
+    return vec3(index % params.extent.x, row % params.extent.y, row / params.extent.y);
+}
+
+fn window_voxels() -> u32 {
+    return params.extent.x * params.extent.y * params.extent.z;
+}
+
+fn dual_at(index: vec3<u32>) -> vec3<f32> {
+    var p = vec3(px[index.x], 0.0, pz[index.z]);
+    if params.has_y != 0u {
+        p.y = py[index.y];
+    }
+    return p;
+}
+
+fn set_dual(index: u32, p: vec3<f32>) {
+    px[index] = p.x;
+    pz[index] = p.z;
+    if params.has_y != 0u {
+        py[index] = p.y;
+    }
+}
+
+// The divergence of the dual field is the sum of these.
+fn divergence_terms(site: Site, p: vec3<f32>) -> vec3<f32> {
+    let before = select(dual_at(site.previous), vec3(0.0), site.previous == vec3(site.here));
+    return (p - before) * params.inverse_spacing;
+}

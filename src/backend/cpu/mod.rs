@@ -1,0 +1,178 @@
+//! The CPU as a device: one thread takes submissions in order, and a pool runs their kernels.
+//!
+//! Being a real queue, it lets the caller read, convert and write while kernels run, as on a GPU.
+
+mod rows;
+mod sweep;
+mod wavefront;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex, OnceLock, mpsc},
+    thread,
+};
+
+use super::{
+    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging,
+    Waiting, limits::Costs,
+};
+use crate::{
+    error::{Result, ensure, err, lock},
+    kernel::Kernel,
+    memory::Block,
+};
+
+pub(crate) const MAX_THREADS: usize = 1024;
+
+/// What both kinds of buffer are here.
+type Memory = Mutex<Block>;
+
+/// Set when a submission is over: to the failure, if there has been one.
+type Outcome = OnceLock<Option<String>>;
+
+type Submission = (Vec<Command>, Arc<Outcome>);
+
+pub(crate) struct Cpu {
+    threads: usize,
+    queue: Option<(mpsc::Sender<Submission>, thread::JoinHandle<()>)>,
+}
+
+pub(crate) fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
+}
+
+pub(crate) fn find(threads: usize) -> Candidate {
+    let cpus = sysinfo::RefreshKind::nothing().with_cpu(sysinfo::CpuRefreshKind::nothing());
+    let system = sysinfo::System::new_with_specifics(cpus).ok();
+    let brand = system
+        .as_ref()
+        .and_then(|system| Some(system.cpus().first()?.brand().trim()))
+        .filter(|brand| !brand.is_empty());
+    let lanes = rows::lanes(fearless_simd::Level::new());
+    let info = DeviceInfo {
+        id: "cpu".into(),
+        name: brand.unwrap_or("CPU").into(),
+        backend: "cpu",
+        kind: DeviceKind::Cpu,
+        driver: format!("{}, {}-bit vectors", std::env::consts::ARCH, 32 * lanes),
+        bus: None,
+        memory: None,
+        limits: vec![("threads", threads as u64), ("vector_lanes", lanes as u64)],
+    };
+    Candidate::new(info, move |_| Ok(Box::new(Cpu::new(threads)?)))
+}
+
+pub(crate) fn limits(threads: usize) -> Limits {
+    Limits {
+        max_buffer_bytes: isize::MAX as u64,
+        shares_host_memory: true,
+        mailboxes: 1,
+        row_align: rows::LINE,
+        avoids_aliasing: true,
+        slab_voxels: threads.max(2) << 20,
+        slab_slices: 24,
+        submission_work: (threads as u64) << 29,
+        level_block: 16,
+        costs: Costs { transfer: 4.0, level: 50.0, step: 2e5, shallow: 3.0 },
+    }
+}
+
+impl Cpu {
+    pub fn new(threads: usize) -> Result<Self> {
+        let no_threads = |cause: &dyn std::fmt::Display| {
+            err!(DeviceUnavailable, "cannot start {threads} threads ({cause}); ask for fewer (--threads)")
+        };
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .thread_name(|index| format!("stillvox-cpu-{index}"))
+            .build()
+            .map_err(|cause| no_threads(&cause))?;
+        let (sender, submissions) = mpsc::channel::<Submission>();
+        let serve = move || {
+            let mut failure = None;
+            for (commands, outcome) in submissions {
+                if failure.is_none() {
+                    let run = || commands.iter().try_for_each(|command| execute(command, &pool));
+                    failure = match catch_unwind(AssertUnwindSafe(run)) {
+                        Ok(result) => result.err().map(|error| error.to_string()),
+                        Err(_) => Some("a kernel panicked, which is a bug in stillvox".into()),
+                    };
+                }
+                drop(commands);
+                let _ = outcome.set(failure.clone());
+            }
+        };
+        let server = thread::Builder::new().name("stillvox-queue".into()).spawn(serve);
+        Ok(Self { threads, queue: Some((sender, server.map_err(|cause| no_threads(&cause))?)) })
+    }
+}
+
+impl Drop for Cpu {
+    fn drop(&mut self) {
+        if let Some((sender, server)) = self.queue.take() {
+            drop(sender);
+            let _ = server.join();
+        }
+    }
+}
+
+fn execute(command: &Command, pool: &rayon::ThreadPool) -> Result<()> {
+    match command {
+        Command::Upload { from: Staging(from), to: Buffer(to), bytes }
+        | Command::Download { from: Buffer(from), to: Staging(to), bytes } => {
+            let (mut from, mut to) = (lock(from.get::<Memory>()?), lock(to.get::<Memory>()?));
+            if from.len() == to.len() {
+                std::mem::swap(&mut *from, &mut *to);
+            } else {
+                to[..*bytes as usize].copy_from_slice(&from[..*bytes as usize]);
+            }
+        }
+        Command::Run { kernel, buffers } => {
+            let mut guards =
+                buffers.iter().map(|buffer| buffer.0.get::<Memory>().map(lock)).collect::<Result<Vec<_>>>()?;
+            let buffers = guards.iter_mut().map(|guard| &mut guard[..]).collect();
+            match kernel {
+                Kernel::Sweep(step) => sweep::run(step, buffers, pool),
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Backend for Cpu {
+    fn limits(&self) -> Limits {
+        limits(self.threads)
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        Ok(Buffer(Handle::new(Memory::new(Block::new(bytes)?))))
+    }
+
+    fn allocate_staging(&self, bytes: u64, _: Direction) -> Result<Staging> {
+        Ok(Staging(self.allocate(bytes)?.0))
+    }
+
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
+        fill(Filler::from(&mut lock(staging.0.get::<Memory>()?)[..]))
+    }
+
+    fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        drain(&lock(staging.0.get::<Memory>()?))
+    }
+
+    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+        let outcome = Arc::new(Outcome::new());
+        let sent = self.queue.as_ref().is_some_and(|(queue, _)| queue.send((commands, outcome.clone())).is_ok());
+        ensure!(sent, DeviceLost, "the CPU backend's queue has stopped");
+        Ok(Fence(Handle(outcome)))
+    }
+
+    fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
+        Box::pin(async move {
+            match fence.0.get::<Outcome>()?.wait() {
+                None => Ok(()),
+                Some(failure) => Err(err!(DeviceLost, "the CPU backend failed: {failure}")),
+            }
+        })
+    }
+}

@@ -1,0 +1,268 @@
+//! The arithmetic of a sweep, on pieces of rows.
+//!
+//! Rows are padded to whole cache lines, so there is no scalar tail: every voxel goes through the
+//! same vector instructions wherever it lies, which is what makes the bits independent of tiling.
+//! The padding evolves as a separate constant image, because `px` is zero on the last voxel.
+//!
+//! # Safety
+//!
+//! Each function needs a [`Row`] whose pointers are valid for `len` floats rounded up to a whole
+//! [`LINE`], columns within `0..len`, and no other thread in conflict with it.
+#![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
+#![expect(clippy::missing_safety_doc, reason = "the module states it once")]
+
+use std::{ops::Range, ptr, slice};
+
+use fearless_simd::{Level, dispatch, prelude::*};
+
+use crate::kernel::{Model, Rates};
+
+/// Floats in a cache line, which is a whole number of vectors on every instruction set.
+pub(super) const LINE: usize = 16;
+
+/// See `denoise::certificate`.
+const ROUNDING: f32 = 4.0 * f32::EPSILON;
+const UNDERFLOW: f32 = 1e-30;
+
+pub(super) fn lanes(level: Level) -> usize {
+    fn of<S: Simd>(_: S) -> usize {
+        S::f32s::LEN
+    }
+    dispatch!(level, simd => of(simd))
+}
+
+/// The start of one row in each field.
+pub(super) struct Row {
+    pub f: *mut f32,
+    pub u: *mut f32,
+    pub ahead: *mut f32,
+    pub px: *mut f32,
+    pub pz: *mut f32,
+    pub py: *mut f32,
+    /// Offsets to the next row and slice. At a far face they are zero, and so is the gradient.
+    pub to_next_y: isize,
+    pub to_next_z: isize,
+    pub py_before: *const f32,
+    pub pz_before: *const f32,
+    pub len: usize,
+}
+
+impl Row {
+    #[inline(always)]
+    fn state(&self, model: &Model) -> impl Iterator<Item = *mut f32> {
+        [self.u, self.ahead, self.px, self.pz, self.py].into_iter().take(Model::state_fields(model.has_y))
+    }
+}
+
+#[inline(always)]
+unsafe fn get<S: Simd>(simd: S, row: *const f32, x: usize) -> S::f32s {
+    // SAFETY: see the module's documentation.
+    S::f32s::from_slice(simd, unsafe { slice::from_raw_parts(row.add(x), S::f32s::LEN) })
+}
+
+#[inline(always)]
+unsafe fn set<S: Simd>(row: *mut f32, x: usize, value: S::f32s) {
+    // SAFETY: see the module's documentation.
+    value.store_slice(unsafe { slice::from_raw_parts_mut(row.add(x), S::f32s::LEN) });
+}
+
+/// The last lane of `before`, then all but the last of `here`.
+#[inline(always)]
+fn shift_in<S: Simd>(before: S::f32s, here: S::f32s) -> S::f32s {
+    match S::f32s::LEN {
+        4 => before.slide::<3>(here),
+        8 => before.slide::<7>(here),
+        _ => before.slide::<15>(here),
+    }
+}
+
+/// Which lanes of the vector at `x` lie before column `end`.
+#[inline(always)]
+fn lanes_before<S: Simd>(simd: S, x: usize, end: usize) -> <S::f32s as SimdBase<S>>::Mask {
+    S::f32s::from_fn(simd, |lane| lane as f32).simd_lt(end.saturating_sub(x).min(LINE) as f32)
+}
+
+/// The neighbours along x of the vector that holds a row's last voxel. That voxel and the padding
+/// are their own neighbours.
+#[inline(always)]
+fn next_in_last<S: Simd>(simd: S, here: S::f32s, x: usize, len: usize) -> S::f32s {
+    lanes_before(simd, x, len - 1).select(here.slide::<1>(here), here)
+}
+
+/// `px` of the voxel before column `x`, in every lane.
+#[inline(always)]
+unsafe fn px_before<S: Simd>(simd: S, row: &Row, x: usize) -> S::f32s {
+    // SAFETY: see the module's documentation.
+    S::f32s::splat(simd, if x > 0 { unsafe { *row.px.add(x - 1) } } else { 0.0 })
+}
+
+/// Fills `columns` from the inbox. `state` is the distance between its fields, if it holds them.
+#[inline(always)]
+pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, inbox: *const f32, state: Option<usize>) {
+    let count = columns.len();
+    let padded = columns.end.next_multiple_of(LINE) - columns.start;
+    // SAFETY: see the module's documentation; the inbox holds `count` floats of each field.
+    unsafe {
+        let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);
+        let fill = |field: *mut f32, from: *const f32| {
+            let (voxels, padding) = piece(field).split_at_mut(count);
+            voxels.copy_from_slice(slice::from_raw_parts(from, count));
+            padding.fill(0.0);
+        };
+        fill(row.f, inbox);
+        if let Some(distance) = state {
+            for (index, field) in row.state(model).enumerate() {
+                fill(field, inbox.add((index + 1) * distance));
+            }
+            return;
+        }
+        for ((f, u), ahead) in piece(row.f).iter().zip(piece(row.u)).zip(piece(row.ahead)) {
+            *u = if *f < model.lower {
+                model.lower
+            } else if *f > model.upper {
+                model.upper
+            } else {
+                *f
+            };
+            *ahead = *u;
+        }
+        row.state(model).skip(2).for_each(|field| piece(field).fill(0.0));
+    }
+}
+
+/// Copies `u` to the outbox, and the other state fields too if given the distance between them.
+#[inline(always)]
+pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, model: &Model, outbox: *mut f32, state: Option<usize>) {
+    let fields = if state.is_some() { usize::MAX } else { 1 };
+    for (index, field) in row.state(model).take(fields).enumerate() {
+        // SAFETY: see the module's documentation; the outbox has room for each field.
+        unsafe {
+            ptr::copy_nonoverlapping(field.add(columns.start), outbox.add(index * state.unwrap_or(0)), columns.len());
+        }
+    }
+}
+
+/// One iteration, in place, on each row in turn. `PLAIN` means cubic voxels and no bounds.
+#[inline(always)]
+pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const PLAIN: bool>(
+    simd: S,
+    rows: impl Iterator<Item = Row>,
+    columns: Range<usize>,
+    model: &Model,
+    rates: Rates,
+) {
+    let lanes = S::f32s::LEN;
+    let splat = |value: f32| S::f32s::splat(simd, value);
+    let [hz, hy, hx] = if PLAIN { [1.0; 3] } else { model.inverse_spacing };
+    let [sigma_z, sigma_y, sigma_x] = [splat(rates.sigma * hz), splat(rates.sigma * hy), splat(rates.sigma * hx)];
+    let [hz, hy, hx] = [splat(hz), splat(hy), splat(hx)];
+    let [weight, lower, upper] = [splat(model.weight), splat(model.lower), splat(model.upper)];
+    let [b, theta] = [splat(rates.b), splat(rates.theta)];
+    let (start, end) = (columns.start / lanes * lanes, columns.end.next_multiple_of(lanes));
+
+    for row in rows {
+        let (next_y, next_z) = (row.ahead.wrapping_offset(row.to_next_y), row.ahead.wrapping_offset(row.to_next_z));
+        // SAFETY: see the module's documentation. The load at `x + 1` is not made on the last
+        // vector of a row, so it stays within the row.
+        unsafe {
+            macro_rules! dual {
+                ($x:expr, $here:expr, $next_x:expr) => {
+                    let px = ($next_x - $here).mul_add(sigma_x, get(simd, row.px, $x));
+                    let pz = (get(simd, next_z, $x) - $here).mul_add(sigma_z, get(simd, row.pz, $x));
+                    let mut squared = pz.mul_add(pz, px * px);
+                    let mut py = px;
+                    if HAS_Y {
+                        py = (get(simd, next_y, $x) - $here).mul_add(sigma_y, get(simd, row.py, $x));
+                        squared = py.mul_add(py, squared);
+                    }
+                    let shrink = weight / squared.sqrt().max(weight);
+                    set::<S>(row.px, $x, px * shrink);
+                    set::<S>(row.pz, $x, pz * shrink);
+                    if HAS_Y {
+                        set::<S>(row.py, $x, py * shrink);
+                    }
+                };
+            }
+            let inner_end = if end >= row.len { end - lanes } else { end };
+            let mut x = start;
+            while x < inner_end {
+                let here = get(simd, row.ahead, x);
+                dual!(x, here, get(simd, row.ahead, x + 1));
+                x += lanes;
+            }
+            if x < end {
+                let here = get(simd, row.ahead, x);
+                dual!(x, here, next_in_last(simd, here, x, row.len));
+            }
+
+            let mut before = px_before(simd, &row, start);
+            let mut x = start;
+            while x < end {
+                let (old, px) = (get(simd, row.u, x), get(simd, row.px, x));
+                let dx = px - shift_in::<S>(before, px);
+                let dz = get(simd, row.pz, x) - get(simd, row.pz_before, x);
+                let mut divergence = if PLAIN { dx + dz } else { dz.mul_add(hz, dx * hx) };
+                if HAS_Y {
+                    let dy = get(simd, row.py, x) - get(simd, row.py_before, x);
+                    divergence = if PLAIN { divergence + dy } else { dy.mul_add(hy, divergence) };
+                }
+                let mut moved = ((get(simd, row.f, x) - old) + divergence).mul_add(b, old);
+                if !PLAIN {
+                    moved = moved.max(lower).min(upper);
+                }
+                set::<S>(row.u, x, moved);
+                set::<S>(row.ahead, x, (moved - old).mul_add(theta, moved));
+                before = px;
+                x += lanes;
+            }
+        }
+    }
+}
+
+/// Twice the duality gap of `columns`, and their squared change: the twin of `shaders/emit.wgsl`.
+#[inline(always)]
+pub(super) unsafe fn certify<S: Simd>(simd: S, row: &Row, columns: Range<usize>, model: &Model) -> [f32; 2] {
+    let lanes = S::f32s::LEN;
+    let zero = S::f32s::splat(simd, 0.0);
+    let [hz, hy, hx] = model.inverse_spacing;
+    let (mut gap, mut moved) = (zero, zero);
+    let start = columns.start / lanes * lanes;
+    // SAFETY: as in `iterate`.
+    unsafe {
+        let mut before = px_before(simd, row, start);
+        for x in (start..columns.end).step_by(lanes) {
+            let (u, f) = (get(simd, row.u, x), get(simd, row.f, x));
+            let next_x = if x + lanes < row.len { get(simd, row.u, x + 1) } else { next_in_last(simd, u, x, row.len) };
+            let (px, pz) = (get(simd, row.px, x), get(simd, row.pz, x));
+            let (py, py_before) =
+                if model.has_y { (get(simd, row.py, x), get(simd, row.py_before, x)) } else { (zero, zero) };
+
+            let gx = (next_x - u) * hx;
+            let gy = (get(simd, row.u.offset(row.to_next_y), x) - u) * hy;
+            let gz = (get(simd, row.u.offset(row.to_next_z), x) - u) * hz;
+            let squared = gx.mul_add(gx, gy.mul_add(gy, gz * gz));
+            let norm = squared.simd_lt(UNDERFLOW).select(gx.abs() + gy.abs() + gz.abs(), squared.sqrt());
+            let variation = norm * model.weight;
+            let alignment = (variation - gx.mul_add(px, gy.mul_add(py, gz * pz))).max(zero) + variation * ROUNDING;
+
+            let dx = (px - shift_in::<S>(before, px)) * hx;
+            let dy = (py - py_before) * hy;
+            let dz = (pz - get(simd, row.pz_before, x)) * hz;
+            let (change, divergence) = (u - f, dx + dy + dz);
+            let residual = change - divergence;
+            let clipped = zero.max((-f + model.lower) - divergence).min((-f + model.upper) - divergence);
+            let slack = (change.abs() + dx.abs() + dy.abs() + dz.abs()) * ROUNDING;
+            let fit = ((residual - clipped).abs() + slack) * ((residual + clipped).abs() + slack);
+
+            let mut terms = [alignment.mul_add(2.0, fit), change * change];
+            if x < columns.start || x + lanes > columns.end {
+                let wanted = lanes_before(simd, x, columns.end) & !lanes_before(simd, x, columns.start);
+                terms = [wanted.select(terms[0], zero), wanted.select(terms[1], zero)];
+            }
+            gap += terms[0];
+            moved += terms[1];
+            before = px;
+        }
+    }
+    [gap.reduce_sum(), moved.reduce_sum()]
+}

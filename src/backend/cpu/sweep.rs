@@ -1,0 +1,242 @@
+//! Cuts a [`Step`] into tasks that stay in cache.
+//!
+//! Shift level `l` by `l` slices, `l` rows and `l` cache lines. In those *skewed* coordinates a
+//! piece of a row depends only on pieces at the same or a lower coordinate on all four axes, and
+//! so does everything that reads a value before that piece overwrites it. Boxes of any size can
+//! therefore run in place, as a wavefront, with no repeated work, and two boxes that are ready at
+//! the same time never touch a value that the other writes.
+#![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
+
+use std::{collections::BTreeMap, ops::Range, sync::Mutex};
+
+use fearless_simd::{Level, Simd, dispatch};
+
+use super::{
+    rows::{self, LINE, Row},
+    wavefront::{self, Task},
+};
+use crate::{
+    error::lock,
+    kernel::{Model, SWEEP_BUFFERS, Step, Window, voxels},
+};
+
+/// Below this many voxel-iterations, waking the pool costs more than it saves.
+const PARALLEL_FROM: usize = 1 << 18;
+
+pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool) {
+    let mut buffers: Vec<&mut [f32]> = buffers.into_iter().map(bytemuck::cast_slice_mut).collect();
+    let windows: Vec<Window> = step.levels.clone().map(|level| step.window(level)).collect();
+    let tiling = Tiling::new(step, &windows);
+    let zeros = vec![0.0; step.layout.pitch];
+    let sweep = Sweep::new(step, &mut buffers, &zeros);
+
+    let level = Level::new();
+    let sums = Mutex::new(BTreeMap::new());
+    let parallel = windows.iter().map(voxels).sum::<usize>() >= PARALLEL_FROM;
+    wavefront::run(tiling.counts(), parallel.then_some(pool), &|task| {
+        let skewed = tiling.skewed_box(task);
+        // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
+        // boxes as share no written value with it (see the module's documentation).
+        let sum = dispatch!(level, simd => unsafe { sweep.run_box(simd, &skewed, &windows) });
+        if sum != [0.0; 2] {
+            lock(&sums).insert(task, sum);
+        }
+    });
+
+    if step.levels.contains(&step.emit_level()) && !step.saves() {
+        let emitted = voxels(&step.window(step.emit_level()));
+        let pairs = &mut buffers[SWEEP_BUFFERS - 1][emitted..step.outbox_floats()];
+        pairs.fill(0.0);
+        for (index, total) in pairs.iter_mut().take(2).enumerate() {
+            *total = lock(&sums).values().map(|sum| sum[index]).sum::<f64>() as f32;
+        }
+    }
+}
+
+/// A task's share of the step. Levels count from the step's first.
+struct SkewedBox {
+    levels: Range<usize>,
+    slices: Range<usize>,
+    rows: Range<usize>,
+    lines: Range<usize>,
+}
+
+/// The skewed extent and the task size along each axis of the wavefront.
+struct Tiling([(Range<usize>, usize); 4]);
+
+impl Tiling {
+    fn new(step: &Step, windows: &[Window]) -> Self {
+        let [_, rows, columns] = step.size;
+        let levels = step.levels.len();
+        let lines = columns.div_ceil(LINE);
+        // A box keeps about (levels + 2) × rows × columns voxels of each field live as it marches
+        // through its slices, and these sizes keep that within L2.
+        let box_levels = levels.div_ceil(levels.div_ceil(8));
+        let box_lines = lines.div_ceil(lines.div_ceil(if rows > 1 { 40 } else { 96 }));
+        let box_rows = (256 / box_lines).clamp(1, rows);
+        let box_slices = (4096 / (box_rows * box_lines)).max(32);
+        let busy = windows.iter().zip(step.levels.clone()).filter(|([z, ..], _)| !z.is_empty());
+        let fronts = busy.map(|([z, ..], level)| z.start + level..z.end + level);
+        // An axis that is not cut needs room for the whole skew.
+        let skewed = |length: usize, most: usize| {
+            let extent = length + levels - 1;
+            (0..extent, if most >= length { extent } else { most })
+        };
+        Self([
+            (
+                fronts.clone().map(|front| front.start).min().unwrap_or(0)
+                    ..fronts.map(|front| front.end).max().unwrap_or(0),
+                box_slices,
+            ),
+            skewed(lines, box_lines),
+            (0..levels, box_levels),
+            skewed(rows, box_rows),
+        ])
+    }
+
+    fn counts(&self) -> Task {
+        self.0.each_ref().map(|(extent, size)| extent.len().div_ceil(*size))
+    }
+
+    fn skewed_box(&self, task: Task) -> SkewedBox {
+        let [slices, lines, levels, rows] = std::array::from_fn(|axis| {
+            let (extent, size) = &self.0[axis];
+            let start = extent.start + task[axis] * size;
+            start..extent.end.min(start + size)
+        });
+        SkewedBox { levels, slices, rows, lines }
+    }
+}
+
+/// A step and its buffers, checked to be large enough.
+struct Sweep<'a> {
+    step: &'a Step,
+    fields: [*mut f32; 6],
+    inbox: *const f32,
+    outbox: *mut f32,
+    /// Stands for the dual field before the first row or slice.
+    zeros: &'a [f32],
+    plain: bool,
+}
+
+// SAFETY: the pointers are only used by `run_box`, whose callers rule out conflicting accesses.
+unsafe impl Sync for Sweep<'_> {}
+
+impl<'a> Sweep<'a> {
+    fn new(step: &'a Step, buffers: &mut [&mut [f32]], zeros: &'a [f32]) -> Self {
+        let (layout, model) = (&step.layout, &step.model);
+        assert!(layout.pitch >= step.size[2].next_multiple_of(LINE) && layout.slice >= layout.pitch * step.size[1]);
+        assert!(layout.ring_slices >= step.size[0].min(step.front.len() + step.emit_level() + 1));
+        assert!(model.has_y || step.size[1] == 1);
+        for field in &buffers[..=Model::state_fields(model.has_y)] {
+            assert!(field.len() >= layout.ring_slices * layout.slice);
+        }
+        assert!(buffers[6].len() >= step.inbox_floats() && buffers[7].len() >= step.outbox_floats());
+        Self {
+            step,
+            fields: std::array::from_fn(|index| buffers[index].as_mut_ptr()),
+            inbox: buffers[6].as_ptr(),
+            outbox: buffers[7].as_mut_ptr(),
+            zeros,
+            plain: model.inverse_spacing == [1.0; 3] && [-model.lower, model.upper] == [Model::UNBOUNDED; 2],
+        }
+    }
+
+    /// Returns the box's share of the certificate's sums.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may write what the box touches, or touch what it writes.
+    #[inline(always)]
+    unsafe fn run_box<S: Simd>(&self, simd: S, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
+        let unskew = |range: &Range<usize>, shift: usize, scale: usize, within: &Range<usize>| {
+            let place = |at: usize| (at.saturating_sub(shift) * scale).clamp(within.start, within.end);
+            place(range.start)..place(range.end)
+        };
+        let mut sums = [0.0; 2];
+        for front in skewed.slices.clone() {
+            for shift in skewed.levels.clone() {
+                let (level, window) = (self.step.levels.start + shift, &windows[shift]);
+                let z = front.wrapping_sub(level);
+                let rows = unskew(&skewed.rows, shift, 1, &window[1]);
+                let columns = unskew(&skewed.lines, shift, LINE, &window[2]);
+                if window[0].contains(&z) && !rows.is_empty() && !columns.is_empty() {
+                    // SAFETY: the rows lie in the level's window, and the caller rules out races.
+                    unsafe { self.run_rows(simd, level, window, (z, rows, columns), &mut sums) };
+                }
+            }
+        }
+        sums
+    }
+
+    /// # Safety
+    ///
+    /// As for `run_box`, and the voxels must lie in `window`, which must be that of `level`.
+    #[inline(always)]
+    unsafe fn run_rows<S: Simd>(
+        &self,
+        simd: S,
+        level: usize,
+        window: &Window,
+        (z, ys, xs): (usize, Range<usize>, Range<usize>),
+        sums: &mut [f64; 2],
+    ) {
+        let Step { layout, model, size, .. } = self.step;
+        let slice_start = |z: usize| z % layout.ring_slices * layout.slice;
+        let here = slice_start(z);
+        let above = if z + 1 < size[0] { slice_start(z + 1) } else { here };
+        let below = (z > 0).then(|| slice_start(z - 1));
+        // An image's `py` is a stub, so its addresses are formed with wrapping and never used.
+        let row = |y: usize| {
+            let start = y * layout.pitch;
+            let [f, u, ahead, px, pz, py] = self.fields.map(|field| field.wrapping_add(here + start));
+            Row {
+                f,
+                u,
+                ahead,
+                px,
+                pz,
+                py,
+                to_next_y: if y + 1 < size[1] { layout.pitch as isize } else { 0 },
+                to_next_z: above as isize - here as isize,
+                py_before: if y > 0 { py.wrapping_sub(layout.pitch) } else { self.zeros.as_ptr() },
+                pz_before: below.map_or(self.zeros.as_ptr(), |below| self.fields[4].wrapping_add(below + start)),
+                len: size[2],
+            }
+        };
+        let packed = |y: usize| {
+            ((z - window[0].start) * window[1].len() + y - window[1].start) * window[2].len() + xs.start
+                - window[2].start
+        };
+        let rates = self.step.rates(level);
+
+        // SAFETY: `new` checked that the fields hold every row of the tile, padded to whole
+        // lines, and that the inbox and outbox hold their windows.
+        unsafe {
+            if level == 0 {
+                let state = self.step.restores().then(|| voxels(window));
+                for y in ys {
+                    rows::load(&row(y), xs.clone(), model, self.inbox.add(packed(y)), state);
+                }
+            } else if level == self.step.emit_level() {
+                let state = self.step.saves().then(|| voxels(window));
+                for y in ys {
+                    rows::emit(&row(y), xs.clone(), model, self.outbox.add(packed(y)), state);
+                    if state.is_none() {
+                        let [gap, change] = rows::certify(simd, &row(y), xs.clone(), model);
+                        sums[0] += f64::from(gap);
+                        sums[1] += f64::from(change);
+                    }
+                }
+            } else {
+                let ys = ys.map(row);
+                match (model.has_y, self.plain) {
+                    (true, true) => rows::iterate::<S, true, true>(simd, ys, xs, model, rates),
+                    (true, false) => rows::iterate::<S, true, false>(simd, ys, xs, model, rates),
+                    (false, true) => rows::iterate::<S, false, true>(simd, ys, xs, model, rates),
+                    (false, false) => rows::iterate::<S, false, false>(simd, ys, xs, model, rates),
+                }
+            }
+        }
+    }
+}

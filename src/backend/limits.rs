@@ -1,0 +1,89 @@
+//! What the planner and the sweep need to know about a device.
+
+use super::DeviceKind;
+use crate::kernel::Layout;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Limits {
+    /// The largest buffer that a kernel can be given.
+    pub max_buffer_bytes: u64,
+    /// Whether device buffers come out of the host's RAM.
+    pub shares_host_memory: bool,
+    /// Inboxes, and outboxes, worth having: two where copies run beside kernels.
+    pub mailboxes: usize,
+    /// Rows are padded to a multiple of this many floats.
+    pub row_align: usize,
+    /// Whether strides are padded so that neighbouring rows and slices use different cache sets.
+    pub avoids_aliasing: bool,
+    /// A step gains nothing from being larger than both of these.
+    pub slab_voxels: usize,
+    pub slab_slices: usize,
+    /// Voxel-iterations in one submission: well under the two seconds after which Windows resets
+    /// a GPU, and short enough for a cancellation to be felt.
+    pub submission_work: u64,
+    /// A submission holds a multiple of this many levels, so that the backend can block them.
+    pub level_block: usize,
+    pub costs: Costs,
+}
+
+/// Rough prices in voxel-iterations. They only rank plans, all of which give the same result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Costs {
+    /// Moving one float between the source or sink and the ring.
+    pub transfer: f64,
+    /// Starting one level.
+    pub level: f64,
+    /// Starting one step.
+    pub step: f64,
+    /// A step of `D` slices takes `1 + shallow / D` times as long for each voxel as a deep one.
+    pub shallow: f64,
+}
+
+impl Limits {
+    /// The most that a GPU kernel's 32-bit indices and a Vulkan binding both allow.
+    const GPU_BUFFER_BYTES: u64 = (1 << 31) - 256;
+
+    pub fn gpu(kind: DeviceKind, max_buffer_bytes: u64) -> Self {
+        let (slab_voxels, submission_work, costs) = match kind {
+            DeviceKind::Discrete => (1 << 24, 1 << 29, Costs { transfer: 16.0, level: 2e5, step: 2e6, shallow: 0.0 }),
+            DeviceKind::Integrated => (1 << 23, 1 << 27, Costs { transfer: 3.0, level: 4e4, step: 4e5, shallow: 0.0 }),
+            DeviceKind::Software | DeviceKind::Cpu => {
+                (1 << 21, 1 << 23, Costs { transfer: 0.5, level: 3e3, step: 2e4, shallow: 0.0 })
+            }
+        };
+        Self {
+            max_buffer_bytes: max_buffer_bytes.min(Self::GPU_BUFFER_BYTES),
+            shares_host_memory: kind != DeviceKind::Discrete,
+            mailboxes: 1,
+            row_align: 1,
+            avoids_aliasing: false,
+            slab_voxels,
+            slab_slices: 1,
+            submission_work,
+            level_block: 1,
+            costs,
+        }
+    }
+
+    /// How a ring of slices of `rows` by `columns` is laid out.
+    pub fn layout(&self, ring_slices: usize, rows: usize, columns: usize) -> Layout {
+        let mut pitch = columns.next_multiple_of(self.row_align);
+        let mut slice = pitch.saturating_mul(rows);
+        if self.avoids_aliasing {
+            // Strides that are multiples of a cache way (4 KiB in L1, 64 KiB or so in L2) put the
+            // same column of every row or slice on the same few sets.
+            const WAY: usize = 16 << 10;
+            if pitch.is_multiple_of(512) {
+                pitch += self.row_align;
+                slice = pitch.saturating_mul(rows);
+            }
+            if slice >= 4 * WAY {
+                // The golden section of a way spreads any number of slices evenly.
+                slice = slice.saturating_add((WAY + 6256 - slice % WAY) % WAY);
+            } else if slice.is_multiple_of(1024) {
+                slice += 400;
+            }
+        }
+        Layout { pitch, slice, ring_slices }
+    }
+}

@@ -1,0 +1,120 @@
+//! The seam between the logic, which is written once, and the devices.
+//!
+//! A backend is one queue. Commands take effect in the order submitted, and a backend may overlap
+//! those that share no buffer. Handles are opaque, so a wrapper can pass them straight through.
+
+pub(crate) mod cpu;
+mod info;
+mod limits;
+#[cfg(test)]
+pub(crate) mod probe;
+pub(crate) mod wgpu;
+
+use std::{any::Any, pin::Pin, sync::Arc};
+
+pub use info::{DeviceInfo, DeviceKind};
+pub(crate) use limits::Limits;
+
+use crate::{
+    error::{Result, err},
+    kernel::Kernel,
+};
+
+pub(crate) type Waiting<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+
+pub(crate) trait Backend: Send + Sync {
+    fn limits(&self) -> Limits;
+
+    /// Device memory with unspecified contents. Running out is an ordinary error.
+    fn allocate(&self, bytes: u64) -> Result<Buffer>;
+
+    /// Host memory that the device can copy from or to: pinned, where that means anything.
+    fn allocate_staging(&self, bytes: u64, direction: Direction) -> Result<Staging>;
+
+    /// Lets `fill` write to an upload buffer. Its last upload must have been waited for.
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()>;
+
+    /// Lets `drain` read a download buffer. Its last download must have been waited for.
+    fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;
+
+    /// Queues the commands and returns at once. Their buffers stay alive until they are done.
+    fn submit(&self, commands: Vec<Command>) -> Result<Fence>;
+
+    /// Resolves when the submission is done. If that or any earlier one failed, so does this.
+    fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Upload,
+    Download,
+}
+
+/// Transfers start at the first byte, are a multiple of four bytes long, and *move* the data:
+/// whatever else either side held is unspecified afterwards. That lets the CPU swap two pointers.
+#[derive(Clone)]
+pub(crate) enum Command {
+    Upload { from: Staging, to: Buffer, bytes: u64 },
+    Download { from: Buffer, to: Staging, bytes: u64 },
+    Run { kernel: Kernel, buffers: Vec<Buffer> },
+}
+
+/// A backend's own object, shared by its clones.
+#[derive(Clone)]
+pub(crate) struct Handle(Arc<dyn Any + Send + Sync>);
+
+impl Handle {
+    fn new(object: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(object))
+    }
+
+    fn get<T: Any>(&self) -> Result<&T> {
+        self.0.downcast_ref().ok_or_else(|| err!(InvalidArgument, "the buffer belongs to another device"))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Buffer(Handle);
+
+#[derive(Clone)]
+pub(crate) struct Staging(Handle);
+
+#[derive(Clone)]
+pub(crate) struct Fence(Handle);
+
+/// Write-only access to an upload buffer, which may be uncached memory that is ruinous to read.
+pub(crate) struct Filler<'a>(::wgpu::WriteOnly<'a, [u8]>);
+
+impl Filler<'_> {
+    pub fn put(&mut self, offset: usize, bytes: &[u8]) {
+        self.0.slice(offset..offset + bytes.len()).copy_from_slice(bytes);
+    }
+}
+
+impl<'a> From<&'a mut [u8]> for Filler<'a> {
+    fn from(bytes: &'a mut [u8]) -> Self {
+        Self(::wgpu::WriteOnly::from_mut(bytes))
+    }
+}
+
+type Opener = dyn Fn(&mut DeviceInfo) -> Result<Box<dyn Backend>>;
+
+/// A device that has been found and not yet touched.
+pub(crate) struct Candidate {
+    pub info: DeviceInfo,
+    opener: Box<Opener>,
+}
+
+impl Candidate {
+    /// `opener` may add to the description what only an open device can tell.
+    pub fn new(info: DeviceInfo, opener: impl Fn(&mut DeviceInfo) -> Result<Box<dyn Backend>> + 'static) -> Self {
+        Self { info, opener: Box::new(opener) }
+    }
+
+    pub fn open(&self) -> Result<(Box<dyn Backend>, DeviceInfo)> {
+        let mut info = self.info.clone();
+        let backend = (self.opener)(&mut info)
+            .map_err(|error| error.about(format_args!("cannot open {} ({})", info.id, info.name)))?;
+        Ok((backend, info))
+    }
+}

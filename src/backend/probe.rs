@@ -1,0 +1,161 @@
+//! A backend for tests that wraps another: it changes its limits, injects faults, runs work as
+//! late as it may, and counts.
+
+use std::{
+    any::Any,
+    collections::VecDeque,
+    sync::{Arc, Mutex, OnceLock, Weak},
+};
+
+use super::{Backend, Buffer, Command, Direction, Fence, Filler, Handle, Limits, Staging, Waiting};
+use crate::{
+    Device,
+    error::{Result, ensure, err, lock},
+};
+
+#[derive(Clone)]
+pub(crate) struct Probe {
+    inner: Device,
+    pub limits: Limits,
+    /// The call with this number, from 0, fails. An allocation runs out of memory once; any other
+    /// call loses the device for good.
+    pub failing_call: Option<usize>,
+    /// Allocations fail past these totals, as on a card that another program has half filled.
+    pub device_room: u64,
+    pub staging_room: u64,
+    state: Arc<Mutex<State>>,
+}
+
+type Live = Vec<(Weak<dyn Any + Send + Sync>, u64)>;
+
+#[derive(Default)]
+struct State {
+    counts: Counts,
+    lost: bool,
+    buffers: Live,
+    stagings: Live,
+    /// Submitted to the inner backend only once somebody waits, so a missing wait shows.
+    held_back: VecDeque<(Vec<Command>, Arc<OnceLock<Fence>>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub calls: usize,
+    pub allocations: usize,
+    pub peak_device_bytes: u64,
+    pub peak_staging_bytes: u64,
+    pub peak_in_flight: usize,
+    pub uploaded_bytes: u64,
+    pub downloaded_bytes: u64,
+}
+
+fn live_bytes(live: &mut Live) -> u64 {
+    live.retain(|(handle, _)| handle.strong_count() > 0);
+    live.iter().map(|(_, bytes)| bytes).sum()
+}
+
+impl Probe {
+    pub fn new(inner: &Device) -> Self {
+        let (limits, state) = (inner.backend().limits(), Arc::default());
+        Self { inner: inner.clone(), limits, failing_call: None, device_room: u64::MAX, staging_room: u64::MAX, state }
+    }
+
+    pub fn device(&self) -> Device {
+        Device::new(Box::new(self.clone()), self.inner.info().clone())
+    }
+
+    pub fn counts(&self) -> Counts {
+        lock(&self.state).counts
+    }
+
+    /// Device and staging memory that has not been freed.
+    pub fn live_bytes(&self) -> u64 {
+        let state = &mut *lock(&self.state);
+        live_bytes(&mut state.buffers) + live_bytes(&mut state.stagings)
+    }
+
+    fn call(&self, allocates: bool) -> Result<()> {
+        let state = &mut *lock(&self.state);
+        let fails = self.failing_call == Some(state.counts.calls);
+        state.counts.calls += 1;
+        state.counts.allocations += usize::from(allocates);
+        ensure!(!(fails && allocates), OutOfMemory, "injected: out of memory");
+        state.lost |= fails;
+        if state.lost {
+            state.held_back.clear();
+            return Err(err!(DeviceLost, "injected: the device is lost"));
+        }
+        Ok(())
+    }
+
+    fn track(&self, staging: bool, bytes: u64, allocate: impl FnOnce() -> Result<Handle>) -> Result<Handle> {
+        self.call(true)?;
+        let State { counts, buffers, stagings, .. } = &mut *lock(&self.state);
+        let (live, peak, room) = match staging {
+            true => (stagings, &mut counts.peak_staging_bytes, self.staging_room),
+            false => (buffers, &mut counts.peak_device_bytes, self.device_room),
+        };
+        let total = live_bytes(live) + bytes;
+        ensure!(total <= room, OutOfMemory, "injected: the device is full");
+        let handle = allocate()?;
+        live.push((Arc::downgrade(&handle.0), bytes));
+        *peak = total.max(*peak);
+        Ok(handle)
+    }
+}
+
+impl Backend for Probe {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        assert!(bytes <= self.limits.max_buffer_bytes, "a buffer of {bytes} bytes is over the limit");
+        self.track(false, bytes, || Ok(self.inner.backend().allocate(bytes)?.0)).map(Buffer)
+    }
+
+    fn allocate_staging(&self, bytes: u64, direction: Direction) -> Result<Staging> {
+        self.track(true, bytes, || Ok(self.inner.backend().allocate_staging(bytes, direction)?.0)).map(Staging)
+    }
+
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
+        self.call(false)?;
+        self.inner.backend().write(staging, fill)
+    }
+
+    fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.call(false)?;
+        self.inner.backend().read(staging, drain)
+    }
+
+    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+        self.call(false)?;
+        let (state, ticket) = (&mut *lock(&self.state), Arc::new(OnceLock::new()));
+        for command in &commands {
+            match command {
+                Command::Upload { bytes, .. } => state.counts.uploaded_bytes += bytes,
+                Command::Download { bytes, .. } => state.counts.downloaded_bytes += bytes,
+                _ => {}
+            }
+        }
+        state.held_back.push_back((commands, ticket.clone()));
+        state.counts.peak_in_flight = state.counts.peak_in_flight.max(state.held_back.len());
+        Ok(Fence(Handle(ticket)))
+    }
+
+    fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
+        Box::pin(async move {
+            self.call(false)?;
+            let ticket = fence.0.get::<OnceLock<Fence>>()?;
+            loop {
+                let mut state = lock(&self.state);
+                let Some((commands, next)) = state.held_back.pop_front_if(|_| ticket.get().is_none()) else { break };
+                let _ = next.set(self.inner.backend().submit(commands)?);
+            }
+            self.inner
+                .backend()
+                .wait(ticket.get().ok_or_else(|| err!(DeviceLost, "injected: the device is lost"))?)
+                .await
+        })
+    }
+}

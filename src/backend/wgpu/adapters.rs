@@ -1,0 +1,73 @@
+//! Finds adapters and opens them.
+
+use super::{Wgpu, memory};
+use crate::{
+    backend::{Candidate, DeviceInfo, DeviceKind},
+    error::{Result, err},
+};
+
+/// The APIs by the names that users give, best first.
+pub(crate) const APIS: [&str; 4] = ["vulkan", "metal", "dx12", "gl"];
+
+/// The adapters of one API. Only that API's drivers are loaded.
+pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
+    let backends = wgpu::Backends::from_comma_list(api) & wgpu::Instance::enabled_backend_features();
+    if backends.is_empty() {
+        return Err(err!(DeviceUnavailable, "{api} does not exist on this operating system"));
+    }
+    // Validation layers are on in debug builds, or with WGPU_VALIDATION=1.
+    let flags = (wgpu::InstanceFlags::from_build_config() - wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL).with_env();
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+    let candidate = |(index, adapter): (usize, wgpu::Adapter)| {
+        let mut info = describe(&adapter.get_info(), &adapter.limits());
+        info.id = format!("{api}:{index}");
+        info.memory = memory::query(&adapter);
+        Candidate::new(info, move |info| Ok(Box::new(open(&adapter, adapter.limits(), info.kind)?)))
+    };
+    if adapters.is_empty() {
+        return Err(err!(DeviceUnavailable, "no {api} driver was found, or it found no device"));
+    }
+    Ok(adapters.into_iter().enumerate().map(candidate).collect())
+}
+
+fn open(adapter: &wgpu::Adapter, required_limits: wgpu::Limits, kind: DeviceKind) -> Result<Wgpu> {
+    let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
+        label: Some("stillvox"),
+        required_limits,
+        // The default sets aside blocks of hundreds of megabytes, which no budget would see.
+        memory_hints: wgpu::MemoryHints::MemoryUsage,
+        ..Default::default()
+    }))
+    .map_err(|cause| err!(DeviceUnavailable, "{cause}"))?;
+    Wgpu::new(device, queue, kind, true)
+}
+
+pub(crate) fn describe(adapter: &wgpu::AdapterInfo, limits: &wgpu::Limits) -> DeviceInfo {
+    let backend = adapter.backend.to_str();
+    DeviceInfo {
+        id: backend.into(),
+        name: adapter.name.clone(),
+        backend,
+        kind: match adapter.device_type {
+            wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+            wgpu::DeviceType::Cpu => DeviceKind::Software,
+            // Where the API cannot tell, the cautious reading is that memory is shared.
+            _ => DeviceKind::Integrated,
+        },
+        driver: format!("{} {}", adapter.driver, adapter.driver_info).trim().into(),
+        bus: Some(adapter.device_pci_bus_id.to_lowercase()).filter(|bus| !bus.is_empty()),
+        memory: None,
+        limits: vec![
+            ("max_buffer_bytes", limits.max_buffer_size),
+            ("max_binding_bytes", limits.max_storage_buffer_binding_size),
+            ("max_workgroup_invocations", limits.max_compute_invocations_per_workgroup.into()),
+            ("max_workgroup_storage_bytes", limits.max_compute_workgroup_storage_size.into()),
+            ("max_workgroups_per_dimension", limits.max_compute_workgroups_per_dimension.into()),
+        ],
+    }
+}

@@ -1,0 +1,211 @@
+//! Compiles the shaders, once each and on first use, and records their launches.
+
+use std::{collections::HashMap, num::NonZero};
+
+use crate::{
+    error::{Result, ensure},
+    kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS, SweepParams},
+};
+
+/// Launches in one submission. Their parameters share a buffer.
+const PARAM_SLOTS: usize = 1024;
+/// The largest offset alignment that a device may demand.
+const PARAM_STRIDE: usize = 256;
+
+fn source(entry: Entry) -> &'static str {
+    macro_rules! with_ring {
+        ($file:literal) => {
+            concat!(include_str!("../../../shaders/ring.wgsl"), include_str!(concat!("../../../shaders/", $file)))
+        };
+    }
+    match entry {
+        Entry::Load => with_ring!("load.wgsl"),
+        Entry::Dual | Entry::Primal => with_ring!("iterate.wgsl"),
+        Entry::Emit => with_ring!("emit.wgsl"),
+    }
+}
+
+/// Everything that the shaders need is within WebGPU's default limits, but old GL drivers offer less.
+pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
+    for (what, offered, needed) in [
+        ("storage buffers in a shader", limits.max_storage_buffers_per_shader_stage, SWEEP_BUFFERS as u32),
+        ("invocations in a workgroup", limits.max_compute_invocations_per_workgroup, 256),
+        ("invocations along a workgroup's x", limits.max_compute_workgroup_size_x, 256),
+        ("workgroups along a dimension", limits.max_compute_workgroups_per_dimension, 1024),
+    ] {
+        ensure!(offered >= needed, DeviceUnavailable, "it allows {offered} {what}, and stillvox needs {needed}");
+    }
+    Ok(())
+}
+
+pub(super) struct Pipelines {
+    bindings: wgpu::BindGroupLayout,
+    layout: wgpu::PipelineLayout,
+    params: wgpu::Buffer,
+    compiled: HashMap<Entry, wgpu::ComputePipeline>,
+}
+
+impl Pipelines {
+    pub fn new(device: &wgpu::Device) -> Self {
+        let entry = |binding: usize| {
+            let uniform = binding == SWEEP_BUFFERS;
+            let storage = wgpu::BufferBindingType::Storage { read_only: false };
+            let ty = if uniform { wgpu::BufferBindingType::Uniform } else { storage };
+            wgpu::BindGroupLayoutEntry {
+                binding: binding as u32,
+                visibility: wgpu::ShaderStages::COMPUTE,
+                ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: uniform, min_binding_size: None },
+                count: None,
+            }
+        };
+        let entries: Vec<_> = (0..=SWEEP_BUFFERS).map(entry).collect();
+        let bindings =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label: None,
+            bind_group_layouts: &[Some(&bindings)],
+            immediate_size: 0,
+        });
+        let params = device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some("stillvox parameters"),
+            size: (PARAM_SLOTS * PARAM_STRIDE) as u64,
+            usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        });
+        Self { bindings, layout, params, compiled: HashMap::new() }
+    }
+
+    pub fn recorder<'a>(&'a mut self, device: &'a wgpu::Device, queue: &'a wgpu::Queue) -> Recorder<'a> {
+        let encoder = device.create_command_encoder(&Default::default());
+        Recorder { pipelines: self, device, queue, encoder, params: Vec::new() }
+    }
+
+    fn get(&mut self, device: &wgpu::Device, entry: Entry) -> &wgpu::ComputePipeline {
+        self.compiled.entry(entry).or_insert_with(|| {
+            let label = Some(entry.name());
+            let source = wgpu::ShaderSource::Wgsl(source(entry).into());
+            device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label,
+                layout: Some(&self.layout),
+                module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
+                entry_point: label,
+                // No shader reads workgroup memory before writing it, and zeroing is slow on GL.
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    constants: &[],
+                    zero_initialize_workgroup_memory: false,
+                },
+                cache: None,
+            })
+        })
+    }
+}
+
+/// A submission being recorded.
+pub(super) struct Recorder<'a> {
+    pipelines: &'a mut Pipelines,
+    device: &'a wgpu::Device,
+    queue: &'a wgpu::Queue,
+    pub encoder: wgpu::CommandEncoder,
+    params: Vec<u8>,
+}
+
+impl Recorder<'_> {
+    pub fn run(&mut self, kernel: &Kernel, buffers: &[&wgpu::Buffer]) -> Result<()> {
+        let Kernel::Sweep(step) = kernel;
+        let launches = step.launches(self.device.limits().max_compute_workgroups_per_dimension);
+        let size = NonZero::new(size_of::<SweepParams>() as u64);
+        let params =
+            wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.pipelines.params, offset: 0, size });
+        let resources = buffers.iter().map(|buffer| buffer.as_entire_binding()).chain([params]);
+        let entries: Vec<_> =
+            (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
+        let layout = &self.pipelines.bindings;
+        let group =
+            self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
+        for launches in launches.chunks(PARAM_SLOTS) {
+            if self.params.len() / PARAM_STRIDE + launches.len() > PARAM_SLOTS {
+                self.flush()?;
+            }
+            self.record(launches, &group);
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, launches: &[Launch], group: &wgpu::BindGroup) {
+        let mut pass = self.encoder.begin_compute_pass(&Default::default());
+        for Launch { entry, params, grid: [x, y, z] } in launches {
+            let offset = self.params.len();
+            self.params.extend_from_slice(bytemuck::bytes_of(params));
+            self.params.resize(offset + PARAM_STRIDE, 0);
+            pass.set_pipeline(self.pipelines.get(self.device, *entry));
+            pass.set_bind_group(0, group, &[offset as u32]);
+            pass.dispatch_workgroups(*x, *y, *z);
+        }
+    }
+
+    /// Submits what is recorded so far, to free the parameter slots.
+    fn flush(&mut self) -> Result<()> {
+        self.send_params();
+        let full = std::mem::replace(&mut self.encoder, self.device.create_command_encoder(&Default::default()));
+        self.queue.submit([full.finish()]).map(drop).ok_or_else(|| super::lost("a submission was refused"))
+    }
+
+    /// The write takes effect at the next submission, after all earlier ones have read theirs.
+    fn send_params(&mut self) {
+        if !self.params.is_empty() {
+            self.queue.write_buffer(&self.pipelines.params, 0, &self.params);
+            self.params.clear();
+        }
+    }
+
+    pub fn into_encoder(mut self) -> wgpu::CommandEncoder {
+        self.send_params();
+        self.encoder
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::*;
+
+    #[test]
+    fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
+        macro_rules! offsets {
+            ($($field:ident)+) => { vec![$((stringify!($field).to_owned(), offset_of!(SweepParams, $field))),+] };
+        }
+        let in_rust = offsets!(origin pitch extent slice size ring_slices group_log2 slot inverse_spacing weight
+            lower upper sigma b theta has_y with_state groups);
+        for entry in Entry::ALL {
+            let module = naga::front::wgsl::parse_str(source(entry)).unwrap();
+            let mut validator =
+                naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::empty());
+            validator.validate(&module).unwrap();
+            assert!(
+                module
+                    .entry_points
+                    .iter()
+                    .any(|point| point.name == entry.name() && point.workgroup_size == [256, 1, 1])
+            );
+
+            let (_, params) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Params")).unwrap();
+            let naga::TypeInner::Struct { members, span } = &params.inner else { panic!("Params is no struct") };
+            let in_wgsl: Vec<_> =
+                members.iter().map(|member| (member.name.clone().unwrap(), member.offset as usize)).collect();
+            assert_eq!(in_wgsl, in_rust);
+            assert_eq!(*span as usize, size_of::<SweepParams>());
+        }
+    }
+
+    #[test]
+    fn every_shader_file_is_part_of_a_pipeline() {
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap() {
+            let path = file.unwrap().path();
+            if path.extension().is_some_and(|extension| extension == "wgsl") {
+                let text = std::fs::read_to_string(&path).unwrap();
+                assert!(Entry::ALL.iter().any(|&entry| source(entry).contains(&text)), "{path:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Everything that goes to stderr, and Ctrl-C.
+
+use std::{
+    fmt::Display,
+    io::{IsTerminal, Write},
+    ops::ControlFlow,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A batch job's log gets a line this often, in place of a bar.
+const LOG_EVERY: Duration = Duration::from_secs(30);
+const TICKS: u64 = 10_000;
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Prints a line above the progress bar.
+pub(super) fn say(line: impl Display) {
+    let _ = BARS.suspend(|| writeln!(std::io::stderr(), "{line}"));
+}
+
+/// `RUST_LOG` overrides what is shown. By default drivers that fail to load are not mentioned.
+pub(super) fn start_logging() {
+    let filter = env_logger::Env::default().default_filter_or("stillvox=info");
+    let print = |_: &mut env_logger::fmt::Formatter, record: &log::Record<'_>| {
+        match record.level() {
+            log::Level::Error => say(format_args!("error: {}", record.args())),
+            log::Level::Warn => say(format_args!("warning: {}", record.args())),
+            _ => say(record.args()),
+        }
+        Ok(())
+    };
+    let _ = env_logger::Builder::from_env(filter).format(print).try_init();
+}
+
+/// Shows a job's progress, and stops the job at Ctrl-C so that it can remove its partial output.
+/// A second Ctrl-C ends the process at once.
+pub(super) fn watcher() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
+    let _ = ctrlc::set_handler(|| {
+        if INTERRUPTED.swap(true, Ordering::Relaxed) {
+            std::process::exit(1);
+        }
+    });
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = BARS.add(ProgressBar::new(TICKS).with_style(style).with_finish(ProgressFinish::AndClear));
+    let (mut stage_now, mut stage_started, mut logged) = ("", Instant::now(), Instant::now());
+    move |stage, fraction| {
+        if std::mem::replace(&mut stage_now, stage) != stage {
+            stage_started = Instant::now();
+            bar.reset();
+            bar.set_message(stage);
+        }
+        bar.set_position((fraction * TICKS as f64) as u64);
+        if !std::io::stderr().is_terminal() && logged.elapsed() >= LOG_EVERY && fraction > 1e-6 {
+            logged = Instant::now();
+            let left = HumanDuration(stage_started.elapsed().mul_f64((1.0 - fraction).max(0.0) / fraction));
+            say(format_args!("{stage}: {:.0}%, {left} left", 100.0 * fraction));
+        }
+        if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}

@@ -1,0 +1,67 @@
+//! `stillvox demo`
+
+use std::path::{Path, PathBuf};
+
+use ndarray::{Array3, ArrayView3, Axis};
+use serde_json::json;
+
+use super::{Outcome, denoise, options::ResourceFlags};
+use crate::{
+    DType, Denoiser, Error, Result, Samples, Source,
+    formats::{self, Format, Header},
+    job::{Job, Pending, phantom, picture},
+};
+
+const SHAPE: [usize; 3] = [96, 192, 192];
+const NOISE: f32 = 0.15;
+const WEIGHT: f64 = 0.12;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Gets phantom_noisy.tif, phantom_denoised.tif and phantom.png, which replace any earlier ones
+    #[arg(value_name = "DIR", default_value = "stillvox-demo")]
+    folder: PathBuf,
+
+    #[command(flatten)]
+    resources: ResourceFlags,
+}
+
+pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
+    std::fs::create_dir_all(folder).map_err(|cause| Error::file("make", folder, cause))?;
+    let [input, output, png] =
+        ["phantom_noisy.tif", "phantom_denoised.tif", "phantom.png"].map(|name| folder.join(name));
+    let truth = phantom::clean(SHAPE);
+    let noisy = phantom::with_noise(&truth, NOISE);
+    let (whole, mut samples) = (SHAPE.map(|side| 0..side), Samples::new(DType::F32, noisy.len())?);
+    noisy.view().read(&whole, &mut samples)?;
+    save(&input, &samples)?;
+
+    let (scratch, host_memory) = (resources.scratch.clone(), resources.host_memory);
+    let job = Job { input, output, force: true, axes: None, spacing: None, dtype: None, scratch, host_memory };
+    let mut outcome = denoise::perform(&job, resources.apply(Denoiser::builder().weight(WEIGHT)), resources)?;
+
+    formats::open(&job.output)?.source.read(&whole, &mut samples)?;
+    let values = samples.as_slice::<f32>()?;
+    let denoised = Array3::from_shape_fn(SHAPE, |(z, y, x)| values[(z * SHAPE[1] + y) * SHAPE[2] + x]);
+    let [before, after] = [&noisy, &denoised].map(|volume| psnr(volume.view(), truth.view()));
+    let panels = [("noisy", &noisy), ("denoised", &denoised), ("truth", &truth)];
+    picture::write(&png, &panels.map(|(label, volume)| (label, volume.index_axis(Axis(0), SHAPE[0] / 2))), -0.1..1.1)?;
+
+    outcome.text += &format!("\nPSNR rose from {before:.1} dB to {after:.1} dB. Look at {}\n", png.display());
+    outcome.json["picture"] = json!(png.to_string_lossy());
+    outcome.json["psnr_db"] = json!({ "noisy": before, "denoised": after });
+    Ok(outcome)
+}
+
+fn save(path: &Path, samples: &Samples) -> Result<()> {
+    let header = Header { axes: Some("ZYX".parse()?), ..Header::bare(SHAPE.into(), DType::F32) };
+    let pending = Pending::new(path, false, true)?;
+    Format::Tiff.create(pending.path(), path, &header)?.write(&SHAPE.map(|side| 0..side), samples)?;
+    pending.publish()
+}
+
+/// For a peak of 1.
+fn psnr(volume: ArrayView3<'_, f32>, truth: ArrayView3<'_, f32>) -> f64 {
+    let squared: f64 = volume.iter().zip(truth).map(|(value, truth)| f64::from(value - truth).powi(2)).sum();
+    -10.0 * (squared / volume.len() as f64).log10()
+}

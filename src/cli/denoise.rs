@@ -1,0 +1,93 @@
+//! `stillvox denoise`
+
+use std::{path::PathBuf, time::Instant};
+
+use serde_json::json;
+
+use super::{
+    Outcome, console,
+    options::{ProblemFlags, ResourceFlags},
+    plan, table,
+};
+use crate::{DenoiserBuilder, Result, Size, job::Job, volume::show_shape};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A .tif or .npy file, or a folder of TIFF slices
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+
+    /// Ends in .tif or .npy, or in / for a folder of slices
+    #[arg(value_name = "OUT")]
+    output: PathBuf,
+
+    /// The strength, in the data's own units; start at two thirds of the noise's standard deviation
+    #[arg(long, value_name = "W", allow_hyphen_values = true)]
+    weight: f64,
+
+    /// Replace the output if it exists
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    problem: ProblemFlags,
+
+    #[command(flatten)]
+    resources: ResourceFlags,
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let Args { problem, resources, .. } = args;
+    let job = Job {
+        input: args.input.clone(),
+        output: args.output.clone(),
+        force: args.force,
+        axes: problem.axes.clone(),
+        spacing: problem.spacing.clone(),
+        dtype: problem.dtype.0,
+        scratch: resources.scratch.clone(),
+        host_memory: resources.host_memory,
+    };
+    perform(&job, problem.settings(args.weight, resources), resources)
+}
+
+pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &ResourceFlags) -> Result<Outcome> {
+    let started = Instant::now();
+    let (header, report) = job.run(settings, &resources.open_devices()?, &mut console::watcher())?;
+    let seconds = started.elapsed().as_secs_f64();
+    let axes = header.axes.map(|axes| axes.to_string());
+    let text = table(&[
+        (
+            "wrote",
+            format!(
+                "{} ({} {}, {})",
+                job.output.display(),
+                show_shape(&header.shape),
+                header.dtype,
+                axes.as_deref().unwrap_or("")
+            ),
+        ),
+        ("weight", format!("{}, {} iterations", report.weight, report.iterations)),
+        ("change", format!("{:.3e} RMS", report.rms_change)),
+        // Raised by half a unit of the last digit shown, so that rounding cannot lower it.
+        ("error", format!("at most {:.3e} RMS from the exact solution", report.rms_error_bound * 1.0005)),
+        ("memory", format!("{} on the device; {}", Size::from(report.peak_device_bytes), plan::cut(&report.plan))),
+        ("time", format!("{seconds:.2} s on {}", report.devices.join(", "))),
+    ]);
+    let json = json!({
+        "output": job.output.to_string_lossy(),
+        "shape": header.shape,
+        "axes": axes,
+        "dtype": header.dtype.to_string(),
+        "weight": report.weight,
+        "iterations": report.iterations,
+        "rms_error_bound": report.rms_error_bound,
+        "rms_change": report.rms_change,
+        "converged": report.converged,
+        "devices": report.devices,
+        "peak_device_bytes": report.peak_device_bytes,
+        "seconds": seconds,
+        "plan": plan::to_json(&report.plan),
+    });
+    Ok(Outcome::new(text, json))
+}

@@ -1,0 +1,53 @@
+//! `stillvox info`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{Outcome, table};
+use crate::{
+    Result, Size, formats,
+    volume::{Axes, show_shape},
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A .tif or .npy file, or a folder of TIFF slices
+    file: PathBuf,
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let formats::Input { header, format, .. } = formats::open(&args.file)?;
+    let axes = Axes::resolve(header.axes.as_ref(), &header.shape).ok();
+    let axes_text = match (&axes, &header.axes) {
+        (Some(axes), Some(_)) => axes.to_string(),
+        (Some(axes), None) => format!("{axes} (assumed)"),
+        (None, _) => "unknown; denoise needs --axes".into(),
+    };
+    let spacing_text = header.spacing.as_ref().map_or("unknown".into(), |spacing| {
+        let sizes: Vec<String> = spacing.iter().map(|size| (*size as f32).to_string()).collect();
+        format!("{} {}", sizes.join(" × "), header.unit.as_deref().unwrap_or_default())
+    });
+    let text = table(&[
+        ("format", format.name().into()),
+        ("shape", format!("{} ({})", show_shape(&header.shape), Size::from(header.bytes()?))),
+        ("axes", axes_text),
+        ("type", header.dtype.to_string()),
+        ("spacing", spacing_text.trim_end().into()),
+    ]);
+
+    // An entry for every axis, so that it lines up with the shape.
+    let spacing = header.spacing.as_ref().zip(axes.as_ref()).map(|(spacing, axes)| {
+        let mut sizes = spacing.iter();
+        axes.spatial().map(|spatial| if spatial { sizes.next() } else { None }).collect::<Vec<_>>()
+    });
+    let json = json!({
+        "format": format.name(),
+        "shape": header.shape,
+        "axes": axes.map(|axes| axes.to_string()),
+        "dtype": header.dtype.to_string(),
+        "spacing": spacing,
+        "unit": header.unit,
+    });
+    Ok(Outcome::new(text, json))
+}

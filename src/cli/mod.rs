@@ -1,0 +1,96 @@
+//! The command line. It is public only so that a `main` can call it, and is no part of the API.
+
+mod console;
+mod demo;
+mod denoise;
+mod devices;
+mod info;
+mod options;
+mod plan;
+
+use std::{ffi::OsString, io::Write};
+
+use clap::{Parser, Subcommand};
+use serde_json::{Value, json};
+
+use crate::ErrorKind;
+
+/// Total-variation denoising of volumes of any size, on any GPU or on the CPU
+#[derive(Parser)]
+#[command(name = "stillvox", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON object instead of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Denoise a TIFF stack, a folder of TIFF slices or a .npy file
+    Denoise(denoise::Args),
+    /// Show how a run would be cut to fit its budgets, without running it
+    Plan(plan::Args),
+    /// Show a file's shape, axes, type and spacing
+    Info(info::Args),
+    /// List every device, with its limits and memory
+    Devices,
+    /// Make a noisy phantom, denoise it, and draw a before-and-after picture
+    Demo(demo::Args),
+}
+
+/// A subcommand's result, in both its forms.
+struct Outcome {
+    text: String,
+    json: Value,
+    succeeded: bool,
+}
+
+impl Outcome {
+    fn new(text: String, json: Value) -> Self {
+        Self { text, json, succeeded: true }
+    }
+}
+
+/// Runs the command and returns its exit code: 0, or 2 for bad usage, or 1 for any other failure.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    console::start_logging();
+    let result = match &cli.command {
+        Command::Denoise(args) => denoise::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Info(args) => info::run(args),
+        Command::Devices => Ok(devices::run()),
+        Command::Demo(args) => demo::run(args),
+    };
+    let (code, Outcome { text, json, .. }) = match result {
+        Ok(outcome) => (u8::from(!outcome.succeeded), outcome),
+        Err(error) => {
+            console::say(format_args!("error: {error}"));
+            let code = if error.kind() == ErrorKind::InvalidArgument { 2 } else { 1 };
+            (code, Outcome::new(String::new(), json!({ "error": error.to_string() })))
+        }
+    };
+    let printed = if cli.json { writeln!(std::io::stdout(), "{json}") } else { write!(std::io::stdout(), "{text}") };
+    match printed {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            console::say(format_args!("error: cannot print the result: {cause}"));
+            1
+        }
+        _ => code,
+    }
+}
+
+/// Lines of a label and a value, with the values aligned.
+fn table(rows: &[(&str, String)]) -> String {
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    rows.iter().map(|(label, value)| format!("{label:width$}  {value}\n")).collect()
+}

@@ -1,0 +1,253 @@
+//! The devices of a denoiser: their budgets and buffers, their threads, and what happens when one
+//! runs out of memory or is lost.
+
+use std::{
+    sync::{Mutex, mpsc},
+    thread,
+    time::Duration,
+};
+
+use super::{
+    Observer,
+    builder::Settings,
+    lane::Lane,
+    plan::{self, Plan, Target, Task},
+    round::{Round, Run, Shipment},
+    spill::Spill,
+    sweep::Sweep,
+    workspace::{Side, Workspace},
+};
+use crate::{
+    Device, DeviceKind, Size,
+    error::{Error, ErrorKind, Result, err, lock},
+    memory::{self, Budget},
+};
+
+/// Below this many voxels in a round, threads for I/O cost more than they hide.
+const THREADS_FROM_VOXELS: u64 = 1 << 20;
+
+pub(super) struct Crew {
+    pub members: Vec<Member>,
+    pub host_budget: u64,
+    /// What the members' workspaces were allocated for.
+    prepared: Option<(Task, Plan, Budget)>,
+}
+
+pub(super) struct Member {
+    pub device: Device,
+    budget_bytes: u64,
+    pub space: Option<Workspace>,
+}
+
+/// An allocation that failed.
+struct Failure {
+    member: Option<usize>,
+    side: Side,
+    error: Error,
+}
+
+impl Failure {
+    fn on_device(&self) -> Option<usize> {
+        self.member.filter(|_| self.side == Side::Device)
+    }
+}
+
+impl Crew {
+    pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
+        let host_budget = memory::host_budget(settings.host_memory)?;
+        let member = |device: &Device| {
+            let info = device.info();
+            let handles = devices.iter().filter(|other| other.info().id() == info.id()).count() as u64;
+            let budget_bytes = match settings.device_memory {
+                Some(size) => size.bytes(|| info.free_memory_bytes()),
+                None if matches!(info.kind(), DeviceKind::Cpu | DeviceKind::Software) => u64::MAX,
+                None => info.free_memory_bytes() / 5 * 4 / handles,
+            };
+            Member { device: device.clone(), budget_bytes, space: None }
+        };
+        Ok(Self { members: devices.iter().map(member).collect(), host_budget, prepared: None })
+    }
+
+    pub fn plan(&self, task: &Task) -> Result<Plan> {
+        if self.members.is_empty() {
+            return Err(err!(
+                DeviceLost,
+                "this denoiser's device was lost in an earlier run; open it again and build a new one"
+            ));
+        }
+        let target =
+            |member: &Member| Target { limits: member.device.backend().limits(), budget_bytes: member.budget_bytes };
+        plan::plan(task, &self.members.iter().map(target).collect::<Vec<_>>(), self.host_budget)
+    }
+
+    /// Allocates for `task`, or keeps what is there. A budget may promise more than another program
+    /// has left, so each refusal halves the budget at fault and the job is planned again.
+    pub fn prepare(&mut self, task: &Task, settings: &Settings) -> Result<(Plan, Spill)> {
+        let intact = self.members.iter().all(|member| member.space.is_some());
+        if !intact || self.prepared.as_ref().is_some_and(|(prepared, ..)| prepared != task) {
+            self.release();
+        }
+        // The last allocation that failed, and the budget before it was halved.
+        let mut last: Option<(Failure, u64)> = None;
+        loop {
+            let plan = match self.prepared.as_ref().map_or_else(|| self.plan(task), |(_, plan, _)| Ok(plan.clone())) {
+                Ok(plan) => plan,
+                Err(error) => {
+                    let (failure, budget) = last.take().ok_or(error)?;
+                    *self.budget_at_fault(&failure) = budget;
+                    self.dismiss(failure.member, failure.error.about("even the smallest plan does not fit"))?;
+                    continue;
+                }
+            };
+            let failure = match self.allocate(task, &plan, settings) {
+                Ok(spill) => return Ok((plan, spill)),
+                Err(failure) => failure,
+            };
+            self.release();
+            last = None;
+            if failure.error.kind() == ErrorKind::OutOfMemory {
+                let asked = failure.on_device().map_or(plan.host_bytes, |index| plan.shares[index].device_bytes());
+                log::warn!("{}; planning again with {}", failure.error, Size::from(asked / 2));
+                let budget = std::mem::replace(self.budget_at_fault(&failure), asked / 2);
+                last = Some((failure, budget));
+            } else {
+                self.dismiss(failure.member, failure.error)?;
+            }
+        }
+    }
+
+    fn budget_at_fault(&mut self, failure: &Failure) -> &mut u64 {
+        failure.on_device().map_or(&mut self.host_budget, |index| &mut self.members[index].budget_bytes)
+    }
+
+    fn allocate(&mut self, task: &Task, plan: &Plan, settings: &Settings) -> Result<Spill, Failure> {
+        let host = match &self.prepared {
+            Some((.., host)) => host.clone(),
+            None => {
+                let host = Budget::new(self.host_budget);
+                for (index, (member, share)) in self.members.iter_mut().zip(&plan.shares).enumerate() {
+                    let space = Workspace::new(member.device.backend(), task, *share, member.budget_bytes, &host);
+                    member.space = Some(space.map_err(|(side, error)| Failure { member: Some(index), side, error })?);
+                }
+                self.prepared = Some((*task, plan.clone(), host.clone()));
+                host
+            }
+        };
+        Spill::new(plan, &host, &settings.scratch).map_err(|error| Failure { member: None, side: Side::Host, error })
+    }
+
+    /// Frees every buffer.
+    fn release(&mut self) {
+        self.prepared = None;
+        self.members.iter_mut().for_each(|member| member.space = None);
+    }
+
+    /// Goes on without a member if others can do its work, and otherwise returns the error.
+    fn dismiss(&mut self, member: Option<usize>, error: Error) -> Result<()> {
+        let Some(index) = member else { return Err(error) };
+        let error = error.about(self.members[index].device.info().id());
+        let others = self.members.len() > 1;
+        if others || error.kind() == ErrorKind::DeviceLost {
+            self.members.remove(index);
+            self.prepared = None;
+        }
+        if others {
+            log::warn!("{error}; the other devices take over its work");
+            return Ok(());
+        }
+        Err(error)
+    }
+
+    /// With several passes the images go one at a time, so that only one has state to keep.
+    pub fn work(&mut self, run: &Run<'_>, observer: &mut Observer<'_>) -> Result<()> {
+        let images = run.problem.images;
+        let together = if run.cut.passes == 1 { images } else { 1 };
+        for first in (0..images / together).map(|group| group * together) {
+            for pass in 0..run.cut.passes {
+                let round = Round::new(run, pass, first..first + together);
+                while round.units_left() > 0 {
+                    self.work_round(&round, observer)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn work_round(&mut self, round: &Round<'_, '_>, observer: &mut Observer<'_>) -> Result<()> {
+        let mut tick = || {
+            let progress = *lock(&round.run.progress);
+            progress.tell(observer)
+        };
+        let outcomes = match &mut self.members[..] {
+            [alone] => vec![alone.sweep(round, &mut tick)],
+            members => side_by_side(members, round, &mut tick)?,
+        };
+        let mut failure: Option<Error> = None;
+        for (index, error) in
+            outcomes.into_iter().enumerate().rev().filter_map(|(index, outcome)| Some((index, outcome.err()?)))
+        {
+            let fatal = if error.kind() == ErrorKind::DeviceLost {
+                self.dismiss(Some(index), error).err()
+            } else {
+                Some(error)
+            };
+            // One member's failure stops the others, whose own errors only say that.
+            if failure.as_ref().is_none_or(|first| first.kind() == ErrorKind::Cancelled) {
+                failure = fatal.or(failure);
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+}
+
+/// A thread for each member. The caller's own reports progress.
+fn side_by_side(
+    members: &mut [Member],
+    round: &Round<'_, '_>,
+    tick: &mut dyn FnMut() -> Result<()>,
+) -> Result<Vec<Result<()>>> {
+    let outcomes: Vec<Mutex<Result<()>>> = members.iter().map(|_| Mutex::new(Ok(()))).collect();
+    thread::scope(|scope| {
+        let (alive, all_done) = mpsc::channel::<()>();
+        let started = members.iter_mut().zip(&outcomes).try_for_each(|(member, slot)| {
+            let alive = alive.clone();
+            let work = move || {
+                let outcome = member.sweep(round, &mut || Ok(()));
+                if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::DeviceLost) {
+                    round.run.stop();
+                }
+                *lock(slot) = outcome;
+                drop(alive);
+            };
+            thread::Builder::new().name("stillvox-device".into()).spawn_scoped(scope, work).map(drop)
+        });
+        drop(alive);
+        let watch = || {
+            started?;
+            while all_done.recv_timeout(Duration::from_millis(50)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                tick()?;
+            }
+            tick()
+        };
+        watch().inspect_err(|_| round.run.stop())
+    })?;
+    Ok(outcomes.iter().map(|slot| std::mem::replace(&mut *lock(slot), Ok(()))).collect())
+}
+
+impl Member {
+    fn sweep(&mut self, round: &Round<'_, '_>, tick: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        // Taken out, so that an error or a panic leaves no half-used workspace behind.
+        let mut space = self.space.take().ok_or_else(|| err!(Cancelled, "the run was stopped"))?;
+        let read = |shipment: &mut Shipment| round.read(shipment);
+        let write = |shipment: &mut Shipment| round.write(shipment);
+        let voxels = round.run.problem.samples();
+        let threaded = voxels >= THREADS_FROM_VOXELS && voxels > space.share.emitted;
+        thread::scope(|scope| {
+            let scope = threaded.then_some(scope);
+            let lanes = [Lane::new(scope, &read), Lane::new(scope, &write)];
+            pollster::block_on(Sweep::new(round, self.device.backend(), &mut space, lanes, tick).run())
+        })?;
+        self.space = Some(space);
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Step sizes. Every method is the same iteration, with its own schedule.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use crate::{
+    error::{Error, Result, err},
+    kernel::Rates,
+};
+
+/// How the step sizes change from one iteration to the next. Both methods have the same limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Method {
+    /// Chambolle and Pock's accelerated primal-dual method.
+    #[default]
+    Accelerated,
+    /// TIGRE's step sizes, for a λ that was tuned on it (the weight is 1/λ). It converges slowly,
+    /// and below about 30 iterations its result is worse than the input.
+    Tigre,
+}
+
+/// A larger step saturates the dual field all the same, and could overflow on the way.
+const MAX_SIGMA: f64 = 1e12;
+
+impl Method {
+    /// `weight` is in the data's units. `inverse_spacing` has an entry for each axis that counts.
+    pub(super) fn schedule(self, iterations: usize, weight: f64, inverse_spacing: &[f64]) -> Arc<[Rates]> {
+        let rates = |sigma: f64, b: f64, theta: f64| Rates {
+            sigma: sigma.min(MAX_SIGMA) as f32,
+            b: b as f32,
+            theta: theta as f32,
+        };
+        let steps = 0..self.steps(iterations);
+        match self {
+            Self::Accelerated => {
+                let mut tau = 1.0_f64;
+                let mut sigma = 0.25 / inverse_spacing.iter().map(|h| h * h).sum::<f64>();
+                let next = |_| {
+                    let theta = (1.0 + tau).sqrt().recip();
+                    let now = rates(sigma, tau / (1.0 + tau), theta);
+                    (tau, sigma) = (tau * theta, sigma / theta);
+                    now
+                };
+                steps.map(next).collect()
+            }
+            Self::Tigre => {
+                let at =
+                    |k: f64| rates(weight * (0.3 + 0.02 * k), (1.0 / 6.0 - 5.0 / (16.0 + k)) / (0.32 + 0.02 * k), 0.0);
+                steps.map(|k| at(k as f64)).collect()
+            }
+        }
+    }
+
+    /// TIGRE starts with a primal step that changes nothing, so its count is one more than ours.
+    pub(super) fn steps(self, iterations: usize) -> usize {
+        iterations - usize::from(self == Self::Tigre)
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Accelerated => "accelerated",
+            Self::Tigre => "tigre",
+        })
+    }
+}
+
+impl FromStr for Method {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = |method: &Self| method.to_string().eq_ignore_ascii_case(text.trim());
+        let found = [Self::Accelerated, Self::Tigre].into_iter().find(named);
+        found.ok_or_else(|| err!(InvalidArgument, "`{text}` is not a method; use accelerated or tigre"))
+    }
+}

@@ -1,0 +1,179 @@
+//! Tries cuts, and keeps the cheapest that fits.
+
+use super::{Cut, Plan, Share, Target, Task};
+use crate::{
+    Size,
+    error::{Error, Result, err},
+    kernel::{Model, Rates},
+};
+
+// Finer cuts than these would save a few kilobytes, and take for ever.
+const MIN_CORE: usize = 8;
+const MIN_PASS: usize = 8;
+const MIN_DEPTH: usize = 4;
+
+/// A float that goes through a scratch file costs this many that stay in memory.
+const SCRATCH_PENALTY: f64 = 5.0;
+/// A row that is cut needs its own call to a file, which costs as much as this many floats.
+const CUT_ROW_FLOATS: f64 = 200.0;
+
+pub(crate) fn plan(task: &Task, targets: &[Target], host_budget: u64) -> Result<Plan> {
+    let search = Search { task, targets, host_budget };
+    let mut cuts = search.cuts();
+    let whole = cuts.next().and_then(|cut| search.fit(&cut));
+    let at_full_depth = |plan: &Plan| {
+        plan.shares.iter().zip(targets).all(|(share, target)| share.depth == search.best_depth(&plan.cut, target))
+    };
+    if let Some(plan) = whole.as_ref().filter(|plan| at_full_depth(plan)) {
+        return Ok(plan.clone());
+    }
+    let priced =
+        whole.into_iter().chain(cuts.filter_map(|cut| search.fit(&cut))).map(|plan| (search.cost(&plan), plan));
+    priced.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, plan)| plan).ok_or_else(|| search.what_would_do())
+}
+
+/// 1 to `most`: every number at first, then in growing strides, so that any range has few rungs.
+fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
+    let most = most.max(1);
+    let stride = move |count: usize| if count < 64 { count / 6 } else { count / 2 };
+    std::iter::successors(Some(1), move |&count| (count < most).then(|| (count + stride(count).max(1)).min(most)))
+}
+
+struct Search<'a> {
+    task: &'a Task,
+    targets: &'a [Target],
+    host_budget: u64,
+}
+
+impl Search<'_> {
+    /// The first is the whole image in one pass.
+    fn cuts(&self) -> impl Iterator<Item = Cut> {
+        let Task { size, iterations, .. } = *self.task;
+        ladder(iterations.div_ceil(MIN_PASS)).flat_map(move |passes| {
+            ladder(size[2] / MIN_CORE).flat_map(move |x| {
+                ladder(size[1] / MIN_CORE).map(move |y| self.spread(Cut { size, iterations, passes, tiles: [1, y, x] }))
+            })
+        })
+    }
+
+    /// Cuts along z until every device has a tile, and further, to even out unequal devices, as
+    /// long as the halos stay a small part of the work.
+    fn spread(&self, mut cut: Cut) -> Cut {
+        let devices = self.targets.len() as u64;
+        if devices > 1 {
+            let units = cut.tile_count() * if cut.passes == 1 { self.task.images } else { 1 };
+            let [enough, plenty] = [devices, 4 * devices].map(|wanted| wanted.div_ceil(units) as usize);
+            let affordable = cut.size[0] / (8 * (cut.longest_pass() + 1));
+            cut.tiles[0] = plenty.min(affordable / enough * enough).max(enough).min(cut.size[0] / MIN_CORE).max(1);
+        }
+        cut
+    }
+
+    fn best_depth(&self, cut: &Cut, target: &Target) -> usize {
+        let [slices, rows, columns] = cut.largest_tile();
+        (target.limits.slab_voxels / rows / columns).max(target.limits.slab_slices).max(MIN_DEPTH).min(slices)
+    }
+
+    fn leanest(&self, cut: &Cut, target: &Target) -> Share {
+        Share::new(self.task, cut, &target.limits, MIN_DEPTH.min(cut.largest_tile()[0]))
+    }
+
+    fn schedule_bytes(&self) -> u64 {
+        (self.task.iterations * size_of::<Rates>()) as u64
+    }
+
+    /// The deepest steps that the budgets allow, if any.
+    fn fit(&self, cut: &Cut) -> Option<Plan> {
+        let lean: Vec<Share> = self.targets.iter().map(|target| self.leanest(cut, target)).collect();
+        let needed = self.schedule_bytes() + lean.iter().map(Share::host_bytes).sum::<u64>();
+        let spare = self.host_budget.checked_sub(needed)?;
+
+        // A later pass must not overwrite what a neighbouring tile has yet to read, so two copies
+        // of the state take turns.
+        let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
+        let spill_bytes = (cut.passes as u64 - 1).min(2) * 4 * Model::state_fields(cut.size[1] > 1) as u64 * voxels;
+        let scratch_bytes = if spill_bytes <= spare { 0 } else { spill_bytes };
+        let spare_each = (spare - (spill_bytes - scratch_bytes)) / lean.len() as u64;
+
+        let deepest = |(lean, target): (Share, &Target)| {
+            let at = |depth| Share::new(self.task, cut, &target.limits, depth);
+            let fits = |share: &Share| {
+                share.largest_buffer_bytes() <= target.limits.max_buffer_bytes
+                    && share.device_bytes() <= target.budget_bytes
+                    && share.host_bytes() <= lean.host_bytes() + spare_each
+            };
+            let (mut good, mut bad) = (fits(&lean).then_some(lean.depth)?, self.best_depth(cut, target) + 1);
+            while good + 1 < bad {
+                let middle = good.midpoint(bad);
+                *if fits(&at(middle)) { &mut good } else { &mut bad } = middle;
+            }
+            Some(at(good))
+        };
+        let shares: Vec<Share> = lean.into_iter().zip(self.targets).map(deepest).collect::<Option<_>>()?;
+        let host_bytes =
+            self.schedule_bytes() + spill_bytes - scratch_bytes + shares.iter().map(Share::host_bytes).sum::<u64>();
+        Some(Plan { cut: *cut, shares, spill_bytes, scratch_bytes, host_bytes })
+    }
+
+    /// Time for each voxel, in voxel-iterations, summed over the devices.
+    fn cost(&self, plan: &Plan) -> f64 {
+        let cut = &plan.cut;
+        let (passes, longest) = (cut.passes as f64, cut.longest_pass());
+        let voxels: f64 = cut.size.iter().map(|&side| side as f64).product();
+        let slices = cut.largest_tile()[0];
+
+        let work = cut.iterations as f64 * cut.coverage(longest.div_ceil(2));
+        let trips = cut.coverage(longest + 1) + 1.0;
+        let cut_rows = if cut.tiles[2] > 1 { 1.0 + CUT_ROW_FLOATS / cut.largest_core()[2] as f64 } else { 1.0 };
+        let spill_price = if plan.scratch_bytes > 0 { SCRATCH_PENALTY } else { 1.0 };
+
+        let on = |(share, target): (&Share, &Target)| {
+            let costs = &target.limits.costs;
+            let floats = trips * cut_rows * (passes + (passes - 1.0) * share.state_fields as f64 * spill_price);
+            let slabs = slices.div_ceil(share.depth) as f64;
+            let steps = if share.depth >= slices { 1.0 } else { (slices + longest + 1).div_ceil(share.depth) as f64 };
+            let sweep = steps * costs.step + slabs * (longest + 2) as f64 * costs.level;
+            work * (1.0 + costs.shallow / share.depth as f64)
+                + floats * costs.transfer
+                + sweep * passes * cut.tile_count() as f64 / voxels
+        };
+        plan.shares.iter().zip(self.targets).map(on).sum()
+    }
+
+    /// Names the budget that is too small, and a value for it that works.
+    fn what_would_do(&self) -> Error {
+        // For each cut that the buffer limits allow: device bytes, whether they fit, host bytes.
+        let needs: Vec<(u64, bool, u64)> = self
+            .cuts()
+            .filter_map(|cut| {
+                self.targets.iter().try_fold((0, true, self.schedule_bytes()), |(device, fits, host), target| {
+                    let share = Some(self.leanest(&cut, target))
+                        .filter(|share| share.largest_buffer_bytes() <= target.limits.max_buffer_bytes)?;
+                    Some((
+                        share.device_bytes().max(device),
+                        fits && share.device_bytes() <= target.budget_bytes,
+                        host + share.host_bytes(),
+                    ))
+                })
+            })
+            .collect();
+        let too_little = |budget: u64, needed: u64, which: &str| {
+            let (budget, needed) = (Size::from(budget), Size::at_least(needed));
+            err!(
+                BudgetTooSmall,
+                "{budget} of {which} memory is too little for this job; it needs at least {needed} (--{which}-memory)"
+            )
+        };
+        if let Some(host) = needs.iter().filter(|need| need.1).map(|need| need.2).min() {
+            return too_little(self.host_budget, host, "host");
+        }
+        match needs.iter().map(|need| need.0).min() {
+            Some(device) => {
+                too_little(self.targets.iter().map(|target| target.budget_bytes).min().unwrap_or(0), device, "device")
+            }
+            None => {
+                err!(DeviceUnavailable, "the device's buffers are too small for this job; choose another (--device)")
+            }
+        }
+    }
+}

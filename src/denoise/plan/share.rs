@@ -1,0 +1,84 @@
+//! The buffers that one device needs for a cut. The planner adds them up and the workspace
+//! allocates them, from this one description.
+
+use super::{Cut, Task};
+use crate::{
+    backend::Limits,
+    kernel::{Layout, Model, sum_pairs},
+};
+
+/// Host buffers at each stage of the pipeline: one being filled while the other is emptied.
+pub(crate) const STAGES: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Share {
+    pub layout: Layout,
+    /// Slices that enter, and leave, with each step.
+    pub depth: usize,
+    /// The most voxels that a step loads, and emits.
+    pub loaded: u64,
+    pub emitted: u64,
+    /// Fields that travel with them between passes; zero if there is one pass.
+    pub state_fields: u64,
+    pub mailboxes: usize,
+    has_y: bool,
+    sample_bytes: [u64; 2],
+    shares_host_memory: bool,
+}
+
+impl Share {
+    pub fn new(task: &Task, cut: &Cut, limits: &Limits, depth: usize) -> Self {
+        let ([slices, rows, columns], core) = (cut.largest_tile(), cut.largest_core());
+        // Beyond the step's own slices: one for each level that trails, and one for `pz` behind.
+        let ring_slices = (depth + cut.longest_pass() + 2).min(slices);
+        let has_y = task.size[1] > 1;
+        Self {
+            layout: limits.layout(ring_slices, rows, columns),
+            depth,
+            loaded: depth as u64 * rows as u64 * columns as u64,
+            emitted: depth.min(core[0]) as u64 * core[1] as u64 * core[2] as u64,
+            state_fields: if cut.passes > 1 { Model::state_fields(has_y) as u64 } else { 0 },
+            mailboxes: limits.mailboxes,
+            has_y,
+            sample_bytes: [task.input, task.output].map(|dtype| dtype.bytes() as u64),
+            shares_host_memory: limits.shares_host_memory,
+        }
+    }
+
+    /// `f, u, ahead, px, pz, py`. An image's `py` is a stub, there only to be bound.
+    pub fn field_bytes(&self) -> [u64; 6] {
+        let mut fields = [4 * self.layout.ring_slices as u64 * self.layout.slice as u64; 6];
+        if !self.has_y {
+            fields[5] = 4;
+        }
+        fields
+    }
+
+    pub fn inbox_bytes(&self) -> u64 {
+        4 * self.loaded * (1 + self.state_fields)
+    }
+
+    pub fn outbox_bytes(&self) -> u64 {
+        let sums = 2 * sum_pairs(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64;
+        4 * (self.emitted + sums).max(self.emitted * self.state_fields)
+    }
+
+    pub fn largest_buffer_bytes(&self) -> u64 {
+        self.field_bytes()[0].max(self.inbox_bytes()).max(self.outbox_bytes())
+    }
+
+    pub fn device_bytes(&self) -> u64 {
+        self.field_bytes().iter().sum::<u64>() + self.mailboxes as u64 * (self.inbox_bytes() + self.outbox_bytes())
+    }
+
+    /// The buffers that the source fills and the sink empties.
+    pub fn parcel_bytes(&self) -> u64 {
+        let [input, output] = self.sample_bytes.map(|bytes| bytes + 4 * self.state_fields);
+        STAGES as u64 * (self.loaded * input + self.emitted * output)
+    }
+
+    pub fn host_bytes(&self) -> u64 {
+        let staging = STAGES as u64 * (self.inbox_bytes() + self.outbox_bytes());
+        self.parcel_bytes() + staging + if self.shares_host_memory { self.device_bytes() } else { 0 }
+    }
+}

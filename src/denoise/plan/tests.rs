@@ -1,0 +1,103 @@
+use super::*;
+use crate::{DeviceKind, backend::cpu, kernel::voxels, support::offered_budget};
+
+const GIB: u64 = 1 << 30;
+
+fn task(size: [usize; 3], iterations: usize) -> Task {
+    Task { size, images: 1, iterations, input: DType::F32, output: DType::F32 }
+}
+
+fn card(budget_bytes: u64) -> Target {
+    Target { limits: Limits { mailboxes: 2, ..Limits::gpu(DeviceKind::Discrete, u64::MAX) }, budget_bytes }
+}
+
+fn assert_within_limits(plan: &Plan, targets: &[Target], host_budget: u64) {
+    assert!(plan.host_bytes() <= host_budget);
+    for (share, target) in plan.shares.iter().zip(targets) {
+        assert!(
+            share.device_bytes() <= target.budget_bytes
+                && share.largest_buffer_bytes() <= target.limits.max_buffer_bytes
+        );
+    }
+}
+
+#[test]
+fn a_2000_cube_repeats_little_work_in_little_memory() {
+    for limits in [card(0).limits, cpu::limits(8), Limits::gpu(DeviceKind::Discrete, 128 << 20)] {
+        for (budget_bytes, most) in [(4 * GIB, 1.15), (GIB, 1.4)] {
+            let targets = [Target { limits, budget_bytes }];
+            let plan = plan(&task([2000; 3], 50), &targets, 16 * GIB).unwrap();
+            assert_within_limits(&plan, &targets, 16 * GIB);
+            assert!(plan.work_ratio() <= most && plan.scratch_bytes() == 0, "{plan:?}");
+        }
+    }
+}
+
+#[test]
+fn large_volumes_fit_every_card_with_no_copy_on_the_host() {
+    let big = card(80_000_000_000);
+    for side in (1000..=2000).step_by(100) {
+        for targets in [&[big][..], &[big; 2], &[big; 3], &[card(4_000_000_000)]] {
+            let plan = plan(&task([side; 3], 50), targets, 512 * GIB).unwrap();
+            assert_within_limits(&plan, targets, 512 * GIB);
+            assert!(plan.host_bytes() < 4 * (side as u64).pow(3) / 2, "{side}: {plan:?}");
+            assert!(plan.tiles() >= targets.len() as u64 && plan.work_ratio() < 1.2, "{side}: {plan:?}");
+        }
+    }
+}
+
+#[test]
+fn random_plans_keep_their_limits_cover_the_image_and_count_their_work() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for _ in 0..300 {
+        let task = task([0; 3].map(|_| rng.usize(1..1 << rng.clone().u32(1..9))), rng.usize(1..120));
+        let limits = if rng.bool() { cpu::limits(2) } else { Limits::gpu(DeviceKind::Discrete, 1 << rng.u32(17..28)) };
+        let mut targets = vec![Target { limits, budget_bytes: 1 << rng.u32(10..26) }; rng.usize(1..4)];
+        let mut host_budget = 1 << rng.u32(10..28);
+        // Each refusal must offer a figure that lifts it.
+        let mut refusals = 0;
+        let plan = loop {
+            match plan(&task, &targets, host_budget) {
+                Ok(plan) => break plan,
+                Err(error) if error.to_string().contains("--host-memory") => {
+                    host_budget = offered_budget(&error).bytes(|| 0)
+                }
+                Err(error) => {
+                    targets.iter_mut().for_each(|target| target.budget_bytes = offered_budget(&error).bytes(|| 0))
+                }
+            }
+            refusals += 1;
+            assert!(refusals <= 2);
+        };
+        assert_within_limits(&plan, &targets, host_budget);
+
+        let (cut, image) = (plan.cut, task.size.iter().product::<usize>());
+        let mut work = 0;
+        for pass in 0..cut.passes {
+            let tiles: Vec<Tile> = (0..cut.tile_count()).map(|index| cut.tile(index, pass)).collect();
+            assert_eq!(tiles.iter().map(|tile| voxels(&tile.core)).sum::<usize>(), image);
+            for tile in tiles {
+                assert!((0..3).all(|axis| tile.size[axis] <= cut.largest_tile()[axis]));
+                let along = |axis: usize, margin: usize| {
+                    (tile.core[axis].end + margin).min(tile.size[axis]) - tile.core[axis].start.saturating_sub(margin)
+                };
+                work += (1..=cut.pass(pass).len())
+                    .map(|margin| (0..3).map(|axis| along(axis, margin)).product::<usize>())
+                    .sum::<usize>();
+            }
+        }
+        assert!((plan.work_ratio() * (image * task.iterations) as f64 / work as f64 - 1.0).abs() < 1e-9);
+    }
+}
+
+#[test]
+fn extreme_shapes_plan_without_overflow() {
+    for size in [[1 << 46, 4, 4], [1, 1, 1 << 50], [2, 1 << 24, 1 << 25], [1 << 25, 1, 1 << 25], [2, 1 << 48, 2]] {
+        for limits in [card(0).limits, cpu::limits(2)] {
+            let targets = [Target { limits, budget_bytes: GIB }];
+            let plan = plan(&task(size, 50), &targets, GIB).unwrap();
+            assert_within_limits(&plan, &targets, GIB);
+            assert!(plan.work_ratio() < 2.0);
+        }
+    }
+}

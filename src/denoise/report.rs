@@ -1,0 +1,50 @@
+//! What a run says of itself, as it goes and when it is done.
+
+use std::{ops::ControlFlow, time::Duration};
+
+use super::{Observer, Plan};
+use crate::error::{Result, ensure};
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub(super) done: f64,
+    pub(super) total: f64,
+}
+
+impl Progress {
+    /// The share of the work that is done, from 0 to 1. It steps back if a device is lost.
+    pub fn fraction(&self) -> f64 {
+        (self.done / self.total).clamp(0.0, 1.0)
+    }
+
+    pub(super) fn tell(self, observer: &mut Observer<'_>) -> Result<()> {
+        ensure!(observer(self) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
+        Ok(())
+    }
+}
+
+/// The account of a finished run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The weight that was used.
+    pub weight: f64,
+    /// The iterations that were run; zero if there was nothing to smooth.
+    pub iterations: usize,
+    /// A certified upper bound on the RMS distance to the exact solution, in the data's units,
+    /// before any rounding to the output's type. It is typically three times the true distance.
+    pub rms_error_bound: f64,
+    /// The RMS difference between the result and the input.
+    pub rms_change: f64,
+    /// Whether the bound is at most a tenth of the change. If not, more iterations are called for.
+    pub converged: bool,
+    /// The [ids](crate::DeviceInfo::id) of the devices that saw the run to its end.
+    pub devices: Vec<String>,
+    /// The most that the solver's buffers took on any one device.
+    pub peak_device_bytes: u64,
+    /// From the call to its return.
+    pub elapsed: Duration,
+    /// How the work was cut.
+    pub plan: Plan,
+}

@@ -1,0 +1,130 @@
+use crate::{
+    DType, Denoiser, Device, Method,
+    backend::probe::Probe,
+    support::{assert_close, assert_same_bits, is_slow, noise, offered_budget, on, on_every_backend, run},
+};
+
+on_every_backend!(
+    no_cut_changes_a_bit,
+    submissions_do_not_pile_up,
+    thousands_of_frames_allocate_only_for_the_first,
+    each_voxel_crosses_the_bus_once_each_way,
+    a_small_binding_limit_is_met_with_tiles,
+);
+
+fn no_cut_changes_a_bit(device: &Device) {
+    let on_cpu = device.info().backend() == "cpu";
+    let mut rng = fastrand::Rng::with_seed(4);
+    // Sweeps, tiles along y, tiles along x, passes in memory, passes through a scratch file.
+    let mut reached = [0; 5];
+    for case in 0..if on_cpu { 400 } else { 40 } {
+        let most = if on_cpu { 70 } else { 40 };
+        let shape: Vec<usize> = match rng.usize(..8) {
+            0 => vec![rng.usize(2..3000)],
+            1 | 2 => vec![rng.usize(2..2 * most), rng.usize(2..if on_cpu { 4000 } else { 200 })],
+            3 if on_cpu => vec![rng.usize(2..20), rng.usize(2..20), rng.usize(600..1400)],
+            _ => (0..3).map(|_| rng.usize(1..most)).collect(),
+        };
+        let mut settings = Denoiser::builder().weight(rng.f64() * 0.5 + 0.01).iterations(rng.usize(1..30));
+        if rng.bool() {
+            let spacing: Vec<f64> = shape.iter().map(|_| 1.0 + rng.f64()).collect();
+            settings = settings
+                .spacing(&spacing)
+                .min(0.2)
+                .max(0.7)
+                .method([Method::Accelerated, Method::Tigre][rng.usize(..2)]);
+        }
+        let input = noise(&shape, case);
+        let (whole, whole_report) = run(&settings, device, &input);
+
+        let inner = if on_cpu {
+            Device::options().name("cpu").threads(rng.usize(1..6)).open().unwrap()
+        } else {
+            device.clone()
+        };
+        let mut probe = Probe::new(&inner);
+        probe.limits.max_buffer_bytes = 1 << rng.u32(17..24);
+        probe.limits.slab_voxels = 1 << rng.u32(8..20);
+        probe.limits.slab_slices = rng.usize(1..30);
+        probe.limits.submission_work = 1 << rng.u32(14..24);
+        probe.limits.level_block = rng.usize(1..9);
+        probe.limits.mailboxes = rng.usize(1..3);
+        probe.limits.costs.transfer = 4.0 * rng.f64();
+        let cut_device = probe.device();
+
+        let mut budgets = [8, 4].map(|steps| whole_report.plan.device_bytes() >> rng.u32(..steps));
+        let budgeted = |[device, host]: [u64; 2]| settings.clone().device_memory(device).host_memory(host);
+        while let Err(error) = budgeted(budgets).build(&cut_device).unwrap().plan(&shape, DType::F32, DType::F32) {
+            budgets[usize::from(error.to_string().contains("--host-memory"))] = offered_budget(&error).bytes(|| 0);
+        }
+        let (cut, report) = run(&budgeted(budgets), &cut_device, &input);
+
+        println!("case {case}: {:?}", report.plan);
+        assert_same_bits(&cut, &whole);
+        assert!(
+            (report.rms_error_bound / whole_report.rms_error_bound - 1.0).abs() < 1e-3 || report.rms_error_bound == 0.0
+        );
+        assert!(report.peak_device_bytes == probe.counts().peak_device_bytes && report.peak_device_bytes <= budgets[0]);
+        let plan = report.plan;
+        let swept = plan.shares.first().is_some_and(|share| share.layout.ring_slices < plan.cut.size[0]);
+        let levels = [
+            swept,
+            plan.cut.tiles[1] > 1,
+            plan.cut.tiles[2] > 1,
+            plan.spill_bytes > plan.scratch_bytes,
+            plan.scratch_bytes > 0,
+        ];
+        reached.iter_mut().zip(levels).for_each(|(count, hit)| *count += usize::from(hit));
+    }
+    assert!(reached.iter().all(|&count| count > 0), "{reached:?}");
+}
+
+fn submissions_do_not_pile_up(device: &Device) {
+    let probe = Probe::new(device);
+    let iterations = if is_slow(device) { 2_000 } else { 100_000 };
+    let (_, report) =
+        run(&Denoiser::builder().weight(0.1).iterations(iterations), &probe.device(), &noise(&[16; 3], 1));
+    assert!(probe.counts().peak_in_flight <= 4 && report.peak_device_bytes < 1 << 20);
+    assert!(report.rms_error_bound < 1e-3);
+}
+
+fn thousands_of_frames_allocate_only_for_the_first(device: &Device) {
+    let probe = Probe::new(device);
+    let mut denoiser = Denoiser::builder().weight(0.1).iterations(3).build(&probe.device()).unwrap();
+    let mut after_first = None;
+    for seed in 0..2407 {
+        let frame = noise(&[12, 16], seed);
+        denoiser.run(&mut frame.view(), &mut frame.clone().view_mut()).unwrap();
+        assert_eq!(*after_first.get_or_insert(probe.counts().allocations), probe.counts().allocations);
+    }
+}
+
+fn each_voxel_crosses_the_bus_once_each_way(device: &Device) {
+    let mut probe = Probe::new(device);
+    (probe.limits.slab_voxels, probe.limits.slab_slices) = (1, 8);
+    let input = noise(&[64, 20, 20], 1);
+    run(&Denoiser::builder().weight(0.1).iterations(10), &probe.device(), &input);
+    let (counts, bytes) = (probe.counts(), 4 * input.len() as u64);
+    assert!(counts.uploaded_bytes == bytes && counts.downloaded_bytes < bytes + bytes / 100, "{counts:?}");
+}
+
+fn with_binding_limit(device: &Device, shape: &[usize], limit: u64, iterations: usize) {
+    let (settings, input) = (Denoiser::builder().weight(0.1).iterations(iterations), noise(shape, 1));
+    let mut probe = Probe::new(device);
+    probe.limits.max_buffer_bytes = limit;
+    assert_close(
+        &run(&settings, &probe.device(), &input).0,
+        &run(&settings, &Device::open("cpu").unwrap(), &input).0,
+        1e-5,
+    );
+}
+
+fn a_small_binding_limit_is_met_with_tiles(device: &Device) {
+    with_binding_limit(device, &[30, 64, 64], 128 << 10, 10);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_volume_past_the_default_binding_limit_equals_the_cpu() {
+    on("wgpu", |device| with_binding_limit(device, &[600, 512, 512], 128 << 20, 4));
+}

@@ -1,0 +1,4 @@
+//! Tests that need to reach behind a device. The rest are in `tests/suite`.
+
+mod chunking;
+mod faults;

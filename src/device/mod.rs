@@ -1,0 +1,197 @@
+//! The public handle on a device.
+
+mod choice;
+
+use std::{fmt, sync::Arc};
+
+use self::choice::Wish;
+use crate::{
+    backend::{Backend, Candidate, DeviceInfo, cpu},
+    error::{ErrorKind, Result, ensure, err},
+};
+
+/// An open GPU, or the CPU. It is cheap to clone, and threads can share it.
+///
+/// | Name | Device |
+/// |---|---|
+/// | `auto` | a discrete GPU, else an integrated one, else the CPU; never a software adapter |
+/// | `cpu` | the CPU backend |
+/// | `gpu` | the best real GPU |
+/// | `all` | every real GPU once, else the CPU (for [`DeviceOptions::open_all`]) |
+/// | `vulkan`, `metal`, `dx12`, `gl`, `cuda` | the best device of that API, software included |
+/// | `wgpu` | the best of the first four |
+///
+/// `:N` after an API or `gpu` picks by number, from 0.
+///
+/// ```
+/// let device = stillvox::Device::open("auto")?;
+/// println!("running on {}", device.info().name());
+/// # Ok::<(), stillvox::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(Arc<Open>);
+
+struct Open {
+    backend: Box<dyn Backend>,
+    info: DeviceInfo,
+}
+
+impl Device {
+    /// Opens the device with this name.
+    ///
+    /// # Errors
+    ///
+    /// If the name is unknown, or the device is missing. The message says why it is.
+    pub fn open(name: &str) -> Result<Self> {
+        Self::options().name(name).open()
+    }
+
+    /// Starts on opening devices with more control. With no name given, `STILLVOX_DEVICE` chooses.
+    ///
+    /// ```
+    /// let device = stillvox::Device::options().name("cuda").fallback(true).threads(4).open()?;
+    /// # Ok::<(), stillvox::Error>(())
+    /// ```
+    pub fn options() -> DeviceOptions {
+        DeviceOptions::default()
+    }
+
+    /// Every device on this machine. A card is listed once for each API that reaches it.
+    pub fn list() -> Vec<DeviceInfo> {
+        choice::everything().into_iter().map(|candidate| candidate.info).collect()
+    }
+
+    /// What this device is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    pub(crate) fn new(backend: Box<dyn Backend>, info: DeviceInfo) -> Self {
+        Self(Arc::new(Open { backend, info }))
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.info().id()).finish()
+    }
+}
+
+/// Which devices to open, and how. See [`Device::options`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceOptions {
+    name: Option<String>,
+    threads: Option<usize>,
+    fallback: bool,
+}
+
+impl DeviceOptions {
+    /// One of the names that [`Device`] lists, or several with commas between them. The default
+    /// is `STILLVOX_DEVICE`, or else `auto`.
+    pub fn name(mut self, name: &str) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Threads for the CPU backend. The default is one for each core that the process may use.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Whether a missing device is only a warning. If none of those named is there, `auto` chooses.
+    pub fn fallback(mut self, fallback: bool) -> Self {
+        self.fallback = fallback;
+        self
+    }
+
+    /// Opens one device: the first, if the name stands for several.
+    ///
+    /// # Errors
+    ///
+    /// If a name is unknown, or a device is missing and there is no fallback.
+    pub fn open(&self) -> Result<Device> {
+        Ok(self.open_up_to(1)?.swap_remove(0))
+    }
+
+    /// Opens every device named. One that is named twice is opened twice.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open`](Self::open).
+    pub fn open_all(&self) -> Result<Vec<Device>> {
+        self.open_up_to(usize::MAX)
+    }
+
+    /// Never returns an empty list.
+    fn open_up_to(&self, most: usize) -> Result<Vec<Device>> {
+        let threads = self.threads.unwrap_or_else(cpu::default_threads);
+        let limit = cpu::MAX_THREADS;
+        ensure!(
+            (1..=limit).contains(&threads),
+            InvalidArgument,
+            "the number of threads must be from 1 to {limit}, not {threads}"
+        );
+        let wishes = match (&self.name, std::env::var("STILLVOX_DEVICE")) {
+            (Some(names), _) => Wish::parse_list(names)?,
+            (None, Ok(names)) if !names.trim().is_empty() => {
+                Wish::parse_list(&names).map_err(|error| error.about("STILLVOX_DEVICE"))?
+            }
+            (None, _) => vec![Wish::Auto],
+        };
+
+        let mut devices = Vec::new();
+        for wish in wishes {
+            if devices.len() == most {
+                break;
+            }
+            match grant(wish, threads, most - devices.len()) {
+                Ok(granted) => devices.extend(granted),
+                Err(error) if self.fallback && error.kind() == ErrorKind::DeviceUnavailable => log::warn!("{error}"),
+                Err(error) => return Err(error),
+            }
+        }
+        if devices.is_empty() {
+            devices = grant(Wish::Auto, threads, 1)?;
+            log::warn!("falling back to {}", devices[0].info());
+        }
+        Ok(devices)
+    }
+}
+
+/// Opens at least one device for `wish`, and no more than `most`.
+fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
+    let open = |candidate: &Candidate| {
+        let (backend, info) = candidate.open()?;
+        log::info!("using {info}");
+        Ok(Device::new(backend, info))
+    };
+    let skip_broken = |opened: Result<Device>| opened.map_err(|error| log::warn!("{error}")).ok();
+    match wish {
+        Wish::Cpu => Ok(vec![open(&cpu::find(threads))?]),
+        Wish::Auto | Wish::All => {
+            let most = if wish == Wish::All { most } else { 1 };
+            // A card that fails to open through one API may open through the next.
+            let cards = choice::real_cards();
+            let gpus: Vec<_> =
+                cards.iter().filter_map(|card| card.iter().map(open).find_map(skip_broken)).take(most).collect();
+            if !gpus.is_empty() {
+                return Ok(gpus);
+            }
+            log::info!("found no usable GPU");
+            grant(Wish::Cpu, threads, 1)
+        }
+        Wish::Named { family, number } => {
+            let candidate = choice::pick(family, number).map_err(|error| {
+                let name = number.map_or(family.into(), |number| format!("{family}:{number}"));
+                err!(DeviceUnavailable, "device `{name}` is not available: {error}; `auto` takes the best that is")
+            })?;
+            Ok(vec![open(&candidate)?])
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! TIFF and BigTIFF stacks.
+//!
+//! The `tiff` crate is not used, because it decodes only whole strips, which may be larger than the
+//! memory budget, and refuses or alters pixels that scientific files hold: packed 12-bit samples,
+//! palette indices and white-is-zero values.
+
+mod decode;
+mod directory;
+mod metadata;
+mod page;
+mod stack;
+mod write;
+
+use std::path::Path;
+
+pub(super) use stack::Stack;
+pub(super) use write::{create, page_rank, samples};
+
+use self::directory::TiffFile;
+use super::{Access, Format, Input, check_length};
+use crate::{error::Result, volume::RawVolume};
+
+pub(super) fn open(path: &Path) -> Result<Input> {
+    let mut stack = Stack::default();
+    let first = stack.add(path, |number| format!("page {}", number + 1), "pages")?;
+    let described = metadata::read(&first, stack.pages());
+
+    // An ImageJ stack over 4 GB has one directory, and all its slices in a row behind the first.
+    if let (Some(start), true) = (first.contiguous_start(), described.pages > stack.pages()) {
+        let file = TiffFile::open(path)?;
+        check_length(file.len(), start.saturating_add(described.header.bytes()?))?;
+        let header = described.header;
+        let source = Box::new(RawVolume::new(
+            file.reader(0),
+            path.display(),
+            &header.shape,
+            header.dtype,
+            start,
+            file.swapped(),
+        ));
+        return Ok(Input { header, format: Format::Tiff, access: Access::Any, source });
+    }
+    stack.into_input(described.header, Format::Tiff)
+}

@@ -1,0 +1,149 @@
+//! Pages, of one file or of many, as one volume.
+
+use std::{
+    collections::HashSet,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    decode::PageReader,
+    directory::{TiffFile, tag},
+    metadata,
+    page::{Form, Page},
+};
+use crate::{
+    DType, Samples, Source,
+    error::{Result, ensure, err},
+    formats::{Access, Format, Header, Input},
+    volume::{check_access, for_each_stretch, region_len},
+};
+
+/// Only the place of each page is kept, and its directory is read again when it is wanted.
+#[derive(Default)]
+pub(crate) struct Stack {
+    files: Vec<PathBuf>,
+    /// For each page, its file and the offset of its directory.
+    places: Vec<(usize, u64)>,
+    form: Option<Form>,
+    coarse: bool,
+}
+
+impl Stack {
+    pub fn pages(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Checks and adds every page of a file, and returns the first. In errors a page is called
+    /// `name(its number)`, and those before it `plural`.
+    pub(super) fn add(&mut self, path: &Path, name: impl Fn(usize) -> String, plural: &str) -> Result<Page> {
+        let file = TiffFile::open(path)?;
+        let (mut at, mut seen, mut first) = (file.first_directory, HashSet::new(), None);
+        while at != 0 {
+            ensure!(seen.insert(at), InvalidData, "its header is damaged: its pages form a loop");
+            let directory = file.directory(at)?;
+            let place = (self.files.len(), std::mem::replace(&mut at, directory.next));
+            // Thumbnails and the smaller levels of a pyramid are flagged.
+            if directory.number(tag::SUBFILE_TYPE)?.is_some_and(|flags| flags & 1 == 1) && (first.is_some() || at != 0)
+            {
+                continue;
+            }
+            let page = Page::new(directory)?;
+            let (form, before) = (*self.form.get_or_insert(page.form), self.pages());
+            let others = if before == 1 {
+                "the one before it is".into()
+            } else {
+                format!("the {before} {plural} before it are")
+            };
+            ensure!(
+                page.form == form,
+                InvalidData,
+                "{} is {}, but {others} {form}; a volume needs {plural} of one size and type",
+                name(before),
+                page.form
+            );
+            self.coarse |= page.has_large_compressed_chunks();
+            self.places.push(place);
+            first.get_or_insert(page);
+        }
+        self.files.push(path.into());
+        first.ok_or_else(|| err!(InvalidData, "it holds no image"))
+    }
+
+    /// One page from each file, in the order given.
+    pub fn of_slices(files: &[PathBuf]) -> Result<Input> {
+        let (mut stack, mut header) = (Self::default(), None);
+        for (index, path) in files.iter().enumerate() {
+            let page = stack.add(path, |_| "it".into(), "slices").map_err(|error| error.about(path.display()))?;
+            let pages = stack.pages() - index;
+            ensure!(
+                pages == 1,
+                InvalidData,
+                "{} has {pages} pages, so it is no slice; name that file itself, or move it out of the folder",
+                path.display()
+            );
+            header.get_or_insert_with(|| metadata::plain(&page, files.len()));
+        }
+        stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices)
+    }
+
+    /// The header's last axes must be those of a page, and the others must number the pages.
+    pub(super) fn into_input(self, header: Header, format: Format) -> Result<Input> {
+        header.bytes()?;
+        let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
+        let access = if self.coarse { Access::Slices } else { Access::Any };
+        let source = Box::new(StackSource { stack: self, form, shape: header.shape.clone(), current: None });
+        Ok(Input { header, format, access, source })
+    }
+}
+
+struct StackSource {
+    stack: Stack,
+    form: Form,
+    shape: Vec<usize>,
+    current: Option<(usize, PageReader)>,
+}
+
+impl StackSource {
+    fn read_page(&mut self, number: usize, within: &[Range<usize>; 4], out: &mut [u8]) -> Result<()> {
+        let reader = match &mut self.current {
+            Some((current, reader)) if *current == number => reader,
+            other => {
+                let (file, at) = self.stack.places[number];
+                let page = Page::new(TiffFile::open(&self.stack.files[file])?.directory(at)?)?;
+                ensure!(page.form == self.form, InvalidData, "it changed while it was being read");
+                &mut other.insert((number, PageReader::new(page))).1
+            }
+        };
+        reader.read(within, out)
+    }
+}
+
+impl Source for StackSource {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn dtype(&self) -> DType {
+        self.form.dtype
+    }
+
+    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+        check_access(&self.shape, self.form.dtype, region, out)?;
+        let (outer, inner) = region.split_at(region.len() - self.form.axes().len());
+        let mut ranges = inner.iter().cloned();
+        let present = [self.form.planes > 1, true, true, self.form.samples > 1];
+        let within = present.map(|present| present.then(|| ranges.next()).flatten().unwrap_or(0..1));
+        let mut numbers = Vec::new();
+        for_each_stretch(&self.shape[..outer.len()], outer, |stretch| {
+            numbers.extend(stretch.starts().flat_map(|first| first as usize..first as usize + stretch.run));
+            Ok(())
+        })?;
+        let page_bytes = (region_len(inner) * self.form.dtype.bytes()).max(1);
+        for (number, out) in numbers.into_iter().zip(out.as_bytes_mut().chunks_exact_mut(page_bytes)) {
+            self.read_page(number, &within, out)
+                .map_err(|error| error.about(self.stack.files[self.stack.places[number].0].display()))?;
+        }
+        Ok(())
+    }
+}

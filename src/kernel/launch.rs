@@ -1,0 +1,146 @@
+//! Turns a [`Step`] into the launches that a GPU runs in order, whatever its API.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Step, Window, sum_pairs, voxels};
+
+/// Invocations in a workgroup: the most that WebGPU guarantees.
+const WORKGROUP: usize = 256;
+
+/// The entry points of the sweep shaders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Entry {
+    Load,
+    Dual,
+    Primal,
+    Emit,
+}
+
+impl Entry {
+    #[cfg(test)]
+    pub const ALL: [Self; 4] = [Self::Load, Self::Dual, Self::Primal, Self::Emit];
+
+    pub fn name(self) -> &'static str {
+        ["load", "dual", "primal", "emit"][self as usize]
+    }
+}
+
+/// `Params` in the shaders, which documents the fields. Vectors are in the order x, y, z.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct SweepParams {
+    pub origin: [u32; 3],
+    pub pitch: u32,
+    pub extent: [u32; 3],
+    pub slice: u32,
+    pub size: [u32; 3],
+    pub ring_slices: u32,
+    pub group_log2: [u32; 3],
+    pub slot: u32,
+    pub inverse_spacing: [f32; 3],
+    pub weight: f32,
+    pub lower: f32,
+    pub upper: f32,
+    pub sigma: f32,
+    pub b: f32,
+    pub theta: f32,
+    pub has_y: u32,
+    pub with_state: u32,
+    pub groups: u32,
+}
+
+pub(crate) struct Launch {
+    pub entry: Entry,
+    pub params: SweepParams,
+    pub grid: [u32; 3],
+}
+
+impl Step {
+    /// No launch has more than `max_groups` workgroups along any dimension.
+    pub fn launches(&self, max_groups: u32) -> Vec<Launch> {
+        let mut launches = Vec::new();
+        for level in self.levels.clone() {
+            let window = self.window(level);
+            if voxels(&window) == 0 {
+                continue;
+            }
+            if level == 0 || level == self.emit_level() {
+                // These stride over the window with a grid of bounded size.
+                let entry = if level == 0 { Entry::Load } else { Entry::Emit };
+                let groups = sum_pairs(voxels(&window)) as u32;
+                let params = SweepParams { groups, ..self.params(level, &window) };
+                launches.push(Launch { entry, params, grid: [groups, 1, 1] });
+                continue;
+            }
+            let group = group_shape(&window);
+            let pieces = split(&window, group.map(|side| side * max_groups as usize));
+            for entry in [Entry::Dual, Entry::Primal] {
+                launches.extend(pieces.iter().map(|piece| Launch {
+                    entry,
+                    params: SweepParams {
+                        group_log2: xyz(group.map(|side| side.ilog2() as usize)),
+                        ..self.params(level, piece)
+                    },
+                    grid: xyz([0, 1, 2].map(|axis| piece[axis].len().div_ceil(group[axis]))),
+                }));
+            }
+        }
+        launches
+    }
+
+    fn params(&self, level: usize, [z, y, x]: &Window) -> SweepParams {
+        // A shader only asks whether there is a slice before or after, so z is counted from the
+        // slice before the window. That keeps it within 32 bits in a volume of any depth.
+        let z_origin = z.start.min(1);
+        let z_size = z_origin + (self.size[0] - z.start).min(z.len() + 1);
+        let [hz, hy, hx] = self.model.inverse_spacing;
+        let rates = self.rates(level);
+        SweepParams {
+            origin: xyz([z_origin, y.start, x.start]),
+            pitch: self.layout.pitch as u32,
+            extent: xyz([z.len(), y.len(), x.len()]),
+            slice: self.layout.slice as u32,
+            size: xyz([z_size, self.size[1], self.size[2]]),
+            ring_slices: self.layout.ring_slices as u32,
+            group_log2: [0; 3],
+            slot: (z.start % self.layout.ring_slices) as u32,
+            inverse_spacing: [hx, hy, hz],
+            weight: self.model.weight,
+            lower: self.model.lower,
+            upper: self.model.upper,
+            sigma: rates.sigma,
+            b: rates.b,
+            theta: rates.theta,
+            has_y: self.model.has_y.into(),
+            with_state: if level == 0 { self.restores() } else { self.saves() }.into(),
+            groups: 0,
+        }
+    }
+}
+
+fn xyz([z, y, x]: [usize; 3]) -> [u32; 3] {
+    [x as u32, y as u32, z as u32]
+}
+
+/// A workgroup's sides along z, y and x: 64 along a row for coalescing, and then along whichever
+/// axes have room, so that narrow volumes still fill it.
+fn group_shape([z, y, x]: &Window) -> [usize; 3] {
+    let gx = x.len().next_power_of_two().min(64);
+    let gy = y.len().next_power_of_two().min(WORKGROUP / gx);
+    let gz = z.len().next_power_of_two().min(WORKGROUP / gx / gy);
+    [gz, gy, WORKGROUP / gy / gz]
+}
+
+fn split(window: &Window, most: [usize; 3]) -> Vec<Window> {
+    let along = |axis: usize| {
+        let end = window[axis].end;
+        window[axis].clone().step_by(most[axis]).map(move |at| at..end.min(at + most[axis]))
+    };
+    let mut pieces = Vec::new();
+    for z in along(0) {
+        for y in along(1) {
+            pieces.extend(along(2).map(|x| [z.clone(), y.clone(), x]));
+        }
+    }
+    pieces
+}

@@ -1,0 +1,124 @@
+//! One step of a sweep: which voxels of a tile go through which iterations.
+//!
+//! A pass of `K` iterations has `K + 2` *levels*. Level 0 loads slices from the inbox into the
+//! ring, levels 1 to `K` iterate, and level `K + 1` emits finished slices to the outbox. Level `l`
+//! trails the front by `l` slices, so the slice above it is always exactly one level old.
+
+use std::{ops::Range, sync::Arc};
+
+/// Six fields, the inbox and the outbox.
+pub(crate) const SWEEP_BUFFERS: usize = 8;
+
+/// A box of voxels, as ranges of z, y and x.
+pub(crate) type Window = [Range<usize>; 3];
+
+pub(crate) fn voxels(window: &Window) -> usize {
+    window.iter().map(Range::len).product()
+}
+
+/// How many pairs of partial sums follow `voxels` finished voxels in the outbox. A pair is twice
+/// the duality gap, and the squared change from the input.
+pub(crate) fn sum_pairs(voxels: usize) -> usize {
+    voxels.div_ceil(2048).min(1024)
+}
+
+/// Where a voxel lies in each field, in floats: `(z % ring_slices) * slice + y * pitch + x`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub pitch: usize,
+    pub slice: usize,
+    pub ring_slices: usize,
+}
+
+/// The problem's constants, scaled so that the weight is near 1.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Model {
+    pub weight: f32,
+    pub lower: f32,
+    pub upper: f32,
+    /// One over the spacing along z, y and x.
+    pub inverse_spacing: [f32; 3],
+    /// False for an image, whose rows are the slices and which has no `py`.
+    pub has_y: bool,
+}
+
+impl Model {
+    /// What the bounds are where the user gave none. Infinity is not safe in every shader compiler.
+    pub const UNBOUNDED: f32 = 1e30;
+
+    /// The fields that carry over from one pass to the next: all but `f`.
+    pub fn state_fields(has_y: bool) -> usize {
+        4 + usize::from(has_y)
+    }
+}
+
+/// The step sizes of one iteration.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rates {
+    pub sigma: f32,
+    pub b: f32,
+    pub theta: f32,
+}
+
+/// Advances the front of a sweep, for some or all of the levels.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub layout: Layout,
+    pub model: Model,
+    /// The tile's size, halo included. Its faces are treated as the volume's own.
+    pub size: [usize; 3],
+    /// The part of the tile whose values are wanted.
+    pub core: Window,
+    /// The slices that level 0 would load, were the tile deep enough.
+    pub front: Range<usize>,
+    pub levels: Range<usize>,
+    pub schedule: Arc<[Rates]>,
+    /// The entries of the schedule that this pass runs.
+    pub iterations: Range<usize>,
+}
+
+impl Step {
+    pub fn emit_level(&self) -> usize {
+        self.iterations.len() + 1
+    }
+
+    /// Whether the inbox holds the state fields after `f`, one packed window after another.
+    pub fn restores(&self) -> bool {
+        self.iterations.start > 0
+    }
+
+    /// Whether the outbox takes the state fields, rather than `u` and the partial sums.
+    pub fn saves(&self) -> bool {
+        self.iterations.end < self.schedule.len()
+    }
+
+    /// Zero for the levels that load and emit.
+    pub fn rates(&self, level: usize) -> Rates {
+        let pass = &self.schedule[self.iterations.clone()];
+        pass.get(level.wrapping_sub(1)).copied().unwrap_or_default()
+    }
+
+    /// The voxels that `level` works on in this step; it may be empty. An iteration carries
+    /// information one voxel, so the halo that still matters shrinks by one with each level.
+    pub fn window(&self, level: usize) -> Window {
+        let margin = self.emit_level() - level;
+        let [z, y, x] = [0, 1, 2].map(|axis| {
+            let core = &self.core[axis];
+            core.start.saturating_sub(margin)..(core.end + margin).min(self.size[axis])
+        });
+        let behind = |front: usize| front.saturating_sub(level).clamp(z.start, z.end);
+        [behind(self.front.start)..behind(self.front.end), y, x]
+    }
+
+    /// Floats that level 0 takes from the inbox.
+    pub fn inbox_floats(&self) -> usize {
+        let state = if self.restores() { Model::state_fields(self.model.has_y) } else { 0 };
+        voxels(&self.window(0)) * (1 + state)
+    }
+
+    /// Floats that the last level puts in the outbox.
+    pub fn outbox_floats(&self) -> usize {
+        let emitted = voxels(&self.window(self.emit_level()));
+        if self.saves() { emitted * Model::state_fields(self.model.has_y) } else { emitted + 2 * sum_pairs(emitted) }
+    }
+}

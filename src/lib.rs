@@ -1,0 +1,58 @@
+//! Total-variation denoising of volumes of any size, on any vendor's GPU or on the CPU.
+//!
+//! [`denoise`] takes an array and returns one:
+//!
+//! ```
+//! let noisy = ndarray::Array3::from_shape_fn((16, 64, 64), |(z, y, x)| ((z + y + x) % 3) as f32);
+//! let clean = stillvox::denoise(noisy.view(), 0.5)?;
+//! assert!(clean.std(0.0) < noisy.std(0.0) / 2.0);
+//! # Ok::<(), stillvox::Error>(())
+//! ```
+//!
+//! A [`Denoiser`] has all the settings. It streams from a [`Source`] to a [`Sink`] on a [`Device`]
+//! within fixed memory budgets, and its [`Report`] bounds the distance to the exact solution.
+//!
+//! The library logs through [`log`] and never prints. With default features off, it builds without
+//! the command line and the file formats.
+
+// Each module imports only from those before it.
+mod error;
+mod size;
+
+pub mod memory;
+
+mod kernel;
+
+mod backend;
+
+mod device;
+
+mod transfer;
+
+mod volume;
+
+mod denoise;
+
+#[cfg(feature = "cli")]
+mod formats;
+
+#[cfg(feature = "cli")]
+mod job;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+
+pub use backend::{DeviceInfo, DeviceKind};
+pub use denoise::{Denoiser, DenoiserBuilder, Method, Plan, Progress, Report, denoise};
+pub use device::{Device, DeviceOptions};
+pub use error::{Error, ErrorKind, Result};
+pub use ndarray;
+pub use size::Size;
+pub use volume::{DType, Element, Samples, Sink, Source};
+
+#[cfg(test)]
+extern crate self as stillvox;
+#[cfg(test)]
+#[path = "../tests/support/mod.rs"]
+mod support;

@@ -1,0 +1,14 @@
+//! The `stillvox` command.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // On a machine with no desktop, Mesa complains of this variable whenever Vulkan is probed.
+    #[cfg(target_os = "linux")]
+    #[expect(unsafe_code, reason = "there is no safe way to set a variable")]
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has been started.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/nonexistent") };
+    }
+    ExitCode::from(stillvox::cli::run(std::env::args_os()))
+}

@@ -1,0 +1,226 @@
+//! The number types that samples may have.
+
+use std::{fmt, str::FromStr};
+
+use half::f16;
+
+use crate::error::{Error, Result, err};
+
+/// The type of a sample. It prints as NumPy's name, and parses from that or from Rust's.
+///
+/// ```
+/// assert_eq!("u16".parse::<stillvox::DType>()?.to_string(), "uint16");
+/// # Ok::<(), stillvox::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each is the Rust type of the same name")]
+pub enum DType {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    F32,
+    F64,
+}
+
+/// Evaluates an expression with `$T` standing for the Rust type of a [`DType`].
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_element!(@ $dtype, $T, $body, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64,
+            F16 half::f16, F32 f32, F64 f64)
+    };
+    (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $T = $type;
+                $body
+            })+
+        }
+    };
+}
+pub(crate) use with_element;
+
+impl DType {
+    const ALL: [Self; 11] = [
+        Self::U8,
+        Self::I8,
+        Self::U16,
+        Self::I16,
+        Self::U32,
+        Self::I32,
+        Self::U64,
+        Self::I64,
+        Self::F16,
+        Self::F32,
+        Self::F64,
+    ];
+
+    /// Bytes in one sample.
+    pub fn bytes(self) -> usize {
+        with_element!(self, T => size_of::<T>())
+    }
+
+    /// NumPy's letter for the family: `u`, `i` or `f`.
+    pub(crate) fn family(self) -> char {
+        match self {
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => 'u',
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => 'i',
+            Self::F16 | Self::F32 | Self::F64 => 'f',
+        }
+    }
+
+    pub(crate) fn from_parts(family: char, bytes: u64) -> Option<Self> {
+        Self::ALL.into_iter().find(|dtype| dtype.family() == family && dtype.bytes() as u64 == bytes)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let family = match self.family() {
+            'u' => "uint",
+            'i' => "int",
+            _ => "float",
+        };
+        write!(f, "{family}{}", 8 * self.bytes())
+    }
+}
+
+impl FromStr for DType {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let names = |dtype: &Self| [dtype.to_string(), format!("{dtype:?}")];
+        let found =
+            Self::ALL.into_iter().find(|dtype| names(dtype).iter().any(|name| name.eq_ignore_ascii_case(text.trim())));
+        found.ok_or_else(|| {
+            err!(
+                InvalidArgument,
+                "`{text}` is not a sample type; use u8, i8, u16, i16, u32, i32, u64, i64, f16, f32 or f64"
+            )
+        })
+    }
+}
+
+/// A Rust type that samples may have: the integers of 8 to 64 bits, `half::f16`, `f32` and `f64`.
+pub trait Element: Number {
+    /// The same type, as a value.
+    const DTYPE: DType;
+}
+
+/// Conversions. It cannot be named outside the crate, which seals [`Element`].
+#[doc(hidden)]
+pub trait Number: bytemuck::Pod + Send + Sync {
+    /// Whether `f32` holds every value of the type.
+    const FITS_F32: bool;
+
+    fn widen(self) -> f64;
+
+    fn narrow(self) -> f32;
+
+    /// Rounds to nearest, ties to even, and saturates.
+    fn nearest(value: f64) -> Self;
+
+    #[inline(always)]
+    fn nearest_f32(value: f32) -> Self {
+        Self::nearest(value.into())
+    }
+}
+
+macro_rules! element {
+    ($type:ty, $variant:ident, fits: $fits:expr, |$wide:ident| $nearest:expr $(, |$narrow:ident| $nearest_f32:expr)?) => {
+        impl Element for $type {
+            const DTYPE: DType = DType::$variant;
+        }
+
+        impl Number for $type {
+            const FITS_F32: bool = $fits;
+
+            #[inline(always)]
+            fn widen(self) -> f64 {
+                self as f64
+            }
+
+            #[inline(always)]
+            fn narrow(self) -> f32 {
+                self as f32
+            }
+
+            #[inline(always)]
+            fn nearest($wide: f64) -> Self {
+                $nearest
+            }
+
+            $(#[inline(always)]
+            fn nearest_f32($narrow: f32) -> Self {
+                $nearest_f32
+            })?
+        }
+    };
+    // Adding 1.5 × 2²³ leaves the rounded integer in the low bits. Unlike a cast, it vectorises.
+    (short $type:ty, $variant:ident) => {
+        element!($type, $variant, fits: true, |value| value.round_ties_even() as Self,
+            |value| (value.clamp(Self::MIN.into(), Self::MAX.into()) + 12_582_912.0).to_bits() as Self);
+    };
+    (long $type:ty, $variant:ident) => {
+        element!($type, $variant, fits: false, |value| value.round_ties_even() as Self);
+    };
+}
+
+element!(short u8, U8);
+element!(short i8, I8);
+element!(short u16, U16);
+element!(short i16, I16);
+element!(long u32, U32);
+element!(long i32, I32);
+element!(long u64, U64);
+element!(long i64, I64);
+element!(f32, F32, fits: true, |value| Self::nearest_f32(value as f32), |value| value.clamp(Self::MIN, Self::MAX));
+element!(f64, F64, fits: false, |value| value.clamp(Self::MIN, Self::MAX));
+
+impl Element for f16 {
+    const DTYPE: DType = DType::F16;
+}
+
+impl Number for f16 {
+    const FITS_F32: bool = true;
+
+    #[inline(always)]
+    fn widen(self) -> f64 {
+        self.to_f64()
+    }
+
+    #[inline(always)]
+    fn narrow(self) -> f32 {
+        self.to_f32()
+    }
+
+    #[inline(always)]
+    fn nearest(value: f64) -> Self {
+        Self::from_f64(value.clamp(Self::MIN.to_f64(), Self::MAX.to_f64()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn conversions_round_ties_to_even_and_saturate() {
+        for value in [-1e30, -40000.0, -129.0, -2.5, -0.5, 0.49, 0.5, 1.5, 2.5, 254.5, 255.5, 65535.6, 1e30_f32] {
+            let rounded = value.round_ties_even();
+            assert_eq!(u8::nearest_f32(value), rounded as u8);
+            assert_eq!(i8::nearest_f32(value), rounded as i8);
+            assert_eq!(u16::nearest_f32(value), rounded as u16);
+            assert_eq!(i16::nearest_f32(value), rounded as i16);
+            assert_eq!(i32::nearest_f32(value), rounded as i32);
+        }
+        assert_eq!(f16::nearest(1e9), f16::MAX);
+        assert_eq!(f32::nearest(-1e300), f32::MIN);
+    }
+}

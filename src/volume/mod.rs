@@ -1,0 +1,84 @@
+//! Volumes as things that can be read and written a region at a time.
+
+mod array;
+mod axes;
+mod dtype;
+mod raw;
+mod region;
+mod samples;
+
+use std::ops::Range;
+
+pub(crate) use axes::Axes;
+pub use dtype::{DType, Element};
+pub(crate) use dtype::{Number, with_element};
+pub(crate) use raw::RawVolume;
+pub(crate) use region::{Region, blocks, checked_len, for_each_stretch, region_len, show_shape, slab_shape, unravel};
+pub use samples::Samples;
+#[cfg(feature = "cli")]
+pub(crate) use {raw::swap_bytes, region::check_access};
+
+use crate::Result;
+
+/// Somewhere to read a volume from. Every [`ndarray::ArrayView`] of an [`Element`] is one.
+///
+/// Axes are listed slowest first. Regions may overlap and come in any order, though usually as
+/// consecutive slabs, and from a thread other than the caller's.
+///
+/// ```
+/// use std::ops::Range;
+/// use stillvox::{DType, Result, Samples, Source};
+///
+/// /// A vast image that is brighter with each row.
+/// struct Ramp;
+///
+/// impl Source for Ramp {
+///     fn shape(&self) -> &[usize] {
+///         &[100_000, 100_000]
+///     }
+///
+///     fn dtype(&self) -> DType {
+///         DType::F32
+///     }
+///
+///     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+///         let rows = out.as_mut_slice::<f32>()?.chunks_mut(region[1].len());
+///         region[0].clone().zip(rows).for_each(|(y, row)| row.fill(y as f32));
+///         Ok(())
+///     }
+/// }
+/// ```
+pub trait Source: Send {
+    /// The length of each axis.
+    fn shape(&self) -> &[usize];
+
+    /// The type of the samples.
+    fn dtype(&self) -> DType;
+
+    /// Fills `out`, which has this source's type and the region's size, in C order.
+    ///
+    /// # Errors
+    ///
+    /// Any error stops the run and is handed to its caller.
+    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()>;
+}
+
+/// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`] is one.
+///
+/// Regions come in any order, and from a thread other than the caller's. Each sample is written
+/// once, unless a device is lost and another does its work again. A sink must not overwrite its
+/// own source, which may yet be read again.
+pub trait Sink: Send {
+    /// The length of each axis.
+    fn shape(&self) -> &[usize];
+
+    /// The type that results are converted to. Integers are rounded to nearest, and saturate.
+    fn dtype(&self) -> DType;
+
+    /// Stores `samples`, which have this sink's type and the region's size, in C order.
+    ///
+    /// # Errors
+    ///
+    /// Any error stops the run and is handed to its caller.
+    fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()>;
+}

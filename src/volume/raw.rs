@@ -1,0 +1,215 @@
+//! Samples in C order at some offset in a file: the body of most formats, and of scratch files.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+    ops::Range,
+    path::Path,
+};
+
+use super::{
+    DType, Samples, Sink, Source, for_each_stretch,
+    region::{Stretch, check_access},
+};
+use crate::{Error, Result};
+
+/// Runs closer than this are fetched with the gaps between them, which beats a call for each.
+const NEAR_BYTES: u64 = 2048;
+const SPAN_BYTES: u64 = 64 << 10;
+
+pub(crate) struct RawVolume<F> {
+    file: F,
+    /// What errors call it.
+    name: String,
+    shape: Vec<usize>,
+    dtype: DType,
+    offset: u64,
+    /// Whether the file's byte order is not the machine's. Only reading heeds it.
+    swapped: bool,
+    span: Vec<u8>,
+}
+
+/// Part of a [`Stretch`] that one call reads, in bytes.
+struct Piece {
+    at: u64,
+    packed: Range<usize>,
+    run: usize,
+    stride: usize,
+}
+
+impl Piece {
+    fn span_bytes(&self) -> usize {
+        (self.packed.len() / self.run - 1) * self.stride + self.run
+    }
+
+    fn has_gaps(&self) -> bool {
+        self.packed.len() > self.run
+    }
+}
+
+impl<F> RawVolume<F> {
+    /// For writing, the file must already have its full length.
+    pub fn new(file: F, name: impl ToString, shape: &[usize], dtype: DType, offset: u64, swapped: bool) -> Self {
+        Self { file, name: name.to_string(), shape: shape.into(), dtype, offset, swapped, span: Vec::new() }
+    }
+
+    fn for_each_piece(
+        &mut self,
+        verb: &str,
+        region: &[Range<usize>],
+        mut visit: impl FnMut(&mut F, &mut Vec<u8>, Piece) -> io::Result<()>,
+    ) -> Result<()> {
+        let bytes = self.dtype.bytes();
+        for_each_stretch(&self.shape, region, |Stretch { first, packed, run, count, stride }| {
+            let (run, stride) = (run * bytes, stride * bytes as u64);
+            let near = count > 1 && stride - run as u64 <= NEAR_BYTES;
+            let together = if near { (SPAN_BYTES / stride).max(1) as usize } else { 1 };
+            for index in (0..count).step_by(together) {
+                let start = packed * bytes + index * run;
+                let at = self.offset + first * bytes as u64 + index as u64 * stride;
+                let piece = Piece {
+                    at,
+                    packed: start..start + together.min(count - index) * run,
+                    run,
+                    stride: stride as usize,
+                };
+                visit(&mut self.file, &mut self.span, piece)
+                    .map_err(|cause| Error::from(cause).about(format_args!("cannot {verb} {}", self.name)))?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl RawVolume<File> {
+    /// A volume in a file with no name, which the system removes however the process ends.
+    pub fn scratch(folder: &Path, shape: &[usize], dtype: DType) -> Result<Self> {
+        let name = format!("a scratch file in {} (--scratch)", folder.display());
+        let bytes = shape.iter().map(|&side| side as u64).product::<u64>() * dtype.bytes() as u64;
+        let file = tempfile::tempfile_in(folder).and_then(|file| file.set_len(bytes).map(|()| file));
+        let file = file.map_err(|cause| Error::from(cause).about(format_args!("cannot make {name}")))?;
+        Ok(Self::new(file, name, shape, dtype, 0, false))
+    }
+}
+
+fn read_at(file: &mut (impl Read + Seek), at: u64, bytes: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(at))?;
+    file.read_exact(bytes)
+}
+
+fn write_at(file: &mut (impl Write + Seek), at: u64, bytes: &[u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(at))?;
+    file.write_all(bytes)
+}
+
+impl<F: Read + Seek + Send> Source for RawVolume<F> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+        check_access(&self.shape, self.dtype, region, out)?;
+        let out = out.as_bytes_mut();
+        self.for_each_piece("read", region, |file, span, piece| {
+            if !piece.has_gaps() {
+                return read_at(file, piece.at, &mut out[piece.packed]);
+            }
+            span.resize(piece.span_bytes(), 0);
+            read_at(file, piece.at, span)?;
+            for (run, found) in out[piece.packed].chunks_exact_mut(piece.run).zip(span.chunks(piece.stride)) {
+                run.copy_from_slice(&found[..piece.run]);
+            }
+            Ok(())
+        })?;
+        if self.swapped {
+            swap_bytes(out, self.dtype.bytes());
+        }
+        Ok(())
+    }
+}
+
+impl<F: Read + Write + Seek + Send> Sink for RawVolume<F> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
+        check_access(&self.shape, self.dtype, region, samples)?;
+        self.write_bytes(region, samples.as_bytes())
+    }
+}
+
+impl<F: Read + Write + Seek> RawVolume<F> {
+    /// As [`Sink::write`], for a caller that has checked the region and the length.
+    pub fn write_bytes(&mut self, region: &[Range<usize>], samples: &[u8]) -> Result<()> {
+        self.for_each_piece("write", region, |file, span, piece| {
+            if !piece.has_gaps() {
+                return write_at(file, piece.at, &samples[piece.packed]);
+            }
+            span.resize(piece.span_bytes(), 0);
+            read_at(file, piece.at, span)?;
+            for (run, place) in samples[piece.packed].chunks_exact(piece.run).zip(span.chunks_mut(piece.stride)) {
+                place[..piece.run].copy_from_slice(run);
+            }
+            write_at(file, piece.at, span)
+        })
+    }
+}
+
+/// Reverses the bytes of each sample.
+pub(crate) fn swap_bytes(bytes: &mut [u8], sample_bytes: usize) {
+    fn each<const N: usize>(bytes: &mut [u8]) {
+        bytes.as_chunks_mut::<N>().0.iter_mut().for_each(|sample| sample.reverse());
+    }
+    match sample_bytes {
+        2 => each::<2>(bytes),
+        4 => each::<4>(bytes),
+        8 => each::<8>(bytes),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::ArrayD;
+
+    use super::*;
+    use crate::volume::{Region, region_len};
+
+    #[test]
+    fn random_regions_are_read_and_written_as_ndarray_slices_them() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..300 {
+            let mut shape: Vec<usize> = (0..rng.usize(1..5)).map(|_| rng.usize(1..6)).collect();
+            let long = rng.usize(..shape.len());
+            shape[long] *= [1, 700][rng.usize(..2)];
+            let mut model = ArrayD::<u16>::zeros(&shape[..]);
+            let file = io::Cursor::new(vec![0; 7 + 2 * model.len()]);
+            let mut raw = RawVolume::new(file, "memory", &shape, DType::U16, 7, false);
+            for _ in 0..4 {
+                let range = |&side: &usize| {
+                    let start = rng.usize(..side);
+                    if rng.bool() { 0..side } else { start..rng.usize(start + 1..=side) }
+                };
+                let region: Region = shape.iter().map(range).collect();
+                let [mut ours, mut theirs] = [(); 2].map(|()| Samples::new(DType::U16, region_len(&region)).unwrap());
+                raw.read(&region, &mut ours).unwrap();
+                model.view().read(&region, &mut theirs).unwrap();
+                assert_eq!(ours.as_bytes(), theirs.as_bytes());
+
+                rng.fill(ours.as_bytes_mut());
+                raw.write(&region, &ours).unwrap();
+                model.view_mut().write(&region, &ours).unwrap();
+            }
+            assert_eq!(&raw.file.get_ref()[7..], bytemuck::cast_slice::<u16, u8>(model.as_slice().unwrap()));
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The command line: results, exit codes, messages, and what is left on the disk.
+
+use std::path::Path;
+
+use ndarray::ArrayD;
+use serde_json::json;
+use stillvox::{Denoiser, Device};
+
+use crate::{
+    files::{Ran, Sandbox, npy, npy_dictionary, npy_with_header},
+    read_npy,
+    support::{assert_same_bits, data, noise, on_every_backend, run},
+};
+
+on_every_backend!(every_flag_reaches_the_solver);
+
+fn with_input(input: &ArrayD<f32>) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.npy", npy(input));
+    sandbox
+}
+
+fn every_flag_reaches_the_solver(device: &Device) {
+    let input = noise(&[2, 20, 21, 22], 1) - 0.5;
+    let (sandbox, id) = (with_input(&input), device.info().id());
+    let flags = "--weight 0.1 --iterations 31 --method tigre --spacing 2,1,1.5 --min -0.3 --max 4e-1 --axes CZYX --device-memory 400KiB";
+    let result =
+        sandbox.json(&format!("denoise in.npy out.npy {flags} --device {id} --host-memory 1g --threads 3 --scratch ."));
+
+    let settings =
+        Denoiser::builder().weight(0.1).iterations(31).method(stillvox::Method::Tigre).spacing(&[2.0, 1.0, 1.5]);
+    let (expected, report) = run(&settings.min(-0.3).max(0.4).axes("CZYX"), device, &input);
+    assert_same_bits(&read_npy(&sandbox.path("out.npy")), &expected);
+    assert_eq!(
+        [&result["shape"], &result["weight"], &result["iterations"], &result["devices"]],
+        [&json!([2, 20, 21, 22]), &json!(0.1), &json!(31), &json!([id])]
+    );
+    assert!((result["rms_error_bound"].as_f64().unwrap() / report.rms_error_bound - 1.0).abs() < 1e-3);
+    assert!(result["peak_device_bytes"].as_u64().unwrap() <= 400 << 10 && result["seconds"].as_f64().unwrap() > 0.0);
+    assert_eq!(
+        result["plan"],
+        sandbox.json(&format!("plan --shape 2,20,21,22 {flags} --device {id} --host-memory 1g --threads 3"))
+    );
+}
+
+#[test]
+fn a_real_scan_has_the_same_bytes_in_any_budget() {
+    let Some(scan) = data("corpus/tiff/microct_bone_slices") else { return };
+    let sandbox = Sandbox::new();
+    let outputs = ["1GiB", "64MiB", "8MiB"].map(|budget| {
+        sandbox.json_with(
+            &format!("denoise {{}} bone.tif --weight 8 --dtype f32 --force --device-memory {budget}"),
+            &scan,
+        );
+        sandbox.read("bone.tif")
+    });
+    assert!(outputs[0] == outputs[1] && outputs[0] == outputs[2]);
+}
+
+#[test]
+fn an_integer_output_is_rounded_and_saturates() {
+    let sandbox = with_input(&ndarray::arr1(&[-7.0, 0.5, 1.5, 200.6, 300.0]).into_dyn());
+    sandbox.json("denoise in.npy out.npy --weight 0 --dtype uint8");
+    assert_eq!(read_npy::<u8>(&sandbox.path("out.npy")).as_slice().unwrap(), [0, 0, 2, 201, 255]);
+}
+
+#[test]
+fn an_output_is_replaced_only_with_force_and_only_by_a_whole_one() {
+    let mut input = noise(&[8, 9, 10], 1);
+    let sandbox = with_input(&input);
+    sandbox.write("out.npy", "precious");
+    sandbox.refuses("denoise in.npy out.npy --weight 1", 1, "add --force");
+    sandbox.refuses("denoise in.npy ./in.npy --weight 1 --force", 2, "is the input");
+
+    input[[7, 8, 9]] = f32::NAN;
+    sandbox.write("nan.npy", npy(&input));
+    sandbox.refuses("denoise nan.npy out.npy --weight 1 --force", 1, "NaN at index [7, 8, 9]");
+    assert_eq!(sandbox.read("out.npy"), b"precious");
+    sandbox.json("denoise in.npy out.npy --weight 1 --force");
+    assert_eq!(read_npy::<f32>(&sandbox.path("out.npy")).shape(), [8, 9, 10]);
+
+    sandbox.write("photos/cat.tif", "precious");
+    sandbox.refuses("denoise in.npy photos/ --weight 1 --force", 1, "never replaced");
+    sandbox.json("denoise in.npy slices/ --weight 1");
+    sandbox.refuses("denoise in.npy slices --weight 1", 1, "add --force");
+    sandbox.json("denoise in.npy slices --weight 0 --force");
+    assert_eq!(sandbox.values("slices"), sandbox.values("in.npy"));
+}
+
+#[test]
+fn mistakes_get_their_exit_code_and_a_way_out() {
+    let sandbox = with_input(&noise(&[40, 40, 40], 1));
+    for (line, code, message) in [
+        ("denoise in.npy out.npy", 2, "--weight"),
+        ("denoise in.npy out.npy --weight -1", 2, "zero or positive"),
+        ("denoise in.npy out.npy --weight 1 --spacing 1,1", 2, "3 spatial axes"),
+        ("denoise in.npy out.npy --weight 1 --axes TZYX", 2, "give 3 letters"),
+        ("denoise in.npy out.npy --weight 1 --device tpu", 2, "names no device"),
+        ("denoise in.npy out.npy --weight 1 --threads 0", 2, "from 1 to"),
+        ("denoise in.npy out.npy --weight 1 --device-memory lots", 2, "not a size"),
+        ("denoise in.npy out.npy --weight 1 --scratch nowhere", 2, "not a folder"),
+        ("denoise in.npy out.jpg --weight 1", 2, ".tif or .npy"),
+        ("denoise in.npy out.npy --weight 1 --device-memory 1KiB", 1, "it needs at least"),
+        ("denoise in.npy out.npy --weight 1 --host-memory 1KiB", 1, "(--host-memory)"),
+        ("denoise in.npy out.npy --weight 1 --device cuda:99", 1, "`cuda:99` is not available"),
+        ("denoise missing.npy out.npy --weight 1", 1, "cannot read missing.npy"),
+        ("denoise in.npy nowhere/out.npy --weight 1", 1, "cannot write nowhere/out.npy"),
+        ("denoise in.npy in.npy/out.npy --weight 1", 1, "cannot write"),
+    ] {
+        sandbox.refuses(line, code, message);
+    }
+    let failure: serde_json::Value = serde_json::from_str(&sandbox.run("info missing.npy --json").stdout).unwrap();
+    assert!(failure["error"].as_str().unwrap().contains("missing.npy"));
+}
+
+#[test]
+fn doubtful_settings_are_warned_of() {
+    let sandbox = with_input(&ArrayD::from_shape_fn(&[32, 5, 3][..], |at| f32::from(at[0] >= 16)));
+    let stderr = |flags: &str| sandbox.run(&format!("denoise in.npy out.npy --force {flags}")).stderr;
+    assert!(stderr("--weight 0.8").contains("warning: after 50 iterations"));
+    assert!(stderr("--weight 0.1 --method tigre --iterations 10").contains("worse than no denoising"));
+    assert!(stderr("--weight 0.8").contains("--axes YXC"));
+    assert!(!stderr("--weight 0.8 --iterations 5000 --axes ZYX").contains("warning"));
+}
+
+#[test]
+fn the_environment_sets_the_defaults() {
+    let sandbox = Sandbox::new();
+    let plan = |variable: &str, value: &str| {
+        Ran::from(sandbox.command("plan --shape 500,500,500 --json", Path::new("")).env(variable, value))
+    };
+    for (variable, key) in [("STILLVOX_DEVICE_MEMORY", "device_bytes"), ("STILLVOX_HOST_MEMORY", "host_bytes")] {
+        let result: serde_json::Value = serde_json::from_str(&plan(variable, "32MiB").stdout).unwrap();
+        assert!(result[key].as_u64().unwrap() <= 32 << 20);
+    }
+    for variable in ["STILLVOX_DEVICE", "STILLVOX_DEVICE_MEMORY", "STILLVOX_HOST_MEMORY"] {
+        assert!(plan(variable, "nonsense").stderr.contains(&format!("error: {variable}: `nonsense`")));
+    }
+}
+
+#[test]
+fn every_listed_device_opens_by_its_id() {
+    let sandbox = Sandbox::new();
+    let listing = sandbox.json("devices");
+    assert!(listing["devices"].as_array().unwrap().iter().any(|device| device["id"] == "cpu"));
+    for device in listing["devices"].as_array().unwrap() {
+        assert!(device["name"].is_string() && device["backend"].is_string() && device["kind"].is_string());
+        assert!(device["memory_bytes"].as_u64().unwrap() > 0 && device["limits"].is_object());
+        sandbox.json(&format!("plan --shape 9,9 --device {}", device["id"].as_str().unwrap()));
+    }
+}
+
+#[test]
+fn the_demo_improves_the_phantom_and_draws_it() {
+    let sandbox = Sandbox::new();
+    let psnr = &sandbox.json("demo")["psnr_db"];
+    assert!(psnr["denoised"].as_f64().unwrap() > psnr["noisy"].as_f64().unwrap() + 10.0, "{psnr}");
+    assert!(sandbox.read("stillvox-demo/phantom.png").starts_with(b"\x89PNG"));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupted_run_leaves_nothing_behind() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.npy", npy_with_header(&npy_dictionary("|u1", false, &[100; 3]), &[1; 1_000_000]));
+    let mut child = sandbox.command("denoise in.npy out.tif --weight 1 --iterations 1000000", Path::new(""));
+    let mut child = child.stderr(std::process::Stdio::null()).spawn().unwrap();
+    while sandbox.names().len() == 1 && child.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    assert!(sandbox.names()[1].ends_with(".partial"));
+    assert!(
+        std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
+    );
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    assert_eq!(sandbox.names(), ["in.npy"]);
+}

@@ -1,0 +1,20 @@
+//! The public API and the command line, on every backend. One binary, so that it links once.
+
+mod accuracy;
+mod api;
+mod cases;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg(feature = "cli")]
+mod files;
+#[cfg(feature = "cli")]
+mod formats;
+#[path = "../support/mod.rs"]
+mod support;
+
+fn read_npy<T: npyz::Deserialize>(path: &std::path::Path) -> ndarray::ArrayD<T> {
+    let file = npyz::NpyFile::new(std::io::BufReader::new(std::fs::File::open(path).unwrap())).unwrap();
+    assert_eq!(file.order(), npyz::Order::C);
+    let shape: Vec<usize> = file.shape().iter().map(|&side| side as usize).collect();
+    ndarray::ArrayD::from_shape_vec(shape, file.into_vec().unwrap()).unwrap()
+}
