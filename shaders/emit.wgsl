@@ -34,15 +34,16 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sum = vec2(0.0);
     for (var i = group.x * WORKGROUP + lane; i < n; i += params.groups * WORKGROUP) {
         let site = site_at(unpack(i));
-        outbox[i] = u[site.here];
-        if params.with_state != 0u {
+        if WITH_STATE {
+            outbox[i] = u[site.here];
             outbox[i + n] = ahead[site.here];
             outbox[i + 2u * n] = px[site.here];
             outbox[i + 3u * n] = pz[site.here];
-            if params.has_y != 0u {
+            if HAS_Y {
                 outbox[i + 4u * n] = py[site.here];
             }
         } else {
+            outbox[i] = u[site.here] * params.scale;
             sum += certify(site);
         }
     }
@@ -54,7 +55,7 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             sums[lane] += sums[lane + stride];
         }
     }
-    if lane == 0u && params.with_state == 0u {
+    if lane == 0u && !WITH_STATE {
         outbox[n + 2u * group.x] = sums[0].x;
         outbox[n + 2u * group.x + 1u] = sums[0].y;
     }

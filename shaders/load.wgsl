@@ -5,13 +5,13 @@ fn load(@builtin(global_invocation_id) id: vec3<u32>) {
     let n = window_voxels();
     for (var i = id.x; i < n; i += params.groups * WORKGROUP) {
         let here = site_at(unpack(i)).here;
-        let value = inbox[i];
+        let value = inbox[i] * params.scale;
         f[here] = value;
-        if params.with_state != 0u {
+        if WITH_STATE {
             u[here] = inbox[i + n];
             ahead[here] = inbox[i + 2u * n];
             // An image has no py to read, and set_dual ignores what stands in for it.
-            let y = inbox[i + (4u + params.has_y) * n];
+            let y = inbox[i + (4u + u32(HAS_Y)) * n];
             set_dual(here, vec3(inbox[i + 3u * n], y, inbox[i + 4u * n]));
         } else {
             let start = clamp(value, params.lower, params.upper);

@@ -30,9 +30,16 @@ struct Params {
     with_state: u32,
     // Workgroups in a launch that strides over the window.
     groups: u32,
+    // What the data is multiplied by as it is loaded, or the result as it is emitted.
+    scale: f32,
 }
 
 const WORKGROUP = 256u;
+
+// The two flags again, fixed when a pipeline is built. Some drivers compile a shader afresh at each
+// launch if it branches on a uniform.
+override HAS_Y: bool;
+override WITH_STATE: bool;
 
 @group(0) @binding(0) var<storage, read_write> f: array<f32>;
 @group(0) @binding(1) var<storage, read_write> u: array<f32>;
@@ -83,7 +90,7 @@ fn window_voxels() -> u32 {
 
 fn dual_at(index: vec3<u32>) -> vec3<f32> {
     var p = vec3(px[index.x], 0.0, pz[index.z]);
-    if params.has_y != 0u {
+    if HAS_Y {
         p.y = py[index.y];
     }
     return p;
@@ -92,7 +99,7 @@ fn dual_at(index: vec3<u32>) -> vec3<f32> {
 fn set_dual(index: u32, p: vec3<f32>) {
     px[index] = p.x;
     pz[index] = p.z;
-    if params.has_y != 0u {
+    if HAS_Y {
         py[index] = p.y;
     }
 }

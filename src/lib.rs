@@ -33,8 +33,15 @@ mod volume;
 
 mod denoise;
 
+pub mod interop;
+
 #[cfg(feature = "cli")]
 mod formats;
+
+// The tests' reference, which `stillvox selftest` also checks against.
+#[cfg(feature = "cli")]
+#[path = "../tests/support/reference.rs"]
+mod reference;
 
 #[cfg(feature = "cli")]
 mod job;
@@ -49,7 +56,7 @@ pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use ndarray;
 pub use size::Size;
-pub use volume::{DType, Element, Samples, Sink, Source};
+pub use volume::{DType, DeviceArray, Element, Samples, Sink, Source};
 
 #[cfg(test)]
 extern crate self as stillvox;

@@ -4,6 +4,8 @@
 //! those that share no buffer. Handles are opaque, so a wrapper can pass them straight through.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 mod info;
 mod limits;
 #[cfg(test)]
@@ -22,7 +24,7 @@ use crate::{
 
 pub(crate) type Waiting<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
 
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Any + Send + Sync {
     fn limits(&self) -> Limits;
 
     /// Device memory with unspecified contents. Running out is an ordinary error.
@@ -50,13 +52,53 @@ pub(crate) enum Direction {
     Download,
 }
 
-/// Transfers start at the first byte, are a multiple of four bytes long, and *move* the data:
-/// whatever else either side held is unspecified afterwards. That lets the CPU swap two pointers.
+/// Every offset and length is in bytes, and a multiple of four.
 #[derive(Clone)]
 pub(crate) enum Command {
-    Upload { from: Staging, to: Buffer, bytes: u64 },
-    Download { from: Buffer, to: Staging, bytes: u64 },
-    Run { kernel: Kernel, buffers: Vec<Buffer> },
+    Transfer(Transfer),
+    /// Between two different buffers of the device.
+    Copy {
+        from: Buffer,
+        to: Buffer,
+        spans: Vec<Span>,
+    },
+    Run {
+        kernel: Kernel,
+        buffers: Vec<Buffer>,
+    },
+}
+
+/// Between the start of a staging buffer and `offset` in a device buffer.
+#[derive(Clone)]
+pub(crate) struct Transfer {
+    pub direction: Direction,
+    pub staging: Staging,
+    pub buffer: Buffer,
+    pub offset: u64,
+    pub bytes: u64,
+    /// Whether all else in both buffers may be lost, which lets the CPU swap two pointers.
+    pub moves: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub from: u64,
+    pub to: u64,
+    pub bytes: u64,
+}
+
+impl Command {
+    /// A transfer that [`moves`](Transfer::moves).
+    pub fn hand_over(direction: Direction, staging: &Staging, buffer: &Buffer, offset: u64, bytes: u64) -> Self {
+        Self::Transfer(Transfer {
+            direction,
+            staging: staging.clone(),
+            buffer: buffer.clone(),
+            offset,
+            bytes,
+            moves: true,
+        })
+    }
 }
 
 /// A backend's own object, shared by its clones.
@@ -75,6 +117,12 @@ impl Handle {
 
 #[derive(Clone)]
 pub(crate) struct Buffer(Handle);
+
+impl Buffer {
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.0, &other.0.0) || self.as_wgpu().is_some_and(|own| other.as_wgpu() == Some(own))
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Staging(Handle);

@@ -132,10 +132,11 @@ impl Backend for Probe {
         self.call(false)?;
         let (state, ticket) = (&mut *lock(&self.state), Arc::new(OnceLock::new()));
         for command in &commands {
-            match command {
-                Command::Upload { bytes, .. } => state.counts.uploaded_bytes += bytes,
-                Command::Download { bytes, .. } => state.counts.downloaded_bytes += bytes,
-                _ => {}
+            if let Command::Transfer(transfer) = command {
+                match transfer.direction {
+                    Direction::Upload => state.counts.uploaded_bytes += transfer.bytes,
+                    Direction::Download => state.counts.downloaded_bytes += transfer.bytes,
+                }
             }
         }
         state.held_back.push_back((commands, ticket.clone()));

@@ -7,6 +7,7 @@ mod devices;
 mod info;
 mod options;
 mod plan;
+mod selftest;
 
 use std::{ffi::OsString, io::Write};
 
@@ -39,6 +40,8 @@ enum Command {
     Devices,
     /// Make a noisy phantom, denoise it, and draw a before-and-after picture
     Demo(demo::Args),
+    /// Check every device against the reference, and print a report fit for a bug report
+    Selftest(selftest::Args),
 }
 
 /// A subcommand's result, in both its forms.
@@ -70,6 +73,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Info(args) => info::run(args),
         Command::Devices => Ok(devices::run()),
         Command::Demo(args) => demo::run(args),
+        Command::Selftest(args) => selftest::run(args),
     };
     let (code, Outcome { text, json, .. }) = match result {
         Ok(outcome) => (u8::from(!outcome.succeeded), outcome),

@@ -29,7 +29,7 @@ use self::{
     builder::Settings, certificate::Verdict, convert::Scale, crew::Crew, plan::Task, problem::Problem, round::Run,
 };
 use crate::{
-    DType, Device, Element, Sink, Source,
+    DType, Device, DeviceArray, Element, Sink, Source,
     error::{ErrorKind, Result, ensure, lock},
     volume::show_shape,
 };
@@ -149,6 +149,15 @@ impl Denoiser {
         let (from, to) = (source.shape(), sink.shape());
         ensure!(from == to, InvalidArgument, "the source is {}, but the sink is {}", show_shape(from), show_shape(to));
         let problem = Problem::new(&self.settings, from)?;
+        if let (Some(from), Some(to)) = (source.resident(), sink.resident()) {
+            ensure!(
+                !from.buffer.is(&to.buffer),
+                InvalidArgument,
+                "the source and the sink are one buffer; the result needs its own"
+            );
+        }
+        source.resident().map_or(Ok(()), DeviceArray::check_readable)?;
+        sink.resident().map_or(Ok(()), DeviceArray::check_writable)?;
         let (plan, verdict) = if problem.is_copy {
             let rms_change = copy::run(&self.settings, self.crew.host_budget, source, sink, observer)?;
             (self.copy_plan(&problem), Verdict { rms_error_bound: 0.0, rms_change, converged: true })
@@ -187,25 +196,16 @@ impl Denoiser {
         observer: &mut Observer<'_>,
     ) -> Result<(Plan, Verdict)> {
         let (plan, spill) = self.crew.prepare(&task(problem, source.dtype(), sink.dtype()), &self.settings)?;
-        let levels = problem.schedule.len() + 2 * plan.passes();
-        let run = Run {
-            problem,
-            cut: plan.cut,
-            source: Mutex::new(source),
-            sink: Mutex::new(sink),
-            spill: &spill,
-            certificate: Mutex::default(),
-            progress: Mutex::new(Progress { done: 0.0, total: problem.samples() as f64 * levels as f64 }),
-            stopped: false.into(),
-            met_unusable: false.into(),
-        };
+        let alone = Some(&self.crew.members).filter(|members| members.len() == 1).map(|members| &members[0].device);
+        let run = Run::new(problem, plan.cut, &spill, alone, source, sink);
         let outcome = self.crew.work(&run, observer);
-        if run.met_unusable.into_inner() {
+        let verdict = lock(&run.certificate).verdict(problem.samples(), problem.scale);
+        // In a source that stayed on the device, an unusable value shows only in the sums.
+        if run.met_unusable.into_inner() || (run.resident_source.is_some() && !verdict.rms_error_bound.is_finite()) {
             let too_large = |value: f64| problem.scale.apply(value).abs() as f32 > Scale::MAX_MAGNITUDE;
             return Err(convert::first_unusable(*lock(&run.source), too_large));
         }
         outcome?;
-        let verdict = lock(&run.certificate).verdict(problem.samples(), problem.scale);
         Ok((plan, verdict))
     }
 

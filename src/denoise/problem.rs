@@ -75,6 +75,8 @@ impl Problem {
                 upper: bound(settings.max),
                 inverse_spacing: places.map(|place| place.map_or(1.0, |place| inverse_spacing[place] as f32)),
                 has_y: size[1] > 1,
+                scale_in: 1.0,
+                scale_out: 1.0,
             },
             schedule: if is_copy {
                 Arc::default()

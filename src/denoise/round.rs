@@ -17,7 +17,7 @@ use super::{
     workspace::Parcel,
 };
 use crate::{
-    Sink, Source,
+    DType, Device, DeviceArray, Sink, Source,
     error::{Result, lock},
     kernel::{Model, Window, voxels},
 };
@@ -28,6 +28,11 @@ pub(super) struct Run<'a> {
     pub cut: Cut,
     pub source: Mutex<&'a mut dyn Source>,
     pub sink: Mutex<&'a mut dyn Sink>,
+    /// The source and the sink, where the one device can reach them by itself.
+    pub resident_source: Option<DeviceArray>,
+    pub resident_sink: Option<DeviceArray>,
+    /// The problem's own, with the scaling of whichever of those are used.
+    pub model: Model,
     pub spill: &'a Spill,
     pub certificate: Mutex<Certificate>,
     pub progress: Mutex<Progress>,
@@ -36,7 +41,50 @@ pub(super) struct Run<'a> {
     pub met_unusable: AtomicBool,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// `alone` is the device, if there is only one.
+    pub fn new(
+        problem: &'a Problem,
+        cut: Cut,
+        spill: &'a Spill,
+        alone: Option<&Device>,
+        source: &'a mut dyn Source,
+        sink: &'a mut dyn Sink,
+    ) -> Self {
+        let scales = problem.scale.as_f32();
+        let reachable = |array: &&DeviceArray| {
+            scales.is_some() && array.dtype() == DType::F32 && alone.is_some_and(|device| device.is(array.device()))
+        };
+        let resident_source = source.resident().filter(reachable).map(DeviceArray::share);
+        let resident_sink = sink.resident().filter(reachable).map(DeviceArray::share);
+        let scale =
+            |end: &Option<DeviceArray>, which: usize| end.as_ref().and(scales).map_or(1.0, |scales| scales[which]);
+        let model =
+            Model { scale_in: scale(&resident_source, 0), scale_out: scale(&resident_sink, 1), ..problem.model };
+
+        // The host never sees a resident source, which is `f32` already: only its bounds are rounded.
+        let mut certificate = Certificate::default();
+        if resident_source.is_some() {
+            let bounds = [model.lower.abs(), model.upper.abs()];
+            certificate.peak = bounds.into_iter().filter(|&bound| bound < Model::UNBOUNDED).fold(0.0, f32::max);
+        }
+        let levels = cut.iterations + 2 * cut.passes;
+        Self {
+            problem,
+            cut,
+            source: Mutex::new(source),
+            sink: Mutex::new(sink),
+            resident_source,
+            resident_sink,
+            model,
+            spill,
+            certificate: Mutex::new(certificate),
+            progress: Mutex::new(Progress { done: 0.0, total: problem.samples() as f64 * levels as f64 }),
+            stopped: false.into(),
+            met_unusable: false.into(),
+        }
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Relaxed)
     }
@@ -95,6 +143,16 @@ impl<'r, 'a> Round<'r, 'a> {
         self.pass + 1 == self.run.cut.passes
     }
 
+    /// Whether anything that a step loads comes from the host.
+    pub fn uploads(&self) -> bool {
+        self.pass > 0 || self.run.resident_source.is_none()
+    }
+
+    /// The array that this pass's results go straight into, if they do.
+    pub fn resident_sink(&self) -> Option<&DeviceArray> {
+        self.run.resident_sink.as_ref().filter(|_| self.is_last())
+    }
+
     /// Sets a parcel's lengths for a window, with no room for what does not travel.
     pub fn size(&self, Shipment { window, parcel, .. }: &mut Shipment, with_state: bool) {
         let fields = if with_state { Model::state_fields(self.run.problem.model.has_y) } else { 0 };
@@ -105,7 +163,9 @@ impl<'r, 'a> Round<'r, 'a> {
     pub fn read(&self, shipment: &mut Shipment) -> Result<()> {
         self.size(shipment, self.pass > 0);
         let Shipment { image, window, parcel } = shipment;
-        lock(&self.run.source).read(&self.run.problem.region(*image, window), &mut parcel.samples)?;
+        if self.run.resident_source.is_none() {
+            lock(&self.run.source).read(&self.run.problem.region(*image, window), &mut parcel.samples)?;
+        }
         if self.pass > 0 {
             self.run.spill.restore(self.pass, window, &mut parcel.state)?;
         }

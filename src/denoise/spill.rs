@@ -1,10 +1,6 @@
 //! The solver's state between passes, in host memory or in a scratch file.
 
-use std::{
-    io::{self, Cursor, Read, Seek, Write},
-    path::Path,
-    sync::Mutex,
-};
+use std::{path::Path, sync::Mutex};
 
 use super::plan::Plan;
 use crate::{
@@ -38,7 +34,7 @@ impl Spill {
         let store = |_| -> Result<Mutex<Box<dyn Store>>> {
             let bytes = plan.spill_bytes / count as u64;
             Ok(Mutex::new(if plan.scratch_bytes == 0 {
-                Box::new(RawVolume::new(InMemory::new(bytes)?, "memory", &shape, DType::F32, 0, false))
+                Box::new(RawVolume::new(Block::new(bytes)?, "memory", &shape, DType::F32, 0, false))
             } else {
                 Box::new(RawVolume::scratch(folder, &shape, DType::F32)?)
             }))
@@ -56,47 +52,5 @@ impl Spill {
 
     fn region(&self, window: &Window) -> Region {
         std::iter::once(0..self.fields).chain(window.clone()).collect()
-    }
-}
-
-/// A [`Block`] that reads and writes as a file does.
-struct InMemory {
-    block: Block,
-    position: u64,
-}
-
-impl InMemory {
-    fn new(bytes: u64) -> Result<Self> {
-        Ok(Self { block: Block::new(bytes)?, position: 0 })
-    }
-
-    fn with_cursor<T>(&mut self, action: impl FnOnce(&mut Cursor<&mut [u8]>) -> T) -> T {
-        let mut cursor = Cursor::new(&mut self.block[..]);
-        cursor.set_position(self.position);
-        let result = action(&mut cursor);
-        self.position = cursor.position();
-        result
-    }
-}
-
-impl Read for InMemory {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.with_cursor(|cursor| cursor.read(bytes))
-    }
-}
-
-impl Write for InMemory {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.with_cursor(|cursor| cursor.write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Seek for InMemory {
-    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
-        self.with_cursor(|cursor| cursor.seek(to))
     }
 }

@@ -13,7 +13,7 @@ use super::{
     workspace::Workspace,
 };
 use crate::{
-    backend::{Backend, Command, Fence, Limits},
+    backend::{Backend, Buffer, Command, Direction, Fence, Limits},
     error::{Error, Result, ensure, err, lock},
     kernel::{Kernel, Step, Window, voxels},
     transfer::Slot,
@@ -112,6 +112,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             let Some((unit, step)) = self.next_step() else { return };
             let window = unit.tile.place(&step.window(0));
             if voxels(&window) > 0
+                && self.round.uploads()
                 && let Some(parcel) = self.space.incoming.pop()
             {
                 self.reader.push(Shipment { image: unit.image, window, parcel });
@@ -137,7 +138,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         let end = if tile.size[0] <= share.depth { last_front } else { last_front.min(start + share.depth) };
         let step = Step {
             layout: share.layout,
-            model: run.problem.model,
+            model: run.model,
             size: tile.size,
             core: tile.core.clone(),
             front: start..end,
@@ -156,38 +157,14 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         let buffers: Vec<_> = self.space.fields.iter().chain([&inbox, &outbox]).cloned().collect();
 
         for (levels, progress) in submissions(&step, &self.backend.limits()) {
-            let upload = if levels.start == 0 { Some(self.stage(unit).await?) } else { None };
-            let mut delivery = None;
-            if levels.contains(&step.emit_level()) {
-                let window = step.window(step.emit_level());
-                delivery = Some(Delivery {
-                    slot: self.download_slot().await?,
-                    image: unit.image,
-                    floats: step.outbox_floats(),
-                    ends_unit: window[0].end == step.core[0].end,
-                    window: unit.tile.place(&window),
-                });
-            }
-
-            let mut commands = Vec::with_capacity(3);
-            if let Some(slot) = &upload {
-                commands.push(Command::Upload {
-                    from: slot.staging.clone(),
-                    to: inbox.clone(),
-                    bytes: 4 * step.inbox_floats() as u64,
-                });
-            }
+            let mut commands = Vec::new();
+            let (loads, emits) = (levels.start == 0, levels.contains(&step.emit_level()));
+            let upload = if loads { self.load(unit, &step, &inbox, &mut commands).await? } else { None };
             commands.push(Command::Run {
                 kernel: Kernel::Sweep(Step { levels, ..step.clone() }),
                 buffers: buffers.clone(),
             });
-            if let Some(Delivery { slot, floats, .. }) = &delivery {
-                commands.push(Command::Download {
-                    from: outbox.clone(),
-                    to: slot.staging.clone(),
-                    bytes: 4 * *floats as u64,
-                });
-            }
+            let delivery = if emits { Some(self.emit(unit, &step, &outbox, &mut commands).await?) } else { None };
             while self.in_flight.len() >= MAX_IN_FLIGHT {
                 self.retire().await?;
             }
@@ -200,13 +177,60 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         Ok(())
     }
 
+    /// Adds the commands that fill the inbox, and returns the slot that they use, if any.
+    async fn load(
+        &mut self,
+        unit: &Unit,
+        step: &Step,
+        inbox: &Buffer,
+        commands: &mut Vec<Command>,
+    ) -> Result<Option<Slot>> {
+        let slot = if self.round.uploads() { Some(self.stage(unit).await?) } else { None };
+        let bytes = 4 * step.inbox_floats() as u64;
+        commands.extend(slot.iter().map(|slot| Command::hand_over(Direction::Upload, &slot.staging, inbox, 0, bytes)));
+        if let Some(source) = &self.round.run.resident_source {
+            commands.push(
+                source.gather(&self.round.run.problem.region(unit.image, &unit.tile.place(&step.window(0))), inbox)?,
+            );
+        }
+        Ok(slot)
+    }
+
+    /// Adds the commands that empty the outbox.
+    async fn emit(
+        &mut self,
+        unit: &Unit,
+        step: &Step,
+        outbox: &Buffer,
+        commands: &mut Vec<Command>,
+    ) -> Result<Delivery> {
+        let within_tile = step.window(step.emit_level());
+        let (window, slot) = (unit.tile.place(&within_tile), self.download_slot().await?);
+        let mut kept_on_device = 0;
+        if let Some(sink) = self.round.resident_sink() {
+            commands.push(sink.scatter(&self.round.run.problem.region(unit.image, &window), outbox)?);
+            kept_on_device = voxels(&window);
+        }
+        let floats = step.outbox_floats() - kept_on_device;
+        commands.push(Command::hand_over(
+            Direction::Download,
+            &slot.staging,
+            outbox,
+            4 * kept_on_device as u64,
+            4 * floats as u64,
+        ));
+        Ok(Delivery { slot, image: unit.image, window, floats, ends_unit: within_tile[0].end == step.core[0].end })
+    }
+
     /// Converts the oldest slab that has been read into an upload slot.
     async fn stage(&mut self, unit: &Unit) -> Result<Slot> {
         let slot = self.space.uploads.take(self.backend).await?.ok_or_else(out_of_step)?;
         let parcel = self.reader.pop()?.ok_or_else(out_of_step)?.parcel;
-        let mut peak = None;
+        let mut peak = Some(0.0);
         self.backend.write(&slot.staging, &mut |mut filler| {
-            peak = self.round.run.problem.scale.ingest(&parcel.samples, &mut filler)?;
+            if self.round.run.resident_source.is_none() {
+                peak = self.round.run.problem.scale.ingest(&parcel.samples, &mut filler)?;
+            }
             filler.put(4 * parcel.samples.len(), parcel.state.as_bytes());
             Ok(())
         })?;
@@ -244,25 +268,30 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     }
 
     fn deliver(&mut self, Delivery { slot, image, window, floats, ends_unit }: Delivery) -> Result<()> {
-        let parcel = match self.space.outgoing.pop() {
-            Some(parcel) => parcel,
-            None => self.writer.pop()?.ok_or_else(out_of_step)?.parcel,
-        };
-        let (round, mut shipment) = (self.round, Shipment { image, window, parcel });
-        round.size(&mut shipment, !round.is_last());
+        let round = self.round;
+        let mut shipment = None;
+        if round.resident_sink().is_none() {
+            let parcel = match self.space.outgoing.pop() {
+                Some(parcel) => parcel,
+                None => self.writer.pop()?.ok_or_else(out_of_step)?.parcel,
+            };
+            round.size(shipment.insert(Shipment { image, window, parcel }), !round.is_last());
+        }
         let tally = self.open.front_mut().ok_or_else(out_of_step)?;
         self.backend.read(&slot.staging, &mut |bytes| {
-            let (bytes, parcel) = (&bytes[..4 * floats], &mut shipment.parcel);
-            if !round.is_last() {
-                parcel.state.as_bytes_mut().copy_from_slice(bytes);
-                return Ok(());
+            let floats: &[f32] = bytemuck::cast_slice(&bytes[..4 * floats]);
+            match shipment.as_mut().map(|shipment| &mut shipment.parcel) {
+                None => tally.certificate.add_pairs(floats),
+                Some(parcel) if round.is_last() => {
+                    round.run.problem.scale.deliver(floats, &mut parcel.samples)?;
+                    tally.certificate.add_pairs(&floats[parcel.samples.len()..]);
+                }
+                Some(parcel) => parcel.state.as_mut_slice()?.copy_from_slice(floats),
             }
-            let (results, sums) = bytemuck::cast_slice(bytes).split_at(parcel.samples.len());
-            tally.certificate.add_pairs(sums);
-            round.run.problem.scale.deliver(results, &mut parcel.samples)
+            Ok(())
         })?;
         self.space.downloads.give(slot, None);
-        self.writer.push(shipment);
+        shipment.into_iter().for_each(|shipment| self.writer.push(shipment));
         if ends_unit && let Some(tally) = self.open.pop_front() {
             lock(&round.run.certificate).merge(tally.certificate);
         }

@@ -48,6 +48,9 @@ impl Wish {
 /// The devices of one API: at least one, or else the reason why there is none.
 fn find(api: &'static str) -> Result<Vec<Candidate>> {
     match api {
+        #[cfg(feature = "cuda")]
+        "cuda" => crate::backend::cuda::find(),
+        #[cfg(not(feature = "cuda"))]
         "cuda" => Err(err!(DeviceUnavailable, "this build has no CUDA support (build with `--features cuda`)")),
         _ => adapters::find(api),
     }

@@ -2,11 +2,14 @@
 
 mod choice;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
 
 use self::choice::Wish;
 use crate::{
-    backend::{Backend, Candidate, DeviceInfo, cpu},
+    backend::{Backend, Candidate, DeviceInfo, Staging, cpu},
     error::{ErrorKind, Result, ensure, err},
 };
 
@@ -34,6 +37,7 @@ pub struct Device(Arc<Open>);
 struct Open {
     backend: Box<dyn Backend>,
     info: DeviceInfo,
+    bounce: Mutex<[Option<Staging>; 2]>,
 }
 
 impl Device {
@@ -67,7 +71,17 @@ impl Device {
     }
 
     pub(crate) fn new(backend: Box<dyn Backend>, info: DeviceInfo) -> Self {
-        Self(Arc::new(Open { backend, info }))
+        Self(Arc::new(Open { backend, info, bounce: Mutex::default() }))
+    }
+
+    /// Whether the two are clones of one handle.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// A staging buffer for each direction, for occasional transfers outside any pipeline.
+    pub(crate) fn bounce(&self) -> &Mutex<[Option<Staging>; 2]> {
+        &self.0.bounce
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

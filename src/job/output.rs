@@ -106,7 +106,8 @@ fn check_replaceable(destination: &Path, is_folder: bool, force: bool) -> Result
     let plain: PathBuf = destination.components().collect();
     match plain.symlink_metadata() {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
-        found => drop(found.map_err(|cause| Error::file("write", destination, cause))?),
+        Err(cause) => return Err(Error::file("write", destination, cause)),
+        Ok(_) => {}
     }
     let shown = destination.display();
     if is_folder {

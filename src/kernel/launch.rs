@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Step, Window, sum_pairs, voxels};
 
 /// Invocations in a workgroup: the most that WebGPU guarantees.
-const WORKGROUP: usize = 256;
+pub(crate) const WORKGROUP: usize = 256;
 
 /// The entry points of the sweep shaders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -17,7 +17,7 @@ pub(crate) enum Entry {
 }
 
 impl Entry {
-    #[cfg(test)]
+    #[cfg(any(test, feature = "cuda"))]
     pub const ALL: [Self; 4] = [Self::Load, Self::Dual, Self::Primal, Self::Emit];
 
     pub fn name(self) -> &'static str {
@@ -47,6 +47,8 @@ pub(crate) struct SweepParams {
     pub has_y: u32,
     pub with_state: u32,
     pub groups: u32,
+    pub scale: f32,
+    padding: [u32; 3],
 }
 
 pub(crate) struct Launch {
@@ -112,8 +114,10 @@ impl Step {
             b: rates.b,
             theta: rates.theta,
             has_y: self.model.has_y.into(),
-            with_state: if level == 0 { self.restores() } else { self.saves() }.into(),
+            with_state: (level == 0 && self.restores() || level == self.emit_level() && self.saves()).into(),
             groups: 0,
+            scale: if level == 0 { self.model.scale_in } else { self.model.scale_out },
+            padding: [0; 3],
         }
     }
 }

@@ -3,6 +3,8 @@
 mod launch;
 mod step;
 
+#[cfg(feature = "cuda")]
+pub(crate) use launch::WORKGROUP;
 pub(crate) use launch::{Entry, Launch, SweepParams};
 pub(crate) use step::{Layout, Model, Rates, SWEEP_BUFFERS, Step, Window, sum_pairs, voxels};
 

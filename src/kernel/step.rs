@@ -40,6 +40,10 @@ pub(crate) struct Model {
     pub inverse_spacing: [f32; 3],
     /// False for an image, whose rows are the slices and which has no `py`.
     pub has_y: bool,
+    /// What `f` is multiplied by as it is loaded, and the result as it is emitted. Each is 1 where
+    /// the host does the scaling.
+    pub scale_in: f32,
+    pub scale_out: f32,
 }
 
 impl Model {

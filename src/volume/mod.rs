@@ -2,6 +2,7 @@
 
 mod array;
 mod axes;
+mod device_array;
 mod dtype;
 mod raw;
 mod region;
@@ -10,9 +11,10 @@ mod samples;
 use std::ops::Range;
 
 pub(crate) use axes::Axes;
+pub use device_array::DeviceArray;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};
-pub(crate) use raw::RawVolume;
+pub(crate) use raw::{RawVolume, Storage};
 pub(crate) use region::{Region, blocks, checked_len, for_each_stretch, region_len, show_shape, slab_shape, unravel};
 pub use samples::Samples;
 #[cfg(feature = "cli")]
@@ -61,6 +63,12 @@ pub trait Source: Send {
     ///
     /// Any error stops the run and is handed to its caller.
     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()>;
+
+    /// Lets a denoiser on the same device skip the trip through the host.
+    #[doc(hidden)]
+    fn resident(&self) -> Option<&DeviceArray> {
+        None
+    }
 }
 
 /// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`] is one.
@@ -81,4 +89,10 @@ pub trait Sink: Send {
     ///
     /// Any error stops the run and is handed to its caller.
     fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()>;
+
+    /// As for a source.
+    #[doc(hidden)]
+    fn resident(&mut self) -> Option<&DeviceArray> {
+        None
+    }
 }

@@ -1,8 +1,8 @@
-//! Samples in C order at some offset in a file: the body of most formats, and of scratch files.
+//! Samples in C order at some offset in a file or a buffer: the body of most formats.
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom, Write},
+    io::{Read, Seek, SeekFrom, Write},
     ops::Range,
     path::Path,
 };
@@ -11,7 +11,7 @@ use super::{
     DType, Samples, Sink, Source, for_each_stretch,
     region::{Stretch, check_access},
 };
-use crate::{Error, Result};
+use crate::{Error, Result, memory::Block};
 
 /// Runs closer than this are fetched with the gaps between them, which beats a call for each.
 const NEAR_BYTES: u64 = 2048;
@@ -57,7 +57,7 @@ impl<F> RawVolume<F> {
         &mut self,
         verb: &str,
         region: &[Range<usize>],
-        mut visit: impl FnMut(&mut F, &mut Vec<u8>, Piece) -> io::Result<()>,
+        mut visit: impl FnMut(&mut F, &mut Vec<u8>, Piece) -> Result<()>,
     ) -> Result<()> {
         let bytes = self.dtype.bytes();
         for_each_stretch(&self.shape, region, |Stretch { first, packed, run, count, stride }| {
@@ -74,7 +74,7 @@ impl<F> RawVolume<F> {
                     stride: stride as usize,
                 };
                 visit(&mut self.file, &mut self.span, piece)
-                    .map_err(|cause| Error::from(cause).about(format_args!("cannot {verb} {}", self.name)))?;
+                    .map_err(|error| error.about(format_args!("cannot {verb} {}", self.name)))?;
             }
             Ok(())
         })
@@ -92,17 +92,38 @@ impl RawVolume<File> {
     }
 }
 
-fn read_at(file: &mut (impl Read + Seek), at: u64, bytes: &mut [u8]) -> io::Result<()> {
-    file.seek(SeekFrom::Start(at))?;
-    file.read_exact(bytes)
+/// Bytes that are read and written at given places.
+pub(crate) trait Storage: Send {
+    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()>;
+
+    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()>;
 }
 
-fn write_at(file: &mut (impl Write + Seek), at: u64, bytes: &[u8]) -> io::Result<()> {
-    file.seek(SeekFrom::Start(at))?;
-    file.write_all(bytes)
+impl Storage for File {
+    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()> {
+        self.seek(SeekFrom::Start(at))?;
+        Ok(self.read_exact(bytes)?)
+    }
+
+    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
+        self.seek(SeekFrom::Start(at))?;
+        Ok(self.write_all(bytes)?)
+    }
 }
 
-impl<F: Read + Seek + Send> Source for RawVolume<F> {
+impl Storage for Block {
+    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(&self[at as usize..][..bytes.len()]);
+        Ok(())
+    }
+
+    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
+        self[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
+impl<F: Storage> Source for RawVolume<F> {
     fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -116,10 +137,10 @@ impl<F: Read + Seek + Send> Source for RawVolume<F> {
         let out = out.as_bytes_mut();
         self.for_each_piece("read", region, |file, span, piece| {
             if !piece.has_gaps() {
-                return read_at(file, piece.at, &mut out[piece.packed]);
+                return file.read_at(piece.at, &mut out[piece.packed]);
             }
             span.resize(piece.span_bytes(), 0);
-            read_at(file, piece.at, span)?;
+            file.read_at(piece.at, span)?;
             for (run, found) in out[piece.packed].chunks_exact_mut(piece.run).zip(span.chunks(piece.stride)) {
                 run.copy_from_slice(&found[..piece.run]);
             }
@@ -132,7 +153,7 @@ impl<F: Read + Seek + Send> Source for RawVolume<F> {
     }
 }
 
-impl<F: Read + Write + Seek + Send> Sink for RawVolume<F> {
+impl<F: Storage> Sink for RawVolume<F> {
     fn shape(&self) -> &[usize] {
         &self.shape
     }
@@ -147,19 +168,19 @@ impl<F: Read + Write + Seek + Send> Sink for RawVolume<F> {
     }
 }
 
-impl<F: Read + Write + Seek> RawVolume<F> {
+impl<F: Storage> RawVolume<F> {
     /// As [`Sink::write`], for a caller that has checked the region and the length.
     pub fn write_bytes(&mut self, region: &[Range<usize>], samples: &[u8]) -> Result<()> {
         self.for_each_piece("write", region, |file, span, piece| {
             if !piece.has_gaps() {
-                return write_at(file, piece.at, &samples[piece.packed]);
+                return file.write_at(piece.at, &samples[piece.packed]);
             }
             span.resize(piece.span_bytes(), 0);
-            read_at(file, piece.at, span)?;
+            file.read_at(piece.at, span)?;
             for (run, place) in samples[piece.packed].chunks_exact(piece.run).zip(span.chunks_mut(piece.stride)) {
                 place[..piece.run].copy_from_slice(run);
             }
-            write_at(file, piece.at, span)
+            file.write_at(piece.at, span)
         })
     }
 }
@@ -192,7 +213,7 @@ mod tests {
             let long = rng.usize(..shape.len());
             shape[long] *= [1, 700][rng.usize(..2)];
             let mut model = ArrayD::<u16>::zeros(&shape[..]);
-            let file = io::Cursor::new(vec![0; 7 + 2 * model.len()]);
+            let file = Block::new(7 + 2 * model.len() as u64).unwrap();
             let mut raw = RawVolume::new(file, "memory", &shape, DType::U16, 7, false);
             for _ in 0..4 {
                 let range = |&side: &usize| {
@@ -209,7 +230,7 @@ mod tests {
                 raw.write(&region, &ours).unwrap();
                 model.view_mut().write(&region, &ours).unwrap();
             }
-            assert_eq!(&raw.file.get_ref()[7..], bytemuck::cast_slice::<u16, u8>(model.as_slice().unwrap()));
+            assert_eq!(&raw.file[7..], bytemuck::cast_slice::<u16, u8>(model.as_slice().unwrap()));
         }
     }
 }

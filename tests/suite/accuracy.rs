@@ -5,7 +5,8 @@ use stillvox::{Denoiser, DenoiserBuilder, Device, Method};
 
 use crate::{
     read_npy,
-    support::{assert_close, data, noise, on_every_backend, reference::Reference, rms_distance, run},
+    reference::Reference,
+    support::{assert_close, data, noise, on_every_backend, rms_distance, run},
 };
 
 on_every_backend!(

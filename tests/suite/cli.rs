@@ -12,7 +12,7 @@ use crate::{
     support::{assert_same_bits, data, noise, on_every_backend, run},
 };
 
-on_every_backend!(every_flag_reaches_the_solver);
+on_every_backend!(every_flag_reaches_the_solver, the_selftest_passes);
 
 fn with_input(input: &ArrayD<f32>) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -41,6 +41,11 @@ fn every_flag_reaches_the_solver(device: &Device) {
         result["plan"],
         sandbox.json(&format!("plan --shape 2,20,21,22 {flags} --device {id} --host-memory 1g --threads 3"))
     );
+}
+
+fn the_selftest_passes(device: &Device) {
+    let report = Sandbox::new().json(&format!("selftest --device {}", device.info().id()));
+    assert!(report["passed"] == true && report["devices"][0]["checks"].as_array().unwrap().len() >= 6, "{report}");
 }
 
 #[test]

@@ -5,10 +5,15 @@ mod api;
 mod cases;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(all(feature = "cli", feature = "cuda"))]
+mod cuda_driver;
 #[cfg(feature = "cli")]
 mod files;
 #[cfg(feature = "cli")]
 mod formats;
+#[path = "../support/reference.rs"]
+mod reference;
+mod resident;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,8 +1,6 @@
 //! What the unit tests and the suite share: devices, test data and comparisons.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-pub mod reference;
-
 use std::{
     collections::BTreeMap,
     io::Write,
@@ -19,6 +17,7 @@ macro_rules! on_every_backend {
         $crate::support::on_every_backend!(@ cpu, all(), $($test)+);
         $crate::support::on_every_backend!(@ vulkan, not(target_vendor = "apple"), $($test)+);
         $crate::support::on_every_backend!(@ gl, target_os = "linux", $($test)+);
+        $crate::support::on_every_backend!(@ cuda, feature = "cuda", $($test)+);
         $crate::support::on_every_backend!(@ metal, target_vendor = "apple", $($test)+);
         $crate::support::on_every_backend!(@ dx12, windows, $($test)+);
     };
@@ -38,7 +37,7 @@ pub(crate) use on_every_backend;
 pub fn skip(reason: impl std::fmt::Display) {
     assert!(std::env::var_os("STILLVOX_TEST_STRICT").is_none(), "cannot skip: {reason}");
     let test = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or("a test")).unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or("a test"));
 }
 
 static DRIVER_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());

@@ -13,8 +13,8 @@ use std::{
 };
 
 use super::{
-    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging,
-    Waiting, limits::Costs,
+    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, Limits, Span,
+    Staging, Transfer, Waiting, limits::Costs,
 };
 use crate::{
     error::{Result, ensure, err, lock},
@@ -25,7 +25,7 @@ use crate::{
 pub(crate) const MAX_THREADS: usize = 1024;
 
 /// What both kinds of buffer are here.
-type Memory = Mutex<Block>;
+type Memory = Mutex<Arc<Block>>;
 
 /// Set when a submission is over: to the failure, if there has been one.
 type Outcome = OnceLock<Option<String>>;
@@ -116,21 +116,46 @@ impl Drop for Cpu {
     }
 }
 
+impl Buffer {
+    /// The bytes themselves, if this is a buffer of the CPU. No command may write to the buffer
+    /// while they are held.
+    pub fn as_host(&self) -> Option<Arc<Block>> {
+        Some(lock(self.0.get::<Memory>().ok()?).clone())
+    }
+}
+
+fn writable(block: &mut Arc<Block>) -> Result<&mut [u8]> {
+    Arc::get_mut(block)
+        .map(|block| &mut block[..])
+        .ok_or_else(|| err!(InvalidArgument, "a buffer was written while it was being viewed"))
+}
+
+fn copy(from: &Block, to: &mut Arc<Block>, span: Span) -> Result<()> {
+    let bytes = span.bytes as usize;
+    writable(to)?[span.to as usize..][..bytes].copy_from_slice(&from[span.from as usize..][..bytes]);
+    Ok(())
+}
+
 fn execute(command: &Command, pool: &rayon::ThreadPool) -> Result<()> {
     match command {
-        Command::Upload { from: Staging(from), to: Buffer(to), bytes }
-        | Command::Download { from: Buffer(from), to: Staging(to), bytes } => {
-            let (mut from, mut to) = (lock(from.get::<Memory>()?), lock(to.get::<Memory>()?));
-            if from.len() == to.len() {
-                std::mem::swap(&mut *from, &mut *to);
-            } else {
-                to[..*bytes as usize].copy_from_slice(&from[..*bytes as usize]);
+        &Command::Transfer(Transfer { direction, ref staging, ref buffer, offset, bytes, moves }) => {
+            let (mut staging, mut buffer) = (lock(staging.0.get::<Memory>()?), lock(buffer.0.get::<Memory>()?));
+            match direction {
+                _ if moves && offset == 0 && staging.len() == buffer.len() => {
+                    std::mem::swap(&mut *staging, &mut *buffer)
+                }
+                Direction::Upload => copy(&staging, &mut buffer, Span { from: 0, to: offset, bytes })?,
+                Direction::Download => copy(&buffer, &mut staging, Span { from: offset, to: 0, bytes })?,
             }
+        }
+        Command::Copy { from, to, spans } => {
+            let (from, mut to) = (lock(from.0.get::<Memory>()?), lock(to.0.get::<Memory>()?));
+            spans.iter().try_for_each(|&span| copy(&from, &mut to, span))?;
         }
         Command::Run { kernel, buffers } => {
             let mut guards =
                 buffers.iter().map(|buffer| buffer.0.get::<Memory>().map(lock)).collect::<Result<Vec<_>>>()?;
-            let buffers = guards.iter_mut().map(|guard| &mut guard[..]).collect();
+            let buffers = guards.iter_mut().map(|guard| writable(guard)).collect::<Result<_>>()?;
             match kernel {
                 Kernel::Sweep(step) => sweep::run(step, buffers, pool),
             }
@@ -145,7 +170,7 @@ impl Backend for Cpu {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
-        Ok(Buffer(Handle::new(Memory::new(Block::new(bytes)?))))
+        Ok(Buffer(Handle::new(Memory::new(Arc::new(Block::new(bytes)?)))))
     }
 
     fn allocate_staging(&self, bytes: u64, _: Direction) -> Result<Staging> {
@@ -153,7 +178,7 @@ impl Backend for Cpu {
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        fill(Filler::from(&mut lock(staging.0.get::<Memory>()?)[..]))
+        fill(Filler::from(writable(&mut lock(staging.0.get::<Memory>()?))?))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -9,9 +9,8 @@
 //! Each function needs a [`Row`] whose pointers are valid for `len` floats rounded up to a whole
 //! [`LINE`], columns within `0..len`, and no other thread in conflict with it.
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
-#![expect(clippy::missing_safety_doc, reason = "the module states it once")]
 
-use std::{ops::Range, ptr, slice};
+use std::{ops::Range, slice};
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
@@ -96,6 +95,11 @@ unsafe fn px_before<S: Simd>(simd: S, row: &Row, x: usize) -> S::f32s {
     S::f32s::splat(simd, if x > 0 { unsafe { *row.px.add(x - 1) } } else { 0.0 })
 }
 
+#[inline(always)]
+fn copy_scaled(from: &[f32], to: &mut [f32], scale: f32) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to = from * scale);
+}
+
 /// Fills `columns` from the inbox. `state` is the distance between its fields, if it holds them.
 #[inline(always)]
 pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, inbox: *const f32, state: Option<usize>) {
@@ -104,27 +108,23 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, inbox
     // SAFETY: see the module's documentation; the inbox holds `count` floats of each field.
     unsafe {
         let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);
-        let fill = |field: *mut f32, from: *const f32| {
+        let fill = |field: *mut f32, from: *const f32, scale: f32| {
             let (voxels, padding) = piece(field).split_at_mut(count);
-            voxels.copy_from_slice(slice::from_raw_parts(from, count));
+            copy_scaled(slice::from_raw_parts(from, count), voxels, scale);
             padding.fill(0.0);
         };
-        fill(row.f, inbox);
+        fill(row.f, inbox, model.scale_in);
         if let Some(distance) = state {
             for (index, field) in row.state(model).enumerate() {
-                fill(field, inbox.add((index + 1) * distance));
+                fill(field, inbox.add((index + 1) * distance), 1.0);
             }
             return;
         }
-        for ((f, u), ahead) in piece(row.f).iter().zip(piece(row.u)).zip(piece(row.ahead)) {
-            *u = if *f < model.lower {
-                model.lower
-            } else if *f > model.upper {
-                model.upper
-            } else {
-                *f
-            };
-            *ahead = *u;
+        let (lower, upper) = (model.lower, model.upper);
+        for ((&f, u), ahead) in piece(row.f).iter().zip(piece(row.u)).zip(piece(row.ahead)) {
+            let raised = if f < lower { lower } else { f };
+            let start = if raised > upper { upper } else { raised };
+            (*u, *ahead) = (start, start);
         }
         row.state(model).skip(2).for_each(|field| piece(field).fill(0.0));
     }
@@ -133,11 +133,12 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, inbox
 /// Copies `u` to the outbox, and the other state fields too if given the distance between them.
 #[inline(always)]
 pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, model: &Model, outbox: *mut f32, state: Option<usize>) {
-    let fields = if state.is_some() { usize::MAX } else { 1 };
+    let (fields, scale) = if state.is_some() { (usize::MAX, 1.0) } else { (1, model.scale_out) };
     for (index, field) in row.state(model).take(fields).enumerate() {
         // SAFETY: see the module's documentation; the outbox has room for each field.
         unsafe {
-            ptr::copy_nonoverlapping(field.add(columns.start), outbox.add(index * state.unwrap_or(0)), columns.len());
+            let to = slice::from_raw_parts_mut(outbox.add(index * state.unwrap_or(0)), columns.len());
+            copy_scaled(slice::from_raw_parts(field.add(columns.start), columns.len()), to, scale);
         }
     }
 }

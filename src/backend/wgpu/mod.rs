@@ -17,15 +17,17 @@ use std::{
 };
 
 use self::pipelines::Pipelines;
-use super::{Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Waiting};
+use super::{
+    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Transfer, Waiting,
+};
 use crate::{
     Size,
     error::{Error, Result, ensure, err, lock},
 };
 
 pub(crate) struct Wgpu {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
     limits: Limits,
     /// Locked for a whole submission, because it holds the buffer of kernel parameters.
     pipelines: Mutex<Pipelines>,
@@ -113,6 +115,22 @@ impl Wgpu {
     }
 }
 
+impl Buffer {
+    pub fn from_wgpu(buffer: wgpu::Buffer) -> Self {
+        Self(Handle::new(buffer))
+    }
+
+    /// Whether it can be copied from, and to. Only an application's own buffers may refuse.
+    pub fn allows_copies(&self) -> [bool; 2] {
+        [wgpu::BufferUsages::COPY_SRC, wgpu::BufferUsages::COPY_DST]
+            .map(|usage| self.as_wgpu().is_none_or(|buffer| buffer.usage().contains(usage)))
+    }
+
+    pub fn as_wgpu(&self) -> Option<&wgpu::Buffer> {
+        self.0.get().ok()
+    }
+}
+
 fn lost(cause: impl std::fmt::Display) -> Error {
     err!(DeviceLost, "the GPU failed ({cause}); try again, or choose another device (--device)")
 }
@@ -170,17 +188,29 @@ impl Backend for Wgpu {
             let mut staged = Vec::new();
             for command in &commands {
                 match command {
-                    Command::Upload { from, to, bytes } => {
-                        let from = from.0.get::<wgpu::Buffer>()?;
-                        from.unmap();
-                        recorder.encoder.copy_buffer_to_buffer(from, 0, to.0.get()?, 0, *bytes);
-                        staged.push(from);
+                    Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, .. }) => {
+                        let (staging, buffer) = (staging.0.get::<wgpu::Buffer>()?, buffer.0.get()?);
+                        staging.unmap();
+                        match direction {
+                            Direction::Upload => {
+                                recorder.encoder.copy_buffer_to_buffer(staging, 0, buffer, *offset, *bytes)
+                            }
+                            Direction::Download => {
+                                recorder.encoder.copy_buffer_to_buffer(buffer, *offset, staging, 0, *bytes)
+                            }
+                        }
+                        staged.push(staging);
                     }
-                    Command::Download { from, to, bytes } => {
-                        let to = to.0.get::<wgpu::Buffer>()?;
-                        to.unmap();
-                        recorder.encoder.copy_buffer_to_buffer(from.0.get()?, 0, to, 0, *bytes);
-                        staged.push(to);
+                    Command::Copy { from, to, spans } => {
+                        for span in spans {
+                            recorder.encoder.copy_buffer_to_buffer(
+                                from.0.get()?,
+                                span.from,
+                                to.0.get()?,
+                                span.to,
+                                span.bytes,
+                            );
+                        }
                     }
                     Command::Run { kernel, buffers } => {
                         let buffers = buffers.iter().map(|buffer| buffer.0.get()).collect::<Result<Vec<_>>>()?;

@@ -42,7 +42,7 @@ pub(super) struct Pipelines {
     bindings: wgpu::BindGroupLayout,
     layout: wgpu::PipelineLayout,
     params: wgpu::Buffer,
-    compiled: HashMap<Entry, wgpu::ComputePipeline>,
+    compiled: HashMap<(Entry, [u32; 2]), wgpu::ComputePipeline>,
 }
 
 impl Pipelines {
@@ -80,8 +80,8 @@ impl Pipelines {
         Recorder { pipelines: self, device, queue, encoder, params: Vec::new() }
     }
 
-    fn get(&mut self, device: &wgpu::Device, entry: Entry) -> &wgpu::ComputePipeline {
-        self.compiled.entry(entry).or_insert_with(|| {
+    fn get(&mut self, device: &wgpu::Device, entry: Entry, flags: [u32; 2]) -> &wgpu::ComputePipeline {
+        self.compiled.entry((entry, flags)).or_insert_with(|| {
             let label = Some(entry.name());
             let source = wgpu::ShaderSource::Wgsl(source(entry).into());
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
@@ -91,7 +91,7 @@ impl Pipelines {
                 entry_point: label,
                 // No shader reads workgroup memory before writing it, and zeroing is slow on GL.
                 compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
+                    constants: &[("HAS_Y", flags[0].into()), ("WITH_STATE", flags[1].into())],
                     zero_initialize_workgroup_memory: false,
                 },
                 cache: None,
@@ -137,7 +137,7 @@ impl Recorder<'_> {
             let offset = self.params.len();
             self.params.extend_from_slice(bytemuck::bytes_of(params));
             self.params.resize(offset + PARAM_STRIDE, 0);
-            pass.set_pipeline(self.pipelines.get(self.device, *entry));
+            pass.set_pipeline(self.pipelines.get(self.device, *entry, [params.has_y, params.with_state]));
             pass.set_bind_group(0, group, &[offset as u32]);
             pass.dispatch_workgroups(*x, *y, *z);
         }
@@ -176,7 +176,7 @@ mod tests {
             ($($field:ident)+) => { vec![$((stringify!($field).to_owned(), offset_of!(SweepParams, $field))),+] };
         }
         let in_rust = offsets!(origin pitch extent slice size ring_slices group_log2 slot inverse_spacing weight
-            lower upper sigma b theta has_y with_state groups);
+            lower upper sigma b theta has_y with_state groups scale);
         for entry in Entry::ALL {
             let module = naga::front::wgsl::parse_str(source(entry)).unwrap();
             let mut validator =

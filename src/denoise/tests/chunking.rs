@@ -10,6 +10,7 @@ on_every_backend!(
     thousands_of_frames_allocate_only_for_the_first,
     each_voxel_crosses_the_bus_once_each_way,
     a_small_binding_limit_is_met_with_tiles,
+    arrays_on_the_device_never_cross_the_bus,
 );
 
 fn no_cut_changes_a_bit(device: &Device) {
@@ -53,6 +54,9 @@ fn no_cut_changes_a_bit(device: &Device) {
         let cut_device = probe.device();
 
         let mut budgets = [8, 4].map(|steps| whole_report.plan.device_bytes() >> rng.u32(..steps));
+        if rng.bool() {
+            budgets[1] = 1 << 30;
+        }
         let budgeted = |[device, host]: [u64; 2]| settings.clone().device_memory(device).host_memory(host);
         while let Err(error) = budgeted(budgets).build(&cut_device).unwrap().plan(&shape, DType::F32, DType::F32) {
             budgets[usize::from(error.to_string().contains("--host-memory"))] = offered_budget(&error).bytes(|| 0);
@@ -127,4 +131,21 @@ fn a_small_binding_limit_is_met_with_tiles(device: &Device) {
 #[ignore = "slow"]
 fn a_volume_past_the_default_binding_limit_equals_the_cpu() {
     on("wgpu", |device| with_binding_limit(device, &[600, 512, 512], 128 << 20, 4));
+}
+
+fn arrays_on_the_device_never_cross_the_bus(device: &Device) {
+    let (probe, input) = (Probe::new(device), noise(&[30, 30, 30], 1));
+    let device = probe.device();
+    let [noisy, mut clean] = [(); 2].map(|()| crate::DeviceArray::upload(&device, input.view()).unwrap());
+    let before = probe.counts();
+    Denoiser::builder()
+        .weight(0.1)
+        .iterations(4)
+        .device_memory(400_000)
+        .build(&device)
+        .unwrap()
+        .run(&mut &noisy, &mut clean)
+        .unwrap();
+    let after = probe.counts();
+    assert!(after.uploaded_bytes == before.uploaded_bytes && after.downloaded_bytes < 1000, "{after:?}");
 }

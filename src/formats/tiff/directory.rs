@@ -74,14 +74,6 @@ impl Read for Reader {
     }
 }
 
-impl Seek for Reader {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let SeekFrom::Start(position) = to else { return Err(io::ErrorKind::Unsupported.into()) };
-        self.position = position;
-        Ok(position)
-    }
-}
-
 pub(super) struct Directory {
     pub file: TiffFile,
     table: Vec<u8>,

@@ -31,7 +31,7 @@ pub(super) fn open(path: &Path) -> Result<Input> {
         check_length(file.len(), start.saturating_add(described.header.bytes()?))?;
         let header = described.header;
         let source = Box::new(RawVolume::new(
-            file.reader(0),
+            std::fs::File::open(path)?,
             path.display(),
             &header.shape,
             header.dtype,

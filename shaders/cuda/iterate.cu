@@ -1,0 +1,39 @@
+// The twin of iterate.wgsl.
+
+// Returns false for a thread that lies outside the window.
+INLINE bool find_site(const Params& params, Site& site) {
+    Index3 log2_side = params.group_log2;
+    u32 lane = threadIdx.x;
+    Index3 offset = {
+        (blockIdx.x << log2_side.x) + (lane & ((1u << log2_side.x) - 1)),
+        (blockIdx.y << log2_side.y) + ((lane >> log2_side.x) & ((1u << log2_side.y) - 1)),
+        (blockIdx.z << log2_side.z) + (lane >> (log2_side.x + log2_side.y)),
+    };
+    site = site_at(params, offset);
+    return offset.x < params.extent.x && offset.y < params.extent.y && offset.z < params.extent.z;
+}
+
+KERNEL dual(Ring ring, Params params) {
+    Site site;
+    if (!find_site(params, site)) {
+        return;
+    }
+    Vec3 slope = gradient(ring.ahead, params, site);
+    Vec3 p = dual_at(ring, params, site.here);
+    p = {p.x + params.sigma * slope.x, p.y + params.sigma * slope.y, p.z + params.sigma * slope.z};
+    float shrink = params.weight / fmaxf(sqrtf(dot(p, p)), params.weight);
+    set_dual(ring, params, site.here, {p.x * shrink, p.y * shrink, p.z * shrink});
+}
+
+KERNEL primal(Ring ring, Params params) {
+    Site site;
+    if (!find_site(params, site)) {
+        return;
+    }
+    Vec3 terms = divergence_terms(ring, params, site, dual_at(ring, params, site.here));
+    float old = ring.u[site.here];
+    float pull = (ring.f[site.here] - old) + (terms.x + terms.y + terms.z);
+    float moved = clamp(old + params.b * pull, params.lower, params.upper);
+    ring.u[site.here] = moved;
+    ring.ahead[site.here] = moved + params.theta * (moved - old);
+}

@@ -1,0 +1,7 @@
+// Every kernel, as one module. After a change here, run make_ptx.py to renew kernels.ptx.
+
+#include "ring.cu"
+
+#include "emit.cu"
+#include "iterate.cu"
+#include "load.cu"

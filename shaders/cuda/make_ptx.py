@@ -1,0 +1,74 @@
+"""Compiles kernels.cu to the kernels.ptx that the crate ships. It needs no GPU and no toolkit.
+
+pip install -r shaders/cuda/requirements.txt
+python shaders/cuda/make_ptx.py           # renew the PTX
+python shaders/cuda/make_ptx.py --check   # is it current, and does it assemble for every card?
+"""
+
+import argparse
+import ctypes
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PTX = HERE / "kernels.ptx"
+NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
+PTXAS = NVIDIA / "cuda_nvcc/bin/ptxas"
+OLDEST_CARD = 50
+# A driver refuses PTX that is newer than itself, and 7.0 is CUDA 11.0's. The compiler stamps its
+# own version whatever it used; ptxas checks below that nothing newer than this was used.
+PTX_VERSION = "7.0"
+
+
+def compile_ptx() -> str:
+    libraries = NVIDIA / "cuda_nvrtc/lib"
+    ctypes.CDLL(str(next(libraries.glob("libnvrtc-builtins.so.*"))))
+    nvrtc = ctypes.CDLL(str(next(libraries.glob("libnvrtc.so.*"))))
+    program = ctypes.c_void_p()
+
+    def fetch(what: str) -> str:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, text)
+        return text.value.decode()
+
+    source = (HERE / "kernels.cu").read_bytes()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None)
+    options = [f"--gpu-architecture=compute_{OLDEST_CARD}", "--std=c++17", f"--include-path={HERE}"]
+    array = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
+    if nvrtc.nvrtcCompileProgram(program, len(options), array) != 0:
+        sys.exit(fetch("ProgramLog"))
+    ptx = re.sub(r"^\.version .*$", f".version {PTX_VERSION}", fetch("PTX"), flags=re.MULTILINE)
+    return "// Generated from kernels.cu by make_ptx.py.\n" + ptx
+
+
+def assemble_for_every_card() -> None:
+    usage = subprocess.run([PTXAS, "--help"], capture_output=True, text=True, check=True).stdout
+    cards = sorted({int(number) for number in re.findall(r"'sm_(\d+)'", usage)})
+    if OLDEST_CARD not in cards:
+        sys.exit(f"this ptxas does not know sm_{OLDEST_CARD}")
+    cards = cards[cards.index(OLDEST_CARD) :]
+    with tempfile.TemporaryDirectory() as folder:
+        for card in cards:
+            flags = [f"--gpu-name=sm_{card}", "--warn-on-spills", "--warning-as-error"]
+            subprocess.run([str(PTXAS), *flags, "-o", f"{folder}/out", str(PTX)], check=True)
+    print("assembled with no spills for", ", ".join(f"sm_{card}" for card in cards))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Compiles the CUDA kernels to PTX.")
+    parser.add_argument("--check", action="store_true", help="change nothing")
+    if not parser.parse_args().check:
+        PTX.write_text(compile_ptx())
+    elif PTX.read_text() != compile_ptx():
+        sys.exit(f"{PTX} is out of date; run {__file__}")
+    assemble_for_every_card()
+
+
+if __name__ == "__main__":
+    main()

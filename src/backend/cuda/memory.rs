@@ -1,0 +1,124 @@
+//! Device and pinned memory. Each allocation remembers its last use, which orders the streams
+//! among themselves and keeps it from being freed too early.
+
+use std::{
+    ptr, slice,
+    sync::{Arc, Mutex},
+};
+
+use cudarc::driver::sys;
+
+use super::driver::{Context, Event, Shared, Stream, call};
+use crate::error::{Result, lock};
+
+#[derive(Default)]
+pub(super) struct Usage {
+    last: Option<Arc<Event>>,
+    /// The application's streams that were lent the memory since then.
+    guests: Vec<Stream>,
+}
+
+impl Usage {
+    /// Orders later work on `stream` after all earlier uses. The context must be current.
+    pub fn precede(&mut self, context: &Arc<Context>, stream: Stream) -> Result<()> {
+        for guest in &self.guests {
+            Event::record(context, *guest)?.precede(stream)?;
+        }
+        self.last.as_ref().map_or(Ok(()), |last| last.precede(stream))
+    }
+
+    /// `event` must come after all earlier uses.
+    pub fn used_until(&mut self, event: &Arc<Event>) {
+        self.last = Some(event.clone());
+    }
+
+    /// Forgets the guests, once a use that came after theirs has replaced the contents.
+    pub fn reclaimed(&mut self) {
+        self.guests.clear();
+    }
+
+    /// The context must be current.
+    pub fn lend(&mut self, guest: Stream) -> Result<()> {
+        if !self.guests.contains(&guest) {
+            self.guests.push(guest);
+        }
+        self.last.as_ref().map_or(Ok(()), |last| last.precede(guest))
+    }
+
+    /// Blocks until nothing uses the memory. If the device is lost, nothing does.
+    fn wait(&self, context: &Context) {
+        for guest in &self.guests {
+            let _ = context.enter(|| call!(cuStreamSynchronize(guest.0)));
+        }
+        let _ = self.last.as_deref().map(Event::wait);
+    }
+}
+
+pub(super) struct DeviceMemory {
+    pub context: Arc<Context>,
+    pub address: sys::CUdeviceptr,
+    pub usage: Mutex<Usage>,
+    /// The stream that it was allocated in order with, if it was.
+    pooled: Option<Stream>,
+}
+
+impl DeviceMemory {
+    pub fn new(context: &Arc<Context>, bytes: usize, pool_stream: Option<Stream>) -> Result<Self> {
+        let mut memory = Self { context: context.clone(), address: 0, usage: Mutex::default(), pooled: pool_stream };
+        context.enter(|| match pool_stream {
+            None => call!(cuMemAlloc_v2(&mut memory.address, bytes)),
+            Some(stream) => {
+                call!(cuMemAllocAsync(&mut memory.address, bytes, stream.0))?;
+                lock(&memory.usage).used_until(&Event::record(context, stream)?);
+                Ok(())
+            }
+        })?;
+        Ok(memory)
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        lock(&self.usage).wait(&self.context);
+        let _ = self.context.enter(|| match self.pooled {
+            _ if self.address == 0 => Ok(()),
+            Some(stream) => call!(cuMemFreeAsync(self.address, stream.0)),
+            None => call!(cuMemFree_v2(self.address)),
+        });
+    }
+}
+
+pub(super) struct PinnedMemory {
+    context: Arc<Context>,
+    pub pointer: Shared<*mut u8>,
+    bytes: usize,
+    pub usage: Mutex<Usage>,
+}
+
+impl PinnedMemory {
+    /// Not write-combined: that gains little on today's buses, and is ruinous to read.
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let mut memory =
+            Self { context: context.clone(), pointer: Shared(ptr::null_mut()), bytes, usage: Mutex::default() };
+        context.enter(|| call!(cuMemHostAlloc((&raw mut memory.pointer.0).cast(), bytes, 0)))?;
+        // SAFETY: the allocation is `bytes` long. Zeroing it lets it be borrowed as a slice.
+        unsafe { memory.pointer.0.write_bytes(0, bytes) };
+        Ok(memory)
+    }
+
+    /// The backend's contract has the caller wait for any transfer first.
+    pub fn access(&self, action: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        let _exclusive = lock(&self.usage);
+        // SAFETY: the memory is live and initialised, and the lock keeps other borrowers out.
+        action(unsafe { slice::from_raw_parts_mut(self.pointer.0, self.bytes) })
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        lock(&self.usage).wait(&self.context);
+        if !self.pointer.0.is_null() {
+            let _ = self.context.enter(|| call!(cuMemFreeHost(self.pointer.0.cast())));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `stillvox selftest`
+
+use std::time::Instant;
+
+use ndarray::ArrayD;
+use serde_json::{Value, json};
+
+use super::{Outcome, devices};
+use crate::{
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Method, Report, Result, Size, error::ensure, job::phantom,
+    reference::Reference,
+};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Check only these [default: every device]
+    #[arg(long, value_name = "NAME[,NAME...]")]
+    device: Option<String>,
+}
+
+const TOLERANCE: f64 = 1e-5;
+
+struct Case {
+    name: &'static str,
+    input: ArrayD<f32>,
+    settings: DenoiserBuilder,
+    expected: ArrayD<f64>,
+    expected_bound: f64,
+}
+
+fn cases() -> Vec<Case> {
+    let case = |name, shape: [usize; 3], reference: Reference| {
+        let input = phantom::with_noise(&phantom::clean(shape), 0.1).into_dyn();
+        let method = if reference.tigre { Method::Tigre } else { Method::Accelerated };
+        let settings = Denoiser::builder().weight(reference.weight).iterations(reference.iterations).method(method);
+        let spacing = if reference.spacing.is_empty() { &[1.0; 3][..] } else { &reference.spacing };
+        let settings = settings.spacing(spacing).min(reference.bounds[0]).max(reference.bounds[1]);
+        let (expected, expected_bound) = reference.solve(&input);
+        Case { name, input, settings, expected, expected_bound }
+    };
+    let constrained =
+        Reference { tigre: true, spacing: vec![2.0, 1.0, 1.5], bounds: [0.0, 0.9], ..Reference::new(0.07, 32) };
+    vec![
+        case("volume", [37, 61, 67], Reference::new(0.07, 30)),
+        case("image", [1, 301, 523], Reference::new(0.07, 30)),
+        case("tigre, spacing, bounds", [45, 38, 41], constrained),
+    ]
+}
+
+impl Case {
+    fn run(&self, device: &Device, budget_bytes: u64) -> Result<(ArrayD<f32>, Report)> {
+        let mut output = self.input.clone();
+        let mut denoiser = self.settings.clone().device_memory(budget_bytes).build(device)?;
+        let report = denoiser.run(&mut self.input.view(), &mut output.view_mut())?;
+        Ok((output, report))
+    }
+
+    fn check_whole(&self, output: &ArrayD<f32>, report: &Report) -> Result<String> {
+        let differences = output.iter().zip(&self.expected).map(|(&ours, theirs)| (f64::from(ours) - theirs).abs());
+        let worst = differences.max_by(f64::total_cmp).unwrap_or(0.0);
+        ensure!(worst <= TOLERANCE, InvalidData, "{worst:.1e} from the reference, and {TOLERANCE:e} is allowed");
+        let (bound, expected) = (report.rms_error_bound, self.expected_bound);
+        ensure!(
+            (0.99..1.05).contains(&(bound / expected)),
+            InvalidData,
+            "the bound is {bound:.3e}, and the reference's {expected:.3e}"
+        );
+        Ok(format!("within {worst:.1e} of the reference"))
+    }
+
+    fn check_cut(&self, device: &Device, whole: &ArrayD<f32>, budget_bytes: u64) -> Result<String> {
+        let (output, report) = self.run(device, budget_bytes)?;
+        let differing = output.iter().zip(whole).filter(|(cut, whole)| cut.to_bits() != whole.to_bits()).count();
+        let how = format!("in {} ({})", Size::from(budget_bytes), super::plan::cut(&report.plan));
+        ensure!(differing == 0, InvalidData, "{differing} voxels differ {how}");
+        Ok(format!("same bits {how}"))
+    }
+
+    fn check(&self, device: &Device) -> Vec<(&'static str, Result<String>)> {
+        let results = match self.run(device, 256 << 20) {
+            Err(error) => vec![Err(error)],
+            Ok((whole, report)) => {
+                let cut = [1536 << 10, 640 << 10].map(|budget_bytes| self.check_cut(device, &whole, budget_bytes));
+                std::iter::once(self.check_whole(&whole, &report)).chain(cut).collect()
+            }
+        };
+        results.into_iter().map(|result| (self.name, result)).collect()
+    }
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    // The advice that these short runs draw would only confuse a report.
+    log::set_max_level(log::max_level().min(log::LevelFilter::Error));
+    let started = Instant::now();
+    let targets: Vec<(DeviceInfo, Option<Device>)> = match &args.device {
+        Some(names) => Device::options()
+            .name(names)
+            .open_all()?
+            .into_iter()
+            .map(|device| (device.info().clone(), Some(device)))
+            .collect(),
+        None => Device::list().into_iter().map(|info| (info, None)).collect(),
+    };
+    let system = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH);
+    let cuda = if cfg!(feature = "cuda") { "with" } else { "without" };
+    let mut text = format!("stillvox {} {cuda} CUDA, on {system}\n", env!("CARGO_PKG_VERSION"));
+    let (cases, mut reports, mut failures) = (cases(), Vec::new(), 0);
+
+    for (listed, opened) in targets {
+        let (info, checks) = match opened.map_or_else(|| Device::open(listed.id()), Ok) {
+            Ok(device) => (device.info().clone(), cases.iter().flat_map(|case| case.check(&device)).collect()),
+            Err(error) => (listed, vec![("open", Err(error))]),
+        };
+        text += &format!("\n{}", devices::describe(&info));
+        let mut report = devices::to_json(&info);
+        let mut record = |(name, result): (&str, Result<String>)| {
+            let passed = result.is_ok();
+            let detail = result.unwrap_or_else(|error| error.to_string());
+            failures += usize::from(!passed);
+            text += &format!("  {:6}  {name}: {detail}\n", if passed { "ok" } else { "FAILED" });
+            json!({ "name": name, "passed": passed, "detail": detail })
+        };
+        report["checks"] = checks.into_iter().map(&mut record).collect::<Value>();
+        reports.push(report);
+    }
+
+    let seconds = started.elapsed().as_secs_f64();
+    let verdict = if failures == 0 { "All checks passed".into() } else { format!("{failures} of the checks FAILED") };
+    text += &format!("\n{verdict}, in {seconds:.1} s\n");
+    let json = json!({ "passed": failures == 0, "version": env!("CARGO_PKG_VERSION"), "system": system, "seconds": seconds, "devices": reports });
+    Ok(Outcome { text, json, succeeded: failures == 0 })
+}

@@ -1,0 +1,356 @@
+// A stand-in for libcuda, found through LD_LIBRARY_PATH. It tests stillvox's use of the driver API.
+// It is not NVIDIA's driver, and it runs the .cu source, not the PTX.
+//
+// Streams run as late as they may: only when the host waits for them. At every other wait, copies
+// first run as early as they may. A missing wait therefore gives a wrong result either way round.
+// Misuse that a real driver might let pass aborts the process.
+//
+//   CUDA_EMULATOR_DRIVER  the version, as cuDriverGetVersion gives it; 12040 by default
+//   CUDA_EMULATOR_CARDS   a comma-separated list of CAPABILITY:TOTAL_MIB:FREE_MIB:POOLS, such as 50:4096:3000:0
+//   CUDA_EMULATOR_FAIL    N or CARD:N; the N-th call (on that card) fails. An allocation runs out of
+//                         memory once, and any other call loses the card for good.
+//   CUDA_EMULATOR_REPORT  a file that gets a JSON account when the process ends
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <sstream>
+#include <vector>
+
+#include "device.h"
+
+namespace {
+
+enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NO_BINARY = 209,
+              UNSUPPORTED_PTX = 222, NOT_FOUND = 500, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
+
+using Address = unsigned long long;
+using Blocks = std::map<Address, size_t>;
+constexpr size_t GUARD = 256;
+
+void require(bool condition, const char* rule) {
+    if (condition) return;
+    fprintf(stderr, "CUDA emulator: misuse: %s\n", rule);
+    abort();
+}
+
+struct Stream;
+
+// The point at which a stream has done this many operations.
+struct Point {
+    std::shared_ptr<Stream> stream;
+    size_t done = 0;
+};
+
+struct Operation {
+    std::function<void()> work;
+    Point after;
+    bool is_kernel = false;
+};
+
+struct Card;
+
+struct Stream : std::enable_shared_from_this<Stream> {
+    Card* card;
+    std::deque<Operation> queue;
+    size_t done = 0;
+
+    Point end() { return {shared_from_this(), done + queue.size()}; }
+
+    void run_to(size_t count) {
+        while (done < count) {
+            Operation operation = std::move(queue.front());
+            queue.pop_front();
+            if (operation.after.stream) operation.after.stream->run_to(operation.after.done);
+            if (operation.work) operation.work();
+            done++;
+        }
+    }
+
+    void run_ready_copies() {
+        auto ready = [](Operation& next) { return !next.after.stream || next.after.stream->done >= next.after.done; };
+        while (!queue.empty() && !queue.front().is_kernel && ready(queue.front())) run_to(done + 1);
+    }
+};
+
+struct Card {
+    int capability = 90, pools = 1;
+    size_t total = 0, free = 0;
+    int references = 0, retains = 0, objects = 0;
+    long calls = 0, launches = 0, pooled_allocations = 0, refusals = 0;
+    bool lost = false, leaked = false;
+    Blocks device, pinned;
+    std::vector<std::shared_ptr<Stream>> streams;
+};
+
+std::string variable(const char* name, const char* otherwise) {
+    return getenv(name) ? getenv(name) : otherwise;
+}
+
+struct Driver {
+    std::mutex lock;
+    int version = std::stoi(variable("CUDA_EMULATOR_DRIVER", "12040"));
+    std::deque<Card> cards;
+    long calls = 0, waits = 0, failing_call = -1, failing_card = -1;
+
+    Driver() {
+        std::istringstream list(variable("CUDA_EMULATOR_CARDS", "90:16384:16384:1"));
+        for (std::string entry; getline(list, entry, ',');) {
+            Card& card = cards.emplace_back();
+            require(sscanf(entry.c_str(), "%d:%zu:%zu:%d", &card.capability, &card.total, &card.free, &card.pools) == 4, "bad card");
+            card.total <<= 20, card.free <<= 20;
+        }
+        if (sscanf(variable("CUDA_EMULATOR_FAIL", "-1").c_str(), "%ld:%ld", &failing_card, &failing_call) == 1) {
+            std::swap(failing_card, failing_call);
+        }
+    }
+};
+
+// Never destroyed, because other threads may still call in while the process ends.
+Driver& driver() {
+    static Driver* instance = new Driver;
+    return *instance;
+}
+
+thread_local std::vector<Card*> current;
+
+[[gnu::destructor]] void report() {
+    FILE* file = getenv("CUDA_EMULATOR_REPORT") ? fopen(getenv("CUDA_EMULATOR_REPORT"), "w") : nullptr;
+    if (!file) return;
+    fprintf(file, "{\"calls\": %ld, \"cards\": [", driver().calls);
+    for (Card& card : driver().cards) {
+        fprintf(file, "%s{\"retains\": %d, \"launches\": %ld, \"pooled_allocations\": %ld, \"refusals\": %ld, \"leaked\": %s}",
+                &card == &driver().cards[0] ? "" : ", ", card.retains, card.launches, card.pooled_allocations, card.refusals,
+                card.leaked || card.references ? "true" : "false");
+    }
+    fputs("]}", file);
+    fclose(file);
+}
+
+enum Kind { PLAIN, ALLOCATES, RELEASES };
+
+// Does one call under the lock, unless it is the one to fail. Releasing always works.
+template <class Body>
+int call(Kind kind, Card* card, Body body) {
+    Driver& d = driver();
+    std::lock_guard guard(d.lock);
+    if (kind == RELEASES) return body();
+    long overall = d.calls++, on_card = card ? card->calls++ : -1;
+    bool fails = d.failing_card < 0 ? overall == d.failing_call : card == &d.cards[d.failing_card] && on_card == d.failing_call;
+    if (fails && kind == ALLOCATES) return OUT_OF_MEMORY;
+    if (fails && card) card->lost = true;
+    return fails || (card && card->lost) ? LAUNCH_FAILED : body();
+}
+
+Card& here() {
+    require(!current.empty(), "no context is current");
+    return *current.back();
+}
+
+Stream& own(Stream* stream) {
+    require(stream && stream->card == &here(), "the stream is not of the current context");
+    return *stream;
+}
+
+int wait_for(Point point) {
+    if (driver().waits++ % 2) {
+        for (auto& stream : here().streams) stream->run_ready_copies();
+    }
+    if (point.stream) point.stream->run_to(point.done);
+    return OK;
+}
+
+// A lost card drops its work, and waiting for it says so.
+int synchronize(Point point) {
+    int result = call(PLAIN, &here(), [&] { return wait_for(point); });
+    if (result != OK) {
+        std::lock_guard guard(driver().lock);
+        for (auto& stream : here().streams) stream->done += stream->queue.size(), stream->queue.clear();
+    }
+    return result;
+}
+
+// Fresh memory reads as NaN, and has a guard at each end.
+Address allocate(Blocks& blocks, size_t bytes) {
+    char* memory = (char*)aligned_alloc(GUARD, (bytes / GUARD + 3) * GUARD);
+    memset(memory, 0xff, bytes + 2 * GUARD);
+    blocks[Address(memory + GUARD)] = bytes;
+    return Address(memory + GUARD);
+}
+
+size_t release(Blocks& blocks, Address address) {
+    require(blocks.count(address), "freeing what was not allocated");
+    size_t bytes = blocks.extract(address).mapped();
+    auto* memory = (unsigned char*)address - GUARD;
+    for (size_t i = 0; i < GUARD; i++) require((memory[i] & memory[GUARD + bytes + i]) == 0xff, "a write out of bounds");
+    free(memory);
+    return bytes;
+}
+
+void* within(Blocks& blocks, Address address, size_t bytes) {
+    auto after = blocks.upper_bound(address);
+    require(after != blocks.begin() && (--after, address + bytes <= after->first + after->second), "memory that is freed, unpinned or too short");
+    return (void*)address;
+}
+
+int allocate_on_card(Address* address, size_t bytes) {
+    if (bytes == 0) return INVALID_VALUE;
+    if (bytes > here().free) return here().refusals++, OUT_OF_MEMORY;
+    here().free -= bytes;
+    *address = allocate(here().device, bytes);
+    return OK;
+}
+
+// The ranges are checked when the copy runs, by which time they must not have been freed.
+int copy(Blocks& to_blocks, Address to, Blocks& from_blocks, Address from, size_t bytes, Stream* stream) {
+    return call(PLAIN, &here(), [&] {
+        own(stream).queue.push_back({[=, &to_blocks, &from_blocks] {
+            memcpy(within(to_blocks, to, bytes), within(from_blocks, from, bytes), bytes);
+        }});
+        return OK;
+    });
+}
+
+template <class Body>
+int on_card(int device, Body body) {
+    if (size_t(device) >= driver().cards.size()) return INVALID_DEVICE;
+    return call(PLAIN, nullptr, [&] { return body(driver().cards[device]), OK; });
+}
+
+}  // namespace
+
+extern "C" {
+
+int cuDriverGetVersion(int* version) { return call(PLAIN, nullptr, [&] { return *version = driver().version, OK; }); }
+int cuInit(unsigned) { return call(PLAIN, nullptr, [] { return driver().cards.empty() ? NO_DEVICE : OK; }); }
+int cuDeviceGetCount(int* count) { return call(PLAIN, nullptr, [&] { return *count = driver().cards.size(), OK; }); }
+int cuDeviceGet(int* device, int ordinal) { return on_card(ordinal, [&](Card&) { *device = ordinal; }); }
+int cuDeviceTotalMem_v2(size_t* bytes, int device) { return on_card(device, [&](Card& card) { *bytes = card.total; }); }
+
+int cuDeviceGetName(char* name, int length, int device) {
+    return on_card(device, [&](Card& card) { snprintf(name, length, "Emulated sm_%d", card.capability); });
+}
+
+int cuDeviceGetPCIBusId(char* id, int length, int device) {
+    return on_card(device, [&](Card&) { snprintf(id, length, "0000:%02X:00.0", 0xA0 + device); });
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+    if (attribute == 115 && driver().version < 11020) return INVALID_VALUE;
+    return on_card(device, [&](Card& card) {
+        std::map<int, int> known = {{1, 1024}, {8, 48 << 10}, {16, 1}, {18, 0}, {75, card.capability / 10}, {76, card.capability % 10}, {115, card.pools}};
+        require(known.count(attribute), "an attribute that is not emulated");
+        *value = known[attribute];
+    });
+}
+
+int cuDevicePrimaryCtxRetain(Card** context, int device) {
+    return on_card(device, [&](Card& card) { card.references++, card.retains++, *context = &card; });
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    return call(RELEASES, nullptr, [&] {
+        Card& card = driver().cards[device];
+        require(card.references-- > 0, "releasing a context that is not retained");
+        card.leaked |= card.references == 0 && (card.objects || !card.device.empty() || !card.pinned.empty());
+        return OK;
+    });
+}
+
+int cuCtxPushCurrent_v2(Card* context) {
+    return call(RELEASES, nullptr, [&] { return require(context->references > 0, "a dead context"), current.push_back(context), OK; });
+}
+
+int cuCtxPopCurrent_v2(Card** context) { return *context = &here(), current.pop_back(), OK; }
+int cuMemGetInfo_v2(size_t* free, size_t* total) { return call(PLAIN, &here(), [&] { return *free = here().free, *total = here().total, OK; }); }
+
+int cuMemAlloc_v2(Address* address, size_t bytes) { return call(ALLOCATES, &here(), [&] { return allocate_on_card(address, bytes); }); }
+int cuMemFree_v2(Address address) { return call(RELEASES, nullptr, [&] { return here().free += release(here().device, address), OK; }); }
+
+int cuMemAllocAsync(Address* address, size_t bytes, Stream* stream) {
+    require(driver().version >= 11020, "this driver has no cuMemAllocAsync");
+    if (!here().pools) return NOT_SUPPORTED;
+    return call(ALLOCATES, &here(), [&] {
+        int result = allocate_on_card(address, bytes);
+        // The memory is only the caller's once the stream gets here.
+        if (result == OK) own(stream).queue.push_back({[start = *address, bytes, &card = here()] { if (card.device.count(start)) memset((void*)start, 0xff, bytes); }, {}, true});
+        here().pooled_allocations += result == OK;
+        return result;
+    });
+}
+
+int cuMemFreeAsync(Address address, Stream* stream) {
+    require(driver().version >= 11020 && here().pools, "this card has no cuMemFreeAsync");
+    return own(stream), cuMemFree_v2(address);
+}
+
+int cuMemHostAlloc(Address* address, size_t bytes, unsigned) { return call(ALLOCATES, &here(), [&] { return *address = allocate(here().pinned, bytes), OK; }); }
+int cuMemFreeHost(Address address) { return call(RELEASES, nullptr, [&] { return release(here().pinned, address), OK; }); }
+
+int cuMemcpyHtoDAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().device, to, here().pinned, from, bytes, stream); }
+int cuMemcpyDtoHAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().pinned, to, here().device, from, bytes, stream); }
+int cuMemcpyDtoDAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().device, to, here().device, from, bytes, stream); }
+
+int cuStreamCreate(Stream** stream, unsigned) {
+    return call(PLAIN, &here(), [&] {
+        *stream = here().streams.emplace_back(std::make_shared<Stream>()).get();
+        return (*stream)->card = &here(), here().objects++, OK;
+    });
+}
+
+int cuStreamDestroy_v2(Stream* stream) {
+    return call(RELEASES, nullptr, [&] {
+        require(own(stream).queue.empty(), "destroying a stream that nobody waited for");
+        auto& streams = here().streams;
+        for (size_t i = 0; i < streams.size(); i++) {
+            if (streams[i].get() == stream) streams.erase(streams.begin() + i);
+        }
+        return here().objects--, OK;
+    });
+}
+
+int cuStreamSynchronize(Stream* stream) {
+    Point end;
+    call(RELEASES, nullptr, [&] { return end = own(stream).end(), OK; });
+    return synchronize(end);
+}
+
+int cuStreamWaitEvent(Stream* stream, Point* event, unsigned) { return call(PLAIN, &here(), [&] { return own(stream).queue.push_back({nullptr, *event}), OK; }); }
+int cuEventCreate(Point** event, unsigned) { return call(PLAIN, &here(), [&] { return *event = new Point, here().objects++, OK; }); }
+int cuEventRecord(Point* event, Stream* stream) { return call(PLAIN, &here(), [&] { return *event = own(stream).end(), OK; }); }
+int cuEventSynchronize(Point* event) { return synchronize(*event); }
+int cuEventDestroy_v2(Point* event) { return call(RELEASES, nullptr, [&] { return delete event, here().objects--, OK; }); }
+
+int cuModuleLoadData(std::string** module, const char* ptx) {
+    return call(PLAIN, &here(), [&] {
+        int major = 0, minor = 0, target = 0;
+        require(strstr(ptx, "\n.version") && sscanf(strstr(ptx, "\n.version"), " .version %d.%d .target sm_%d", &major, &minor, &target) == 3, "not PTX");
+        // PTX 7.0 came with CUDA 11.0, and the two have gone up in step since.
+        if ((major + 4) * 1000 + minor * 10 > driver().version) return UNSUPPORTED_PTX;
+        if (target > here().capability) return NO_BINARY;
+        return *module = new std::string(ptx), here().objects++, OK;
+    });
+}
+
+int cuModuleUnload(std::string* module) { return call(RELEASES, nullptr, [&] { return delete module, here().objects--, OK; }); }
+
+int cuModuleGetFunction(const Launcher** function, std::string* module, const char* name) {
+    return call(PLAIN, &here(), [&] {
+        *function = find_kernel(name);
+        return *function && module->find(std::string(".entry ") + name + "(") != std::string::npos ? OK : NOT_FOUND;
+    });
+}
+
+int cuLaunchKernel(const Launcher* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y, unsigned threads_z,
+                   unsigned, Stream* stream, void** arguments, void**) {
+    if (!x || !y || !z || x >> 31 || y > 65535 || z > 65535 || !threads || threads > 1024) return INVALID_VALUE;
+    require(threads_y == 1 && threads_z == 1, "blocks of several dimensions are not emulated");
+    return call(PLAIN, &here(), [&] {
+        own(stream).queue.push_back({(*function)({x, y, z}, threads, arguments), {}, true});
+        return here().launches++, OK;
+    });
+}
+}

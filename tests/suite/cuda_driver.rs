@@ -1,0 +1,158 @@
+//! Cards and drivers that are rarely at hand, played by `tests/cuda-emulator`.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::{
+    files::{Ran, Sandbox, npy},
+    support::{noise, skip},
+};
+
+struct Machine {
+    sandbox: Sandbox,
+    emulator: std::ffi::OsString,
+    /// The result on a healthy modern card.
+    expected: Vec<u8>,
+}
+
+const JOB: &str = "denoise in.npy out.npy --weight 0.1 --iterations 4 --force --json";
+
+impl Machine {
+    fn new(shape: &[usize]) -> Option<Self> {
+        let Some(emulator) = std::env::var_os("STILLVOX_TEST_CUDA_EMULATOR") else {
+            skip("STILLVOX_TEST_CUDA_EMULATOR is not set");
+            return None;
+        };
+        let mut machine = Self { sandbox: Sandbox::new(), emulator, expected: Vec::new() };
+        machine.sandbox.write("in.npy", npy(&noise(shape, 1)));
+        assert_eq!(machine.run("--device cuda", &[]).0.code, Some(0));
+        machine.expected = machine.sandbox.read("out.npy");
+        Some(machine)
+    }
+
+    /// Returns the driver's account too, in which nothing may have leaked.
+    fn run(&self, flags: &str, settings: &[(&str, &str)]) -> (Ran, Value) {
+        let _ = std::fs::remove_file(self.sandbox.path("out.npy"));
+        let mut command = self.sandbox.command(&format!("{JOB} {flags}"), Path::new(""));
+        command.env("LD_LIBRARY_PATH", &self.emulator).env("CUDA_EMULATOR_REPORT", "report.json");
+        let ran =
+            Ran::from(command.envs(settings.iter().map(|(name, value)| (format!("CUDA_EMULATOR_{name}"), value))));
+        assert!(matches!(ran.code, Some(0 | 1)), "{settings:?}: {}", ran.stderr);
+        let report: Value = serde_json::from_slice(&self.sandbox.read("report.json")).unwrap();
+        assert!(each_card(&report, "leaked").iter().all(|leaked| leaked == false), "{settings:?}: {report}");
+        (ran, report)
+    }
+
+    #[track_caller]
+    fn succeeds(&self, flags: &str, settings: &[(&str, &str)]) -> (Ran, Value) {
+        let (ran, report) = self.run(flags, settings);
+        assert!(ran.code == Some(0) && self.sandbox.read("out.npy") == self.expected, "{settings:?}: {}", ran.stderr);
+        (ran, report)
+    }
+}
+
+fn each_card(report: &Value, key: &str) -> Vec<Value> {
+    report["cards"].as_array().unwrap().iter().map(|card| card[key].clone()).collect()
+}
+
+fn devices(ran: &Ran) -> Value {
+    serde_json::from_str::<Value>(&ran.stdout).unwrap()["devices"].clone()
+}
+
+const THREE_CARDS: (&str, &str) = ("CARDS", "90:81920:81920:1,50:4096:2:0,75:8192:8:1");
+
+#[test]
+fn memory_pools_are_used_only_where_driver_and_card_both_have_them() {
+    let Some(machine) = Machine::new(&[20, 21, 22]) else { return };
+    for (driver, card, pooled) in
+        [("12040", "90:4096:4096:1", true), ("12040", "50:4096:4096:0", false), ("11000", "75:4096:4096:1", false)]
+    {
+        let report = machine.succeeds("--device cuda", &[("DRIVER", driver), ("CARDS", card)]).1;
+        assert_eq!(report["cards"][0]["pooled_allocations"] != 0, pooled);
+    }
+}
+
+#[test]
+fn a_driver_or_card_that_will_not_do_is_named_and_auto_goes_on_without_it() {
+    let Some(machine) = Machine::new(&[20, 21, 22]) else { return };
+    for (setting, cause) in [
+        (("DRIVER", "10020"), "CUDA 10.2"),
+        (("CARDS", "35:4096:4096:0"), "capability is 3"),
+        (("CARDS", ""), "no card"),
+    ] {
+        let ran = machine.run("--device cuda", &[setting]).0;
+        assert!(ran.code == Some(1) && ran.stderr.contains(cause), "{}", ran.stderr);
+        let ran = machine.run("--device auto", &[setting]).0;
+        assert!(
+            ran.code == Some(0) && !devices(&ran).to_string().contains("cuda") && ran.stderr.contains("using "),
+            "{}",
+            ran.stderr
+        );
+    }
+}
+
+#[test]
+fn with_no_driver_cuda_is_an_error_that_says_so_and_auto_still_runs() {
+    let sandbox = Sandbox::new();
+    let plan = |device: &str| {
+        Ran::from(
+            sandbox
+                .command(&format!("plan --shape 9,9 --device {device}"), Path::new(""))
+                .env_remove("LD_LIBRARY_PATH"),
+        )
+    };
+    let cuda = plan("cuda");
+    if cuda.code == Some(0) {
+        return skip("this machine has a CUDA driver");
+    }
+    assert!(cuda.code == Some(1) && cuda.stderr.contains("NVIDIA's driver"), "{}", cuda.stderr);
+    assert_eq!(plan("auto").code, Some(0));
+}
+
+#[test]
+fn three_unequal_cards_give_the_bits_of_one() {
+    let Some(machine) = Machine::new(&[300, 90, 100]) else { return };
+    let (ran, report) = machine.succeeds("--device all", &[THREE_CARDS]);
+    assert_eq!(devices(&ran), json!(["cuda:0", "cuda:1", "cuda:2"]));
+    assert!(each_card(&report, "launches").iter().all(|launches| launches != 0), "{report}");
+    assert_eq!(each_card(&report, "refusals"), [0, 0, 0], "the default budgets must heed what is free");
+
+    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:200")]).0;
+    assert!(devices(&ran) == json!(["cuda:0", "cuda:2"]) && ran.stderr.contains("take over"), "{}", ran.stderr);
+}
+
+#[test]
+fn choosing_one_card_leaves_the_others_untouched() {
+    let Some(machine) = Machine::new(&[130, 128, 128]) else { return };
+    assert_eq!(each_card(&machine.succeeds("--device cuda:1", &[THREE_CARDS]).1, "retains"), [0, 1, 0]);
+}
+
+#[test]
+fn a_budget_that_the_card_cannot_honour_is_planned_down() {
+    let Some(machine) = Machine::new(&[60, 70, 80]) else { return };
+    let (ran, report) = machine.succeeds("--device cuda --device-memory 4g", &[("CARDS", "50:4096:3:0")]);
+    assert!(report["cards"][0]["refusals"] != 0 && ran.stderr.contains("planning again"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_failure_of_any_driver_call_gives_the_right_bits_or_an_error_and_no_file() {
+    let Some(machine) = Machine::new(&[24, 300]) else { return };
+    let flags = "--device cuda --device-memory 60KiB";
+    let calls = machine.succeeds(flags, &[]).1["calls"].as_u64().unwrap();
+    let mut recovered = 0;
+    for call in 0..calls {
+        let ran = machine.run(flags, &[("FAIL", &call.to_string())]).0;
+        if ran.code == Some(0) {
+            assert!(machine.sandbox.read("out.npy") == machine.expected, "call {call}");
+            recovered += 1;
+        } else {
+            assert!(
+                ran.stderr.contains("error: ") && machine.sandbox.names() == ["in.npy", "report.json"],
+                "call {call}: {}",
+                ran.stderr
+            );
+        }
+    }
+    assert!(calls > 100 && recovered >= 10, "{recovered} of {calls}");
+}
