@@ -12,6 +12,8 @@
 //! A [`Denoiser`] has all the settings. It streams from a [`Source`] to a [`Sink`] on a [`Device`]
 //! within fixed memory budgets, and its [`Report`] bounds the distance to the exact solution.
 //!
+//! [`staging`] moves training batches to the same devices, through a bounded pool.
+//!
 //! The library logs through [`log`] and never prints. With default features off, it builds without
 //! the command line and the file formats.
 
@@ -32,6 +34,8 @@ mod transfer;
 mod volume;
 
 mod denoise;
+
+pub mod staging;
 
 pub mod interop;
 

@@ -1,54 +1,163 @@
-//! The bounded pool of staging buffers that every transfer goes through.
+//! The bounded pool of buffers that every transfer goes through.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
 
 use crate::{
-    Device,
+    Device, ErrorKind,
     backend::{Backend, Buffer, Command, Direction, Fence, Staging, Transfer},
     error::{Result, lock},
     memory::{Budget, Lease},
 };
 
-/// A staging buffer and its share of the budget.
-pub(crate) struct Slot {
-    pub staging: Staging,
+/// Marks the slots that were made for one user of a pool, and counts them.
+#[derive(Clone, Default)]
+pub(crate) struct Owner(Arc<()>);
+
+/// A buffer and its share of a budget.
+pub(crate) struct Slot<T> {
+    pub buffer: T,
+    pub bytes: u64,
+    /// The last submission that used it.
+    pub busy_until: Option<Fence>,
+    owner: Owner,
     _lease: Lease,
 }
 
-impl Slot {
-    /// Exactly `bytes` long: pinned memory is too scarce to round up.
-    pub fn new(backend: &dyn Backend, budget: &Budget, bytes: u64, direction: Direction) -> Result<Self> {
-        let lease = budget.lease(bytes)?;
-        Ok(Self { staging: backend.allocate_staging(bytes, direction)?, _lease: lease })
+impl<T> Slot<T> {
+    pub async fn wait(&mut self, backend: &dyn Backend) -> Result<()> {
+        match self.busy_until.take() {
+            Some(fence) => backend.wait(&fence).await,
+            None => Ok(()),
+        }
+    }
+
+    fn is_of(&self, owner: &Owner) -> bool {
+        Arc::ptr_eq(&self.owner.0, &owner.0)
     }
 }
 
-/// Slots that are not in anyone's hands, oldest first, each with the fence of its last use.
-#[derive(Default)]
-pub(crate) struct Pool(VecDeque<(Slot, Option<Fence>)>);
+/// Slots that are in nobody's hands, oldest first. Each has exactly the size that was asked for:
+/// pinned memory is too scarce to round up.
+pub(crate) struct Pool<T> {
+    pub budget: Budget,
+    pub allocations: u64,
+    idle: VecDeque<Slot<T>>,
+    allocate: fn(&dyn Backend, u64) -> Result<T>,
+}
 
-impl Pool {
-    /// The slot is handed out again only after `busy_until`.
-    pub fn give(&mut self, slot: Slot, busy_until: Option<Fence>) {
-        self.0.push_back((slot, busy_until));
+/// What a user of a shared pool wants.
+pub(crate) struct Order<'a> {
+    pub owner: &'a Owner,
+    /// A slot must have at least `needed` bytes and at most `most`. New ones get `preferred`.
+    pub needed: u64,
+    pub preferred: u64,
+    pub most: u64,
+    /// How many slots the owner can keep busy.
+    pub depth: usize,
+}
+
+impl Pool<Staging> {
+    pub fn pinned(budget: Budget, direction: Direction) -> Self {
+        match direction {
+            Direction::Upload => Self::new(budget, |backend, bytes| backend.allocate_staging(bytes, Direction::Upload)),
+            Direction::Download => {
+                Self::new(budget, |backend, bytes| backend.allocate_staging(bytes, Direction::Download))
+            }
+        }
+    }
+}
+
+impl Pool<Buffer> {
+    pub fn on_device(budget: Budget) -> Self {
+        Self::new(budget, |backend, bytes| backend.allocate(bytes))
+    }
+}
+
+impl<T> Pool<T> {
+    fn new(budget: Budget, allocate: fn(&dyn Backend, u64) -> Result<T>) -> Self {
+        Self { budget, allocations: 0, idle: VecDeque::new(), allocate }
+    }
+
+    pub fn add(&mut self, backend: &dyn Backend, owner: &Owner, bytes: u64) -> Result<()> {
+        let lease = self.budget.lease(bytes)?;
+        let buffer = (self.allocate)(backend, bytes)?;
+        self.allocations += 1;
+        self.idle.push_back(Slot { buffer, bytes, busy_until: None, owner: owner.clone(), _lease: lease });
+        Ok(())
+    }
+
+    pub fn give(&mut self, slot: Slot<T>) {
+        self.idle.push_back(slot);
     }
 
     /// The oldest slot, once the device is done with it; `None` if every slot is out.
-    pub async fn take(&mut self, backend: &dyn Backend) -> Result<Option<Slot>> {
-        let Some((slot, fence)) = self.0.pop_front() else { return Ok(None) };
-        if let Some(fence) = fence {
-            backend.wait(&fence).await?;
-        }
+    pub async fn take(&mut self, backend: &dyn Backend) -> Result<Option<Slot<T>>> {
+        let Some(mut slot) = self.idle.pop_front() else { return Ok(None) };
+        slot.wait(backend).await?;
         Ok(Some(slot))
+    }
+
+    /// A slot that suits the order, which may still be busy; `None` until others are given back.
+    /// If the system has less to give than the budget says, the budget shrinks to what it gave.
+    pub fn find(&mut self, backend: &dyn Backend, order: &Order<'_>) -> Result<Option<Slot<T>>> {
+        match self.restock(backend, order) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.budget.held() >= order.needed => {
+                log::warn!("{error}; staging goes on within {}", crate::Size::from(self.budget.held()));
+                self.budget.set_limit(self.budget.held());
+            }
+            other => other?,
+        }
+        let suits = |slot: &Slot<T>| (order.needed..=order.most).contains(&slot.bytes);
+        let own = self.idle.iter().position(|slot| suits(slot) && slot.is_of(order.owner));
+        Ok(own.or_else(|| self.idle.iter().position(suits)).and_then(|index| self.idle.remove(index)))
+    }
+
+    /// Allocates all that the owner will need at once, so that a steady run allocates nothing.
+    fn restock(&mut self, backend: &dyn Backend, order: &Order<'_>) -> Result<()> {
+        let &Order { owner, needed, preferred, most, depth } = order;
+        let outgrown =
+            |slot: &Slot<T>, room: u64| slot.is_of(owner) && slot.bytes < preferred && room + slot.bytes >= preferred;
+        self.free_while(backend, |slot, budget| budget.held() > budget.limit() || outgrown(slot, budget.room()));
+        while Arc::strong_count(&owner.0) <= depth && self.budget.room() >= preferred {
+            self.add(backend, owner, preferred)?;
+        }
+        if self.idle.iter().any(|slot| (needed..=most).contains(&slot.bytes)) {
+            return Ok(());
+        }
+        let attainable = self.budget.room() + self.idle.iter().map(|slot| slot.bytes).sum::<u64>();
+        let Some(bytes) = [preferred, needed].into_iter().find(|&bytes| bytes <= attainable) else { return Ok(()) };
+        self.free_while(backend, |_, budget| budget.room() < bytes);
+        self.add(backend, owner, bytes)
+    }
+
+    /// Frees the idle slots of an owner that has gone.
+    pub fn dismiss(&mut self, backend: &dyn Backend, owner: &Owner) {
+        self.free_while(backend, |slot, _| slot.is_of(owner));
+    }
+
+    fn free_while(&mut self, backend: &dyn Backend, unwanted: impl Fn(&Slot<T>, &Budget) -> bool) {
+        while let Some(mut slot) =
+            self.idle.iter().position(|slot| unwanted(slot, &self.budget)).and_then(|index| self.idle.remove(index))
+        {
+            // Its bytes count until the device lets go of it. A lost device has.
+            let _ = pollster::block_on(slot.wait(backend));
+        }
     }
 }
 
 const BOUNCE_BYTES: usize = 1 << 20;
 
+/// A staging buffer for each direction, kept for occasional transfers outside any pipeline.
+type Bounce = Mutex<[Option<Staging>; 2]>;
+
 /// Copies any bytes of a device buffer to the host, and waits for them.
 pub(crate) fn fetch(device: &Device, buffer: &Buffer, offset: u64, out: &mut [u8]) -> Result<()> {
     let backend = device.backend();
-    let bounce = &mut *lock(device.bounce());
+    let bounce = device.attachment(Bounce::default);
+    let bounce = &mut *lock(&bounce);
     for (at, out) in (offset..).step_by(BOUNCE_BYTES - 4).zip(out.chunks_mut(BOUNCE_BYTES - 4)) {
         let skip = (at % 4) as usize;
         let staging = bounce_buffer(backend, bounce, Direction::Download)?;
@@ -77,7 +186,8 @@ pub(crate) fn store(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8])
         let (mut before, mut after) = (vec![0; skip], vec![0; (end.wrapping_neg() % 4) as usize]);
         fetch(device, buffer, at - skip as u64, &mut before)?;
         fetch(device, buffer, end, &mut after)?;
-        let bounce = &mut *lock(device.bounce());
+        let bounce = device.attachment(Bounce::default);
+        let bounce = &mut *lock(&bounce);
         let staging = bounce_buffer(backend, bounce, Direction::Upload)?;
         backend.write(&staging, &mut |mut filler| {
             [(0, &before[..]), (skip, bytes), (skip + bytes.len(), &after)]

@@ -5,3 +5,4 @@
 #include "emit.cu"
 #include "iterate.cu"
 #include "load.cu"
+#include "unpack.cu"

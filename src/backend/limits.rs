@@ -41,7 +41,7 @@ pub(crate) struct Costs {
 
 impl Limits {
     /// The most that a GPU kernel's 32-bit indices and a Vulkan binding both allow.
-    const GPU_BUFFER_BYTES: u64 = (1 << 31) - 256;
+    pub const GPU_BUFFER_BYTES: u64 = (1 << 31) - 256;
 
     pub fn gpu(kind: DeviceKind, max_buffer_bytes: u64) -> Self {
         let (slab_voxels, submission_work, costs) = match kind {

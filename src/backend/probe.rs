@@ -5,6 +5,7 @@ use std::{
     any::Any,
     collections::VecDeque,
     sync::{Arc, Mutex, OnceLock, Weak},
+    time::Duration,
 };
 
 use super::{Backend, Buffer, Command, Direction, Fence, Filler, Handle, Limits, Staging, Waiting};
@@ -23,6 +24,8 @@ pub(crate) struct Probe {
     /// Allocations fail past these totals, as on a card that another program has half filled.
     pub device_room: u64,
     pub staging_room: u64,
+    /// Each wait takes at least this long.
+    pub fence_delay: Duration,
     state: Arc<Mutex<State>>,
 }
 
@@ -33,7 +36,8 @@ struct State {
     counts: Counts,
     lost: bool,
     buffers: Live,
-    stagings: Live,
+    uploads: Live,
+    downloads: Live,
     /// Submitted to the inner backend only once somebody waits, so a missing wait shows.
     held_back: VecDeque<(Vec<Command>, Arc<OnceLock<Fence>>)>,
 }
@@ -43,7 +47,8 @@ pub(crate) struct Counts {
     pub calls: usize,
     pub allocations: usize,
     pub peak_device_bytes: u64,
-    pub peak_staging_bytes: u64,
+    pub peak_upload_bytes: u64,
+    pub peak_download_bytes: u64,
     pub peak_in_flight: usize,
     pub uploaded_bytes: u64,
     pub downloaded_bytes: u64,
@@ -57,7 +62,15 @@ fn live_bytes(live: &mut Live) -> u64 {
 impl Probe {
     pub fn new(inner: &Device) -> Self {
         let (limits, state) = (inner.backend().limits(), Arc::default());
-        Self { inner: inner.clone(), limits, failing_call: None, device_room: u64::MAX, staging_room: u64::MAX, state }
+        Self {
+            inner: inner.clone(),
+            limits,
+            failing_call: None,
+            device_room: u64::MAX,
+            staging_room: u64::MAX,
+            fence_delay: Duration::ZERO,
+            state,
+        }
     }
 
     pub fn device(&self) -> Device {
@@ -71,7 +84,7 @@ impl Probe {
     /// Device and staging memory that has not been freed.
     pub fn live_bytes(&self) -> u64 {
         let state = &mut *lock(&self.state);
-        live_bytes(&mut state.buffers) + live_bytes(&mut state.stagings)
+        [&mut state.buffers, &mut state.uploads, &mut state.downloads].map(live_bytes).iter().sum()
     }
 
     fn call(&self, allocates: bool) -> Result<()> {
@@ -88,12 +101,18 @@ impl Probe {
         Ok(())
     }
 
-    fn track(&self, staging: bool, bytes: u64, allocate: impl FnOnce() -> Result<Handle>) -> Result<Handle> {
+    fn track(
+        &self,
+        staging: Option<Direction>,
+        bytes: u64,
+        allocate: impl FnOnce() -> Result<Handle>,
+    ) -> Result<Handle> {
         self.call(true)?;
-        let State { counts, buffers, stagings, .. } = &mut *lock(&self.state);
+        let State { counts, buffers, uploads, downloads, .. } = &mut *lock(&self.state);
         let (live, peak, room) = match staging {
-            true => (stagings, &mut counts.peak_staging_bytes, self.staging_room),
-            false => (buffers, &mut counts.peak_device_bytes, self.device_room),
+            Some(Direction::Upload) => (uploads, &mut counts.peak_upload_bytes, self.staging_room),
+            Some(Direction::Download) => (downloads, &mut counts.peak_download_bytes, self.staging_room),
+            None => (buffers, &mut counts.peak_device_bytes, self.device_room),
         };
         let total = live_bytes(live) + bytes;
         ensure!(total <= room, OutOfMemory, "injected: the device is full");
@@ -111,11 +130,12 @@ impl Backend for Probe {
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
         assert!(bytes <= self.limits.max_buffer_bytes, "a buffer of {bytes} bytes is over the limit");
-        self.track(false, bytes, || Ok(self.inner.backend().allocate(bytes)?.0)).map(Buffer)
+        self.track(None, bytes, || Ok(self.inner.backend().allocate(bytes)?.0)).map(Buffer)
     }
 
     fn allocate_staging(&self, bytes: u64, direction: Direction) -> Result<Staging> {
-        self.track(true, bytes, || Ok(self.inner.backend().allocate_staging(bytes, direction)?.0)).map(Staging)
+        self.track(Some(direction), bytes, || Ok(self.inner.backend().allocate_staging(bytes, direction)?.0))
+            .map(Staging)
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
@@ -147,6 +167,7 @@ impl Backend for Probe {
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
         Box::pin(async move {
             self.call(false)?;
+            std::thread::sleep(self.fence_delay);
             let ticket = fence.0.get::<OnceLock<Fence>>()?;
             loop {
                 let mut state = lock(&self.state);

@@ -16,8 +16,9 @@ use crate::{
     backend::{Backend, Buffer, Command, Direction, Fence, Limits},
     error::{Error, Result, ensure, err, lock},
     kernel::{Kernel, Step, Window, voxels},
-    transfer::Slot,
 };
+
+type Slot = crate::transfer::Slot<crate::backend::Staging>;
 
 /// Enough to keep a device busy, and few enough that memory stays flat and a stop is quick.
 const MAX_IN_FLIGHT: usize = 4;
@@ -169,8 +170,9 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
                 self.retire().await?;
             }
             let fence = self.backend.submit(commands)?;
-            if let Some(slot) = upload {
-                self.space.uploads.give(slot, Some(fence.clone()));
+            if let Some(mut slot) = upload {
+                slot.busy_until = Some(fence.clone());
+                self.space.uploads.give(slot);
             }
             self.in_flight.push_back(Flight { fence, progress, delivery });
         }
@@ -187,7 +189,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     ) -> Result<Option<Slot>> {
         let slot = if self.round.uploads() { Some(self.stage(unit).await?) } else { None };
         let bytes = 4 * step.inbox_floats() as u64;
-        commands.extend(slot.iter().map(|slot| Command::hand_over(Direction::Upload, &slot.staging, inbox, 0, bytes)));
+        commands.extend(slot.iter().map(|slot| Command::hand_over(Direction::Upload, &slot.buffer, inbox, 0, bytes)));
         if let Some(source) = &self.round.run.resident_source {
             commands.push(
                 source.gather(&self.round.run.problem.region(unit.image, &unit.tile.place(&step.window(0))), inbox)?,
@@ -214,7 +216,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         let floats = step.outbox_floats() - kept_on_device;
         commands.push(Command::hand_over(
             Direction::Download,
-            &slot.staging,
+            &slot.buffer,
             outbox,
             4 * kept_on_device as u64,
             4 * floats as u64,
@@ -227,7 +229,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         let slot = self.space.uploads.take(self.backend).await?.ok_or_else(out_of_step)?;
         let parcel = self.reader.pop()?.ok_or_else(out_of_step)?.parcel;
         let mut peak = Some(0.0);
-        self.backend.write(&slot.staging, &mut |mut filler| {
+        self.backend.write(&slot.buffer, &mut |mut filler| {
             if self.round.run.resident_source.is_none() {
                 peak = self.round.run.problem.scale.ingest(&parcel.samples, &mut filler)?;
             }
@@ -278,7 +280,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             round.size(shipment.insert(Shipment { image, window, parcel }), !round.is_last());
         }
         let tally = self.open.front_mut().ok_or_else(out_of_step)?;
-        self.backend.read(&slot.staging, &mut |bytes| {
+        self.backend.read(&slot.buffer, &mut |bytes| {
             let floats: &[f32] = bytemuck::cast_slice(&bytes[..4 * floats]);
             match shipment.as_mut().map(|shipment| &mut shipment.parcel) {
                 None => tally.certificate.add_pairs(floats),
@@ -290,7 +292,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             }
             Ok(())
         })?;
-        self.space.downloads.give(slot, None);
+        self.space.downloads.give(slot);
         shipment.into_iter().for_each(|shipment| self.writer.push(shipment));
         if ends_unit && let Some(tally) = self.open.pop_front() {
             lock(&round.run.certificate).merge(tally.certificate);

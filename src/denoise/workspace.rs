@@ -4,10 +4,10 @@
 use super::plan::{STAGES, Share, Task};
 use crate::{
     DType, Samples,
-    backend::{Backend, Buffer, Direction},
+    backend::{Backend, Buffer, Direction, Staging},
     error::{Error, Result},
     memory::{Budget, Lease},
-    transfer::{Pool, Slot},
+    transfer::{Owner, Pool},
 };
 
 pub(super) struct Workspace {
@@ -15,8 +15,8 @@ pub(super) struct Workspace {
     pub fields: Vec<Buffer>,
     pub inboxes: Vec<Buffer>,
     pub outboxes: Vec<Buffer>,
-    pub uploads: Pool,
-    pub downloads: Pool,
+    pub uploads: Pool<Staging>,
+    pub downloads: Pool<Staging>,
     pub incoming: Vec<Parcel>,
     pub outgoing: Vec<Parcel>,
     pub device_budget: Budget,
@@ -57,11 +57,8 @@ impl Workspace {
             sizes.iter().map(one).collect::<Result<Vec<_>>>().map_err(|error| (Side::Device, error))
         };
         let pool = |bytes, direction| {
-            let mut pool = Pool::default();
-            for _ in 0..STAGES {
-                pool.give(Slot::new(backend, host, bytes, direction).map_err(on_host)?, None);
-            }
-            Ok(pool)
+            let mut pool = Pool::pinned(host.clone(), direction);
+            (0..STAGES).try_for_each(|_| pool.add(backend, &Owner::default(), bytes)).map(|()| pool).map_err(on_host)
         };
         let parcels = |dtype, voxels: u64| {
             let state_len = (voxels * share.state_fields) as usize;

@@ -3,14 +3,15 @@
 mod choice;
 
 use std::{
+    any::Any,
     fmt,
     sync::{Arc, Mutex},
 };
 
 use self::choice::Wish;
 use crate::{
-    backend::{Backend, Candidate, DeviceInfo, Staging, cpu},
-    error::{ErrorKind, Result, ensure, err},
+    backend::{Backend, Candidate, DeviceInfo, cpu},
+    error::{ErrorKind, Result, ensure, err, lock},
 };
 
 /// An open GPU, or the CPU. It is cheap to clone, and threads can share it.
@@ -37,7 +38,7 @@ pub struct Device(Arc<Open>);
 struct Open {
     backend: Box<dyn Backend>,
     info: DeviceInfo,
-    bounce: Mutex<[Option<Staging>; 2]>,
+    attachments: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Device {
@@ -71,7 +72,7 @@ impl Device {
     }
 
     pub(crate) fn new(backend: Box<dyn Backend>, info: DeviceInfo) -> Self {
-        Self(Arc::new(Open { backend, info, bounce: Mutex::default() }))
+        Self(Arc::new(Open { backend, info, attachments: Mutex::default() }))
     }
 
     /// Whether the two are clones of one handle.
@@ -79,9 +80,14 @@ impl Device {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// A staging buffer for each direction, for occasional transfers outside any pipeline.
-    pub(crate) fn bounce(&self) -> &Mutex<[Option<Staging>; 2]> {
-        &self.0.bounce
+    /// The one `T` that all clones of this handle share, for the layers above to keep state in.
+    pub(crate) fn attachment<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut attachments = lock(&self.0.attachments);
+        attachments.iter().find_map(|attached| attached.clone().downcast().ok()).unwrap_or_else(|| {
+            let made = Arc::new(make());
+            attachments.push(made.clone());
+            made
+        })
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

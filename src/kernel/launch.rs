@@ -7,21 +7,22 @@ use super::{Step, Window, sum_pairs, voxels};
 /// Invocations in a workgroup: the most that WebGPU guarantees.
 pub(crate) const WORKGROUP: usize = 256;
 
-/// The entry points of the sweep shaders.
+/// The entry points of the shaders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Entry {
     Load,
     Dual,
     Primal,
     Emit,
+    Unpack,
 }
 
 impl Entry {
     #[cfg(any(test, feature = "cuda"))]
-    pub const ALL: [Self; 4] = [Self::Load, Self::Dual, Self::Primal, Self::Emit];
+    pub const ALL: [Self; 5] = [Self::Load, Self::Dual, Self::Primal, Self::Emit, Self::Unpack];
 
     pub fn name(self) -> &'static str {
-        ["load", "dual", "primal", "emit"][self as usize]
+        ["load", "dual", "primal", "emit", "unpack"][self as usize]
     }
 }
 
@@ -53,13 +54,29 @@ pub(crate) struct SweepParams {
 
 pub(crate) struct Launch {
     pub entry: Entry,
-    pub params: SweepParams,
+    /// The entry's parameter struct, and zeros behind it.
+    pub params: [u32; Self::PARAM_WORDS],
+    /// The shader's pipeline constants, `HAS_Y` and `WITH_STATE`, if it has them.
+    pub flags: Option<[bool; 2]>,
     pub grid: [u32; 3],
 }
 
+impl Launch {
+    pub const PARAM_WORDS: usize = 32;
+
+    pub(super) fn new<P: Pod>(entry: Entry, params: &P, grid: [u32; 3]) -> Self {
+        let mut launch = Self { entry, params: [0; Self::PARAM_WORDS], flags: None, grid };
+        bytemuck::bytes_of_mut(&mut launch.params)[..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(params));
+        launch
+    }
+
+    fn of_sweep(entry: Entry, params: SweepParams, grid: [u32; 3]) -> Self {
+        Self { flags: Some([params.has_y != 0, params.with_state != 0]), ..Self::new(entry, &params, grid) }
+    }
+}
+
 impl Step {
-    /// No launch has more than `max_groups` workgroups along any dimension.
-    pub fn launches(&self, max_groups: u32) -> Vec<Launch> {
+    pub(super) fn launches(&self, max_groups: u32) -> Vec<Launch> {
         let mut launches = Vec::new();
         for level in self.levels.clone() {
             let window = self.window(level);
@@ -71,19 +88,16 @@ impl Step {
                 let entry = if level == 0 { Entry::Load } else { Entry::Emit };
                 let groups = sum_pairs(voxels(&window)) as u32;
                 let params = SweepParams { groups, ..self.params(level, &window) };
-                launches.push(Launch { entry, params, grid: [groups, 1, 1] });
+                launches.push(Launch::of_sweep(entry, params, [groups, 1, 1]));
                 continue;
             }
             let group = group_shape(&window);
             let pieces = split(&window, group.map(|side| side * max_groups as usize));
             for entry in [Entry::Dual, Entry::Primal] {
-                launches.extend(pieces.iter().map(|piece| Launch {
-                    entry,
-                    params: SweepParams {
-                        group_log2: xyz(group.map(|side| side.ilog2() as usize)),
-                        ..self.params(level, piece)
-                    },
-                    grid: xyz([0, 1, 2].map(|axis| piece[axis].len().div_ceil(group[axis]))),
+                launches.extend(pieces.iter().map(|piece| {
+                    let group_log2 = xyz(group.map(|side| side.ilog2() as usize));
+                    let grid = xyz([0, 1, 2].map(|axis| piece[axis].len().div_ceil(group[axis])));
+                    Launch::of_sweep(entry, SweepParams { group_log2, ..self.params(level, piece) }, grid)
                 }));
             }
         }

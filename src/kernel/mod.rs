@@ -2,15 +2,31 @@
 
 mod launch;
 mod step;
+mod unpack;
 
+#[cfg(test)]
+pub(crate) use launch::SweepParams;
 #[cfg(feature = "cuda")]
 pub(crate) use launch::WORKGROUP;
-pub(crate) use launch::{Entry, Launch, SweepParams};
+pub(crate) use launch::{Entry, Launch};
 pub(crate) use step::{Layout, Model, Rates, SWEEP_BUFFERS, Step, Window, sum_pairs, voxels};
+pub(crate) use unpack::{Encoding, Operation, Unpack};
 
 /// Work for a device. A new kernel is a new variant here, not a new backend method.
 #[derive(Clone, Debug)]
 pub(crate) enum Kernel {
     /// Takes the buffers `f, u, ahead, px, pz, py, inbox, outbox`.
     Sweep(Step),
+    /// Takes the one buffer of a batch, and makes these arrays in it, in order.
+    Unpack(Vec<Unpack>),
+}
+
+impl Kernel {
+    /// What a GPU runs, in order. No launch has more than `max_groups` along any dimension.
+    pub fn launches(&self, max_groups: u32) -> Vec<Launch> {
+        match self {
+            Self::Sweep(step) => step.launches(max_groups),
+            Self::Unpack(jobs) => jobs.iter().map(Unpack::launch).collect(),
+        }
+    }
 }

@@ -9,15 +9,10 @@ use crate::{
 
 /// A limit on bytes held at once. Clones share the count.
 #[derive(Clone)]
-pub(crate) struct Budget(Arc<Ledger>);
+pub(crate) struct Budget(Arc<Mutex<Count>>);
 
-struct Ledger {
-    limit: u64,
-    count: Mutex<Count>,
-}
-
-#[derive(Default)]
 struct Count {
+    limit: u64,
     held: u64,
     peak: u64,
 }
@@ -30,30 +25,48 @@ pub(crate) struct Lease {
 
 impl Budget {
     pub fn new(limit: u64) -> Self {
-        Self(Arc::new(Ledger { limit, count: Mutex::default() }))
+        Self(Arc::new(Mutex::new(Count { limit, held: 0, peak: 0 })))
     }
 
     pub fn lease(&self, bytes: u64) -> Result<Lease> {
-        let mut count = lock(&self.0.count);
+        let mut count = lock(&self.0);
+        let fits = bytes <= count.limit.saturating_sub(count.held);
         ensure!(
-            bytes <= self.0.limit - count.held,
+            fits,
             BudgetTooSmall,
             "{} more would pass a memory budget of {}",
             Size::from(bytes),
-            Size::from(self.0.limit)
+            Size::from(count.limit)
         );
         count.held += bytes;
         count.peak = count.peak.max(count.held);
         Ok(Lease { budget: self.clone(), bytes })
     }
 
+    /// Leases that are out stay good, even if they pass the new limit.
+    pub fn set_limit(&self, limit: u64) {
+        lock(&self.0).limit = limit;
+    }
+
+    pub fn limit(&self) -> u64 {
+        lock(&self.0).limit
+    }
+
+    pub fn held(&self) -> u64 {
+        lock(&self.0).held
+    }
+
+    pub fn room(&self) -> u64 {
+        self.limit().saturating_sub(self.held())
+    }
+
     pub fn peak(&self) -> u64 {
-        lock(&self.0.count).peak
+        lock(&self.0).peak
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&self.budget.0.count).held -= self.bytes;
+        lock(&self.budget.0).held -= self.bytes;
     }
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <setjmp.h>
+#include <string.h>
 #include <ucontext.h>
 
 #include <map>
@@ -12,6 +13,15 @@
 static Dim3 threadIdx, blockIdx;
 static void __syncthreads();
 
+template <class To, class From>
+static To same_bits(From from) {
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+#define __float_as_uint same_bits<unsigned, float>
+#define __uint_as_float same_bits<float, unsigned>
 #define __global__
 #define __device__
 #define __forceinline__ static inline
@@ -106,12 +116,14 @@ static void __syncthreads() {
 }
 
 const Launcher* find_kernel(const std::string& name) {
+    using unpacking::unpack;
 #define ENTRY(kernel, barriers) {#kernel, launcher_with<kernel, barriers>(kernel)}
     static const std::map<std::string, Launcher> kernels = {
         ENTRY(load, false),
         ENTRY(dual, false),
         ENTRY(primal, false),
         ENTRY(emit, true),
+        ENTRY(unpack, false),
     };
     auto found = kernels.find(name);
     return found == kernels.end() ? nullptr : &found->second;

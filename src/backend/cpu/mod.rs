@@ -4,6 +4,7 @@
 
 mod rows;
 mod sweep;
+mod unpack;
 mod wavefront;
 
 use std::{
@@ -155,9 +156,10 @@ fn execute(command: &Command, pool: &rayon::ThreadPool) -> Result<()> {
         Command::Run { kernel, buffers } => {
             let mut guards =
                 buffers.iter().map(|buffer| buffer.0.get::<Memory>().map(lock)).collect::<Result<Vec<_>>>()?;
-            let buffers = guards.iter_mut().map(|guard| writable(guard)).collect::<Result<_>>()?;
+            let mut buffers = guards.iter_mut().map(|guard| writable(guard)).collect::<Result<Vec<_>>>()?;
             match kernel {
                 Kernel::Sweep(step) => sweep::run(step, buffers, pool),
+                Kernel::Unpack(jobs) => jobs.iter().for_each(|job| unpack::run(job, buffers[0])),
             }
         }
     }

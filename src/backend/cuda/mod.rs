@@ -138,8 +138,7 @@ impl Cuda {
 
     /// Every kernel takes a struct of its buffers' addresses, and a struct of parameters.
     fn launch(&self, kernel: &Kernel, mut addresses: Vec<sys::CUdeviceptr>) -> Result<()> {
-        let Kernel::Sweep(step) = kernel;
-        for mut launch in step.launches(MAX_BLOCKS) {
+        for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];
             let (function, [x, y, z]) = (self.functions[launch.entry as usize].0, launch.grid);
             call!(cuLaunchKernel(

@@ -4,7 +4,7 @@ use std::{collections::HashMap, num::NonZero};
 
 use crate::{
     error::{Result, ensure},
-    kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS, SweepParams},
+    kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS},
 };
 
 /// Launches in one submission. Their parameters share a buffer.
@@ -22,6 +22,7 @@ fn source(entry: Entry) -> &'static str {
         Entry::Load => with_ring!("load.wgsl"),
         Entry::Dual | Entry::Primal => with_ring!("iterate.wgsl"),
         Entry::Emit => with_ring!("emit.wgsl"),
+        Entry::Unpack => include_str!("../../../shaders/unpack.wgsl"),
     }
 }
 
@@ -39,17 +40,31 @@ pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
 }
 
 pub(super) struct Pipelines {
-    bindings: wgpu::BindGroupLayout,
-    layout: wgpu::PipelineLayout,
     params: wgpu::Buffer,
-    compiled: HashMap<(Entry, [u32; 2]), wgpu::ComputePipeline>,
+    /// By the number of storage buffers, which the parameters follow.
+    bindings: HashMap<usize, wgpu::BindGroupLayout>,
+    compiled: HashMap<(Entry, Option<[bool; 2]>), wgpu::ComputePipeline>,
 }
 
 impl Pipelines {
     pub fn new(device: &wgpu::Device) -> Self {
+        let params = device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some("stillvox parameters"),
+            size: (PARAM_SLOTS * PARAM_STRIDE) as u64,
+            usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        });
+        Self { params, bindings: HashMap::new(), compiled: HashMap::new() }
+    }
+
+    pub fn recorder<'a>(&'a mut self, device: &'a wgpu::Device, queue: &'a wgpu::Queue) -> Recorder<'a> {
+        let encoder = device.create_command_encoder(&Default::default());
+        Recorder { pipelines: self, device, queue, encoder, params: Vec::new() }
+    }
+
+    fn bindings(&mut self, device: &wgpu::Device, buffers: usize) -> wgpu::BindGroupLayout {
         let entry = |binding: usize| {
-            let uniform = binding == SWEEP_BUFFERS;
-            let storage = wgpu::BufferBindingType::Storage { read_only: false };
+            let (uniform, storage) = (binding == buffers, wgpu::BufferBindingType::Storage { read_only: false });
             let ty = if uniform { wgpu::BufferBindingType::Uniform } else { storage };
             wgpu::BindGroupLayoutEntry {
                 binding: binding as u32,
@@ -58,40 +73,34 @@ impl Pipelines {
                 count: None,
             }
         };
-        let entries: Vec<_> = (0..=SWEEP_BUFFERS).map(entry).collect();
-        let bindings =
-            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
-        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-            label: None,
-            bind_group_layouts: &[Some(&bindings)],
-            immediate_size: 0,
-        });
-        let params = device.create_buffer(&wgpu::BufferDescriptor {
-            label: Some("stillvox parameters"),
-            size: (PARAM_SLOTS * PARAM_STRIDE) as u64,
-            usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
-            mapped_at_creation: false,
-        });
-        Self { bindings, layout, params, compiled: HashMap::new() }
+        let create = || {
+            let entries: Vec<_> = (0..=buffers).map(entry).collect();
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+        };
+        self.bindings.entry(buffers).or_insert_with(create).clone()
     }
 
-    pub fn recorder<'a>(&'a mut self, device: &'a wgpu::Device, queue: &'a wgpu::Queue) -> Recorder<'a> {
-        let encoder = device.create_command_encoder(&Default::default());
-        Recorder { pipelines: self, device, queue, encoder, params: Vec::new() }
-    }
-
-    fn get(&mut self, device: &wgpu::Device, entry: Entry, flags: [u32; 2]) -> &wgpu::ComputePipeline {
-        self.compiled.entry((entry, flags)).or_insert_with(|| {
-            let label = Some(entry.name());
-            let source = wgpu::ShaderSource::Wgsl(source(entry).into());
+    fn get(
+        &mut self,
+        device: &wgpu::Device,
+        launch: &Launch,
+        bindings: &wgpu::BindGroupLayout,
+    ) -> &wgpu::ComputePipeline {
+        self.compiled.entry((launch.entry, launch.flags)).or_insert_with(|| {
+            let label = Some(launch.entry.name());
+            let source = wgpu::ShaderSource::Wgsl(source(launch.entry).into());
+            let layout =
+                wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(bindings)], immediate_size: 0 };
+            let constants: Vec<_> =
+                ["HAS_Y", "WITH_STATE"].into_iter().zip(launch.flags.into_iter().flatten().map(f64::from)).collect();
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
-                layout: Some(&self.layout),
+                layout: Some(&device.create_pipeline_layout(&layout)),
                 module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
                 entry_point: label,
                 // No shader reads workgroup memory before writing it, and zeroing is slow on GL.
                 compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[("HAS_Y", flags[0].into()), ("WITH_STATE", flags[1].into())],
+                    constants: &constants,
                     zero_initialize_workgroup_memory: false,
                 },
                 cache: None,
@@ -111,33 +120,32 @@ pub(super) struct Recorder<'a> {
 
 impl Recorder<'_> {
     pub fn run(&mut self, kernel: &Kernel, buffers: &[&wgpu::Buffer]) -> Result<()> {
-        let Kernel::Sweep(step) = kernel;
-        let launches = step.launches(self.device.limits().max_compute_workgroups_per_dimension);
-        let size = NonZero::new(size_of::<SweepParams>() as u64);
+        let launches = kernel.launches(self.device.limits().max_compute_workgroups_per_dimension);
+        let layout = &self.pipelines.bindings(self.device, buffers.len());
+        let size = NonZero::new(4 * Launch::PARAM_WORDS as u64);
         let params =
             wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.pipelines.params, offset: 0, size });
         let resources = buffers.iter().map(|buffer| buffer.as_entire_binding()).chain([params]);
         let entries: Vec<_> =
             (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
-        let layout = &self.pipelines.bindings;
         let group =
             self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
         for launches in launches.chunks(PARAM_SLOTS) {
             if self.params.len() / PARAM_STRIDE + launches.len() > PARAM_SLOTS {
                 self.flush()?;
             }
-            self.record(launches, &group);
+            self.record(launches, layout, &group);
         }
         Ok(())
     }
 
-    fn record(&mut self, launches: &[Launch], group: &wgpu::BindGroup) {
+    fn record(&mut self, launches: &[Launch], layout: &wgpu::BindGroupLayout, group: &wgpu::BindGroup) {
         let mut pass = self.encoder.begin_compute_pass(&Default::default());
-        for Launch { entry, params, grid: [x, y, z] } in launches {
+        for launch @ Launch { params, grid: [x, y, z], .. } in launches {
             let offset = self.params.len();
             self.params.extend_from_slice(bytemuck::bytes_of(params));
             self.params.resize(offset + PARAM_STRIDE, 0);
-            pass.set_pipeline(self.pipelines.get(self.device, *entry, [params.has_y, params.with_state]));
+            pass.set_pipeline(self.pipelines.get(self.device, launch, layout));
             pass.set_bind_group(0, group, &[offset as u32]);
             pass.dispatch_workgroups(*x, *y, *z);
         }
@@ -169,14 +177,19 @@ mod tests {
     use std::mem::offset_of;
 
     use super::*;
+    use crate::kernel::{SweepParams, Unpack};
 
     #[test]
     fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
-        macro_rules! offsets {
-            ($($field:ident)+) => { vec![$((stringify!($field).to_owned(), offset_of!(SweepParams, $field))),+] };
+        macro_rules! layout {
+            ($type:ty: $($field:ident)+) => {
+                (vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),+], size_of::<$type>())
+            };
         }
-        let in_rust = offsets!(origin pitch extent slice size ring_slices group_log2 slot inverse_spacing weight
-            lower upper sigma b theta has_y with_state groups scale);
+        let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot inverse_spacing
+            weight lower upper sigma b theta has_y with_state groups scale);
+        let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
+            fill table channels channel_stride values groups);
         for entry in Entry::ALL {
             let module = naga::front::wgsl::parse_str(source(entry)).unwrap();
             let mut validator =
@@ -193,8 +206,7 @@ mod tests {
             let naga::TypeInner::Struct { members, span } = &params.inner else { panic!("Params is no struct") };
             let in_wgsl: Vec<_> =
                 members.iter().map(|member| (member.name.clone().unwrap(), member.offset as usize)).collect();
-            assert_eq!(in_wgsl, in_rust);
-            assert_eq!(*span as usize, size_of::<SweepParams>());
+            assert_eq!(&(in_wgsl, *span as usize), if entry == Entry::Unpack { &unpack } else { &sweep });
         }
     }
 

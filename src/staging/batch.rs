@@ -1,0 +1,161 @@
+//! What a consumer gets.
+
+use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::mpsc, thread::JoinHandle, time::Instant};
+
+use super::{
+    Statistics,
+    station::{Filled, OpenLine},
+};
+use crate::{
+    DeviceArray,
+    error::{Result, err},
+};
+
+/// A batch on the device. It owns its bytes, and gives them back to the pool when it is dropped.
+///
+/// It stays on the thread that received it, though others may borrow it. That is how a thread that
+/// holds every slot and asks for more can get an error where it would otherwise hang. To produce on
+/// one thread and consume on another, move the [`Batches`] or the [`Producer`](super::Producer).
+pub struct Batch {
+    arrays: Vec<(String, DeviceArray)>,
+    text: Vec<(String, Vec<String>)>,
+    indices: Vec<usize>,
+    /// `Sync` and not `Send`.
+    stays: PhantomData<std::sync::MutexGuard<'static, ()>>,
+}
+
+impl Batch {
+    pub(super) fn new(
+        arrays: Vec<(String, DeviceArray)>,
+        text: Vec<(String, Vec<String>)>,
+        indices: Vec<usize>,
+    ) -> Self {
+        Self { arrays, text, indices, stays: PhantomData }
+    }
+
+    /// Where each sample is in its dataset. A stager numbers the samples that it is given from 0.
+    pub fn indices(&self) -> &[usize] {
+        &self.indices
+    }
+
+    /// One of the arrays that [`Field`](super::Field) lists, such as `points` or `points.offsets`.
+    ///
+    /// # Errors
+    ///
+    /// If there is none of that name.
+    pub fn array(&self, name: &str) -> Result<&DeviceArray> {
+        find(&self.arrays, name, "array")
+    }
+
+    /// Every array, with its name.
+    pub fn arrays(&self) -> impl Iterator<Item = (&str, &DeviceArray)> {
+        self.arrays.iter().map(|(name, array)| (name.as_str(), array))
+    }
+
+    /// The strings of a text field, one for each sample.
+    ///
+    /// # Errors
+    ///
+    /// If there is none of that name.
+    pub fn text(&self, name: &str) -> Result<&[String]> {
+        find(&self.text, name, "text").map(Vec::as_slice)
+    }
+}
+
+fn find<'a, T>(named: &'a [(String, T)], name: &str, what: &str) -> Result<&'a T> {
+    let names = || named.iter().map(|(name, _)| name).collect::<Vec<_>>();
+    let found = named.iter().find(|(own, _)| own == name).map(|(_, value)| value);
+    found.ok_or_else(|| err!(InvalidArgument, "the batch has no {what} `{name}`; it has {:?}", names()))
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("samples", &self.indices.len()).field("arrays", &self.arrays).finish()
+    }
+}
+
+/// A ticket, and its batch or the reason why there is none.
+pub(super) type Post = (u64, Result<Filled>);
+
+/// The batches of an epoch or a channel, in order. It ends after its first error.
+///
+/// Dropping it stops whatever produces them, and waits for any sample that is being loaded.
+pub struct Batches {
+    line: OpenLine,
+    /// `None` once it has ended.
+    inbox: Option<mpsc::Receiver<Post>>,
+    early: BTreeMap<u64, Result<Filled>>,
+    next: u64,
+    /// `None` for a channel, which goes on until its producer is dropped.
+    count: Option<u64>,
+    workers: Vec<JoinHandle<()>>,
+}
+
+impl Batches {
+    pub(super) fn new(
+        line: OpenLine,
+        inbox: mpsc::Receiver<Post>,
+        count: Option<u64>,
+        workers: Vec<JoinHandle<()>>,
+    ) -> Self {
+        Self { line, inbox: Some(inbox), early: BTreeMap::new(), next: 0, count, workers }
+    }
+
+    /// The figures of the stager or loader that these come from.
+    pub fn statistics(&self) -> Statistics {
+        self.line.station.statistics()
+    }
+
+    fn receive(&mut self) -> Option<Result<Batch>> {
+        let (inbox, started) = (self.inbox.as_ref().filter(|_| Some(self.next) != self.count)?, Instant::now());
+        self.line.demand();
+        let filled = loop {
+            if let Some(filled) = self.early.remove(&self.next) {
+                break filled;
+            }
+            match inbox.recv() {
+                Ok((ticket, filled)) => self.early.insert(ticket, filled),
+                Err(_) => {
+                    return self
+                        .count
+                        .map(|_| Err(err!(Io, "the loader's workers stopped before the end of the epoch")));
+                }
+            };
+        };
+        self.next += 1;
+        Some(filled.map(|filled| self.line.deliver(filled, started.elapsed())))
+    }
+
+    fn stop(&mut self) {
+        self.line.close();
+        self.inbox = None;
+        self.early.clear();
+        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Result<Batch>> {
+        let next = self.receive();
+        if !matches!(next, Some(Ok(_))) {
+            self.stop();
+        }
+        next
+    }
+}
+
+impl std::iter::FusedIterator for Batches {}
+
+impl Drop for Batches {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl fmt::Debug for Batches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batches").field("next", &self.next).field("count", &self.count).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,152 @@
+//! The pools of one device, and the rules by which its stagers and loaders share them.
+//!
+//! A batch takes its device slot first and its pinned slot second. Pinned slots therefore always
+//! come back by themselves, and only device slots can be scarce for long. For those:
+//!
+//! - The batches of a *line* (an epoch, or a channel) take their slots in order, so a later one can
+//!   never hold what an earlier one needs.
+//! - Batches made *ahead* of demand take at most half the budget between them, so a line that is
+//!   paused cannot starve one that is running.
+//! - A batch cannot leave the thread that received it, so it is known when a wait could never end,
+//!   and that is an error.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread::ThreadId,
+};
+
+use crate::{
+    Device, Size,
+    backend::{Buffer, Direction, Staging},
+    error::{Result, lock},
+    memory::{self, Budget},
+    transfer::Pool,
+};
+
+const DEFAULT_PINNED_BYTES: u64 = 1 << 30;
+
+/// Sets the budgets that all stagers and loaders on this device, and its clones, share.
+///
+/// `pinned` is for batches on their way, and `on_device` for those that have arrived or are in
+/// use. By default the first is an eighth of the available RAM, up to 1 GiB, and the second is
+/// `STILLVOX_DEVICE_MEMORY` or else a quarter of the device's free memory. Only what is needed is
+/// allocated. Lowering a budget takes effect as buffers come back.
+///
+/// ```
+/// let device = stillvox::Device::open("auto")?;
+/// stillvox::staging::set_budgets(&device, 100 << 20, 400 << 20)?;
+/// # Ok::<(), stillvox::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// If `STILLVOX_DEVICE_MEMORY` or `STILLVOX_HOST_MEMORY` does not hold a [`Size`].
+pub fn set_budgets(device: &Device, pinned: impl Into<Size>, on_device: impl Into<Size>) -> Result<()> {
+    let hub = Hub::of(device)?;
+    let state = hub.lock();
+    state.pinned.budget.set_limit(pinned.into().bytes(memory::usable_bytes));
+    state.device.budget.set_limit(on_device.into().bytes(|| device.info().free_memory_bytes()));
+    hub.changed.notify_all();
+    Ok(())
+}
+
+pub(super) struct Hub {
+    state: Mutex<State>,
+    pub changed: Condvar,
+}
+
+pub(super) struct State {
+    pub pinned: Pool<Staging>,
+    pub device: Pool<Buffer>,
+    pub lines: BTreeMap<u64, Line>,
+    /// The device slots that are out, by line and ticket.
+    pub charges: BTreeMap<(u64, u64), Charge>,
+    pub lines_opened: u64,
+}
+
+/// A sequence of batches to one consumer. Each has a *ticket*, from 0.
+#[derive(Default)]
+pub(super) struct Line {
+    /// How many batches may be made ahead.
+    pub prefetch: u64,
+    /// The ticket whose turn it is to take a slot.
+    pub turn: u64,
+    /// The ticket that the consumer gets next, and whether it is waiting for it.
+    pub next: u64,
+    pub demanded: bool,
+    pub consumer: Option<ThreadId>,
+    /// The bytes that the demanded batch is waiting for.
+    pub blocked: Option<u64>,
+}
+
+pub(super) struct Charge {
+    pub bytes: u64,
+    /// `None` until the batch is delivered.
+    pub holder: Option<ThreadId>,
+}
+
+impl Hub {
+    pub fn of(device: &Device) -> Result<Arc<Self>> {
+        let pinned = (memory::available_bytes()? / 8).min(DEFAULT_PINNED_BYTES);
+        let free = || device.info().free_memory_bytes();
+        let on_device =
+            Size::or_env(None, "STILLVOX_DEVICE_MEMORY")?.map_or_else(|| free() / 4, |size| size.bytes(free));
+        Ok(device.attachment(|| {
+            let (pinned, device) =
+                (Pool::pinned(Budget::new(pinned), Direction::Upload), Pool::on_device(Budget::new(on_device)));
+            let state = State { pinned, device, lines: BTreeMap::new(), charges: BTreeMap::new(), lines_opened: 0 };
+            Self { state: Mutex::new(state), changed: Condvar::new() }
+        }))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub fn wait<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        self.changed.wait(state).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Changes the state, and wakes whoever is waiting for that.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.lock());
+        self.changed.notify_all();
+        result
+    }
+}
+
+impl State {
+    /// The largest slot that a line may now take for a batch that nobody is waiting for. Its first
+    /// such batch may exceed its fair part.
+    pub fn allowance(&self, line: u64) -> u64 {
+        let ahead = |only: Option<u64>| -> u64 {
+            let counts = |((of, _), charge): &(&(u64, u64), &Charge)| {
+                charge.holder.is_none() && only.is_none_or(|only| *of == only)
+            };
+            self.charges.iter().filter(counts).map(|(_, charge)| charge.bytes).sum()
+        };
+        let (half, own) = (self.device.budget.limit() / 2, ahead(Some(line)));
+        let prefetching = self.lines.values().filter(|line| line.prefetch > 0).count().max(1) as u64;
+        let fair_part = if own == 0 { half } else { (half / prefetching).saturating_sub(own) };
+        half.saturating_sub(ahead(None)).min(fair_part)
+    }
+
+    /// Whether a blocked line can never get its slot: its own consumer is in the way, or all the
+    /// blocked consumers are in each other's.
+    pub fn is_stuck(&self, line: u64) -> bool {
+        let stuck = |lines: &[&Line]| {
+            let waits = |thread: Option<ThreadId>| lines.iter().any(|line| line.consumer == thread);
+            let keeper = |(of, _): &(u64, u64), charge: &Charge| charge.holder.or_else(|| self.lines.get(of)?.consumer);
+            let kept: u64 = self
+                .charges
+                .iter()
+                .filter(|(key, charge)| waits(keeper(key, charge)))
+                .map(|(_, charge)| charge.bytes)
+                .sum();
+            lines.iter().all(|line| line.blocked.is_some_and(|bytes| kept + bytes > self.device.budget.limit()))
+        };
+        let blocked: Vec<&Line> = self.lines.values().filter(|line| line.blocked.is_some()).collect();
+        self.lines.get(&line).is_some_and(|line| stuck(&[line]) || stuck(&blocked))
+    }
+}

@@ -1,0 +1,275 @@
+//! Batches from a dataset, made ahead on worker threads.
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+        mpsc,
+    },
+    thread,
+};
+
+use super::{
+    Batches, Sample, Schema, Statistics,
+    batch::Post,
+    cache::Cache,
+    check::Part,
+    order::Order,
+    station::{Filled, Station, closed},
+};
+use crate::{
+    Device, Size,
+    error::{Error, Result, ensure, err},
+    memory,
+};
+
+const MAX_WORKERS: usize = 1024;
+
+/// Any error at all, so that `?` works in [`Dataset::get`].
+pub type DatasetError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Samples by index. Several threads call it at once.
+#[expect(clippy::len_without_is_empty, reason = "the loader has no use for it")]
+pub trait Dataset: Send + Sync + 'static {
+    /// How many samples there are. It is asked once.
+    fn len(&self) -> usize;
+
+    /// Loads one sample. The loader caches it, so turn the [cache](LoaderBuilder::cache) off if it
+    /// is meant to differ from one call to the next.
+    ///
+    /// # Errors
+    ///
+    /// An error, or a panic, ends the epoch at this sample's batch, with its index in the message.
+    fn get(&self, index: usize) -> Result<Sample, DatasetError>;
+}
+
+/// Settings for a [`Loader`].
+#[must_use]
+pub struct LoaderBuilder {
+    dataset: Box<dyn Dataset>,
+    schema: Schema,
+    order: Order,
+    workers: Option<usize>,
+    prefetch: Option<usize>,
+    cache: Option<Size>,
+}
+
+impl LoaderBuilder {
+    /// Samples in a batch; 1 by default.
+    pub fn batch_size(mut self, batch_size: usize) -> Self {
+        self.order.batch_size = batch_size;
+        self
+    }
+
+    /// Shuffles each epoch. The order depends on the seed and the epoch's number alone.
+    pub fn shuffle(mut self, seed: u64) -> Self {
+        self.order.seed = Some(seed);
+        self
+    }
+
+    /// Whether to leave out a last batch that is not full.
+    pub fn drop_last(mut self, drop_last: bool) -> Self {
+        self.order.drop_last = drop_last;
+        self
+    }
+
+    /// Takes one of `ranks` shares of each epoch. All ranks need the same seed, and get the same
+    /// number of samples: the first few of the epoch are repeated to that end, or with
+    /// [`drop_last`](Self::drop_last), the last few are left out.
+    pub fn shard(mut self, rank: usize, ranks: usize) -> Self {
+        (self.order.rank, self.order.ranks) = (rank, ranks);
+        self
+    }
+
+    /// Threads that load and collate, each a batch at a time; one for each core by default, up to 4.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.workers = Some(workers);
+        self
+    }
+
+    /// Batches kept ready on the device, as far as the budget allows; 2 by default.
+    pub fn prefetch(mut self, batches: usize) -> Self {
+        self.prefetch = Some(batches);
+        self
+    }
+
+    /// The budget of the sample cache, which is ordinary memory. Zero turns it off. By default it
+    /// is a quarter of [`memory::available_bytes`].
+    pub fn cache(mut self, budget: impl Into<Size>) -> Self {
+        self.cache = Some(budget.into());
+        self
+    }
+
+    /// No thread starts, and nothing is allocated, until the first epoch.
+    ///
+    /// # Errors
+    ///
+    /// If the schema or a setting makes no sense.
+    pub fn build(self, device: &Device) -> Result<Loader> {
+        let Self { dataset, schema, order, workers, prefetch, cache } = self;
+        let workers = workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from).min(4));
+        let prefetch = prefetch.unwrap_or(2);
+        ensure!(order.batch_size > 0, InvalidArgument, "the batch size must be at least 1");
+        ensure!(
+            order.rank < order.ranks,
+            InvalidArgument,
+            "there is no rank {} among {}; they count from 0",
+            order.rank,
+            order.ranks
+        );
+        ensure!(
+            (1..=MAX_WORKERS).contains(&workers),
+            InvalidArgument,
+            "the workers must number from 1 to {MAX_WORKERS}, not {workers}"
+        );
+        ensure!(
+            prefetch <= MAX_WORKERS,
+            InvalidArgument,
+            "at most {MAX_WORKERS} batches can be prefetched, not {prefetch}"
+        );
+        let available = memory::available_bytes()?;
+        let cache = Cache::new(cache.map_or(available / 4, |size| size.bytes(|| available)));
+        let station = Station::new(device, schema, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
+        Ok(Loader { shared: Arc::new(Shared { dataset, order, cache, station }), workers, prefetch })
+    }
+}
+
+/// Makes batches from a [`Dataset`] and stages them, within the [budgets](super::set_budgets).
+/// The [module's documentation](super) has an example.
+pub struct Loader {
+    shared: Arc<Shared>,
+    workers: usize,
+    prefetch: usize,
+}
+
+struct Shared {
+    dataset: Box<dyn Dataset>,
+    order: Order,
+    cache: Cache,
+    station: Arc<Station>,
+}
+
+/// What the workers of one epoch have in common.
+struct Shift {
+    shared: Arc<Shared>,
+    line: u64,
+    epoch: u64,
+    first_batch: usize,
+    count: u64,
+    tickets: AtomicU64,
+}
+
+impl Loader {
+    /// Starts on the settings.
+    pub fn builder(dataset: impl Dataset, schema: Schema) -> LoaderBuilder {
+        let order = Order { samples: dataset.len(), batch_size: 1, seed: None, drop_last: false, rank: 0, ranks: 1 };
+        LoaderBuilder { dataset: Box::new(dataset), schema, order, workers: None, prefetch: None, cache: None }
+    }
+
+    /// How many batches an epoch has.
+    pub fn batches_per_epoch(&self) -> usize {
+        self.shared.order.batches()
+    }
+
+    /// Starts the workers on an epoch.
+    pub fn epoch(&self, epoch: u64) -> Batches {
+        self.epoch_from(epoch, 0)
+    }
+
+    /// The rest of an epoch, from the batch with this number on. The earlier ones are not loaded.
+    pub fn epoch_from(&self, epoch: u64, first_batch: usize) -> Batches {
+        let line = self.shared.station.open_line(self.prefetch);
+        let count = self.batches_per_epoch().saturating_sub(first_batch);
+        let tickets = AtomicU64::new(0);
+        let shift = Arc::new(Shift {
+            shared: self.shared.clone(),
+            line: line.id,
+            epoch,
+            first_batch,
+            count: count as u64,
+            tickets,
+        });
+        let (outbox, inbox) = mpsc::channel();
+        let spawn = |_| {
+            let (shift, outbox) = (shift.clone(), outbox.clone());
+            let started = thread::Builder::new().name("stillvox-loader".into()).spawn(move || shift.work(&outbox));
+            started.inspect_err(|cause| log::warn!("cannot start a loader's worker: {cause}")).ok()
+        };
+        Batches::new(line, inbox, Some(count as u64), (0..self.workers.min(count)).filter_map(spawn).collect())
+    }
+
+    /// The figures so far, over all epochs.
+    pub fn statistics(&self) -> Statistics {
+        self.shared.cache.add_to(self.shared.station.statistics())
+    }
+}
+
+impl Shift {
+    fn work(&self, outbox: &mpsc::Sender<Post>) {
+        loop {
+            let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
+            if ticket >= self.count {
+                return;
+            }
+            let filled = caught(|| self.make(ticket));
+            let failed = filled.is_err();
+            if outbox.send((ticket, filled)).is_err() || failed {
+                return;
+            }
+        }
+    }
+
+    fn make(&self, ticket: u64) -> Result<Filled> {
+        let Shared { order, cache, station, .. } = &*self.shared;
+        let indices = order.indices(self.epoch, self.first_batch + ticket as usize);
+        let sample = |&index: &usize| {
+            cache.get_or_load(index, || {
+                if station.hub.lock().lines.contains_key(&self.line) { self.load(index) } else { Err(closed()) }
+            })
+        };
+        let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
+        let parts: Vec<Part<'_>> = samples.iter().zip(&indices).map(|(sample, &index)| part(sample, index)).collect();
+        station.fill((self.line, ticket), &parts, &station.lay_out(&parts)?, indices)
+    }
+
+    /// Checked here, a sample needs no checking each time it comes from the cache.
+    fn load(&self, index: usize) -> Result<Sample> {
+        let get = || self.shared.dataset.get(index).map_err(|cause| err!(InvalidData, "{cause}").with_source(cause));
+        let sample = caught(get).map_err(|error| error.about(format_args!("sample {index}")))?;
+        part(&sample, index).check(&self.shared.station.schema)?;
+        Ok(sample)
+    }
+}
+
+fn part(sample: &Sample, index: usize) -> Part<'_> {
+    Part { values: &sample.0, batched: None, first: index }
+}
+
+/// Turns a panic into an error, so that the consumer hears of it.
+fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| -> Result<T, Error> {
+        let message =
+            panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+        Err(err!(InvalidData, "a worker panicked: {}", message.unwrap_or("no message")))
+    })
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader")
+            .field("order", &self.shared.order)
+            .field("workers", &self.workers)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for LoaderBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LoaderBuilder")
+            .field("schema", &self.schema)
+            .field("order", &self.order)
+            .finish_non_exhaustive()
+    }
+}
