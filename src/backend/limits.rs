@@ -45,8 +45,8 @@ impl Limits {
 
     pub fn gpu(kind: DeviceKind, max_buffer_bytes: u64) -> Self {
         let (slab_voxels, submission_work, costs) = match kind {
-            DeviceKind::Discrete => (1 << 24, 1 << 29, Costs { transfer: 16.0, level: 2e5, step: 2e6, shallow: 0.0 }),
-            DeviceKind::Integrated => (1 << 23, 1 << 27, Costs { transfer: 3.0, level: 4e4, step: 4e5, shallow: 0.0 }),
+            DeviceKind::Discrete => (1 << 24, 1 << 27, Costs { transfer: 16.0, level: 2e5, step: 2e6, shallow: 0.0 }),
+            DeviceKind::Integrated => (1 << 23, 1 << 26, Costs { transfer: 3.0, level: 4e4, step: 4e5, shallow: 0.0 }),
             DeviceKind::Software | DeviceKind::Cpu => {
                 (1 << 21, 1 << 23, Costs { transfer: 0.5, level: 3e3, step: 2e4, shallow: 0.0 })
             }

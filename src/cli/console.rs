@@ -5,7 +5,7 @@ use std::{
     io::{IsTerminal, Write},
     ops::ControlFlow,
     sync::{
-        LazyLock,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -18,7 +18,6 @@ const LOG_EVERY: Duration = Duration::from_secs(30);
 const TICKS: u64 = 10_000;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Prints a line above the progress bar.
 pub(super) fn say(line: impl Display) {
@@ -42,11 +41,12 @@ pub(super) fn start_logging() {
 /// Shows a job's progress, and stops the job at Ctrl-C so that it can remove its partial output.
 /// A second Ctrl-C ends the process at once.
 pub(super) fn watcher() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
-    let _ = ctrlc::set_handler(|| {
-        if INTERRUPTED.swap(true, Ordering::Relaxed) {
-            std::process::exit(1);
-        }
-    });
+    // A hang-up is left alone, so that `nohup` works.
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
+        let _ = signal_hook::flag::register_conditional_shutdown(signal, 1, interrupted.clone());
+        let _ = signal_hook::flag::register(signal, interrupted.clone());
+    }
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%, {eta} left")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = BARS.add(ProgressBar::new(TICKS).with_style(style).with_finish(ProgressFinish::AndClear));
@@ -63,6 +63,6 @@ pub(super) fn watcher() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
             let left = HumanDuration(stage_started.elapsed().mul_f64((1.0 - fraction).max(0.0) / fraction));
             say(format_args!("{stage}: {:.0}%, {left} left", 100.0 * fraction));
         }
-        if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if interrupted.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Device, DeviceKind, Size,
-    error::{Error, ErrorKind, Result, err, lock},
+    error::{Error, ErrorKind, Result, ensure, err, lock},
     memory::{self, Budget},
 };
 
@@ -69,15 +69,50 @@ impl Crew {
     }
 
     pub fn plan(&self, task: &Task) -> Result<Plan> {
-        if self.members.is_empty() {
-            return Err(err!(
-                DeviceLost,
-                "this denoiser's device was lost in an earlier run; open it again and build a new one"
-            ));
+        Ok(self.roster(task)?.0)
+    }
+
+    /// The plan, and the members that it leaves out. All devices share one cut, so one with far less
+    /// memory than the rest would make them all repeat work, or stop the job.
+    fn roster(&self, task: &Task) -> Result<(Plan, Vec<usize>)> {
+        ensure!(
+            !self.members.is_empty(),
+            DeviceLost,
+            "this denoiser's device was lost in an earlier run; open it again and build a new one"
+        );
+        let mut budgets: Vec<u64> = self.members.iter().map(|member| member.budget_bytes).collect();
+        budgets.sort_unstable();
+        budgets.dedup();
+        // Members with less than `least` are left out, and the rest given at least `raised_to`.
+        let plan_from = |least: u64, raised_to: u64| {
+            let taking_part = self.members.iter().filter(|member| member.budget_bytes >= least);
+            let target = |member: &Member| Target {
+                limits: member.device.backend().limits(),
+                budget_bytes: member.budget_bytes.max(raised_to),
+            };
+            plan::plan(task, &taking_part.map(target).collect::<Vec<_>>(), self.host_budget)
+        };
+        let holds_back = |pair: &[u64]| match (plan_from(pair[0], 0), plan_from(pair[0], pair[1])) {
+            (Ok(with), Ok(roomier)) => {
+                with.work_ratio() > 1.3 * roomier.work_ratio() || with.passes() > 2 * roomier.passes()
+            }
+            (with, _) => with.is_err(),
+        };
+        let least = budgets[budgets.windows(2).take_while(|pair| holds_back(pair)).count()];
+        let left_out = (0..self.members.len()).filter(|&index| self.members[index].budget_bytes < least).collect();
+        Ok((plan_from(least, 0)?, left_out))
+    }
+
+    fn plan_and_dismiss(&mut self, task: &Task) -> Result<Plan> {
+        if let Some((_, plan, _)) = &self.prepared {
+            return Ok(plan.clone());
         }
-        let target =
-            |member: &Member| Target { limits: member.device.backend().limits(), budget_bytes: member.budget_bytes };
-        plan::plan(task, &self.members.iter().map(target).collect::<Vec<_>>(), self.host_budget)
+        let (plan, left_out) = self.roster(task)?;
+        for index in left_out.into_iter().rev() {
+            let budget = Size::from(self.members[index].budget_bytes);
+            self.dismiss(Some(index), err!(BudgetTooSmall, "{budget} is too little memory to be of help"))?;
+        }
+        Ok(plan)
     }
 
     /// Allocates for `task`, or keeps what is there. A budget may promise more than another program
@@ -90,7 +125,7 @@ impl Crew {
         // The last allocation that failed, and the budget before it was halved.
         let mut last: Option<(Failure, u64)> = None;
         loop {
-            let plan = match self.prepared.as_ref().map_or_else(|| self.plan(task), |(_, plan, _)| Ok(plan.clone())) {
+            let plan = match self.plan_and_dismiss(task) {
                 Ok(plan) => plan,
                 Err(error) => {
                     let (failure, budget) = last.take().ok_or(error)?;

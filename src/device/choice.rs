@@ -99,17 +99,24 @@ fn rank(candidate: &Candidate) -> u8 {
     candidate.info.kind as u8
 }
 
-pub(super) fn pick(family: &'static str, number: Option<usize>) -> Result<Candidate> {
-    let mut candidates = match family {
-        "gpu" => real_cards().into_iter().filter_map(|card| card.into_iter().next()).collect(),
-        "wgpu" => find_in(&adapters::APIS),
-        api => find(api)?,
+/// The devices that a name could mean, best first: at least one.
+pub(super) fn pick(family: &'static str, number: Option<usize>) -> Result<Vec<Candidate>> {
+    let alone = |candidates: Vec<Candidate>| candidates.into_iter().map(|candidate| vec![candidate]).collect();
+    let mut cards: Vec<Vec<Candidate>> = match family {
+        "gpu" => real_cards(),
+        "wgpu" => alone(find_in(&adapters::APIS)),
+        api => alone(find(api)?),
     };
-    ensure!(!candidates.is_empty(), DeviceUnavailable, "no driver reports a GPU");
-    let count = candidates.len();
-    let index = number.or_else(|| (0..count).min_by_key(|&index| rank(&candidates[index]))).unwrap_or(0);
-    ensure!(index < count, DeviceUnavailable, "the numbers here go from 0 to {}", count - 1);
-    Ok(candidates.swap_remove(index))
+    ensure!(!cards.is_empty(), DeviceUnavailable, "no driver reports a GPU");
+    if let Some(number) = number {
+        ensure!(number < cards.len(), DeviceUnavailable, "the numbers here go from 0 to {}", cards.len() - 1);
+        return Ok(cards.swap_remove(number));
+    }
+    // A software adapter is no stand-in for a real card that is merely busy.
+    cards.sort_by_key(|card| rank(&card[0]));
+    let is_software = |card: &Vec<Candidate>| card[0].info.kind == DeviceKind::Software;
+    let only_software = is_software(&cards[0]);
+    Ok(cards.into_iter().filter(|card| is_software(card) == only_software).flatten().collect())
 }
 
 #[cfg(test)]

@@ -14,6 +14,11 @@ use crate::{
     error::{ErrorKind, Result, ensure, err, lock},
 };
 
+/// A card with less free than this is passed over if a later one has more.
+const ROOMY_BYTES: u64 = 512 << 20;
+/// With less than this, a card is slower than the CPU.
+const USABLE_BYTES: u64 = 32 << 20;
+
 /// An open GPU, or the CPU. It is cheap to clone, and threads can share it.
 ///
 /// | Name | Device |
@@ -25,7 +30,8 @@ use crate::{
 /// | `vulkan`, `metal`, `dx12`, `gl`, `cuda` | the best device of that API, software included |
 /// | `wgpu` | the best of the first four |
 ///
-/// `:N` after an API or `gpu` picks by number, from 0.
+/// `:N` after an API or `gpu` picks by number, from 0. Without it, a card that will not open,
+/// or that other programs have all but filled, is passed over for the next.
 ///
 /// ```
 /// let device = stillvox::Device::open("auto")?;
@@ -63,7 +69,12 @@ impl Device {
 
     /// Every device on this machine. A card is listed once for each API that reaches it.
     pub fn list() -> Vec<DeviceInfo> {
-        choice::everything().into_iter().map(|candidate| candidate.info).collect()
+        // Only an open CUDA card can say how much of its memory is free.
+        let describe = |candidate: Candidate| match candidate.info.backend {
+            "cuda" => candidate.open().map_or(candidate.info, |(_, info)| info),
+            _ => candidate.info,
+        };
+        choice::everything().into_iter().map(describe).collect()
     }
 
     /// What this device is.
@@ -186,32 +197,54 @@ impl DeviceOptions {
 
 /// Opens at least one device for `wish`, and no more than `most`.
 fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
-    let open = |candidate: &Candidate| {
-        let (backend, info) = candidate.open()?;
-        log::info!("using {info}");
-        Ok(Device::new(backend, info))
-    };
-    let skip_broken = |opened: Result<Device>| opened.map_err(|error| log::warn!("{error}")).ok();
-    match wish {
-        Wish::Cpu => Ok(vec![open(&cpu::find(threads))?]),
+    let devices = match wish {
+        Wish::Cpu => vec![open_best(&[cpu::find(threads)])?],
         Wish::Auto | Wish::All => {
-            let most = if wish == Wish::All { most } else { 1 };
-            // A card that fails to open through one API may open through the next.
+            // Each entry gives one device. A card that fails through one API may open through the next.
             let cards = choice::real_cards();
-            let gpus: Vec<_> =
-                cards.iter().filter_map(|card| card.iter().map(open).find_map(skip_broken)).take(most).collect();
-            if !gpus.is_empty() {
-                return Ok(gpus);
+            let choices =
+                if wish == Wish::All || cards.is_empty() { cards } else { vec![cards.into_iter().flatten().collect()] };
+            let usable = |candidates: &Vec<Candidate>| {
+                let device = open_best(candidates).and_then(|device| {
+                    ensure!(
+                        device.info().free_memory_bytes() >= USABLE_BYTES,
+                        DeviceUnavailable,
+                        "{} is full",
+                        device.info()
+                    );
+                    Ok(device)
+                });
+                device.inspect_err(|error| log::warn!("{error}")).ok()
+            };
+            let gpus: Vec<Device> = choices.iter().filter_map(usable).take(most).collect();
+            if gpus.is_empty() {
+                log::info!("found no usable GPU");
+                return grant(Wish::Cpu, threads, 1);
             }
-            log::info!("found no usable GPU");
-            grant(Wish::Cpu, threads, 1)
+            gpus
         }
         Wish::Named { family, number } => {
-            let candidate = choice::pick(family, number).map_err(|error| {
+            let candidates = choice::pick(family, number).map_err(|error| {
                 let name = number.map_or(family.into(), |number| format!("{family}:{number}"));
                 err!(DeviceUnavailable, "device `{name}` is not available: {error}; `auto` takes the best that is")
             })?;
-            Ok(vec![open(&candidate)?])
+            vec![open_best(&candidates)?]
+        }
+    };
+    devices.iter().for_each(|device| log::info!("using {}", device.info()));
+    Ok(devices)
+}
+
+/// The first that opens and has room, or else the one with the most. Later ones are not touched.
+fn open_best(candidates: &[Candidate]) -> Result<Device> {
+    let (mut roomiest, mut first_error) = (None::<Device>, None);
+    let free = |device: &Device| device.info().free_memory_bytes();
+    for candidate in candidates {
+        match candidate.open().map(|(backend, info)| Device::new(backend, info)) {
+            Ok(device) if free(&device) >= ROOMY_BYTES => return Ok(device),
+            Ok(device) => roomiest = roomiest.filter(|best| free(best) >= free(&device)).or(Some(device)),
+            Err(error) => first_error = first_error.or(Some(error)),
         }
     }
+    roomiest.ok_or_else(|| first_error.unwrap_or_else(|| err!(DeviceUnavailable, "there is no such device")))
 }

@@ -6,17 +6,14 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
-    ops::Range,
     path::Path,
 };
 
-use ndarray::{ArrayView, ArrayViewMut, IxDyn};
-
 use super::{Access, Format, Header, Input, check_length};
 use crate::{
-    DType, Samples, Source,
+    DType, Source,
     error::{Error, Result, ensure, err},
-    volume::{RawVolume, Region, check_access, with_element},
+    volume::{Permuted, RawVolume, permute},
 };
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -48,12 +45,15 @@ pub(super) fn open(path: &Path) -> Result<Input> {
     let Dictionary { header, swapped, fortran } = parse(&String::from_utf8_lossy(&text))?;
     check_length(file_bytes, offset + header.bytes()?)?;
     let transposed = fortran && header.shape.iter().filter(|&&side| side > 1).count() > 1;
-    let stored: Vec<usize> =
-        if transposed { header.shape.iter().rev().copied().collect() } else { header.shape.clone() };
-    let raw = RawVolume::new(file, path.display(), &stored, header.dtype, offset, swapped);
+    let raw = |shape: &[usize]| RawVolume::new(file, path.display(), shape, header.dtype, offset, swapped);
+    // A Fortran-order file is a C-order one with its axes reversed.
+    let reversed: Vec<usize> = (0..header.shape.len()).rev().collect();
     let (access, source): (_, Box<dyn Source>) = match transposed {
-        true => (Access::Transposed, Box::new(Transposed { raw, shape: header.shape.clone() })),
-        false => (Access::Any, Box::new(raw)),
+        true => (
+            Access::Transposed,
+            Box::new(Permuted::new(raw(&permute(&header.shape, &reversed)), &header.shape, reversed)),
+        ),
+        false => (Access::Any, Box::new(raw(&header.shape))),
     };
     Ok(Input { header, format: Format::Npy, access, source })
 }
@@ -94,36 +94,6 @@ fn parse(text: &str) -> Result<Dictionary> {
 
     let foreign = if cfg!(target_endian = "little") { '>' } else { '<' };
     Ok(Dictionary { header: Header::bare(shape, dtype), swapped: descr.starts_with(foreign), fortran })
-}
-
-/// A Fortran-order file, which is a C-order one with its axes reversed.
-struct Transposed {
-    raw: RawVolume<File>,
-    shape: Vec<usize>,
-}
-
-impl Source for Transposed {
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> DType {
-        self.raw.dtype()
-    }
-
-    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
-        check_access(&self.shape, self.dtype(), region, out)?;
-        let reversed: Region = region.iter().rev().cloned().collect();
-        let mut stored = Samples::new(out.dtype(), out.len())?;
-        self.raw.read(&reversed, &mut stored)?;
-        let shape = |region: &[Range<usize>]| IxDyn(&region.iter().map(Range::len).collect::<Vec<_>>());
-        let mismatch = |cause| err!(InvalidArgument, "{cause}");
-        with_element!(out.dtype(), T => {
-            let stored = ArrayView::from_shape(shape(&reversed), stored.as_slice::<T>()?).map_err(mismatch)?;
-            ArrayViewMut::from_shape(shape(region), out.as_mut_slice()?).map_err(mismatch)?.assign(&stored.t());
-        });
-        Ok(())
-    }
 }
 
 /// Always in C order and the machine's byte order.

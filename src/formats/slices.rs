@@ -51,7 +51,7 @@ fn natural_key(name: &str) -> Vec<(String, Option<u128>)> {
 fn check_series(folder: &Path, files: &[PathBuf]) -> Result<()> {
     let names: Vec<String> = files.iter().map(|path| file_name(path)).collect();
     let keys: Vec<_> = names.iter().map(|name| natural_key(name)).collect();
-    let mut steps = Vec::new();
+    let (mut steps, mut counters) = (Vec::new(), Vec::new());
     for (keys, names) in keys.windows(2).zip(names.windows(2)) {
         let alike = keys[0].len() == keys[1].len() && keys[0].iter().zip(&keys[1]).all(|(a, b)| a.0 == b.0);
         ensure!(
@@ -62,9 +62,18 @@ fn check_series(folder: &Path, files: &[PathBuf]) -> Result<()> {
             names[1],
             folder.display()
         );
-        let mut changes =
-            keys[0].iter().zip(&keys[1]).filter(|(a, b)| a != b).map(|(a, b)| b.1.zip(a.1).map(|(b, a)| b.abs_diff(a)));
-        steps.push(changes.next().flatten().unwrap_or(0));
+        let change = keys[0].iter().zip(&keys[1]).enumerate().find(|(_, (a, b))| a != b);
+        steps.push(change.and_then(|(_, (a, b))| Some(a.1?.abs_diff(b.1?))).unwrap_or(0));
+        counters.extend(change.map(|(place, _)| place));
+        // Where now one number leads and now another, as in z00_ch01 and z01_ch00, there are two axes.
+        ensure!(
+            counters.first() == counters.last(),
+            InvalidData,
+            "the names in {} count along two axes ({} follows {}); give each channel or time point a folder of its own",
+            folder.display(),
+            names[1],
+            names[0]
+        );
     }
     let mut sorted = steps.clone();
     sorted.sort_unstable();
@@ -102,8 +111,7 @@ pub(super) fn create(folder: &Path, name: &Path, header: &Header) -> Result<Slic
         name.display()
     );
     let axes = header.axes.as_ref().and_then(|axes| axes.as_str()[1..].parse().ok());
-    let spacing = header.spacing.as_ref().map(|spacing| spacing[spacing.len().saturating_sub(2)..].to_vec());
-    let slice = Header { shape: header.shape[1..].into(), axes, spacing, ..header.clone() };
+    let slice = Header { shape: header.shape[1..].into(), axes, ..header.clone() };
     let sink = SliceSink { folder: folder.into(), name: name.into(), shape: header.shape.clone(), slice };
     for index in 0..header.shape[0] {
         tiff::create(&sink.path(index), name, &sink.slice)?;

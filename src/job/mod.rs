@@ -12,10 +12,11 @@ use std::{
 
 pub(crate) use output::Pending;
 
+use self::restage::Restaging;
 use crate::{
-    DType, DenoiserBuilder, Device, Report, Size,
+    DType, DenoiserBuilder, Device, Report, Sink, Size,
     error::{Result, ensure},
-    formats::{self, Format, Header, Input},
+    formats::{self, Access, Format, Header},
     volume::Axes,
 };
 
@@ -48,78 +49,83 @@ impl Job {
         let same_file =
             self.input.canonicalize().ok().is_some_and(|input| self.output.canonicalize().ok() == Some(input));
         ensure!(!same_file, InvalidArgument, "{} is the input; give the output another name", self.output.display());
-        let header = self.output_header(&input)?;
-
-        let scratch = self.scratch.as_deref().unwrap_or_else(|| output::folder_of(&self.output));
-        let mut settings = settings.scratch(scratch);
-        if let Some(axes) = &header.axes {
-            settings = settings.axes(axes.as_str());
-        }
-        if let Some(spacing) = &header.spacing {
-            settings = settings.spacing(spacing);
-        }
-        let mut denoiser = settings.build_on(devices)?;
-        let plan = denoiser.plan(&header.shape, input.header.dtype, header.dtype)?;
-        let restaged_bytes = if restage::is_worthwhile(&input, &plan) { input.header.bytes()? } else { 0 };
-
+        let axes = Axes::resolve(self.axes.as_ref().or(input.header.axes.as_ref()), &input.header.shape)?;
+        let header = self.output_header(&input.header, &axes);
         let pending = Pending::new(&self.output, format == Format::Slices, self.force)?;
-        self.check_room(scratch, header.bytes()?, plan.scratch_bytes() + restaged_bytes)?;
+
+        let scratch = self.scratch.as_deref().unwrap_or(pending.folder());
+        let settings = settings.scratch(scratch).axes(axes.as_str());
+        let mut denoiser =
+            header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing)).build_on(devices)?;
+        let plan = denoiser.plan(&header.shape, input.header.dtype, header.dtype)?;
+        let restaging = Restaging::new(&header.shape, &axes, input.access, &plan);
+        let copies_bytes =
+            u64::from(restaging.of_input) * input.header.bytes()? + u64::from(restaging.of_output) * header.bytes()?;
+        check_room(pending.folder(), header.bytes()?, scratch, plan.scratch_bytes() + copies_bytes)?;
         let mut sink = format.create(pending.path(), &self.output, &header)?;
-        if restaged_bytes > 0 {
-            input.source = restage::copy(&mut input, scratch, crate::memory::host_budget(self.host_memory)?, watcher)?;
+
+        let host_budget = crate::memory::host_budget(self.host_memory)?;
+        if restaging.of_input {
+            let mut copy = restaging.scratch(scratch, input.header.dtype)?;
+            restage::copy(&mut *input.source, input.access, &mut copy, host_budget, "reading", watcher)?;
+            input.source = Box::new(copy);
         }
+        let mut result = restaging.of_output.then(|| restaging.scratch(scratch, header.dtype)).transpose()?;
+        let target = result.as_mut().map_or(&mut *sink, |result| result as &mut dyn Sink);
         let report = denoiser
-            .run_with_progress(&mut *input.source, &mut *sink, |progress| watcher("denoising", progress.fraction()))?;
+            .run_with_progress(&mut *input.source, target, |progress| watcher("denoising", progress.fraction()))?;
+        drop(denoiser);
+        if let Some(result) = &mut result {
+            restage::copy(result, Access::Any, &mut *sink, host_budget, "writing", watcher)?;
+        }
         drop(sink);
         pending.publish()?;
         Ok((header, report))
     }
 
     /// What was asked for, or else what the file says, or else the defaults.
-    fn output_header(&self, input: &Input) -> Result<Header> {
-        let file = &input.header;
-        let axes = Axes::resolve(self.axes.as_ref().or(file.axes.as_ref()), &file.shape)?;
+    fn output_header(&self, file: &Header, axes: &Axes) -> Header {
         if self.axes.is_none() && file.axes.is_none() && matches!(file.shape[..], [_, _, 3 | 4]) {
             log::warn!("taking the axes as {axes}; if the last one is colour, add --axes YXC");
         }
         // The file's spacing belongs to the file's own idea of which axes are spatial.
         let same_axes = file.axes.as_ref().is_some_and(|own| own.spatial().eq(axes.spatial()));
-        let own_spacing = file.spacing.clone().filter(|_| same_axes);
-        if self.spacing.is_none()
-            && let Some(spacing) = &own_spacing
-        {
-            log::info!("using the file's spacing, {spacing:?} (--spacing)");
+        match (&self.spacing, &file.spacing) {
+            (None, Some(spacing)) if same_axes => log::info!("using the file's spacing, {spacing:?} (--spacing)"),
+            (None, Some(spacing)) => log::warn!(
+                "the file's spacing, {spacing:?}, is not for the axes {axes}, so voxels are taken as cubes (--spacing)"
+            ),
+            _ => {}
         }
-        Ok(Header {
+        Header {
             shape: file.shape.clone(),
             dtype: self.dtype.unwrap_or(file.dtype),
-            axes: Some(axes),
-            unit: file.unit.clone().filter(|_| self.spacing.is_none()),
-            spacing: self.spacing.clone().or(own_spacing),
-        })
+            axes: Some(axes.clone()),
+            unit: file.unit.clone().filter(|_| same_axes && self.spacing.is_none()),
+            spacing: self.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
+        }
     }
+}
 
-    fn check_room(&self, scratch: &Path, output_bytes: u64, scratch_bytes: u64) -> Result<()> {
-        let check = |folder: &Path, needed: u64, way_out: &str| {
-            // Some network file systems report nothing, or zero for everything.
-            let free = fs4::statvfs(folder)
-                .ok()
-                .filter(|disk| disk.total_space() > 0)
-                .map_or(u64::MAX, |disk| disk.available_space());
-            ensure!(
-                needed <= free,
-                Io,
-                "{} has {} free, and this job needs {}; {way_out}",
-                folder.display(),
-                Size::from(free),
-                Size::from(needed)
-            );
-            Ok(())
-        };
-        let folder = output::folder_of(&self.output);
-        check(folder, output_bytes, "write the output elsewhere")?;
-        ensure!(scratch.is_dir(), InvalidArgument, "{} is not a folder (--scratch)", scratch.display());
-        let beside = if scratch == folder { output_bytes } else { 0 };
-        check(scratch, scratch_bytes + beside, "choose another --scratch, or allow more memory")
-    }
+fn check_room(folder: &Path, output_bytes: u64, scratch: &Path, scratch_bytes: u64) -> Result<()> {
+    let check = |folder: &Path, needed: u64, way_out: &str| {
+        // Some network file systems report nothing, or zero for everything.
+        let free = fs4::statvfs(folder)
+            .ok()
+            .filter(|disk| disk.total_space() > 0)
+            .map_or(u64::MAX, |disk| disk.available_space());
+        ensure!(
+            needed <= free,
+            Io,
+            "{} has {} free, and this job needs {}; {way_out}",
+            folder.display(),
+            Size::from(free),
+            Size::from(needed)
+        );
+        Ok(())
+    };
+    check(folder, output_bytes, "write the output elsewhere")?;
+    ensure!(scratch.is_dir(), InvalidArgument, "{} is not a folder (--scratch)", scratch.display());
+    let beside = if scratch == folder { output_bytes } else { 0 };
+    check(scratch, scratch_bytes + beside, "choose another --scratch, or allow more memory")
 }

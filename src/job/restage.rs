@@ -1,47 +1,76 @@
-//! Copies an input to a scratch file first, where the plan's regions would be slow to read from it.
+//! Scratch copies of an input or an output whose own layout would make the plan's regions slow.
 
-use std::{ops::ControlFlow, path::Path};
+use std::{fs::File, ops::ControlFlow, path::Path};
 
 use super::Watcher;
 use crate::{
-    Plan, Samples, Sink, Source,
+    DType, Plan, Samples, Sink, Source,
     error::{Result, ensure},
-    formats::{Access, Input},
-    volume::{RawVolume, blocks, region_len, slab_shape},
+    formats::Access,
+    volume::{Axes, Permuted, RawVolume, blocks, permute, region_len, slab_shape},
 };
 
 const MAX_BLOCK_BYTES: u64 = 64 << 20;
+/// Each interleaved channel goes over the whole file, which is cheaper than two copies up to here.
+const MAX_INTERLEAVED: usize = 4;
 
-pub(super) fn is_worthwhile(input: &Input, plan: &Plan) -> bool {
-    match input.access {
-        Access::Any => false,
-        Access::Slices => plan.tiles() > 1,
-        Access::Transposed => true,
+pub(super) struct Restaging {
+    pub of_input: bool,
+    pub of_output: bool,
+    shape: Vec<usize>,
+    /// The order of a copy's axes: time points and channels first.
+    order: Vec<usize>,
+}
+
+impl Restaging {
+    pub fn new(shape: &[usize], axes: &Axes, access: Access, plan: &Plan) -> Self {
+        let spatial: Vec<bool> = axes.spatial().collect();
+        let interleaved: usize = shape
+            .iter()
+            .zip(&spatial)
+            .rev()
+            .take_while(|&(&side, &spatial)| side == 1 || !spatial)
+            .map(|(side, _)| side)
+            .product();
+        let of_output = interleaved > MAX_INTERLEAVED && interleaved < shape.iter().product();
+        let mut order: Vec<usize> = (0..shape.len()).collect();
+        order.sort_by_key(|&axis| spatial[axis]);
+        let of_input = of_output || access == Access::Transposed || (access == Access::Slices && plan.tiles() > 1);
+        Self { of_input, of_output, shape: shape.into(), order }
+    }
+
+    pub fn scratch(&self, folder: &Path, dtype: DType) -> Result<Permuted<RawVolume<File>>> {
+        Ok(Permuted::new(
+            RawVolume::scratch(folder, &permute(&self.shape, &self.order), dtype)?,
+            &self.shape,
+            self.order.clone(),
+        ))
     }
 }
 
+/// `stage` is what the watcher is told.
 pub(super) fn copy(
-    input: &mut Input,
-    scratch: &Path,
+    from: &mut dyn Source,
+    access: Access,
+    to: &mut dyn Sink,
     host_budget: u64,
+    stage: &'static str,
     watcher: &mut Watcher<'_>,
-) -> Result<Box<dyn Source>> {
-    let (shape, dtype) = (&input.header.shape, input.header.dtype);
-    // Transposing takes a second block.
+) -> Result<()> {
+    let (shape, dtype) = (from.shape().to_vec(), from.dtype());
+    // Reordering the axes takes a second block.
     let most = (host_budget / 2).min(MAX_BLOCK_BYTES) as usize / dtype.bytes();
-    let block =
-        if input.access == Access::Transposed { long_at_both_ends(shape, most) } else { slab_shape(shape, most) };
+    let block = if access == Access::Transposed { long_at_both_ends(&shape, most) } else { slab_shape(&shape, most) };
     let mut samples = Samples::new(dtype, block.iter().product())?;
-    let mut copy = RawVolume::scratch(scratch, shape, dtype)?;
-    let (mut done, total) = (0.0, input.header.bytes()? as f64);
-    for region in blocks(shape, &block) {
+    let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
+    for region in blocks(&shape, &block) {
         samples.set_len(region_len(&region));
-        input.source.read(&region, &mut samples)?;
-        copy.write(&region, &samples)?;
-        done += samples.as_bytes().len() as f64;
-        ensure!(watcher("reading", done / total) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
+        from.read(&region, &mut samples)?;
+        to.write(&region, &samples)?;
+        done += samples.len() as f64;
+        ensure!(watcher(stage, done / total) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
     }
-    Ok(Box::new(copy))
+    Ok(())
 }
 
 /// A block that makes long runs both in Fortran order and in C order: each end of the shape gets

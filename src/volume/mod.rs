@@ -4,6 +4,8 @@ mod array;
 mod axes;
 mod device_array;
 mod dtype;
+#[cfg(feature = "cli")]
+mod permuted;
 mod raw;
 mod region;
 mod samples;
@@ -18,7 +20,11 @@ pub(crate) use raw::{RawVolume, Storage};
 pub(crate) use region::{Region, blocks, checked_len, for_each_stretch, region_len, show_shape, slab_shape, unravel};
 pub use samples::Samples;
 #[cfg(feature = "cli")]
-pub(crate) use {raw::swap_bytes, region::check_access};
+pub(crate) use {
+    permuted::{Permuted, permute},
+    raw::swap_bytes,
+    region::check_access,
+};
 
 use crate::Result;
 

@@ -165,6 +165,16 @@ fn the_demo_improves_the_phantom_and_draws_it() {
 
 #[cfg(unix)]
 #[test]
+fn an_output_that_is_a_link_is_written_where_it_leads() {
+    let sandbox = with_input(&noise(&[3, 4, 5], 1));
+    std::fs::create_dir(sandbox.path("disk")).unwrap();
+    std::os::unix::fs::symlink("disk", sandbox.path("link")).unwrap();
+    sandbox.json("denoise in.npy link/ --weight 0");
+    assert!(sandbox.path("link").is_symlink() && std::fs::read_dir(sandbox.path("disk")).unwrap().count() == 3);
+}
+
+#[cfg(unix)]
+#[test]
 fn an_interrupted_run_leaves_nothing_behind() {
     let sandbox = Sandbox::new();
     sandbox.write("in.npy", npy_with_header(&npy_dictionary("|u1", false, &[100; 3]), &[1; 1_000_000]));

@@ -60,7 +60,7 @@ fn devices(ran: &Ran) -> Value {
     serde_json::from_str::<Value>(&ran.stdout).unwrap()["devices"].clone()
 }
 
-const THREE_CARDS: (&str, &str) = ("CARDS", "90:81920:81920:1,50:4096:2:0,75:8192:8:1");
+const THREE_CARDS: (&str, &str) = ("CARDS", "90:81920:81920:1,50:4096:40:0,75:8192:64:1");
 
 #[test]
 fn memory_pools_are_used_only_where_driver_and_card_both_have_them() {
@@ -112,14 +112,31 @@ fn with_no_driver_cuda_is_an_error_that_says_so_and_auto_still_runs() {
 
 #[test]
 fn three_unequal_cards_give_the_bits_of_one() {
-    let Some(machine) = Machine::new(&[300, 90, 100]) else { return };
+    let Some(machine) = Machine::new(&[300, 120, 130]) else { return };
     let (ran, report) = machine.succeeds("--device all", &[THREE_CARDS]);
     assert_eq!(devices(&ran), json!(["cuda:0", "cuda:1", "cuda:2"]));
     assert!(each_card(&report, "launches").iter().all(|launches| launches != 0), "{report}");
     assert_eq!(each_card(&report, "refusals"), [0, 0, 0], "the default budgets must heed what is free");
 
-    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:200")]).0;
+    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:70")]).0;
     assert!(devices(&ran) == json!(["cuda:0", "cuda:2"]) && ran.stderr.contains("take over"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_card_that_is_full_or_too_old_is_passed_over() {
+    let Some(machine) = Machine::new(&[20, 21, 22]) else { return };
+    for first in ["90:8000:0:1", "90:8000:100:1", "30:8000:8000:0"] {
+        for name in ["auto", "gpu", "cuda"] {
+            let ran = machine.succeeds(&format!("--device {name}"), &[("CARDS", &format!("{first},90:8000:8000:1"))]).0;
+            assert_eq!(devices(&ran), json!(["cuda:1"]));
+        }
+    }
+    for names in ["all", "cuda:0,cuda:1"] {
+        let ran = machine.succeeds(&format!("--device {names}"), &[("CARDS", "90:8000:0:1,90:8000:8000:1")]).0;
+        assert_eq!(devices(&ran), json!(["cuda:1"]));
+    }
+    let ran = machine.run("--device auto", &[("CARDS", "90:8000:0:1")]).0;
+    assert!(ran.code == Some(0) && ran.stderr.contains("is full"), "{}", ran.stderr);
 }
 
 #[test]

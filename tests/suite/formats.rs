@@ -75,7 +75,12 @@ fn npy_reads_in_either_byte_order_and_either_layout() {
 fn what_we_write_reads_back_with_its_axes_and_spacing() {
     let sandbox = Sandbox::new();
     for (shape, axes, spacing) in [
-        (&[6, 7][..], "YX", json!([0.25, 0.5])),
+        (&[7][..], "X", json!([0.5])),
+        (&[5, 6, 7], "YXT", json!([0.25, 0.5, null])),
+        (&[5, 6, 7], "XYZ", json!([2.0, 0.25, 0.5])),
+        (&[6, 7, 1], "YXC", json!([0.25, 0.5, null])),
+        (&[6, 7, 9], "YXC", json!([0.25, 0.5, null])),
+        (&[6, 7], "YX", json!([0.25, 0.5])),
         (&[5, 6, 7], "ZYX", json!([2.0, 0.25, 0.5])),
         (&[1, 6, 7], "ZYX", json!([2.0, 0.25, 0.5])),
         (&[6, 7, 3], "YXC", json!([0.25, 0.5, null])),
@@ -145,10 +150,73 @@ fn slices_come_in_natural_order_among_other_files() {
     assert!(sandbox.run("info scän").stderr.contains("jumps from Slice 11.tif to Slice 13.tif"));
     sandbox.write("scän/Slice 12.tif", tiff(&[(3, 2, &[0; 6])], Compression::Uncompressed));
     sandbox.refuses("info scän", 1, "Slice 12.tif: it is 3×2 uint16, but the 4 slices before it are 2×3 uint16");
+    for name in ["z0_ch0", "z0_ch1", "z1_ch0", "z1_ch1"] {
+        sandbox.write(&format!("colours/{name}.tif"), slice(0));
+    }
+    sandbox.refuses("info colours", 1, "count along two axes");
     sandbox.write("scän/preview.tif", slice(0));
     sandbox.refuses("info scän", 1, "not of one series");
     sandbox.write("empty/notes.txt", "");
     sandbox.refuses("info empty", 1, "holds no .tif");
+}
+
+#[test]
+fn a_folder_of_slices_keeps_the_spacing() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.npy", npy(&noise(&[3, 4, 5], 1)));
+    for dtype in ["f32", "f64"] {
+        sandbox.json(&format!("denoise in.npy slices/ --weight 0 --spacing 2,0.5,0.25 --dtype {dtype} --force"));
+        assert_eq!(sandbox.json("info slices")["spacing"], json!([2.0, 0.5, 0.25]));
+    }
+}
+
+#[test]
+fn many_interleaved_channels_give_what_planes_do() {
+    let (sandbox, input) = (Sandbox::new(), noise(&[20, 21, 30], 1));
+    sandbox.write("last.npy", npy(&input));
+    sandbox.write("first.npy", npy(&input.clone().permuted_axes(&[2, 0, 1][..])));
+    sandbox.json("denoise last.npy a.npy --weight 0.1 --axes YXC --host-memory 60KiB");
+    sandbox.json("denoise first.npy b.npy --weight 0.1 --axes CYX");
+    assert_eq!(
+        crate::read_npy::<f32>(&sandbox.path("a.npy")).permuted_axes(&[2, 0, 1][..]),
+        crate::read_npy::<f32>(&sandbox.path("b.npy"))
+    );
+}
+
+#[test]
+fn descriptions_are_heeded_or_the_file_is_refused() {
+    let sandbox = Sandbox::new();
+    let write = |tag: tiff::tags::Tag, text: &str| {
+        let mut bytes = std::io::Cursor::new(Vec::new());
+        let mut encoder = tiff::encoder::TiffEncoder::new(&mut bytes).unwrap();
+        for _ in 0..4 {
+            let mut page = encoder.new_image::<tiff::encoder::colortype::Gray8>(3, 2).unwrap();
+            page.encoder().write_tag(tag, text).unwrap();
+            page.write_data(&[0; 6]).unwrap();
+        }
+        sandbox.write("in.tif", bytes.into_inner());
+    };
+    write(tiff::tags::Tag::ImageDescription, "ImageJ=1\nimages=4\nslices=4\nunit=mm\nzunit=cm\nspacing=2\n");
+    assert_eq!(sandbox.json("info in.tif")["spacing"], json!([20.0, 1.0, 1.0]));
+    write(
+        tiff::tags::Tag::ImageDescription,
+        r#"<OME><Image><Pixels DimensionOrder="XYCZT" SizeC="2" SizeZ="1" SizeT="1"/></Image></OME>"#,
+    );
+    sandbox.refuses("info in.tif", 1, "several series");
+    write(tiff::tags::Tag::Unknown(32997), "6");
+    sandbox.refuses("info in.tif", 1, "ImageDepth");
+}
+
+#[test]
+fn a_flipped_bit_in_a_deflated_strip_never_passes_for_data() {
+    let (sandbox, array) = (Sandbox::new(), noise(&[40, 50], 1).mapv(|value| (value * 300.0) as u16));
+    let good = tiff(&[(40, 50, array.as_slice().unwrap())], Compression::Deflate(DeflateLevel::Balanced));
+    for at in (200..2000).step_by(37) {
+        let mut bytes = good.clone();
+        bytes[at] ^= 4;
+        sandbox.write("in.tif", bytes);
+        sandbox.refuses("denoise in.tif out.npy --weight 0", 1, "is damaged");
+    }
 }
 
 #[test]

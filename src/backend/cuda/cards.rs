@@ -6,7 +6,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 
 use super::{
     Cuda,
-    driver::{attribute, call},
+    driver::{attribute, call, call_raw},
 };
 use crate::{
     backend::{Candidate, DeviceInfo, DeviceKind, info::Memory},
@@ -28,9 +28,8 @@ pub(crate) fn find() -> Result<Vec<Candidate>> {
     call!(cuDriverGetVersion(&mut version)).map_err(unavailable)?;
     let shown = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     ensure!(version >= OLDEST_DRIVER, DeviceUnavailable, "NVIDIA's driver is for {shown}, and 11.0 or newer is needed");
-    // SAFETY: the driver is present, and has had this function from the start.
-    let started = unsafe { sys::cuInit(0) };
-    if started != sys::CUresult::CUDA_ERROR_NO_DEVICE {
+    let started = call_raw!(cuInit(0));
+    if started != sys::CUresult::CUDA_ERROR_NO_DEVICE as u32 {
         super::driver::check("cuInit", started)
             .and_then(|()| call!(cuDeviceGetCount(&mut count)))
             .map_err(unavailable)?;

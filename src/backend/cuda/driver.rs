@@ -3,33 +3,73 @@
 //! cudarc's raw bindings are used, not its safe layer: that one panics at a symbol which an old
 //! driver lacks, and changes the calling thread's current context for good.
 
-use std::{ptr, sync::Arc};
+use std::{
+    ptr,
+    sync::{Arc, OnceLock},
+};
 
 use cudarc::driver::sys::{self, CUresult};
 
-use crate::error::{Result, err};
+use crate::error::{Result, ensure};
 
-/// Calls a driver function and checks its result. The arguments must be valid for it.
+/// Calls a driver function and returns its result code. The arguments must be valid for it.
+///
+/// The bindings give the signature, but the symbol is called directly: they would panic if it were
+/// missing, and their enum of results cannot hold the codes of a newer driver.
+macro_rules! call_raw {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+        let signature: unsafe fn($($crate::backend::cuda::driver::call_raw!(@infer $argument)),*) -> _ = cudarc::driver::sys::$function;
+        match $crate::backend::cuda::driver::resolve(signature, &ADDRESS, stringify!($function)) {
+            // SAFETY: each call site passes live handles and valid pointers.
+            Some(function) => unsafe { function($($argument),*) },
+            None => cudarc::driver::sys::CUresult::CUDA_ERROR_NOT_FOUND as u32,
+        }
+    }};
+    (@infer $argument:expr) => { _ };
+}
+
+/// As [`call_raw`], with the result checked.
 macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        // SAFETY: `find` has checked that the driver is present and new enough to have every
-        // function used here, and each call site passes live handles and valid pointers.
-        $crate::backend::cuda::driver::check(stringify!($function), unsafe { cudarc::driver::sys::$function($($argument),*) })
+    ($function:ident $arguments:tt) => {
+        $crate::backend::cuda::driver::check(stringify!($function), $crate::backend::cuda::driver::call_raw!($function $arguments))
     };
 }
-pub(super) use call;
+pub(super) use {call, call_raw};
 
-pub(super) fn check(function: &str, result: CUresult) -> Result<()> {
-    match result {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(err!(OutOfMemory, "CUDA is out of memory in {function}")),
-        // By number: a newer driver may return a code that the bindings have no name for.
-        _ => Err(err!(
-            DeviceLost,
-            "{function} failed with CUDA error {}; try again, or choose another device (--device)",
-            result as u32
-        )),
+/// The type of one of the bindings' functions.
+pub(super) trait Signature {
+    type Symbol: Copy;
+}
+
+macro_rules! signatures {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first, $($rest),*> Signature for unsafe fn($first, $($rest),*) -> CUresult {
+            type Symbol = unsafe extern "system" fn($first, $($rest),*) -> u32;
+        }
+        signatures!($($rest)*);
+    };
+}
+signatures!(A B C D E F G H I J K);
+
+/// The driver must be present.
+pub(super) fn resolve<S: Signature>(_: S, address: &OnceLock<Option<usize>>, name: &str) -> Option<S::Symbol> {
+    // SAFETY: the library is never unloaded, and the symbol of this name has this signature.
+    unsafe {
+        let address = (*address.get_or_init(|| sys::culib().get::<usize>(name.as_bytes()).ok().map(|symbol| *symbol)))?;
+        Some(std::mem::transmute_copy(&address))
     }
+}
+
+pub(super) fn check(function: &str, code: u32) -> Result<()> {
+    ensure!(code != CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32, OutOfMemory, "CUDA is out of memory in {function}");
+    ensure!(
+        code == 0,
+        DeviceLost,
+        "{function} failed with CUDA error {code}; try again, or choose another device (--device)"
+    );
+    Ok(())
 }
 
 pub(super) fn attribute(device: sys::CUdevice, attribute: sys::CUdevice_attribute) -> Result<i32> {

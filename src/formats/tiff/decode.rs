@@ -78,6 +78,10 @@ impl PageReader {
             cursor.stream.read_exact(&mut self.stored)?;
             cursor.row += 1;
         }
+        if page.codec == Codec::Deflate && cursor.row == page.rows_in(chunk) {
+            // The checksum is at the very end, behind any rows that only pad a tile.
+            io::copy(&mut cursor.stream, &mut io::sink())?;
+        }
         self.cursor = Some(cursor);
 
         let (bytes, samples) = (page.form.dtype.bytes(), page.form.samples);

@@ -37,6 +37,7 @@ pub(super) mod tag {
     pub const TILE_BYTES: u16 = 325;
     pub const EXTRA_SAMPLES: u16 = 338;
     pub const SAMPLE_FORMAT: u16 = 339;
+    pub const DEPTH: u16 = 32997;
 }
 
 /// The types of value, by their numbers.

@@ -1,16 +1,45 @@
 //! The axes and spacing that ImageJ, OME and tifffile keep in the first page's description.
 
 use super::{directory::tag, page::Page};
-use crate::{formats::Header, volume::checked_len};
+use crate::{
+    error::{Result, ensure},
+    formats::Header,
+    volume::checked_len,
+};
 
-/// How the pages are numbered, as far as a description says.
-#[derive(Default)]
+/// What a description says.
 struct Stacking {
-    /// Slowest first. A `?` stands for an axis with no label.
+    /// All of them, slowest first. A `?` stands for one with no label.
     axes: Vec<(char, usize)>,
     /// Along Z, Y and X.
     spacing: [Option<f64>; 3],
     unit: Option<String>,
+}
+
+impl Stacking {
+    /// Pages numbered along `outer`, with nothing known of their spacing.
+    fn of_pages(first: &Page, outer: impl IntoIterator<Item = (char, usize)>) -> Self {
+        let axes = outer.into_iter().filter(|axis| axis.1 != 1).chain(first.form.axes()).collect();
+        Self { axes, spacing: [None; 3], unit: None }
+    }
+
+    fn parse(text: &str, first: &Page) -> Option<Self> {
+        imagej(text, first).or_else(|| ome(text, first)).or_else(|| shaped(text, first))
+    }
+
+    fn into_header(self, first: &Page) -> Header {
+        let (letters, shape): (String, Vec<usize>) = self.axes.into_iter().unzip();
+        // One axis with no label is Z.
+        let letters = if letters.matches('?').count() == 1 { letters.replace('?', "Z") } else { letters };
+        let axes = letters.parse().ok();
+        let along =
+            |letter: char| "ZYX".find(letter).map(|axis| self.spacing[axis].filter(|&h| h > 0.0 && h.is_finite()));
+        let spacing: Option<Vec<f64>> = axes.as_ref().and_then(|_| letters.chars().filter_map(along).collect());
+        if spacing.is_none() && self.spacing.iter().any(Option::is_some) {
+            log::warn!("the TIFF's spacing is incomplete or makes no sense, so voxels are taken as cubes (--spacing)");
+        }
+        Header { shape, dtype: first.form.dtype, axes, unit: self.unit.filter(|_| spacing.is_some()), spacing }
+    }
 }
 
 pub(super) struct Described {
@@ -19,44 +48,55 @@ pub(super) struct Described {
     pub pages: usize,
 }
 
-pub(super) fn read(first: &Page, pages: usize) -> Described {
+fn samples_in(axes: &[(char, usize)]) -> u64 {
+    checked_len(&axes.iter().map(|axis| axis.1).collect::<Vec<_>>()).unwrap_or(0)
+}
+
+pub(super) fn read(first: &Page, pages: usize) -> Result<Described> {
     let text = first.directory.text(tag::DESCRIPTION).unwrap_or_default();
-    let stacking = imagej(&text, first).or_else(|| ome(&text, first)).or_else(|| shaped(&text, first));
-    if let Some(stacking) = stacking {
-        let sides: Vec<usize> = stacking.axes.iter().map(|axis| axis.1).collect();
-        let claimed = checked_len(&sides).and_then(|claimed| usize::try_from(claimed).ok()).unwrap_or(0);
-        let runs_on = pages == 1 && claimed > 1 && first.contiguous_start().is_some() && !text.contains("<OME");
+    if let Some(stacking) = Stacking::parse(&text, first) {
+        let claimed = usize::try_from(samples_in(&stacking.axes) / samples_in(&first.form.axes()).max(1)).unwrap_or(0);
+        // One file of an OME set describes the whole set.
+        let one_of_a_set = pages == 1 && text.contains("<OME");
+        let runs_on = pages == 1 && claimed > 1 && first.contiguous_start().is_some() && !one_of_a_set;
         if claimed == pages || runs_on {
-            return Described { header: header(first, stacking), pages: claimed };
+            return Ok(Described { header: stacking.into_header(first), pages: claimed });
         }
-        log::warn!(
-            "the TIFF's description calls for {claimed} pages and it has {pages}, so it is read as a plain stack"
+        // A writer that appends page by page describes only the first.
+        ensure!(
+            claimed == 1 || one_of_a_set,
+            InvalidData,
+            "its description calls for {claimed} pages and it has {pages}, so it holds several series or part of one; \
+             save the series that you want as a file of its own"
         );
     }
-    Described { header: plain(first, pages), pages }
+    Ok(Described { header: of_slices(first, pages), pages })
 }
 
-/// Pages with nothing known of them are slices along Z.
-pub(super) fn plain(first: &Page, pages: usize) -> Header {
-    let axes = if pages > 1 { vec![('Z', pages)] } else { Vec::new() };
-    header(first, Stacking { axes, ..Stacking::default() })
-}
-
-fn header(first: &Page, stacking: Stacking) -> Header {
-    let (letters, shape): (String, Vec<usize>) = stacking.axes.into_iter().chain(first.form.axes()).unzip();
-    let along =
-        |letter: char| "ZYX".find(letter).map(|axis| stacking.spacing[axis].filter(|&h| h > 0.0 && h.is_finite()));
-    let spacing: Option<Vec<f64>> = letters.chars().filter_map(along).collect();
-    if spacing.is_none() && stacking.spacing.iter().any(Option::is_some) {
-        log::warn!("the TIFF's spacing is incomplete or makes no sense, so voxels are taken as cubes (--spacing)");
+/// Pages as slices along Z, with the spacing that the first gives.
+pub(super) fn of_slices(first: &Page, pages: usize) -> Header {
+    let plain = Stacking::of_pages(first, [('Z', pages)]);
+    match Stacking::parse(&first.directory.text(tag::DESCRIPTION).unwrap_or_default(), first) {
+        Some(Stacking { spacing, unit, .. }) => Stacking { spacing, unit, ..plain },
+        None => plain,
     }
-    // One axis with no label is Z.
-    let letters = if letters.matches('?').count() == 1 { letters.replace('?', "Z") } else { letters };
-    let axes = letters.parse().ok();
-    let spacing = spacing
-        .filter(|_| axes.is_some() && !letters.contains('?'))
-        .filter(|spacing| spacing.len() == letters.matches(['Z', 'Y', 'X']).count());
-    Header { shape, dtype: first.form.dtype, axes, unit: stacking.unit.filter(|_| spacing.is_some()), spacing }
+    .into_header(first)
+}
+
+/// A length in one unit, in another. `None` if they differ and either is unknown.
+fn convert(length: f64, from: &str, to: &str) -> Option<f64> {
+    let metres = |unit: &str| match unit.to_lowercase().trim_end_matches('s') {
+        "m" | "meter" | "metre" => Some(1.0),
+        "inch" | "in" => Some(0.0254),
+        "cm" => Some(1e-2),
+        "mm" => Some(1e-3),
+        "µm" | "μm" | "um" | "micron" | "micrometer" | "micrometre" => Some(1e-6),
+        "nm" => Some(1e-9),
+        "å" | "angstrom" => Some(1e-10),
+        "pm" => Some(1e-12),
+        _ => None,
+    };
+    Some(if from == to { length } else { length * metres(from)? / metres(to)? })
 }
 
 /// The resolution tags hold pixels in a unit, which is one over the spacing.
@@ -72,17 +112,22 @@ fn imagej(text: &str, first: &Page) -> Option<Stacking> {
     value("ImageJ")?;
     let count = |key: &str| value(key).and_then(|count| count.parse().ok()).unwrap_or(1);
     let mut axes = vec![('T', count("frames")), ('Z', count("slices")), ('C', count("channels"))];
-    axes.retain(|axis| axis.1 != 1);
-    if axes.is_empty() && count("images") > 1 {
-        axes.push(('Z', count("images")));
+    if axes.iter().all(|axis| axis.1 == 1) {
+        axes = vec![('Z', count("images"))];
     }
-    // ImageJ leaves out a slice spacing of 1, and the unit of an image that is not calibrated.
-    let unit = value("unit").map(|unit| unit.replace("\\u00B5", "µ"));
+    let stacking = Stacking::of_pages(first, axes);
+    let unit_of =
+        |key: &str| value(key).or(value("unit")).map(|unit| unit.replace("\\u00B5", "µ").replace("\\u00C5", "Å"));
     let depth = value("spacing").and_then(|spacing| spacing.parse::<f64>().ok()).map(f64::abs);
-    let across = [tag::Y_RESOLUTION, tag::X_RESOLUTION].map(|tag| pixel_size(first, tag).or(Some(1.0)));
-    let spacing =
-        if unit.is_some() || depth.is_some() { [depth.or(Some(1.0)), across[0], across[1]] } else { [None; 3] };
-    Some(Stacking { axes, spacing, unit })
+    // ImageJ leaves out the unit of an image that is not calibrated, and a slice spacing of 1.
+    if unit_of("unit").is_none() && depth.is_none() {
+        return Some(stacking);
+    }
+    let depth = depth.or(stacking.axes.iter().any(|axis| axis.0 == 'Z').then_some(1.0));
+    let across = |tag| pixel_size(first, tag).or(Some(1.0));
+    let spacing = [(depth, "zunit"), (across(tag::Y_RESOLUTION), "yunit"), (across(tag::X_RESOLUTION), "unit")]
+        .map(|(size, key)| convert(size?, &unit_of(key).unwrap_or_default(), &unit_of("unit").unwrap_or_default()));
+    Some(Stacking { spacing, unit: unit_of("unit"), ..stacking })
 }
 
 fn ome(text: &str, first: &Page) -> Option<Stacking> {
@@ -94,38 +139,50 @@ fn ome(text: &str, first: &Page) -> Option<Stacking> {
         Some((letter, if letter == 'C' { (side / colours).max(1) } else { side }))
     };
     let order = pixels.attribute("DimensionOrder")?.strip_prefix("XY")?;
-    let mut axes: Vec<_> = order.chars().rev().map(axis).collect::<Option<_>>()?;
-    axes.retain(|axis| axis.1 != 1);
-
+    let axes: Vec<_> = order.chars().rev().map(axis).collect::<Option<_>>()?;
     let unit_of = |letter: char| pixels.attribute(format!("PhysicalSize{letter}Unit").as_str()).unwrap_or("µm");
-    let metres = |letter: char| {
-        let units = [("m", 1.0), ("cm", 1e-2), ("mm", 1e-3), ("µm", 1e-6), ("nm", 1e-9), ("Å", 1e-10), ("pm", 1e-12)];
-        units.into_iter().find(|unit| unit.0 == unit_of(letter)).map(|unit| unit.1)
-    };
     let size = |letter: char| {
-        let size: f64 = pixels.attribute(format!("PhysicalSize{letter}").as_str())?.parse().ok()?;
-        Some(if unit_of(letter) == unit_of('X') { size } else { size * metres(letter)? / metres('X')? })
+        convert(
+            pixels.attribute(format!("PhysicalSize{letter}").as_str())?.parse().ok()?,
+            unit_of(letter),
+            unit_of('X'),
+        )
     };
-    Some(Stacking { axes, spacing: ['Z', 'Y', 'X'].map(size), unit: Some(unit_of('X').into()) })
+    Some(Stacking {
+        spacing: ['Z', 'Y', 'X'].map(size),
+        unit: Some(unit_of('X').into()),
+        ..Stacking::of_pages(first, axes)
+    })
 }
 
-/// tifffile's JSON, to which stillvox adds `spacing` and `unit`.
+/// tifffile's JSON, to which stillvox adds `spacing` and `unit`. Its letters outrank the page's own,
+/// because a writer may store any last axes as rows, columns and colours.
 fn shaped(text: &str, first: &Page) -> Option<Stacking> {
     let json: serde_json::Value = serde_json::from_str(text).ok()?;
     let shape: Vec<usize> = serde_json::from_value(json.get("shape")?.clone()).ok()?;
-    let page: Vec<usize> = first.form.axes().iter().map(|axis| axis.1).collect();
-    let outer = shape.strip_suffix(&page[..])?;
-    let letters = json["axes"]
-        .as_str()
-        .unwrap_or_default()
-        .chars()
-        .map(|letter| if "TZC".contains(letter) { letter } else { '?' });
-    let mut spacing = [None; 3];
-    for (axis, size) in spacing.iter_mut().rev().zip(json["spacing"].as_array().into_iter().flatten().rev()) {
-        *axis = size.as_f64();
+    let mut page = first.form.axes();
+    page.retain(|axis| axis.1 > 1);
+    let mut axes: Vec<(char, usize)> = shape.into_iter().map(|side| ('?', side)).collect();
+    for axis in axes.iter_mut().rev().filter(|axis| axis.1 != 1) {
+        let Some(own) = page.pop() else { break };
+        *axis = Some(own).filter(|own| own.1 == axis.1)?;
     }
-    let axes = letters.chain(std::iter::repeat('?')).zip(outer.iter().copied()).collect();
-    Some(Stacking { axes, spacing, unit: json["unit"].as_str().map(Into::into) })
+    if let Some(letters) = json["axes"].as_str().filter(|letters| letters.chars().count() == axes.len()) {
+        axes.iter_mut()
+            .zip(letters.chars())
+            .for_each(|(axis, letter)| axis.0 = if "TZCYXS".contains(letter) { letter } else { '?' });
+    }
+    // One slice of a folder has the spacing of the whole stack.
+    let places = axes.iter().rev().filter_map(|axis| "ZYX".find(axis.0)).chain([0]);
+    let mut spacing = [None; 3];
+    for (place, size) in places.zip(json["spacing"].as_array().into_iter().flatten().rev()) {
+        spacing[place] = size.as_f64();
+    }
+    (page.is_empty() && !axes.is_empty()).then(|| Stacking {
+        axes,
+        spacing,
+        unit: json["unit"].as_str().map(Into::into),
+    })
 }
 
 /// The description for a volume whose last `page_rank` axes make a page: ImageJ's where ImageJ

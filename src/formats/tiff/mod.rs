@@ -23,7 +23,7 @@ use crate::{error::Result, volume::RawVolume};
 pub(super) fn open(path: &Path) -> Result<Input> {
     let mut stack = Stack::default();
     let first = stack.add(path, |number| format!("page {}", number + 1), "pages")?;
-    let described = metadata::read(&first, stack.pages());
+    let described = metadata::read(&first, stack.pages())?;
 
     // An ImageJ stack over 4 GB has one directory, and all its slices in a row behind the first.
     if let (Some(start), true) = (first.contiguous_start(), described.pages > stack.pages()) {

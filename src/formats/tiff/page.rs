@@ -82,6 +82,11 @@ impl Page {
             Ok(side as usize)
         };
         let (width, height) = (side(tag::WIDTH, 0, "width")?, side(tag::HEIGHT, 0, "height")?);
+        ensure!(
+            side(tag::DEPTH, 1, "depth")? == 1,
+            InvalidData,
+            "pages with a depth (ImageDepth) are not supported; save it with a page for each slice"
+        );
         let colours = side(tag::SAMPLES, 1, "samples in a pixel")?;
         let (planes, samples) = if directory.number(tag::PLANAR)? == Some(2) { (colours, 1) } else { (1, colours) };
         let (dtype, bits) = sample_type(&directory)?;
@@ -147,11 +152,14 @@ impl Page {
         (self.chunk_width as u64 * self.form.samples as u64 * self.bits as u64).div_ceil(8) as usize
     }
 
-    /// Only the rows that lie within the page count.
-    fn decoded_bytes(&self, chunk: usize) -> u64 {
+    /// The rows of a chunk that lie within the page.
+    pub fn rows_in(&self, chunk: usize) -> usize {
         let [down, across] = self.grid();
-        let top = chunk / across % down * self.chunk_height;
-        self.chunk_height.min(self.form.height - top) as u64 * self.row_bytes() as u64
+        self.chunk_height.min(self.form.height - chunk / across % down * self.chunk_height)
+    }
+
+    fn decoded_bytes(&self, chunk: usize) -> u64 {
+        self.rows_in(chunk) as u64 * self.row_bytes() as u64
     }
 
     pub fn has_large_compressed_chunks(&self) -> bool {

@@ -82,12 +82,12 @@ impl Stack {
                 "{} has {pages} pages, so it is no slice; name that file itself, or move it out of the folder",
                 path.display()
             );
-            header.get_or_insert_with(|| metadata::plain(&page, files.len()));
+            header.get_or_insert_with(|| metadata::of_slices(&page, files.len()));
         }
         stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices)
     }
 
-    /// The header's last axes must be those of a page, and the others must number the pages.
+    /// Axes of length 1 aside, the header's last must be those of a page, and the others number the pages.
     pub(super) fn into_input(self, header: Header, format: Format) -> Result<Input> {
         header.bytes()?;
         let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
@@ -130,16 +130,19 @@ impl Source for StackSource {
 
     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
         check_access(&self.shape, self.form.dtype, region, out)?;
-        let (outer, inner) = region.split_at(region.len() - self.form.axes().len());
-        let mut ranges = inner.iter().cloned();
-        let present = [self.form.planes > 1, true, true, self.form.samples > 1];
-        let within = present.map(|present| present.then(|| ranges.next()).flatten().unwrap_or(0..1));
+        // Axes of length 1 may stand anywhere, in the header or on the page.
+        let (mut outer_shape, mut outer): (Vec<usize>, Vec<_>) =
+            self.shape.iter().copied().zip(region.iter().cloned()).filter(|axis| axis.0 > 1).unzip();
+        let Form { planes, height, width, samples, .. } = self.form;
+        let mut within = [samples, width, height, planes].map(|side| outer.pop_if(|_| side > 1).unwrap_or(0..1));
+        within.reverse();
+        outer_shape.truncate(outer.len());
         let mut numbers = Vec::new();
-        for_each_stretch(&self.shape[..outer.len()], outer, |stretch| {
+        for_each_stretch(&outer_shape, &outer, |stretch| {
             numbers.extend(stretch.starts().flat_map(|first| first as usize..first as usize + stretch.run));
             Ok(())
         })?;
-        let page_bytes = (region_len(inner) * self.form.dtype.bytes()).max(1);
+        let page_bytes = (region_len(&within) * self.form.dtype.bytes()).max(1);
         for (number, out) in numbers.into_iter().zip(out.as_bytes_mut().chunks_exact_mut(page_bytes)) {
             self.read_page(number, &within, out)
                 .map_err(|error| error.about(self.stack.files[self.stack.places[number].0].display()))?;
