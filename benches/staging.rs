@@ -124,6 +124,8 @@ fn main() -> Result<ExitCode> {
                 ours / bare
             );
             met &= ours >= 0.7 * bare;
+        } else {
+            println!("  a bare copy                not measured on this backend");
         }
         if let Some(fresh) = fresh_buffers(&device, data.view())? {
             println!("  create_buffer_init each    {fresh:6.2} GB/s; staging is {:.2} times that", ours / fresh);

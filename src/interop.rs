@@ -74,7 +74,7 @@ pub fn wgpu_binding(array: &DeviceArray) -> Option<wgpu::BufferBinding<'_>> {
 /// # Safety
 ///
 /// `stream` must be a `CUstream` of that primary context, or null for its default stream, and must
-/// outlive the array and any stager or loader that it came from.
+/// outlive the array, or the batch that it belongs to.
 ///
 /// # Errors
 ///

@@ -59,6 +59,13 @@ pub(crate) struct Order<'a> {
     pub depth: usize,
 }
 
+impl Order<'_> {
+    /// Another's slot is not taken if most of it would go to waste.
+    fn takes<T>(&self, slot: &Slot<T>) -> bool {
+        (self.needed..=self.most).contains(&slot.bytes) && (slot.is_of(self.owner) || slot.bytes <= 2 * self.preferred)
+    }
+}
+
 impl Pool<Staging> {
     pub fn pinned(budget: Budget, direction: Direction) -> Self {
         match direction {
@@ -103,16 +110,16 @@ impl<T> Pool<T> {
     /// A slot that suits the order, which may still be busy; `None` until others are given back.
     /// If the system has less to give than the budget says, the budget shrinks to what it gave.
     pub fn find(&mut self, backend: &dyn Backend, order: &Order<'_>) -> Result<Option<Slot<T>>> {
-        match self.restock(backend, order) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.budget.held() >= order.needed => {
-                log::warn!("{error}; staging goes on within {}", crate::Size::from(self.budget.held()));
-                self.budget.set_limit(self.budget.held());
+        while let Err(error) = self.restock(backend, order) {
+            if error.kind() != ErrorKind::OutOfMemory || self.budget.held() < order.needed {
+                return Err(error);
             }
-            other => other?,
+            log::warn!("{error}; staging goes on within {}", crate::Size::from(self.budget.held()));
+            self.budget.set_limit(self.budget.held());
         }
-        let suits = |slot: &Slot<T>| (order.needed..=order.most).contains(&slot.bytes);
-        let own = self.idle.iter().position(|slot| suits(slot) && slot.is_of(order.owner));
-        Ok(own.or_else(|| self.idle.iter().position(suits)).and_then(|index| self.idle.remove(index)))
+        let own = self.idle.iter().position(|slot| order.takes(slot) && slot.is_of(order.owner));
+        let found = own.or_else(|| self.idle.iter().position(|slot| order.takes(slot)));
+        Ok(found.and_then(|index| self.idle.remove(index)).map(|slot| Slot { owner: order.owner.clone(), ..slot }))
     }
 
     /// Allocates all that the owner will need at once, so that a steady run allocates nothing.
@@ -124,12 +131,14 @@ impl<T> Pool<T> {
         while Arc::strong_count(&owner.0) <= depth && self.budget.room() >= preferred {
             self.add(backend, owner, preferred)?;
         }
-        if self.idle.iter().any(|slot| (needed..=most).contains(&slot.bytes)) {
+        if self.idle.iter().any(|slot| order.takes(slot)) {
             return Ok(());
         }
-        let attainable = self.budget.room() + self.idle.iter().map(|slot| slot.bytes).sum::<u64>();
+        // A slot over `most` is left alone: the order can wait, and freeing it would only start a see-saw.
+        let attainable =
+            self.budget.room() + self.idle.iter().map(|slot| slot.bytes).filter(|&bytes| bytes <= most).sum::<u64>();
         let Some(bytes) = [preferred, needed].into_iter().find(|&bytes| bytes <= attainable) else { return Ok(()) };
-        self.free_while(backend, |_, budget| budget.room() < bytes);
+        self.free_while(backend, |slot, budget| slot.bytes <= most && budget.room() < bytes);
         self.add(backend, owner, bytes)
     }
 

@@ -1,14 +1,21 @@
 //! What a consumer gets.
 
-use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::mpsc, thread::JoinHandle, time::Instant};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    marker::PhantomData,
+    sync::{Arc, mpsc},
+    thread::JoinHandle,
+    time::Instant,
+};
 
 use super::{
     Statistics,
-    station::{Filled, OpenLine},
+    station::{Filled, OpenLine, Shelf},
 };
 use crate::{
     DeviceArray,
-    error::{Result, err},
+    error::{Result, err, lock},
 };
 
 /// A batch on the device. It owns its bytes, and gives them back to the pool when it is dropped.
@@ -75,7 +82,15 @@ impl fmt::Debug for Batch {
 }
 
 /// A ticket, and its batch or the reason why there is none.
-pub(super) type Post = (u64, Result<Filled>);
+pub(super) type Post = (u64, Result<Arc<Shelf>>);
+
+/// What an epoch has, and a channel does not.
+pub(super) struct Epoch {
+    pub count: u64,
+    pub workers: Vec<JoinHandle<()>>,
+    /// Makes the batch with this ticket again, after an eviction.
+    pub remake: Box<dyn Fn(u64) -> Result<Filled> + Send>,
+}
 
 /// The batches of an epoch or a channel, in order. It ends after its first error.
 ///
@@ -84,21 +99,15 @@ pub struct Batches {
     line: OpenLine,
     /// `None` once it has ended.
     inbox: Option<mpsc::Receiver<Post>>,
-    early: BTreeMap<u64, Result<Filled>>,
+    early: BTreeMap<u64, Result<Arc<Shelf>>>,
     next: u64,
     /// `None` for a channel, which goes on until its producer is dropped.
-    count: Option<u64>,
-    workers: Vec<JoinHandle<()>>,
+    epoch: Option<Epoch>,
 }
 
 impl Batches {
-    pub(super) fn new(
-        line: OpenLine,
-        inbox: mpsc::Receiver<Post>,
-        count: Option<u64>,
-        workers: Vec<JoinHandle<()>>,
-    ) -> Self {
-        Self { line, inbox: Some(inbox), early: BTreeMap::new(), next: 0, count, workers }
+    pub(super) fn new(line: OpenLine, inbox: mpsc::Receiver<Post>, epoch: Option<Epoch>) -> Self {
+        Self { line, inbox: Some(inbox), early: BTreeMap::new(), next: 0, epoch }
     }
 
     /// The figures of the stager or loader that these come from.
@@ -107,21 +116,21 @@ impl Batches {
     }
 
     fn receive(&mut self) -> Option<Result<Batch>> {
-        let (inbox, started) = (self.inbox.as_ref().filter(|_| Some(self.next) != self.count)?, Instant::now());
+        let count = self.epoch.as_ref().map(|epoch| epoch.count);
+        let (inbox, started) = (self.inbox.as_ref().filter(|_| Some(self.next) != count)?, Instant::now());
+        let cut_short = || err!(Io, "the loader's workers stopped before the end of the epoch");
         self.line.demand();
-        let filled = loop {
-            if let Some(filled) = self.early.remove(&self.next) {
-                break filled;
+        let shelf = loop {
+            if let Some(shelf) = self.early.remove(&self.next) {
+                break shelf;
             }
             match inbox.recv() {
-                Ok((ticket, filled)) => self.early.insert(ticket, filled),
-                Err(_) => {
-                    return self
-                        .count
-                        .map(|_| Err(err!(Io, "the loader's workers stopped before the end of the epoch")));
-                }
+                Ok((ticket, shelf)) => self.early.insert(ticket, shelf),
+                Err(_) => return count.map(|_| Err(cut_short())),
             };
         };
+        let shelved = shelf.map(|shelf| lock(&shelf).take()).transpose();
+        let filled = shelved.unwrap_or_else(|| (self.epoch.as_ref().ok_or_else(cut_short)?.remake)(self.next));
         self.next += 1;
         Some(filled.map(|filled| self.line.deliver(filled, started.elapsed())))
     }
@@ -130,7 +139,7 @@ impl Batches {
         self.line.close();
         self.inbox = None;
         self.early.clear();
-        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+        self.epoch.take().into_iter().flat_map(|epoch| epoch.workers).for_each(|worker| drop(worker.join()));
     }
 }
 
@@ -156,6 +165,6 @@ impl Drop for Batches {
 
 impl fmt::Debug for Batches {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batches").field("next", &self.next).field("count", &self.count).finish_non_exhaustive()
+        f.debug_struct("Batches").field("next", &self.next).finish_non_exhaustive()
     }
 }

@@ -5,17 +5,20 @@
 //!
 //! - The batches of a *line* (an epoch, or a channel) take their slots in order, so a later one can
 //!   never hold what an earlier one needs.
-//! - Batches made *ahead* of demand take at most half the budget between them, so a line that is
-//!   paused cannot starve one that is running.
+//! - Batches made *ahead* of demand take at most half the budget between them, or one slot if that
+//!   is more, and none while a demanded batch is waiting.
+//! - A demanded batch may *evict* those that a loader made ahead, which are then made again. So a
+//!   loader that is paused cannot starve one that is running.
 //! - A batch cannot leave the thread that received it, so it is known when a wait could never end,
 //!   and that is an error.
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak},
     thread::ThreadId,
 };
 
+use super::station::Shelf;
 use crate::{
     Device, Size,
     backend::{Buffer, Direction, Staging},
@@ -78,12 +81,18 @@ pub(super) struct Line {
     pub consumer: Option<ThreadId>,
     /// The bytes that the demanded batch is waiting for.
     pub blocked: Option<u64>,
+    /// The thread that makes it, which cannot drop any batches of its own meanwhile.
+    pub claimant: Option<ThreadId>,
+    /// Whether its batches can be made again.
+    pub repeatable: bool,
 }
 
 pub(super) struct Charge {
     pub bytes: u64,
     /// `None` until the batch is delivered.
     pub holder: Option<ThreadId>,
+    /// Where the batch waits for its consumer, once it is made.
+    pub shelf: Weak<Shelf>,
 }
 
 impl Hub {
@@ -126,24 +135,43 @@ impl State {
             };
             self.charges.iter().filter(counts).map(|(_, charge)| charge.bytes).sum()
         };
-        let (half, own) = (self.device.budget.limit() / 2, ahead(Some(line)));
+        if self.lines.values().any(|line| line.blocked.is_some()) {
+            return 0;
+        }
+        let (limit, all, own) = (self.device.budget.limit(), ahead(None), ahead(Some(line)));
         let prefetching = self.lines.values().filter(|line| line.prefetch > 0).count().max(1) as u64;
-        let fair_part = if own == 0 { half } else { (half / prefetching).saturating_sub(own) };
-        half.saturating_sub(ahead(None)).min(fair_part)
+        let fair_part = if own == 0 { limit } else { (limit / 2 / prefetching).saturating_sub(own) };
+        if all == 0 { limit } else { (limit / 2).saturating_sub(all).min(fair_part) }
     }
 
-    /// Whether a blocked line can never get its slot: its own consumer is in the way, or all the
-    /// blocked consumers are in each other's.
+    fn is_evictable(&self, (line, ticket): (u64, u64), charge: &Charge) -> bool {
+        charge.holder.is_none()
+            && self.lines.get(&line).is_some_and(|line| line.repeatable && !(line.demanded && ticket == line.next))
+    }
+
+    /// A batch to evict, if evicting all that can be would make room for `bytes`.
+    pub fn victim(&mut self, bytes: u64) -> Option<Arc<Shelf>> {
+        let (evictable, fixed): (Vec<_>, Vec<_>) =
+            self.charges.iter().partition(|(key, charge)| self.is_evictable(**key, charge));
+        let helps = bytes + fixed.iter().map(|(_, charge)| charge.bytes).sum::<u64>() <= self.device.budget.limit();
+        let key = *evictable.into_iter().rfind(|(_, charge)| helps && charge.shelf.strong_count() > 0)?.0;
+        std::mem::take(&mut self.charges.get_mut(&key)?.shelf).upgrade()
+    }
+
+    /// Whether a blocked line can never get its slot: the threads that wait for it are in its way,
+    /// or those of all the blocked lines are in each other's.
     pub fn is_stuck(&self, line: u64) -> bool {
         let stuck = |lines: &[&Line]| {
-            let waits = |thread: Option<ThreadId>| lines.iter().any(|line| line.consumer == thread);
-            let keeper = |(of, _): &(u64, u64), charge: &Charge| charge.holder.or_else(|| self.lines.get(of)?.consumer);
-            let kept: u64 = self
-                .charges
-                .iter()
-                .filter(|(key, charge)| waits(keeper(key, charge)))
-                .map(|(_, charge)| charge.bytes)
-                .sum();
+            let is_kept = |(key, charge): &(&(u64, u64), &Charge)| {
+                // A batch that is being demanded goes to a thread that is about to wake.
+                let line = self
+                    .lines
+                    .get(&key.0)
+                    .filter(|line| !line.repeatable && (line.blocked.is_some() || !line.demanded));
+                let keeper = charge.holder.or_else(|| line?.consumer);
+                keeper.is_some() && lines.iter().any(|line| [line.consumer, line.claimant].contains(&keeper))
+            };
+            let kept: u64 = self.charges.iter().filter(is_kept).map(|(_, charge)| charge.bytes).sum();
             lines.iter().all(|line| line.blocked.is_some_and(|bytes| kept + bytes > self.device.budget.limit()))
         };
         let blocked: Vec<&Line> = self.lines.values().filter(|line| line.blocked.is_some()).collect();

@@ -13,7 +13,7 @@ use std::{
 
 use super::{
     Batches, Sample, Schema, Statistics,
-    batch::Post,
+    batch::{Epoch, Post},
     cache::Cache,
     check::Part,
     order::Order,
@@ -96,7 +96,8 @@ impl LoaderBuilder {
     }
 
     /// The budget of the sample cache, which is ordinary memory. Zero turns it off. By default it
-    /// is a quarter of [`memory::available_bytes`].
+    /// is a quarter of [`memory::available_bytes`], divided by the number of ranks, and loaders that
+    /// take the default share that quarter.
     pub fn cache(mut self, budget: impl Into<Size>) -> Self {
         self.cache = Some(budget.into());
         self
@@ -130,7 +131,8 @@ impl LoaderBuilder {
             "at most {MAX_WORKERS} batches can be prefetched, not {prefetch}"
         );
         let available = memory::available_bytes()?;
-        let cache = Cache::new(cache.map_or(available / 4, |size| size.bytes(|| available)));
+        let cache = cache
+            .map_or_else(|| Cache::by_default(available, order.ranks), |size| Cache::new(size.bytes(|| available)));
         let station = Station::new(device, schema, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
         Ok(Loader { shared: Arc::new(Shared { dataset, order, cache, station }), workers, prefetch })
     }
@@ -180,7 +182,7 @@ impl Loader {
 
     /// The rest of an epoch, from the batch with this number on. The earlier ones are not loaded.
     pub fn epoch_from(&self, epoch: u64, first_batch: usize) -> Batches {
-        let line = self.shared.station.open_line(self.prefetch);
+        let line = self.shared.station.open_line(self.prefetch, true);
         let count = self.batches_per_epoch().saturating_sub(first_batch);
         let tickets = AtomicU64::new(0);
         let shift = Arc::new(Shift {
@@ -197,7 +199,9 @@ impl Loader {
             let started = thread::Builder::new().name("stillvox-loader".into()).spawn(move || shift.work(&outbox));
             started.inspect_err(|cause| log::warn!("cannot start a loader's worker: {cause}")).ok()
         };
-        Batches::new(line, inbox, Some(count as u64), (0..self.workers.min(count)).filter_map(spawn).collect())
+        let workers = (0..self.workers.min(count)).filter_map(spawn).collect();
+        let remake = Box::new(move |ticket| caught(|| shift.make(ticket)));
+        Batches::new(line, inbox, Some(Epoch { count: count as u64, workers, remake }))
     }
 
     /// The figures so far, over all epochs.
@@ -213,7 +217,7 @@ impl Shift {
             if ticket >= self.count {
                 return;
             }
-            let filled = caught(|| self.make(ticket));
+            let filled = caught(|| self.make(ticket)).map(|filled| self.shared.station.shelve(filled));
             let failed = filled.is_err();
             if outbox.send((ticket, filled)).is_err() || failed {
                 return;

@@ -150,7 +150,8 @@ impl Field {
         Self::new(Kind::Text, DType::U8, &[])
     }
 
-    /// Lets a sample leave the field out, which counts as zeros, no rows or an empty string.
+    /// Lets a sample leave the field out, which counts as zeros (before any normalising), no rows
+    /// or an empty string.
     pub fn optional(self) -> Self {
         Self { optional: true, ..self }
     }

@@ -57,7 +57,7 @@ impl Stager {
     /// itself holds the batches that leave no room for it, or if the device is lost.
     pub fn stage(&mut self, arrays: &Arrays<'_>) -> Result<Batch> {
         let (part, layout, indices) = self.prepare(arrays)?;
-        let line = self.station.open_line(0);
+        let line = self.station.open_line(0, false);
         line.demand();
         let filled = self.station.fill((line.id, 0), &[part], &layout, indices)?;
         self.samples_seen += arrays.len;
@@ -81,11 +81,8 @@ impl Stager {
     /// # Ok::<(), stillvox::Error>(())
     /// ```
     pub fn channel(self) -> (Producer, Batches) {
-        let (line, (outbox, inbox)) = (self.station.open_line(PREFETCH), mpsc::channel());
-        (
-            Producer { stager: self, line: line.id, ticket: 0, outbox: Some(outbox) },
-            Batches::new(line, inbox, None, Vec::new()),
-        )
+        let (line, (outbox, inbox)) = (self.station.open_line(PREFETCH, false), mpsc::channel());
+        (Producer { stager: self, line: line.id, ticket: 0, outbox: Some(outbox) }, Batches::new(line, inbox, None))
     }
 
     /// The figures so far.
@@ -117,7 +114,8 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// As [`Stager::stage`], but the batch goes to the consumer. It waits while two are queued.
+    /// As [`Stager::stage`], but the batch goes to the consumer. It waits for the consumer while two are
+    /// queued, or one if the budget is tight, as a bounded channel does.
     ///
     /// # Errors
     ///
@@ -129,7 +127,7 @@ impl Producer {
         let outbox = self.outbox.take().ok_or_else(closed)?;
         let filled = self.stager.station.fill((self.line, self.ticket), &[part], &layout, indices);
         let failure = filled.as_ref().err().map(|error| Error::new(error.kind(), error.to_string()));
-        let received = outbox.send((self.ticket, filled)).is_ok();
+        let received = outbox.send((self.ticket, filled.map(|filled| self.stager.station.shelve(filled)))).is_ok();
         failure.or_else(|| (!received).then(closed)).map_or(Ok(()), Err)?;
         self.outbox = Some(outbox);
         self.ticket += 1;

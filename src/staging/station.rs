@@ -1,7 +1,7 @@
 //! The way of a batch from its parts to the device, which stagers and loaders have in common.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
     thread,
     time::{Duration, Instant},
 };
@@ -34,6 +34,7 @@ pub(super) struct Station {
 
 /// What a station has learnt that it needs of one pool.
 struct Demand {
+    name: &'static str,
     owner: Owner,
     depth: usize,
     slot_bytes: Mutex<u64>,
@@ -47,6 +48,9 @@ pub(super) struct Filled {
     indices: Vec<usize>,
 }
 
+/// Where a batch waits for its consumer. It is empty if the batch was evicted.
+pub(super) type Shelf = Mutex<Option<Filled>>;
+
 /// A device slot that is out. The arrays of a batch share it.
 struct Claim {
     station: Arc<Station>,
@@ -56,6 +60,8 @@ struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
+        #[cfg(feature = "cuda")]
+        self.slot.iter().for_each(|slot| crate::backend::cuda::end_loans(&slot.buffer));
         self.station.hub.update(|state| {
             state.charges.remove(&self.key);
             self.slot.take().into_iter().for_each(|slot| state.device.give(slot));
@@ -111,8 +117,12 @@ impl Station {
     /// `depths` are the slots that it can keep busy: pinned, and on the device.
     pub fn new(device: &Device, schema: Schema, depths: [usize; 2]) -> Result<Arc<Self>> {
         schema.check()?;
-        let [pinned, on_device] =
-            depths.map(|depth| Demand { owner: Owner::default(), depth, slot_bytes: Mutex::new(0) });
+        let [pinned, on_device] = [("pinned", depths[0]), ("device", depths[1])].map(|(name, depth)| Demand {
+            name,
+            owner: Owner::default(),
+            depth,
+            slot_bytes: Mutex::new(0),
+        });
         Ok(Arc::new(Self {
             device: device.clone(),
             schema,
@@ -123,14 +133,21 @@ impl Station {
         }))
     }
 
-    pub fn open_line(self: &Arc<Self>, prefetch: usize) -> OpenLine {
+    pub fn open_line(self: &Arc<Self>, prefetch: usize, repeatable: bool) -> OpenLine {
         let mut state = self.hub.lock();
         state.lines_opened += 1;
         let id = state.lines_opened;
-        state
-            .lines
-            .insert(id, Line { prefetch: prefetch as u64, consumer: Some(thread::current().id()), ..Line::default() });
+        state.lines.insert(id, Line { prefetch: prefetch as u64, repeatable, ..Line::default() });
         OpenLine { station: self.clone(), id }
+    }
+
+    /// Puts a batch where it can be found, by its consumer or to evict it.
+    pub fn shelve(&self, filled: Filled) -> Arc<Shelf> {
+        let (key, shelf) = (filled.key, Arc::new(Mutex::new(Some(filled))));
+        self.hub.update(|state| {
+            state.charges.entry(key).and_modify(|charge| charge.shelf = Arc::downgrade(&shelf));
+        });
+        shelf
     }
 
     pub fn statistics(&self) -> Statistics {
@@ -157,8 +174,8 @@ impl Station {
         );
 
         let state = self.hub.lock();
-        check_fits(&state.pinned, layout.sent_bytes, "pinned")?;
-        check_fits(&state.device, layout.total_bytes, "device")?;
+        check_fits(&state.pinned, layout.sent_bytes, self.pinned.name)?;
+        check_fits(&state.device, layout.total_bytes, self.on_device.name)?;
         Ok(layout)
     }
 
@@ -216,60 +233,90 @@ impl Station {
 
     fn claim(self: &Arc<Self>, key @ (id, ticket): (u64, u64), bytes: u64) -> Result<Claim> {
         let mut state = self.hub.lock();
-        loop {
+        let outcome = loop {
             let line = state.lines.get_mut(&id).ok_or_else(closed)?;
             let demanded = line.demanded && ticket == line.next;
-            if line.turn == ticket && (demanded || ticket < line.next + line.prefetch) {
-                line.blocked = None;
-                check_fits(&state.device, bytes, "device")?;
-                let most = if demanded { u64::MAX } else { state.allowance(id) };
-                let order = Order { most, ..self.order(&self.on_device, bytes, state.device.budget.limit()) };
-                if order.preferred <= most
-                    && let Some(slot) = state.device.find(self.device.backend(), &order)?
-                {
-                    state.lines.entry(id).and_modify(|line| line.turn += 1);
-                    state.charges.insert(key, Charge { bytes: slot.bytes, holder: None });
-                    self.hub.changed.notify_all();
-                    return Ok(Claim { station: self.clone(), key, slot: Some(slot) });
-                }
-                state.lines.entry(id).and_modify(|line| line.blocked = demanded.then_some(bytes));
-                if demanded && state.is_stuck(id) {
-                    state.lines.entry(id).and_modify(|line| line.blocked = None);
-                    return Err(err!(
-                        BudgetTooSmall,
-                        "the device budget of {} has no room for another {}, and the batches that fill it are held by the \
-                         thread that is asking; drop some first, or raise it with `staging::set_budgets`",
-                        Size::from(state.device.budget.limit()),
-                        Size::from(bytes)
-                    ));
+            // A ticket before the turn is that of an evicted batch, which is made again on demand.
+            if !demanded && (line.turn != ticket || ticket >= line.next + line.prefetch) {
+                state = self.hub.wait(state);
+                continue;
+            }
+            if demanded {
+                (line.blocked, line.claimant) = (Some(bytes), Some(thread::current().id()));
+            }
+            let most = if demanded { u64::MAX } else { state.allowance(id) };
+            match self.find(&mut state.device, &self.on_device, bytes, most).transpose() {
+                Some(outcome) => break outcome,
+                None if !demanded => {}
+                None if state.is_stuck(id) => break Err(no_room(state.device.budget.limit(), bytes)),
+                None => {
+                    if let Some(shelf) = state.victim(bytes) {
+                        // Dropping a batch takes the lock.
+                        drop(state);
+                        drop(lock(&shelf).take());
+                        state = self.hub.lock();
+                        continue;
+                    }
                 }
             }
             state = self.hub.wait(state);
-        }
+        };
+        self.hub.changed.notify_all();
+        let line = state.lines.get_mut(&id).ok_or_else(closed)?;
+        line.blocked = line.blocked.filter(|_| ticket != line.next);
+        let slot = outcome?;
+        line.turn = line.turn.max(ticket + 1);
+        state.charges.insert(key, Charge { bytes: slot.bytes, holder: None, shelf: Weak::new() });
+        Ok(Claim { station: self.clone(), key, slot: Some(slot) })
     }
 
     fn pinned_slot(&self, bytes: u64) -> Result<Slot<Staging>> {
         let mut state = self.hub.lock();
         loop {
-            check_fits(&state.pinned, bytes, "pinned")?;
-            let order = self.order(&self.pinned, bytes, state.pinned.budget.limit());
-            if let Some(slot) = state.pinned.find(self.device.backend(), &order)? {
+            if let Some(slot) = self.find(&mut state.pinned, &self.pinned, bytes, u64::MAX)? {
                 return Ok(slot);
             }
             state = self.hub.wait(state);
         }
     }
 
+    fn find<T>(&self, pool: &mut Pool<T>, demand: &Demand, needed: u64, most: u64) -> Result<Option<Slot<T>>> {
+        check_fits(pool, needed, demand.name)?;
+        let limit = pool.budget.limit();
+        let order = Order {
+            owner: &demand.owner,
+            needed,
+            preferred: self.slot_bytes(demand, needed, limit),
+            most,
+            depth: demand.depth,
+        };
+        let found = if order.preferred <= most { pool.find(self.device.backend(), &order) } else { Ok(None) };
+        if pool.budget.limit() < limit {
+            // Others may be waiting for what now can never come.
+            self.hub.changed.notify_all();
+        }
+        found
+    }
+
     /// Batches of one size get slots of exactly that size. Where sizes vary, slots are a quarter
     /// larger than the largest yet, so that they soon stop growing, unless that would leave only one.
-    fn order<'a>(&self, demand: &'a Demand, needed: u64, limit: u64) -> Order<'a> {
+    fn slot_bytes(&self, demand: &Demand, needed: u64, limit: u64) -> u64 {
         let mut slot_bytes = lock(&demand.slot_bytes);
         if needed > *slot_bytes {
             *slot_bytes = if self.schema.varies() || *slot_bytes > 0 { needed + needed / 4 } else { needed };
         }
-        let preferred = (slot_bytes.min(limit / 2).min(self.largest_buffer()) / 8 * 8).max(needed);
-        Order { owner: &demand.owner, needed, preferred, most: u64::MAX, depth: demand.depth }
+        (slot_bytes.min(limit / 2).min(self.largest_buffer()) / 8 * 8).max(needed)
     }
+}
+
+fn no_room(limit: u64, bytes: u64) -> Error {
+    err!(
+        BudgetTooSmall,
+        "the device budget of {} has no room for another {}, and the batches that fill it are held by the \
+         thread that is asking; drop some first, or raise it with `staging::set_budgets`",
+        Size::from(limit),
+        Size::from(bytes)
+    )
 }
 
 fn check_fits<T>(pool: &Pool<T>, bytes: u64, which: &str) -> Result<()> {

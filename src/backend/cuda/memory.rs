@@ -13,8 +13,9 @@ use crate::error::{Result, lock};
 
 #[derive(Default)]
 pub(super) struct Usage {
-    last: Option<Arc<Event>>,
-    /// The application's streams that were lent the memory since then.
+    /// Whatever must be over before the memory is used again.
+    last: Vec<Arc<Event>>,
+    /// The application's streams that it is lent to.
     guests: Vec<Stream>,
 }
 
@@ -24,17 +25,12 @@ impl Usage {
         for guest in &self.guests {
             Event::record(context, *guest)?.precede(stream)?;
         }
-        self.last.as_ref().map_or(Ok(()), |last| last.precede(stream))
+        self.last.iter().try_for_each(|last| last.precede(stream))
     }
 
     /// `event` must come after all earlier uses.
     pub fn used_until(&mut self, event: &Arc<Event>) {
-        self.last = Some(event.clone());
-    }
-
-    /// Forgets the guests, once a use that came after theirs has replaced the contents.
-    pub fn reclaimed(&mut self) {
-        self.guests.clear();
+        self.last = vec![event.clone()];
     }
 
     /// The context must be current.
@@ -42,15 +38,23 @@ impl Usage {
         if !self.guests.contains(&guest) {
             self.guests.push(guest);
         }
-        self.last.as_ref().map_or(Ok(()), |last| last.precede(guest))
+        self.last.iter().try_for_each(|last| last.precede(guest))
+    }
+
+    /// Marks where each guest's work ends, and forgets its stream, which may now be destroyed.
+    pub fn end_loans(&mut self, context: &Arc<Context>) {
+        for guest in std::mem::take(&mut self.guests) {
+            match context.enter(|| Event::record(context, guest)) {
+                Ok(event) => self.last.push(event),
+                Err(_) => drop(context.enter(|| call!(cuStreamSynchronize(guest.0)))),
+            }
+        }
     }
 
     /// Blocks until nothing uses the memory. If the device is lost, nothing does.
-    fn wait(&self, context: &Context) {
-        for guest in &self.guests {
-            let _ = context.enter(|| call!(cuStreamSynchronize(guest.0)));
-        }
-        let _ = self.last.as_deref().map(Event::wait);
+    fn wait(&mut self, context: &Arc<Context>) {
+        self.end_loans(context);
+        self.last.iter().for_each(|last| drop(last.wait()));
     }
 }
 

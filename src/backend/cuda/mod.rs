@@ -98,19 +98,15 @@ impl Cuda {
 
     fn enqueue(&self, command: &Command) -> Result<Arc<Event>> {
         match command {
-            Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, moves }) => {
+            Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, .. }) => {
                 let (pinned, memory) = (staging.0.get::<PinnedMemory>()?, buffer.0.get::<DeviceMemory>()?);
                 let (host, address, bytes) =
                     (pinned.pointer.0.cast::<c_void>(), memory.address + offset, *bytes as usize);
                 let stream = if *direction == Direction::Upload { self.upload } else { self.download };
-                let event = self.in_order(stream, &[&pinned.usage, &memory.usage], || match direction {
+                self.in_order(stream, &[&pinned.usage, &memory.usage], || match direction {
                     Direction::Upload => call!(cuMemcpyHtoDAsync_v2(address, host, bytes, stream.0)),
                     Direction::Download => call!(cuMemcpyDtoHAsync_v2(host, address, bytes, stream.0)),
-                })?;
-                if *moves {
-                    lock(&memory.usage).reclaimed();
-                }
-                Ok(event)
+                })
             }
             Command::Copy { from, to, spans } => {
                 let (from, to) = (from.0.get::<DeviceMemory>()?, to.0.get::<DeviceMemory>()?);
@@ -163,12 +159,19 @@ impl Cuda {
 ///
 /// # Safety
 ///
-/// `stream` must belong to the buffer's context, and outlive the buffer.
+/// `stream` must belong to the buffer's context, and live until the buffer is dropped or its loans end.
 pub(crate) unsafe fn lend(buffer: &Buffer, stream: sys::CUstream) -> Result<u64> {
     let memory =
         buffer.0.get::<DeviceMemory>().map_err(|_| err!(InvalidArgument, "the array is not on a CUDA device"))?;
     memory.context.enter(|| lock(&memory.usage).lend(Shared(stream)))?;
     Ok(memory.address)
+}
+
+/// What the streams given to [`lend`] have been asked to do so far is all that they do with it.
+pub(crate) fn end_loans(buffer: &Buffer) {
+    if let Ok(memory) = buffer.0.get::<DeviceMemory>() {
+        lock(&memory.usage).end_loans(&memory.context);
+    }
 }
 
 impl Backend for Cuda {

@@ -3,7 +3,10 @@
 
 mod cases;
 mod collating;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod refusals;
+mod sharing;
 
 use super::{Dataset, DatasetError, Sample, set_budgets};
 use crate::{Device, backend::probe::Probe};
