@@ -62,6 +62,11 @@ pub use ndarray;
 pub use size::Size;
 pub use volume::{DType, DeviceArray, Element, Samples, Sink, Source};
 
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 #[cfg(test)]
 extern crate self as stillvox;
 #[cfg(test)]
