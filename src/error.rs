@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::{fmt, io, path::Path};
+use std::{fmt, io};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -65,7 +65,8 @@ impl Error {
     }
 
     /// A failed file operation, worded as `cannot <verb> <path>: <cause>`.
-    pub(crate) fn file(verb: &str, path: &Path, cause: io::Error) -> Self {
+    #[cfg(feature = "cli")]
+    pub(crate) fn file(verb: &str, path: &std::path::Path, cause: io::Error) -> Self {
         Self::from(cause).about(format_args!("cannot {verb} {}", path.display()))
     }
 }

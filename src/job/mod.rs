@@ -58,6 +58,13 @@ impl Job {
         let mut denoiser =
             header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing)).build_on(devices)?;
         let plan = denoiser.plan(&header.shape, input.header.dtype, header.dtype)?;
+        if (plan.work_ratio() > 1.5 && devices.len() == 1) || plan.scratch_bytes() > 0 {
+            log::info!(
+                "memory is tight: doing {:.1} times the work, with {} of scratch space (--device-memory, --host-memory)",
+                plan.work_ratio(),
+                Size::from(plan.scratch_bytes())
+            );
+        }
         let restaging = Restaging::new(&header.shape, &axes, input.access, &plan);
         let copies_bytes =
             u64::from(restaging.of_input) * input.header.bytes()? + u64::from(restaging.of_output) * header.bytes()?;

@@ -133,8 +133,8 @@ impl LoaderBuilder {
         let available = memory::available_bytes()?;
         let cache = cache
             .map_or_else(|| Cache::by_default(available, order.ranks), |size| Cache::new(size.bytes(|| available)));
-        let station = Station::new(device, schema, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
-        Ok(Loader { shared: Arc::new(Shared { dataset, order, cache, station }), workers, prefetch })
+        let station = Station::new(device, schema, cache, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
+        Ok(Loader { shared: Arc::new(Shared { dataset, order, station }), workers, prefetch })
     }
 }
 
@@ -149,7 +149,6 @@ pub struct Loader {
 struct Shared {
     dataset: Box<dyn Dataset>,
     order: Order,
-    cache: Cache,
     station: Arc<Station>,
 }
 
@@ -206,7 +205,7 @@ impl Loader {
 
     /// The figures so far, over all epochs.
     pub fn statistics(&self) -> Statistics {
-        self.shared.cache.add_to(self.shared.station.statistics())
+        self.shared.station.statistics()
     }
 }
 
@@ -226,10 +225,10 @@ impl Shift {
     }
 
     fn make(&self, ticket: u64) -> Result<Filled> {
-        let Shared { order, cache, station, .. } = &*self.shared;
+        let Shared { order, station, .. } = &*self.shared;
         let indices = order.indices(self.epoch, self.first_batch + ticket as usize);
         let sample = |&index: &usize| {
-            cache.get_or_load(index, || {
+            station.cache.get_or_load(index, || {
                 if station.hub.lock().lines.contains_key(&self.line) { self.load(index) } else { Err(closed()) }
             })
         };

@@ -9,6 +9,7 @@ use std::{
 use super::{
     Arrays, Batch, Batches, Schema, Statistics,
     batch::Post,
+    cache::Cache,
     check::Part,
     layout::Layout,
     station::{Station, closed},
@@ -45,7 +46,10 @@ impl Stager {
     ///
     /// If the schema makes no sense.
     pub fn new(device: &Device, schema: Schema) -> Result<Self> {
-        Ok(Self { station: Station::new(device, schema, [PREFETCH + 1, PREFETCH + 2])?, samples_seen: 0 })
+        Ok(Self {
+            station: Station::new(device, schema, Cache::new(0), [PREFETCH + 1, PREFETCH + 2])?,
+            samples_seen: 0,
+        })
     }
 
     /// Copies the arrays into pinned memory and starts their transfer. It waits only for memory:

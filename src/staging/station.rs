@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     Batch, Statistics,
+    cache::Cache,
     check::Part,
     collate::{collate, gather_text},
     hub::{Charge, Hub, Line, State},
@@ -27,6 +28,7 @@ pub(super) struct Station {
     device: Device,
     pub schema: Schema,
     pub hub: Arc<Hub>,
+    pub cache: Cache,
     pinned: Demand,
     on_device: Demand,
     pub statistics: Mutex<Statistics>,
@@ -115,7 +117,7 @@ pub(super) fn closed() -> Error {
 
 impl Station {
     /// `depths` are the slots that it can keep busy: pinned, and on the device.
-    pub fn new(device: &Device, schema: Schema, depths: [usize; 2]) -> Result<Arc<Self>> {
+    pub fn new(device: &Device, schema: Schema, cache: Cache, depths: [usize; 2]) -> Result<Arc<Self>> {
         schema.check()?;
         let [pinned, on_device] = [("pinned", depths[0]), ("device", depths[1])].map(|(name, depth)| Demand {
             name,
@@ -127,6 +129,7 @@ impl Station {
             device: device.clone(),
             schema,
             hub: Hub::of(device)?,
+            cache,
             pinned,
             on_device,
             statistics: Mutex::default(),
@@ -151,7 +154,7 @@ impl Station {
     }
 
     pub fn statistics(&self) -> Statistics {
-        let own = lock(&self.statistics).clone();
+        let own = self.cache.add_to(lock(&self.statistics).clone());
         let State { pinned, device, .. } = &*self.hub.lock();
         Statistics {
             peak_pinned_bytes: pinned.budget.peak(),

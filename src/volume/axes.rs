@@ -36,6 +36,7 @@ impl Axes {
         Ok(Self(fixed.into_iter().filter_map(|letter| letter.or_else(|| names.next())).collect()))
     }
 
+    #[cfg(feature = "cli")]
     pub fn as_str(&self) -> &str {
         &self.0
     }

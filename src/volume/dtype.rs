@@ -75,6 +75,7 @@ impl DType {
         }
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn from_parts(family: char, bytes: u64) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.family() == family && dtype.bytes() as u64 == bytes)
     }

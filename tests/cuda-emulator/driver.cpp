@@ -82,6 +82,8 @@ struct Card {
     int references = 0, retains = 0, objects = 0;
     long calls = 0, launches = 0, pooled_allocations = 0, refusals = 0;
     bool lost = false, leaked = false;
+    // A caller that could not enter the context may have had to leave something to its release.
+    bool shut_out = false;
     Blocks device, pinned;
     std::vector<std::shared_ptr<Stream>> streams;
 };
@@ -130,19 +132,20 @@ thread_local std::vector<Card*> current;
     fclose(file);
 }
 
-enum Kind { PLAIN, ALLOCATES, RELEASES };
+// Letting go of things works on a lost card too, even when the call reports that it failed.
+enum Kind { PLAIN, ALLOCATES, RELEASES, ENTERS };
 
-// Does one call under the lock, unless it is the one to fail. Releasing always works.
+// Does one call under the lock, unless it is the one to fail.
 template <class Body>
 int call(Kind kind, Card* card, Body body) {
     Driver& d = driver();
     std::lock_guard guard(d.lock);
-    if (kind == RELEASES) return body();
     long overall = d.calls++, on_card = card ? card->calls++ : -1;
     bool fails = d.failing_card < 0 ? overall == d.failing_call : card == &d.cards[d.failing_card] && on_card == d.failing_call;
     if (fails && kind == ALLOCATES) return OUT_OF_MEMORY;
-    if (fails && card) card->lost = true;
-    return fails || (card && card->lost) ? LAUNCH_FAILED : body();
+    if (fails && card) card->lost = true, card->shut_out |= kind == ENTERS;
+    if (fails && kind == RELEASES) body();
+    return fails || (card && card->lost && (kind == PLAIN || kind == ALLOCATES)) ? LAUNCH_FAILED : body();
 }
 
 Card& here() {
@@ -255,20 +258,20 @@ int cuDevicePrimaryCtxRelease_v2(int device) {
     return call(RELEASES, nullptr, [&] {
         Card& card = driver().cards[device];
         require(card.references-- > 0, "releasing a context that is not retained");
-        card.leaked |= card.references == 0 && (card.objects || !card.device.empty() || !card.pinned.empty());
+        card.leaked |= card.references == 0 && !card.shut_out && (card.objects || !card.device.empty() || !card.pinned.empty());
         return OK;
     });
 }
 
 int cuCtxPushCurrent_v2(Card* context) {
-    return call(RELEASES, nullptr, [&] { return require(context->references > 0, "a dead context"), current.push_back(context), OK; });
+    return call(ENTERS, context, [&] { return require(context->references > 0, "a dead context"), current.push_back(context), OK; });
 }
 
-int cuCtxPopCurrent_v2(Card** context) { return *context = &here(), current.pop_back(), OK; }
+int cuCtxPopCurrent_v2(Card** context) { return call(RELEASES, &here(), [&] { return *context = &here(), current.pop_back(), OK; }); }
 int cuMemGetInfo_v2(size_t* free, size_t* total) { return call(PLAIN, &here(), [&] { return *free = here().free, *total = here().total, OK; }); }
 
 int cuMemAlloc_v2(Address* address, size_t bytes) { return call(ALLOCATES, &here(), [&] { return allocate_on_card(address, bytes); }); }
-int cuMemFree_v2(Address address) { return call(RELEASES, nullptr, [&] { return here().free += release(here().device, address), OK; }); }
+int cuMemFree_v2(Address address) { return call(RELEASES, &here(), [&] { return here().free += release(here().device, address), OK; }); }
 
 int cuMemAllocAsync(Address* address, size_t bytes, Stream* stream) {
     require(driver().version >= 11020, "this driver has no cuMemAllocAsync");
@@ -288,7 +291,7 @@ int cuMemFreeAsync(Address address, Stream* stream) {
 }
 
 int cuMemHostAlloc(Address* address, size_t bytes, unsigned) { return call(ALLOCATES, &here(), [&] { return *address = allocate(here().pinned, bytes), OK; }); }
-int cuMemFreeHost(Address address) { return call(RELEASES, nullptr, [&] { return release(here().pinned, address), OK; }); }
+int cuMemFreeHost(Address address) { return call(RELEASES, &here(), [&] { return release(here().pinned, address), OK; }); }
 
 int cuMemcpyHtoDAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().device, to, here().pinned, from, bytes, stream); }
 int cuMemcpyDtoHAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().pinned, to, here().device, from, bytes, stream); }
@@ -302,8 +305,8 @@ int cuStreamCreate(Stream** stream, unsigned) {
 }
 
 int cuStreamDestroy_v2(Stream* stream) {
-    return call(RELEASES, nullptr, [&] {
-        require(own(stream).queue.empty(), "destroying a stream that nobody waited for");
+    return call(RELEASES, &here(), [&] {
+        require(own(stream).queue.empty() || here().lost, "destroying a stream that nobody waited for");
         auto& streams = here().streams;
         for (size_t i = 0; i < streams.size(); i++) {
             if (streams[i].get() == stream) streams.erase(streams.begin() + i);
@@ -313,8 +316,9 @@ int cuStreamDestroy_v2(Stream* stream) {
 }
 
 int cuStreamSynchronize(Stream* stream) {
-    Point end;
-    call(RELEASES, nullptr, [&] { return end = own(stream).end(), OK; });
+    std::unique_lock guard(driver().lock);
+    Point end = own(stream).end();
+    guard.unlock();
     return synchronize(end);
 }
 
@@ -322,7 +326,7 @@ int cuStreamWaitEvent(Stream* stream, Point* event, unsigned) { return call(PLAI
 int cuEventCreate(Point** event, unsigned) { return call(PLAIN, &here(), [&] { return *event = new Point, here().objects++, OK; }); }
 int cuEventRecord(Point* event, Stream* stream) { return call(PLAIN, &here(), [&] { return *event = own(stream).end(), OK; }); }
 int cuEventSynchronize(Point* event) { return synchronize(*event); }
-int cuEventDestroy_v2(Point* event) { return call(RELEASES, nullptr, [&] { return delete event, here().objects--, OK; }); }
+int cuEventDestroy_v2(Point* event) { return call(RELEASES, &here(), [&] { return delete event, here().objects--, OK; }); }
 
 int cuModuleLoadData(std::string** module, const char* ptx) {
     return call(PLAIN, &here(), [&] {
@@ -335,7 +339,7 @@ int cuModuleLoadData(std::string** module, const char* ptx) {
     });
 }
 
-int cuModuleUnload(std::string* module) { return call(RELEASES, nullptr, [&] { return delete module, here().objects--, OK; }); }
+int cuModuleUnload(std::string* module) { return call(RELEASES, &here(), [&] { return delete module, here().objects--, OK; }); }
 
 int cuModuleGetFunction(const Launcher** function, std::string* module, const char* name) {
     return call(PLAIN, &here(), [&] {

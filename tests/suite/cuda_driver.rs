@@ -118,7 +118,7 @@ fn three_unequal_cards_give_the_bits_of_one() {
     assert!(each_card(&report, "launches").iter().all(|launches| launches != 0), "{report}");
     assert_eq!(each_card(&report, "refusals"), [0, 0, 0], "the default budgets must heed what is free");
 
-    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:70")]).0;
+    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:200")]).0;
     assert!(devices(&ran) == json!(["cuda:0", "cuda:2"]) && ran.stderr.contains("take over"), "{}", ran.stderr);
 }
 
@@ -143,6 +143,38 @@ fn a_card_that_is_full_or_too_old_is_passed_over() {
 fn choosing_one_card_leaves_the_others_untouched() {
     let Some(machine) = Machine::new(&[130, 128, 128]) else { return };
     assert_eq!(each_card(&machine.succeeds("--device cuda:1", &[THREE_CARDS]).1, "retains"), [0, 1, 0]);
+}
+
+/// The driver reads its cards once for each process, so the test runs itself again in a new one.
+#[test]
+fn a_loaders_threads_leave_the_other_cards_untouched() {
+    use stillvox::staging::{Dataset, DatasetError, Field, Loader, Sample, Schema};
+    struct Numbers;
+    impl Dataset for Numbers {
+        fn len(&self) -> usize {
+            50
+        }
+
+        fn get(&self, index: usize) -> Result<Sample, DatasetError> {
+            Ok(Sample::new().scalar("x", index as u8))
+        }
+    }
+    if std::env::var_os("CUDA_EMULATOR_REPORT").is_some() {
+        let loader =
+            Loader::builder(Numbers, Schema::new().field("x", Field::dense(stillvox::DType::U8, &[]).to_f32()));
+        let batches = loader.workers(4).build(&stillvox::Device::open("cuda:1").unwrap()).unwrap().epoch(0);
+        return assert_eq!(
+            batches.map(|batch| batch.unwrap().array("x").unwrap().to_array::<f32>().unwrap()[0]).sum::<f32>(),
+            1225.0
+        );
+    }
+
+    let Some(Machine { sandbox, emulator, .. }) = Machine::new(&[2, 2]) else { return };
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    again.arg("a_loaders_threads_leave").env("LD_LIBRARY_PATH", emulator).env("CUDA_EMULATOR_CARDS", THREE_CARDS.1);
+    assert_eq!(Ran::from(again.env("CUDA_EMULATOR_REPORT", sandbox.path("report.json"))).code, Some(0));
+    let report = serde_json::from_slice(&sandbox.read("report.json")).unwrap();
+    assert!(each_card(&report, "retains") == [0, 1, 0] && each_card(&report, "leaked") == [false; 3], "{report}");
 }
 
 #[test]
