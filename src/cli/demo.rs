@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Outcome, denoise, options::ResourceFlags};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
-    formats::{self, Format, Header},
+    formats::{self, Header, Opening, Target},
     job::{Job, Pending, phantom, picture},
 };
 
@@ -37,10 +37,20 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
     save(&input, &samples)?;
 
     let (scratch, host_memory) = (resources.scratch.clone(), resources.host_memory);
-    let job = Job { input, output, force: true, axes: None, spacing: None, dtype: None, scratch, host_memory };
+    let job = Job {
+        input,
+        output,
+        opening: Opening::default(),
+        force: true,
+        axes: None,
+        spacing: None,
+        dtype: None,
+        scratch,
+        host_memory,
+    };
     let mut outcome = denoise::perform(&job, resources.apply(Denoiser::builder().weight(WEIGHT)), resources)?;
 
-    formats::open(&job.output)?.source.read(&whole, &mut samples)?;
+    formats::open(&job.output, &job.opening)?.source.read(&whole, &mut samples)?;
     let values = samples.as_slice::<f32>()?;
     let denoised = Array3::from_shape_fn(SHAPE, |(z, y, x)| values[(z * SHAPE[1] + y) * SHAPE[2] + x]);
     let [before, after] = [&noisy, &denoised].map(|volume| psnr(volume.view(), truth.view()));
@@ -55,8 +65,9 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
 
 fn save(path: &Path, samples: &Samples) -> Result<()> {
     let header = Header { axes: Some("ZYX".parse()?), ..Header::bare(SHAPE.into(), DType::F32) };
-    let pending = Pending::new(path, false, true)?;
-    Format::Tiff.create(pending.path(), path, &header)?.write(&SHAPE.map(|side| 0..side), samples)?;
+    let target = Target::for_name(path)?;
+    let pending = Pending::new(&target, true)?;
+    target.create(&pending.drafts()?, &header)?.write(&SHAPE.map(|side| 0..side), samples)?;
     pending.publish()
 }
 

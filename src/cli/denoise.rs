@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     Outcome, console,
-    options::{ProblemFlags, ResourceFlags},
+    options::{InputFlags, ProblemFlags, ResourceFlags},
     plan, table,
 };
 use crate::{DenoiserBuilder, Result, Size, job::Job, volume::show_shape};
@@ -30,6 +30,9 @@ pub(super) struct Args {
     force: bool,
 
     #[command(flatten)]
+    reading: InputFlags,
+
+    #[command(flatten)]
     problem: ProblemFlags,
 
     #[command(flatten)]
@@ -41,6 +44,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let job = Job {
         input: args.input.clone(),
         output: args.output.clone(),
+        opening: args.reading.opening(),
         force: args.force,
         axes: problem.axes.clone(),
         spacing: problem.spacing.clone(),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Outcome, table};
+use super::{Outcome, options::InputFlags, table};
 use crate::{
     Result, Size, formats,
     volume::{Axes, show_shape},
@@ -14,10 +14,13 @@ use crate::{
 pub(super) struct Args {
     /// A .tif or .npy file, or a folder of TIFF slices
     file: PathBuf,
+
+    #[command(flatten)]
+    reading: InputFlags,
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let formats::Input { header, format, .. } = formats::open(&args.file)?;
+    let formats::Input { header, format, .. } = formats::open(&args.file, &args.reading.opening())?;
     let axes = Axes::resolve(header.axes.as_ref(), &header.shape).ok();
     let axes_text = match (&axes, &header.axes) {
         (Some(axes), Some(_)) => axes.to_string(),

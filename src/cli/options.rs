@@ -2,7 +2,25 @@
 
 use std::path::PathBuf;
 
-use crate::{DType, Denoiser, DenoiserBuilder, Device, Method, Result, Size, volume::Axes};
+use crate::{DType, Denoiser, DenoiserBuilder, Device, Method, Result, Size, formats::Opening, volume::Axes};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the input")]
+pub(super) struct InputFlags {
+    /// Which array or series to read, in a file or folder that has several
+    #[arg(long, value_name = "PATH")]
+    dataset: Option<String>,
+
+    /// Read a file with no header, such as 100,512,512:u16; add `be` to the type for big-endian
+    #[arg(long, value_name = "SHAPE:TYPE")]
+    raw: Option<String>,
+}
+
+impl InputFlags {
+    pub fn opening(&self) -> Opening {
+        Opening { dataset: self.dataset.clone(), raw: self.raw.clone(), ..Opening::default() }
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The problem")]

@@ -1,54 +1,50 @@
 //! Volumes in files, read and written by region so that size never matters.
 
+mod header;
 mod npy;
 mod slices;
+mod target;
 mod tiff;
 
 use std::{fs::File, io::Read, path::Path};
 
-pub(crate) use slices::is_slice_name;
+pub(crate) use header::{Header, Placement};
+pub(crate) use target::{Encoding, Target};
 
 use crate::{
-    DType, Sink, Source,
+    Source,
     error::{Error, Result, ensure, err},
-    volume::{Axes, checked_len, show_shape},
 };
 
-/// What a file says of its volume.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Header {
-    pub shape: Vec<usize>,
-    pub dtype: DType,
-    /// `None` if the file does not label its axes.
-    pub axes: Option<Axes>,
-    /// One for each spatial axis, slowest first.
-    pub spacing: Option<Vec<f64>>,
-    pub unit: Option<String>,
+/// What the user says of an input, and what its reader may use.
+#[derive(Clone, Debug)]
+pub(crate) struct Opening {
+    /// Which array, series or image, in a file that has several (`--dataset`).
+    pub dataset: Option<String>,
+    /// `SHAPE:TYPE`, for a file with no header (`--raw`).
+    pub raw: Option<String>,
+    /// For all the reader's caches and buffers, on all its threads.
+    pub buffer_bytes: u64,
 }
 
-impl Header {
-    pub fn bare(shape: Vec<usize>, dtype: DType) -> Self {
-        Self { shape, dtype, axes: None, spacing: None, unit: None }
-    }
-
-    /// The size of the samples. Every reader calls this before it trusts a shape.
-    pub fn bytes(&self) -> Result<u64> {
-        let shape = show_shape(&self.shape);
-        let len = checked_len(&self.shape)
-            .ok_or_else(|| err!(InvalidData, "its header is damaged: it gives the absurd shape {shape}"))?;
-        ensure!(len > 0, InvalidData, "it holds no samples: its shape is {shape}");
-        Ok(len * self.dtype.bytes() as u64)
+impl Default for Opening {
+    fn default() -> Self {
+        Self { dataset: None, raw: None, buffer_bytes: 64 << 20 }
     }
 }
 
 /// Which regions of an input are cheap to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Any,
     /// Whole slices. A part of one costs as much as all of it.
     Slices,
     /// Those that are long along the first axis, which is the fastest in the file.
     Transposed,
+    /// Those that follow each other in C order. Going back starts the file again.
+    InOrder,
+    /// Whole chunks of this shape, on a grid that starts at the first voxel.
+    Chunks(Vec<usize>),
 }
 
 pub(crate) struct Input {
@@ -82,34 +78,10 @@ impl Format {
             _ => None,
         }
     }
-
-    /// The format that an output's name asks for.
-    pub fn for_output(path: &Path) -> Result<Self> {
-        let names_folder =
-            path.to_string_lossy().ends_with(std::path::is_separator) || path.is_dir() || path.extension().is_none();
-        let format = if names_folder { Some(Self::Slices) } else { Self::from_suffix(path) };
-        format.ok_or_else(|| {
-            err!(
-                InvalidArgument,
-                "cannot tell a format from {}; end it in .tif or .npy, or in / for a folder of slices",
-                path.display()
-            )
-        })
-    }
-
-    /// Lays out a volume at `path`, an empty file or folder, ready to be written in any order.
-    /// `name` is what errors call it.
-    pub fn create(self, path: &Path, name: &Path, header: &Header) -> Result<Box<dyn Sink>> {
-        Ok(match self {
-            Self::Npy => Box::new(npy::create(path, name, header)?),
-            Self::Tiff => Box::new(tiff::create(path, name, header)?),
-            Self::Slices => Box::new(slices::create(path, name, header)?),
-        })
-    }
 }
 
 /// Opens a file, whatever its suffix, or a folder of slices. Sizes are checked against the file.
-pub(crate) fn open(path: &Path) -> Result<Input> {
+pub(crate) fn open(path: &Path, _opening: &Opening) -> Result<Input> {
     let unreadable = |cause| Error::file("read", path, cause);
     let metadata = path.metadata().map_err(unreadable)?;
     if metadata.is_dir() {

@@ -107,7 +107,7 @@ pub(super) fn create(path: &Path, name: &Path, header: &Header) -> Result<RawVol
 
     let end = offset as u64 + header.bytes()?;
     let lay_out = || -> io::Result<File> {
-        let mut file = File::options().read(true).write(true).open(path)?;
+        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
         file.write_all(&[MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())?;
         file.set_len(end)?;
         Ok(file)

@@ -113,6 +113,7 @@ pub(super) fn create(folder: &Path, name: &Path, header: &Header) -> Result<Slic
     let axes = header.axes.as_ref().and_then(|axes| axes.as_str()[1..].parse().ok());
     let slice = Header { shape: header.shape[1..].into(), axes, ..header.clone() };
     let sink = SliceSink { folder: folder.into(), name: name.into(), shape: header.shape.clone(), slice };
+    fs::create_dir_all(folder).map_err(|cause| Error::file("write", name, cause))?;
     for index in 0..header.shape[0] {
         tiff::create(&sink.path(index), name, &sink.slice)?;
     }

@@ -16,7 +16,7 @@ use self::restage::Restaging;
 use crate::{
     DType, DenoiserBuilder, Device, Report, Sink, Size,
     error::{Result, ensure},
-    formats::{self, Access, Format, Header},
+    formats::{self, Access, Encoding, Header, Opening, Target},
     volume::Axes,
 };
 
@@ -24,6 +24,7 @@ use crate::{
 pub(crate) struct Job {
     pub input: PathBuf,
     pub output: PathBuf,
+    pub opening: Opening,
     pub force: bool,
     pub axes: Option<Axes>,
     pub spacing: Option<Vec<f64>>,
@@ -44,16 +45,21 @@ impl Job {
         devices: &[Device],
         watcher: &mut Watcher<'_>,
     ) -> Result<(Header, Report)> {
-        let format = Format::for_output(&self.output)?;
-        let mut input = formats::open(&self.input)?;
+        let target = Target::for_name(&self.output)?;
+        let host_budget = crate::memory::host_budget(self.host_memory)?;
+        let buffer_bytes = host_budget / 4;
+        let mut input = formats::open(&self.input, &Opening { buffer_bytes, ..self.opening.clone() })?;
         let same_file =
             self.input.canonicalize().ok().is_some_and(|input| self.output.canonicalize().ok() == Some(input));
         ensure!(!same_file, InvalidArgument, "{} is the input; give the output another name", self.output.display());
         let axes = Axes::resolve(self.axes.as_ref().or(input.header.axes.as_ref()), &input.header.shape)?;
         let header = self.output_header(&input.header, &axes);
-        let pending = Pending::new(&self.output, format == Format::Slices, self.force)?;
+        target.check(&header)?;
+        let mut pending = Pending::new(&target, self.force)?;
+        pending.work().clear()?;
+        let drafts = pending.drafts()?;
 
-        let scratch = self.scratch.as_deref().unwrap_or(pending.folder());
+        let scratch = self.scratch.as_deref().unwrap_or(&drafts);
         let settings = settings.scratch(scratch).axes(axes.as_str());
         let mut denoiser =
             header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing)).build_on(devices)?;
@@ -65,27 +71,29 @@ impl Job {
                 Size::from(plan.scratch_bytes())
             );
         }
-        let restaging = Restaging::new(&header.shape, &axes, input.access, &plan);
+        let restaging = Restaging::new(&header.shape, &axes, &input.access, &plan);
         let copies_bytes =
             u64::from(restaging.of_input) * input.header.bytes()? + u64::from(restaging.of_output) * header.bytes()?;
-        check_room(pending.folder(), header.bytes()?, scratch, plan.scratch_bytes() + copies_bytes)?;
-        let mut sink = format.create(pending.path(), &self.output, &header)?;
-
-        let host_budget = crate::memory::host_budget(self.host_memory)?;
+        check_room(&drafts, header.bytes()?, scratch, plan.scratch_bytes() + copies_bytes)?;
+        let mut sink = target.in_place().then(|| target.create(&drafts, &header)).transpose()?;
         if restaging.of_input {
             let mut copy = restaging.scratch(scratch, input.header.dtype)?;
-            restage::copy(&mut *input.source, input.access, &mut copy, host_budget, "reading", watcher)?;
+            restage::copy(&mut *input.source, &input.access, &mut copy, host_budget, "reading", watcher)?;
             input.source = Box::new(copy);
         }
-        let mut result = restaging.of_output.then(|| restaging.scratch(scratch, header.dtype)).transpose()?;
-        let target = result.as_mut().map_or(&mut *sink, |result| result as &mut dyn Sink);
+        let mut result = restaging.scratch(scratch, header.dtype)?;
+        let direct =
+            sink.as_mut().filter(|_| !restaging.of_output).map_or(&mut result as &mut dyn Sink, |sink| &mut **sink);
         let report = denoiser
-            .run_with_progress(&mut *input.source, target, |progress| watcher("denoising", progress.fraction()))?;
+            .run_with_progress(&mut *input.source, direct, |progress| watcher("denoising", progress.fraction()))?;
         drop(denoiser);
-        if let Some(result) = &mut result {
-            restage::copy(result, Access::Any, &mut *sink, host_budget, "writing", watcher)?;
+        match sink {
+            Some(mut sink) if restaging.of_output => {
+                restage::copy(&mut result, &Access::Any, &mut *sink, host_budget, "writing", watcher)?;
+            }
+            Some(_) => {}
+            None => target.encode(&drafts, &header, &mut result, Encoding { buffer_bytes, tick: &mut |_| Ok(()) })?,
         }
-        drop(sink);
         pending.publish()?;
         Ok((header, report))
     }
@@ -108,6 +116,7 @@ impl Job {
             shape: file.shape.clone(),
             dtype: self.dtype.unwrap_or(file.dtype),
             axes: Some(axes.clone()),
+            placement: file.placement.clone().filter(|_| same_axes),
             unit: file.unit.clone().filter(|_| same_axes && self.spacing.is_none()),
             spacing: self.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
         }

@@ -1,147 +1,195 @@
 //! An output that appears under its name only when it is complete.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io,
     path::{Path, PathBuf},
 };
 
-use tempfile::{TempDir, TempPath};
-
 use crate::{
-    error::{Error, Result, ensure},
-    formats::is_slice_name,
+    error::{Error, Result, ensure, err},
+    formats::Target,
 };
 
-const DRAFT_SUFFIX: &str = ".partial";
+const SUFFIX: &str = ".partial";
+const LOCK: &str = "stillvox.lock";
 
-/// A file or folder named `NAME.XXXXXX.partial`. Dropping it removes it.
+/// A folder named `NAME.partial`, which holds the draft and whatever else a run needs to resume.
+/// One process has it at a time. Dropping it removes it, unless it has been [kept](Self::keep).
 ///
 /// It lies beside its destination, or inside it if that is a folder already: such a folder may be
 /// a mount point, or the only place that the user can write to.
-pub(crate) struct Pending {
-    draft: Draft,
+pub(crate) struct Pending<'a> {
+    target: &'a Target,
     /// With links resolved, so that they still lead to the output afterwards.
     destination: PathBuf,
     force: bool,
+    work: WorkFolder,
 }
 
-enum Draft {
-    File(TempPath),
-    Folder(TempDir),
+/// A folder that is locked while it is in use, and removed afterwards.
+pub(super) struct WorkFolder {
+    pub path: PathBuf,
+    pub kept: bool,
+    lock: Option<File>,
 }
 
-fn folder_of(path: &Path) -> &Path {
+impl WorkFolder {
+    /// `name` is what errors call the output that it is for.
+    pub fn claim(path: PathBuf, name: &Path) -> Result<Self> {
+        let unwritable = |cause| Error::file("write", name, cause);
+        match fs::create_dir(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                let ours = path.join(LOCK).exists() || entries(&path).is_ok_and(|found| found.is_empty());
+                ensure!(ours, Io, "{} is in the way, and stillvox did not make it; move it", path.display());
+            }
+            made => made.map_err(unwritable)?,
+        }
+        let lock = File::options().append(true).create(true).open(path.join(LOCK)).map_err(unwritable)?;
+        // Some network file systems have no locks, which must not stop a run.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(err!(Io, "another run is writing {}; wait for it, or name another output", name.display()));
+        }
+        Ok(Self { path, kept: false, lock: Some(lock) })
+    }
+
+    /// Removes all that it holds. The lock stays, since it marks the folder as ours.
+    pub fn clear(&self) -> io::Result<()> {
+        entries(&self.path)?.iter().filter(|path| !path.ends_with(LOCK)).try_for_each(|path| remove(path))
+    }
+}
+
+impl Drop for WorkFolder {
+    fn drop(&mut self) {
+        if !self.kept && self.clear().is_ok() {
+            drop(self.lock.take());
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn draft_names(prefix: &str) -> tempfile::Builder<'_, 'static> {
-    let mut names = tempfile::Builder::new();
-    names.prefix(prefix).suffix(DRAFT_SUFFIX);
-    names
+/// `NAME.partial`, short enough for any file system however long the name is.
+fn work_name(destination: &Path) -> String {
+    let name = destination.file_name().unwrap_or_default().to_string_lossy();
+    if name.len() <= 200 {
+        return format!("{name}{SUFFIX}");
+    }
+    let mut checksum = flate2::Crc::new();
+    checksum.update(name.as_bytes());
+    format!("{}{:08x}{SUFFIX}", &name[..name.floor_char_boundary(190)], checksum.sum())
 }
 
-impl Pending {
-    pub fn new(name: &Path, is_folder: bool, force: bool) -> Result<Self> {
-        let plain: PathBuf = name.components().collect();
-        check_replaceable(&plain, is_folder, force)?;
+impl<'a> Pending<'a> {
+    /// What an earlier run left in the folder is still there.
+    pub fn new(target: &'a Target, force: bool) -> Result<Self> {
+        let plain: PathBuf = target.name.components().collect();
+        check_replaceable(target, &plain, force)?;
         let destination = plain.canonicalize().unwrap_or(plain);
-        // Short enough for any file system, however long the destination's own name is.
-        let prefix: String =
-            destination.file_name().unwrap_or_default().to_string_lossy().chars().take(48).chain(['.']).collect();
-        let (names, folder) =
-            (draft_names(&prefix), if destination.is_dir() { &destination } else { folder_of(&destination) });
-        // `make_in` leaves the permissions to the user's umask.
-        let draft = match is_folder {
-            true => names.tempdir_in(folder).map(Draft::Folder),
-            false => {
-                names.make_in(folder, |path| File::create_new(path)).map(|file| Draft::File(file.into_temp_path()))
-            }
-        };
-        let draft = draft.map_err(|cause| Error::file("write", name, cause.kind().into()).with_source(cause))?;
-        Ok(Self { draft, destination, force })
+        let [beside, inside] =
+            [folder_of(&destination), &destination].map(|folder| folder.join(work_name(&destination)));
+        let path = if destination.is_dir() && !beside.join(LOCK).exists() { inside } else { beside };
+        Ok(Self { target, destination, force, work: WorkFolder::claim(path, &target.name)? })
     }
 
-    pub fn path(&self) -> &Path {
-        match &self.draft {
-            Draft::File(path) => path,
-            Draft::Folder(folder) => folder.path(),
-        }
+    pub(super) fn work(&mut self) -> &mut WorkFolder {
+        &mut self.work
     }
 
-    /// The folder that the draft is in.
-    pub fn folder(&self) -> &Path {
-        folder_of(self.path())
+    /// The folder that the format writes into, which this makes.
+    pub fn drafts(&self) -> Result<PathBuf> {
+        let folder = self.work.path.join("draft");
+        fs::create_dir_all(&folder).map_err(|cause| Error::file("write", &self.target.name, cause))?;
+        Ok(folder)
     }
 
     /// Flushes the draft to the disk and gives it its name. If that name cannot be had after all,
     /// the finished draft is kept, and the error says where.
-    pub fn publish(self) -> Result<()> {
-        let Self { draft, destination, force } = self;
-        let unwritten = |cause| Error::file("write", &destination, cause);
-        let sync = |path: &PathBuf| File::options().write(true).open(path)?.sync_all();
-        let (draft, is_folder) = match draft {
-            Draft::File(path) => (sync(&path.to_path_buf()).and_then(|()| Ok(path.keep()?)).map_err(unwritten)?, false),
-            Draft::Folder(folder) => {
-                contents(folder.path()).and_then(|slices| slices.iter().try_for_each(sync)).map_err(unwritten)?;
-                (folder.keep(), true)
+    pub fn publish(mut self) -> Result<()> {
+        let (drafts, target, destination) = (self.drafts()?, self.target, &self.destination);
+        let unwritten = |cause| Error::file("write", destination, cause);
+        sync(&drafts).map_err(unwritten)?;
+        let draft = drafts.join(target.file_name());
+        let replace = || {
+            // An old header must never describe new voxels, so it goes first, and its heir comes last.
+            if destination.is_file() && !target.companions().is_empty() {
+                fs::remove_file(destination)?;
             }
+            for companion in target.companions() {
+                fs::rename(drafts.join(&companion), folder_of(destination).join(companion))?;
+            }
+            if destination.is_dir() { refill(destination, &draft) } else { fs::rename(&draft, destination) }
         };
-        check_replaceable(&destination, is_folder, force)
-            .and_then(|()| replace(&draft, &destination).map_err(unwritten))
-            .map_err(|error| error.about(format_args!("the result is in {}", draft.display())))
+        let outcome = check_replaceable(target, destination, self.force).and_then(|()| replace().map_err(unwritten));
+        self.work.kept = outcome.is_err();
+        outcome.map_err(|error| error.about(format_args!("the result is in {}", draft.display())))
     }
 }
 
-/// What a folder holds, drafts aside.
+pub(super) fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// What a folder holds, work folders aside.
 fn contents(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| !path.to_string_lossy().ends_with(DRAFT_SUFFIX));
+    let mut paths = entries(folder)?;
+    paths.retain(|path| !path.to_string_lossy().ends_with(SUFFIX));
     Ok(paths)
 }
 
-fn replace(draft: &Path, destination: &Path) -> io::Result<()> {
-    if !destination.is_dir() {
-        return fs::rename(draft, destination);
-    }
-    // The old slices all go before any new one comes, so the two runs never mix.
-    contents(destination)?.iter().try_for_each(fs::remove_file)?;
-    for slice in contents(draft)? {
-        fs::rename(&slice, destination.join(slice.file_name().unwrap_or_default()))?;
-    }
-    fs::remove_dir(draft)
+fn remove(path: &Path) -> io::Result<()> {
+    if path.symlink_metadata()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
 }
 
-fn check_replaceable(destination: &Path, is_folder: bool, force: bool) -> Result<()> {
-    match destination.symlink_metadata() {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
-        Err(cause) => return Err(Error::file("write", destination, cause)),
-        Ok(_) => {}
+/// Flushes a file, or all the files under a folder, to the disk.
+pub(super) fn sync(path: &Path) -> io::Result<()> {
+    match path.is_dir() {
+        true => entries(path)?.iter().try_for_each(|path| sync(path)),
+        false => File::options().write(true).open(path)?.sync_data(),
     }
-    let shown = destination.display();
-    if is_folder {
-        ensure!(
-            destination.is_dir(),
-            Io,
-            "{shown} exists and is not a folder; end the name in .tif or .npy to write a file"
-        );
-        let found = contents(destination).map_err(|cause| Error::file("read", destination, cause))?;
-        let ours = found.iter().all(|path| path.file_name().is_some_and(is_slice_name));
-        ensure!(
-            ours,
-            Io,
-            "the folder {shown} holds other files than an earlier run's slices, so it is never replaced; name a new one"
-        );
-        if found.is_empty() {
-            return Ok(());
+}
+
+/// Puts the draft's contents in place of the destination's. One that holds its own work folder
+/// cannot be renamed, so the old entries all go before any new one comes, and the two never mix.
+fn refill(destination: &Path, draft: &Path) -> io::Result<()> {
+    contents(destination)?.iter().try_for_each(|path| remove(path))?;
+    let mut new = contents(draft)?;
+    // Files last, as it is they that say what the folders hold.
+    new.sort_by_key(|path| !path.is_dir());
+    new.iter().try_for_each(|path| fs::rename(path, destination.join(path.file_name().unwrap_or_default())))
+}
+
+fn check_replaceable(target: &Target, destination: &Path, force: bool) -> Result<()> {
+    let companions = target.companions().into_iter().map(|name| folder_of(destination).join(name));
+    for path in std::iter::once(destination.into()).chain(companions) {
+        match path.symlink_metadata() {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+            Err(cause) => return Err(Error::file("write", &path, cause)),
+            Ok(_) => {}
         }
-    } else {
-        ensure!(
-            destination.is_file() || !destination.exists(),
-            Io,
-            "{shown} is not an ordinary file, so it is never replaced"
-        );
+        let shown = path.display();
+        if target.is_folder() {
+            ensure!(
+                path.is_dir(),
+                Io,
+                "{shown} exists and is not a folder; end the name in .tif or .npy to write a file"
+            );
+            let found = contents(&path).map_err(|cause| Error::file("read", &path, cause))?;
+            if found.is_empty() {
+                continue;
+            }
+            ensure!(
+                target.could_have_written(&found),
+                Io,
+                "the folder {shown} holds other files than an earlier run's, so it is never replaced; name a new one"
+            );
+        } else {
+            ensure!(path.is_file() || !path.exists(), Io, "{shown} is not an ordinary file, so it is never replaced");
+        }
+        ensure!(force, Io, "{shown} exists; add --force to replace it");
     }
-    ensure!(force, Io, "{shown} exists; add --force to replace it");
     Ok(())
 }

@@ -6,7 +6,10 @@ use font8x8::{BASIC_FONTS, UnicodeFonts};
 use ndarray::{Array2, ArrayView2, s};
 
 use super::Pending;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    formats::{Format, Target},
+};
 
 const MARGIN: usize = 8;
 /// Each pixel of a slice or a letter is drawn this many times as large.
@@ -36,9 +39,11 @@ pub(crate) fn write(path: &Path, panels: &[(&str, ArrayView2<'_, f32>)], window:
         left += width_of(panel);
     }
 
-    let pending = Pending::new(path, false, true)?;
+    let target = Target { format: Format::Tiff, name: path.into() };
+    let pending = Pending::new(&target, true)?;
+    let draft = pending.drafts()?.join(target.file_name());
     let encode = || {
-        let file = BufWriter::new(File::create(pending.path())?);
+        let file = BufWriter::new(File::create(draft)?);
         let mut writer = png::Encoder::new(file, canvas.ncols() as u32, canvas.nrows() as u32).write_header()?;
         writer.write_image_data(&canvas.iter().copied().collect::<Vec<_>>())?;
         Ok(writer.finish()?)

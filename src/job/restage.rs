@@ -23,7 +23,7 @@ pub(super) struct Restaging {
 }
 
 impl Restaging {
-    pub fn new(shape: &[usize], axes: &Axes, access: Access, plan: &Plan) -> Self {
+    pub fn new(shape: &[usize], axes: &Axes, access: &Access, plan: &Plan) -> Self {
         let spatial: Vec<bool> = axes.spatial().collect();
         let interleaved: usize = shape
             .iter()
@@ -35,7 +35,7 @@ impl Restaging {
         let of_output = interleaved > MAX_INTERLEAVED && interleaved < shape.iter().product();
         let mut order: Vec<usize> = (0..shape.len()).collect();
         order.sort_by_key(|&axis| spatial[axis]);
-        let of_input = of_output || access == Access::Transposed || (access == Access::Slices && plan.tiles() > 1);
+        let of_input = of_output || *access == Access::Transposed || (*access != Access::Any && plan.tiles() > 1);
         Self { of_input, of_output, shape: shape.into(), order }
     }
 
@@ -51,7 +51,7 @@ impl Restaging {
 /// `stage` is what the watcher is told.
 pub(super) fn copy(
     from: &mut dyn Source,
-    access: Access,
+    access: &Access,
     to: &mut dyn Sink,
     host_budget: u64,
     stage: &'static str,
@@ -60,7 +60,7 @@ pub(super) fn copy(
     let (shape, dtype) = (from.shape().to_vec(), from.dtype());
     // Reordering the axes takes a second block.
     let most = (host_budget / 2).min(MAX_BLOCK_BYTES) as usize / dtype.bytes();
-    let block = if access == Access::Transposed { long_at_both_ends(&shape, most) } else { slab_shape(&shape, most) };
+    let block = if *access == Access::Transposed { long_at_both_ends(&shape, most) } else { slab_shape(&shape, most) };
     let mut samples = Samples::new(dtype, block.iter().product())?;
     let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
     for region in blocks(&shape, &block) {

@@ -38,7 +38,7 @@ impl Stacking {
         if spacing.is_none() && self.spacing.iter().any(Option::is_some) {
             log::warn!("the TIFF's spacing is incomplete or makes no sense, so voxels are taken as cubes (--spacing)");
         }
-        Header { shape, dtype: first.form.dtype, axes, unit: self.unit.filter(|_| spacing.is_some()), spacing }
+        Header { axes, unit: self.unit.filter(|_| spacing.is_some()), spacing, ..Header::bare(shape, first.form.dtype) }
     }
 }
 

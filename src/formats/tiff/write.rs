@@ -174,6 +174,6 @@ mod tests {
         let mut decoder = Decoder::new(file.reopen().unwrap()).unwrap();
         decoder.seek_to_image(2).unwrap();
         assert!(matches!(decoder.read_image().unwrap(), DecodingResult::U16(page) if page == Vec::from_iter(20..30)));
-        assert_eq!(crate::formats::open(file.path()).unwrap().header.shape, header.shape);
+        assert_eq!(crate::formats::open(file.path(), &Default::default()).unwrap().header.shape, header.shape);
     }
 }
