@@ -12,9 +12,11 @@ fn certify(site: Site) -> vec2<f32> {
     let data = f[site.here];
     let p = dual_at(vec3(site.here));
 
-    let slope = (vec3(u[site.next.x], u[site.next.y], u[site.next.z]) - value) * params.inverse_spacing;
+    let next = vec3(u[site.next.x], u[site.next.y], u[site.next.z]);
+    let slope = on_edges((next - value) * params.inverse_spacing, value, next);
     let squared = dot(slope, slope);
-    let variation = params.weight * select(sqrt(squared), dot(abs(slope), vec3(1.0)), squared < UNDERFLOW);
+    let by_sum = ANISOTROPIC || squared < UNDERFLOW;
+    let variation = params.weight * select(sqrt(squared), dot(abs(slope), vec3(1.0)), by_sum);
     let alignment = max(variation - dot(slope, p), 0.0) + ROUNDING * variation;
 
     let terms = divergence_terms(site, p);
@@ -25,26 +27,49 @@ fn certify(site: Site) -> vec2<f32> {
     let slack = ROUNDING * (abs(change) + dot(abs(terms), vec3(1.0)));
     let fit = (abs(residual - clipped) + slack) * (abs(residual + clipped) + slack);
 
-    return vec2(2.0 * alignment + fit, change * change);
+    return select(vec2(2.0 * alignment + fit, change * change), vec2(0.0), is_outside(data));
+}
+
+// A result's bits as it lies in the outbox. An integer is rounded to nearest, and saturates.
+fn encode(value: f32) -> u32 {
+    if SAMPLE_BITS == 32u {
+        return bitcast<u32>(value);
+    }
+    let all_set = 0xffffffffu >> (32u - SAMPLE_BITS);
+    let least = f32(params.sample_min);
+    return bitcast<u32>(i32(round(clamp(value, least, least + f32(all_set))))) & all_set;
+}
+
+fn save(field: u32, i: u32, value: f32) {
+    let start = select(sample_words() + 2u * params.groups, 0u, CARRY == STATE);
+    outbox[start + field * window_voxels() + i] = bitcast<u32>(value);
 }
 
 @compute @workgroup_size(WORKGROUP)
 fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let n = window_voxels();
+    let per_word = 32u / SAMPLE_BITS;
     var sum = vec2(0.0);
-    for (var i = group.x * WORKGROUP + lane; i < n; i += params.groups * WORKGROUP) {
-        let site = site_at(unpack(i));
-        if WITH_STATE {
-            outbox[i] = u[site.here];
-            outbox[i + n] = ahead[site.here];
-            outbox[i + 2u * n] = px[site.here];
-            outbox[i + 3u * n] = pz[site.here];
-            if HAS_Y {
-                outbox[i + 4u * n] = py[site.here];
+    for (var word = group.x * WORKGROUP + lane; word < sample_words(); word += params.groups * WORKGROUP) {
+        var packed_samples = 0u;
+        for (var i = word * per_word; i < min((word + 1u) * per_word, window_voxels()); i++) {
+            let site = site_at(unpack(i));
+            if CARRY >= DUAL {
+                save(0u, i, px[site.here]);
+                save(1u, i, pz[site.here]);
+                if HAS_Y {
+                    save(2u, i, py[site.here]);
+                }
             }
-        } else {
-            outbox[i] = u[site.here] * params.scale;
-            sum += certify(site);
+            if CARRY == STATE {
+                save(2u + u32(HAS_Y), i, u[site.here]);
+                save(3u + u32(HAS_Y), i, ahead[site.here]);
+            } else {
+                packed_samples |= encode(u[site.here] * params.scale) << (i % per_word * SAMPLE_BITS);
+                sum += certify(site);
+            }
+        }
+        if CARRY != STATE {
+            outbox[word] = packed_samples;
         }
     }
 
@@ -55,8 +80,8 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             sums[lane] += sums[lane + stride];
         }
     }
-    if lane == 0u && !WITH_STATE {
-        outbox[n + 2u * group.x] = sums[0].x;
-        outbox[n + 2u * group.x + 1u] = sums[0].y;
+    if lane == 0u && CARRY != STATE {
+        outbox[sample_words() + 2u * group.x] = bitcast<u32>(sums[0].x);
+        outbox[sample_words() + 2u * group.x + 1u] = bitcast<u32>(sums[0].y);
     }
 }

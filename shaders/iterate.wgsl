@@ -14,10 +14,8 @@ fn dual(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let site = site_at(offset);
-    let rise = vec3(ahead[site.next.x], ahead[site.next.y], ahead[site.next.z]) - ahead[site.here];
-    let p = dual_at(vec3(site.here)) + rise * (params.sigma * params.inverse_spacing);
-    let norm = sqrt(dot(p, p));
-    set_dual(site.here, p * select(1.0, params.weight / max(norm, params.weight), norm > params.weight));
+    let next = vec3(ahead[site.next.x], ahead[site.next.y], ahead[site.next.z]);
+    set_dual(site.here, dual_step(dual_at(vec3(site.here)), ahead[site.here], next, params.sigma));
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -29,8 +27,7 @@ fn primal(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
     let site = site_at(offset);
     let terms = divergence_terms(site, dual_at(vec3(site.here)));
     let old = u[site.here];
-    let pull = (f[site.here] - old) + (terms.x + terms.y + terms.z);
-    let moved = clamp(old + params.b * pull, params.lower, params.upper);
+    let moved = primal_step(old, f[site.here], terms, params.b);
     u[site.here] = moved;
     ahead[site.here] = moved + params.theta * (moved - old);
 }

@@ -1,23 +1,39 @@
 // Moves new slices from the inbox into the ring, and starts or restores their state.
 
+fn sample_at(i: u32) -> f32 {
+    if SAMPLE_BITS == 32u {
+        return bitcast<f32>(inbox[i]);
+    }
+    let per_word = 32u / SAMPLE_BITS;
+    let bits = inbox[i / per_word] >> (i % per_word * SAMPLE_BITS);
+    // Counting up from the least value extends the sign.
+    let above_min = (bits - bitcast<u32>(params.sample_min)) & (0xffffffffu >> (32u - SAMPLE_BITS));
+    return f32(i32(above_min) + params.sample_min);
+}
+
+fn restored(field: u32, i: u32) -> f32 {
+    return bitcast<f32>(inbox[sample_words() + field * window_voxels() + i]);
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn load(@builtin(global_invocation_id) id: vec3<u32>) {
-    let n = window_voxels();
-    for (var i = id.x; i < n; i += params.groups * WORKGROUP) {
+    for (var i = id.x; i < window_voxels(); i += params.groups * WORKGROUP) {
         let here = site_at(unpack(i)).here;
-        let value = inbox[i] * params.scale;
+        let value = sample_at(i) * params.scale;
         f[here] = value;
-        if WITH_STATE {
-            u[here] = inbox[i + n];
-            ahead[here] = inbox[i + 2u * n];
+        if CARRY >= DUAL {
             // An image has no py to read, and set_dual ignores what stands in for it.
-            let y = inbox[i + (4u + u32(HAS_Y)) * n];
-            set_dual(here, vec3(inbox[i + 3u * n], y, inbox[i + 4u * n]));
+            set_dual(here, vec3(restored(0u, i), restored(1u + u32(HAS_Y), i), restored(1u, i)));
         } else {
-            let start = clamp(value, params.lower, params.upper);
+            set_dual(here, vec3(0.0));
+        }
+        if CARRY == STATE {
+            u[here] = restored(2u + u32(HAS_Y), i);
+            ahead[here] = restored(3u + u32(HAS_Y), i);
+        } else {
+            let start = select(clamp(value, params.lower, params.upper), value, is_outside(value));
             u[here] = start;
             ahead[here] = start;
-            set_dual(here, vec3(0.0));
         }
     }
 }

@@ -26,20 +26,32 @@ struct Params {
     theta: f32,
     // Zero for an image, which has no py.
     has_y: u32,
-    // Whether the inbox or outbox holds the whole state, as it does between passes.
-    with_state: u32,
+    // Which fields travel beside the samples: none, DUAL or STATE.
+    carry: u32,
     // Workgroups in a launch that strides over the window.
     groups: u32,
     // What the data is multiplied by as it is loaded, or the result as it is emitted.
     scale: f32,
+    // 1 for the anisotropic norm, plus 2 if voxels may lie outside the image.
+    rule: u32,
+    // The width of a sample in the inbox or outbox. Below 32 it is an integer, with this least value.
+    sample_bits: u32,
+    sample_min: i32,
 }
 
 const WORKGROUP = 256u;
+const DUAL = 1u;
+const STATE = 2u;
+// A voxel outside the image has a value far above this, in f, u and ahead.
+const OUTSIDE_FROM = 1e20;
 
-// The two flags again, fixed when a pipeline is built. Some drivers compile a shader afresh at each
+// Some of them again, fixed when a pipeline is built. Some drivers compile a shader afresh at each
 // launch if it branches on a uniform.
 override HAS_Y: bool;
-override WITH_STATE: bool;
+override CARRY: u32;
+override ANISOTROPIC: bool;
+override MASKED: bool;
+override SAMPLE_BITS: u32;
 
 @group(0) @binding(0) var<storage, read_write> f: array<f32>;
 @group(0) @binding(1) var<storage, read_write> u: array<f32>;
@@ -47,8 +59,8 @@ override WITH_STATE: bool;
 @group(0) @binding(3) var<storage, read_write> px: array<f32>;
 @group(0) @binding(4) var<storage, read_write> pz: array<f32>;
 @group(0) @binding(5) var<storage, read_write> py: array<f32>;
-@group(0) @binding(6) var<storage, read_write> inbox: array<f32>;
-@group(0) @binding(7) var<storage, read_write> outbox: array<f32>;
+@group(0) @binding(6) var<storage, read_write> inbox: array<u32>;
+@group(0) @binding(7) var<storage, read_write> outbox: array<u32>;
 @group(0) @binding(8) var<uniform> params: Params;
 
 // A voxel's index in the ring, and its neighbours'. Across a face the neighbour is the voxel itself.
@@ -88,6 +100,24 @@ fn window_voxels() -> u32 {
     return params.extent.x * params.extent.y * params.extent.z;
 }
 
+// Words that the window's samples take in the inbox or outbox.
+fn sample_words() -> u32 {
+    let per_word = 32u / SAMPLE_BITS;
+    return (window_voxels() + per_word - 1u) / per_word;
+}
+
+fn is_outside(value: f32) -> bool {
+    return MASKED && value > OUTSIDE_FROM;
+}
+
+// Zeroes the components whose edges, from `here` to each of `next`, touch a voxel outside the image.
+fn on_edges(v: vec3<f32>, here: f32, next: vec3<f32>) -> vec3<f32> {
+    if MASKED {
+        return select(v, vec3(0.0), max(next, vec3(here)) > vec3(OUTSIDE_FROM));
+    }
+    return v;
+}
+
 fn dual_at(index: vec3<u32>) -> vec3<f32> {
     var p = vec3(px[index.x], 0.0, pz[index.z]);
     if HAS_Y {
@@ -108,4 +138,20 @@ fn set_dual(index: u32, p: vec3<f32>) {
 fn divergence_terms(site: Site, p: vec3<f32>) -> vec3<f32> {
     let before = select(dual_at(site.previous), vec3(0.0), site.previous == vec3(site.here));
     return (p - before) * params.inverse_spacing;
+}
+
+// The new p of a voxel, from `ahead` there and at its three next neighbours.
+fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: f32) -> vec3<f32> {
+    let p = on_edges(old + (next - here) * (sigma * params.inverse_spacing), here, next);
+    if ANISOTROPIC {
+        return clamp(p, vec3(-params.weight), vec3(params.weight));
+    }
+    let norm = sqrt(dot(p, p));
+    return p * select(1.0, params.weight / max(norm, params.weight), norm > params.weight);
+}
+
+// The new u of a voxel.
+fn primal_step(old: f32, data: f32, terms: vec3<f32>, b: f32) -> f32 {
+    let pull = (data - old) + (terms.x + terms.y + terms.z);
+    return select(clamp(old + b * pull, params.lower, params.upper), data, is_outside(data));
 }

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     DeviceUnavailable,
     /// The device failed while it was working.
     DeviceLost,
+    /// The error bound stalled short of the tolerance. The sink holds the last result.
+    NotConverged,
     /// The caller stopped the run.
     Cancelled,
 }

@@ -55,7 +55,7 @@ mod job;
 pub mod cli;
 
 pub use backend::{DeviceInfo, DeviceKind};
-pub use denoise::{Denoiser, DenoiserBuilder, Method, Plan, Progress, Report, denoise};
+pub use denoise::{Denoiser, DenoiserBuilder, Method, Norm, Plan, Progress, Report, denoise};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use ndarray;

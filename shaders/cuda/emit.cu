@@ -12,17 +12,22 @@ INLINE float sum_of_magnitudes(Vec3 v) {
 }
 
 INLINE Sums certify(const Ring& ring, const Params& params, const Site& site) {
-    float data = ring.f[site.here];
+    float data = ring.f[site.here], value = ring.u[site.here];
+    if (is_outside(params.rule, data)) {
+        return {0.0f, 0.0f};
+    }
     Vec3 p = dual_at(ring, params, site.here);
 
-    Vec3 slope = gradient(ring.u, params, site);
+    Vec3 next = neighbours(ring.u, site);
+    Vec3 slope = on_edges(params.rule, gradient(params, value, next), value, next);
     float squared = dot(slope, slope);
-    float variation = params.weight * (squared < UNDERFLOW ? sum_of_magnitudes(slope) : sqrtf(squared));
+    bool by_sum = (params.rule & ANISOTROPIC) || squared < UNDERFLOW;
+    float variation = params.weight * (by_sum ? sum_of_magnitudes(slope) : sqrtf(squared));
     float alignment = fmaxf(variation - dot(slope, p), 0.0f) + ROUNDING * variation;
 
     Vec3 terms = divergence_terms(ring, params, site, p);
     float divergence = terms.x + terms.y + terms.z;
-    float change = ring.u[site.here] - data;
+    float change = value - data;
     float residual = change - divergence;
     float clipped = clamp(0.0f, (params.lower - data) - divergence, (params.upper - data) - divergence);
     float slack = ROUNDING * (fabsf(change) + sum_of_magnitudes(terms));
@@ -31,28 +36,47 @@ INLINE Sums certify(const Ring& ring, const Params& params, const Site& site) {
     return {2.0f * alignment + fit, change * change};
 }
 
+INLINE u32 encode(const Params& params, float value) {
+    if (params.sample_bits == 32) {
+        return __float_as_uint(value);
+    }
+    u32 all_set = (1u << params.sample_bits) - 1;
+    float least = params.sample_min;
+    return int(rintf(clamp(value, least, least + all_set))) & all_set;
+}
+
 KERNEL emit(Ring ring, Params params) {
     __shared__ Sums sums[WORKGROUP];
     u32 n = window_voxels(params), lane = threadIdx.x;
-    float* outbox = ring.outbox;
+    u32 words = sample_words(params), per_word = 32 / params.sample_bits;
+    u32* saved = ring.outbox + (params.carry == STATE ? 0 : words + 2 * params.groups);
     Sums sum = {0.0f, 0.0f};
-    for (u32 i = blockIdx.x * WORKGROUP + lane; i < n; i += params.groups * WORKGROUP) {
-        Site site = site_at(params, unpack(params, i));
-        if (params.with_state) {
-            outbox[i] = ring.u[site.here];
-            outbox[i + n] = ring.ahead[site.here];
-            outbox[i + 2 * n] = ring.px[site.here];
-            outbox[i + 3 * n] = ring.pz[site.here];
-            if (params.has_y) {
-                outbox[i + 4 * n] = ring.py[site.here];
+    for (u32 word = blockIdx.x * WORKGROUP + lane; word < words; word += params.groups * WORKGROUP) {
+        u32 packed_samples = 0;
+        for (u32 i = word * per_word; i < (word + 1) * per_word && i < n; i++) {
+            Site site = site_at(params, unpack(params, i));
+            auto save = [&](u32 field, const float* from) { saved[field * n + i] = __float_as_uint(from[site.here]); };
+            if (params.carry >= DUAL) {
+                save(0, ring.px);
+                save(1, ring.pz);
+                if (params.has_y) {
+                    save(2, ring.py);
+                }
             }
-        } else {
-            outbox[i] = ring.u[site.here] * params.scale;
-            Sums own = certify(ring, params, site);
-            sum = {sum.twice_gap + own.twice_gap, sum.squared_change + own.squared_change};
+            if (params.carry == STATE) {
+                save(2 + params.has_y, ring.u);
+                save(3 + params.has_y, ring.ahead);
+            } else {
+                packed_samples |= encode(params, ring.u[site.here] * params.scale) << (i % per_word * params.sample_bits);
+                Sums own = certify(ring, params, site);
+                sum = {sum.twice_gap + own.twice_gap, sum.squared_change + own.squared_change};
+            }
+        }
+        if (params.carry != STATE) {
+            ring.outbox[word] = packed_samples;
         }
     }
-    if (params.with_state) {
+    if (params.carry == STATE) {
         return;
     }
 
@@ -65,7 +89,7 @@ KERNEL emit(Ring ring, Params params) {
         }
     }
     if (lane == 0) {
-        outbox[n + 2 * blockIdx.x] = sums[0].twice_gap;
-        outbox[n + 2 * blockIdx.x + 1] = sums[0].squared_change;
+        ring.outbox[words + 2 * blockIdx.x] = __float_as_uint(sums[0].twice_gap);
+        ring.outbox[words + 2 * blockIdx.x + 1] = __float_as_uint(sums[0].squared_change);
     }
 }

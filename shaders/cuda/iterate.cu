@@ -18,11 +18,8 @@ KERNEL dual(Ring ring, Params params) {
     if (!find_site(params, site)) {
         return;
     }
-    Vec3 slope = gradient(ring.ahead, params, site);
-    Vec3 p = dual_at(ring, params, site.here);
-    p = {p.x + params.sigma * slope.x, p.y + params.sigma * slope.y, p.z + params.sigma * slope.z};
-    float shrink = params.weight / fmaxf(sqrtf(dot(p, p)), params.weight);
-    set_dual(ring, params, site.here, {p.x * shrink, p.y * shrink, p.z * shrink});
+    Vec3 old = dual_at(ring, params, site.here), next = neighbours(ring.ahead, site);
+    set_dual(ring, params, site.here, dual_step(params, params.rule, old, ring.ahead[site.here], next, params.sigma));
 }
 
 KERNEL primal(Ring ring, Params params) {
@@ -32,8 +29,7 @@ KERNEL primal(Ring ring, Params params) {
     }
     Vec3 terms = divergence_terms(ring, params, site, dual_at(ring, params, site.here));
     float old = ring.u[site.here];
-    float pull = (ring.f[site.here] - old) + (terms.x + terms.y + terms.z);
-    float moved = clamp(old + params.b * pull, params.lower, params.upper);
+    float moved = primal_step(params, params.rule, old, ring.f[site.here], terms, params.b);
     ring.u[site.here] = moved;
     ring.ahead[site.here] = moved + params.theta * (moved - old);
 }

@@ -1,19 +1,32 @@
 // The twin of load.wgsl.
 
+INLINE float sample_at(const Ring& ring, const Params& params, u32 i) {
+    if (params.sample_bits == 32) {
+        return __uint_as_float(ring.inbox[i]);
+    }
+    u32 per_word = 32 / params.sample_bits;
+    u32 bits = ring.inbox[i / per_word] >> (i % per_word * params.sample_bits);
+    return int((bits - params.sample_min) & ((1u << params.sample_bits) - 1)) + params.sample_min;
+}
+
 KERNEL load(Ring ring, Params params) {
     u32 n = window_voxels(params);
-    const float* inbox = ring.inbox;
     for (u32 i = blockIdx.x * WORKGROUP + threadIdx.x; i < n; i += params.groups * WORKGROUP) {
+        auto restored = [&](u32 field) { return __uint_as_float(ring.inbox[sample_words(params) + field * n + i]); };
         u32 here = site_at(params, unpack(params, i)).here;
-        float value = inbox[i] * params.scale;
+        float value = sample_at(ring, params, i) * params.scale;
         ring.f[here] = value;
-        if (params.with_state) {
-            ring.u[here] = inbox[i + n];
-            ring.ahead[here] = inbox[i + 2 * n];
-            set_dual(ring, params, here, {inbox[i + 3 * n], params.has_y ? inbox[i + 5 * n] : 0.0f, inbox[i + 4 * n]});
+        if (params.carry >= DUAL) {
+            set_dual(ring, params, here, {restored(0), restored(1 + params.has_y), restored(1)});
         } else {
-            ring.u[here] = ring.ahead[here] = clamp(value, params.lower, params.upper);
             set_dual(ring, params, here, {0.0f, 0.0f, 0.0f});
+        }
+        if (params.carry == STATE) {
+            ring.u[here] = restored(2 + params.has_y);
+            ring.ahead[here] = restored(3 + params.has_y);
+        } else {
+            float start = is_outside(params.rule, value) ? value : clamp(value, params.lower, params.upper);
+            ring.u[here] = ring.ahead[here] = start;
         }
     }
 }

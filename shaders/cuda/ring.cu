@@ -27,14 +27,17 @@ struct Params {
     float b;
     float theta;
     u32 has_y;
-    u32 with_state;
+    u32 carry;
     u32 groups;
     float scale;
-    u32 padding[3];
+    u32 rule;
+    u32 sample_bits;
+    int sample_min;
 };
 
 struct Ring {
-    float *f, *u, *ahead, *px, *pz, *py, *inbox, *outbox;
+    float *f, *u, *ahead, *px, *pz, *py;
+    u32 *inbox, *outbox;
 };
 
 struct Site {
@@ -43,6 +46,11 @@ struct Site {
 };
 
 #define WORKGROUP 256u
+#define DUAL 1u
+#define STATE 2u
+#define ANISOTROPIC 1u
+#define MASKED 2u
+#define OUTSIDE_FROM 1e20f
 #define KERNEL extern "C" __global__ void __launch_bounds__(WORKGROUP)
 #define INLINE __device__ __forceinline__
 
@@ -86,6 +94,23 @@ INLINE u32 window_voxels(const Params& params) {
     return params.extent.x * params.extent.y * params.extent.z;
 }
 
+INLINE u32 sample_words(const Params& params) {
+    u32 per_word = 32 / params.sample_bits;
+    return (window_voxels(params) + per_word - 1) / per_word;
+}
+
+INLINE bool is_outside(u32 rule, float value) {
+    return (rule & MASKED) && value > OUTSIDE_FROM;
+}
+
+INLINE Vec3 on_edges(u32 rule, Vec3 v, float here, Vec3 next) {
+    return {
+        is_outside(rule, fmaxf(here, next.x)) ? 0.0f : v.x,
+        is_outside(rule, fmaxf(here, next.y)) ? 0.0f : v.y,
+        is_outside(rule, fmaxf(here, next.z)) ? 0.0f : v.z,
+    };
+}
+
 INLINE Vec3 dual_at(const Ring& ring, const Params& params, u32 index) {
     return {ring.px[index], params.has_y ? ring.py[index] : 0.0f, ring.pz[index]};
 }
@@ -98,10 +123,13 @@ INLINE void set_dual(const Ring& ring, const Params& params, u32 index, Vec3 p) 
     }
 }
 
-INLINE Vec3 gradient(const float* field, const Params& params, const Site& site) {
-    float value = field[site.here];
+INLINE Vec3 neighbours(const float* field, const Site& site) {
+    return {field[site.next.x], field[site.next.y], field[site.next.z]};
+}
+
+INLINE Vec3 gradient(const Params& params, float here, Vec3 next) {
     Vec3 h = params.inverse_spacing;
-    return {(field[site.next.x] - value) * h.x, (field[site.next.y] - value) * h.y, (field[site.next.z] - value) * h.z};
+    return {(next.x - here) * h.x, (next.y - here) * h.y, (next.z - here) * h.z};
 }
 
 INLINE Vec3 divergence_terms(const Ring& ring, const Params& params, const Site& site, Vec3 p) {
@@ -111,4 +139,21 @@ INLINE Vec3 divergence_terms(const Ring& ring, const Params& params, const Site&
         (p.y - (site.previous.y != site.here ? ring.py[site.previous.y] : 0.0f)) * h.y,
         (p.z - (site.previous.z != site.here ? ring.pz[site.previous.z] : 0.0f)) * h.z,
     };
+}
+
+// `rule` is the parameters' own, apart so that a kernel can fix it when it is compiled.
+INLINE Vec3 dual_step(const Params& params, u32 rule, Vec3 old, float here, Vec3 next, float sigma) {
+    Vec3 slope = gradient(params, here, next);
+    Vec3 p = on_edges(rule, {old.x + sigma * slope.x, old.y + sigma * slope.y, old.z + sigma * slope.z}, here, next);
+    float w = params.weight;
+    if (rule & ANISOTROPIC) {
+        return {clamp(p.x, -w, w), clamp(p.y, -w, w), clamp(p.z, -w, w)};
+    }
+    float shrink = w / fmaxf(sqrtf(dot(p, p)), w);
+    return {p.x * shrink, p.y * shrink, p.z * shrink};
+}
+
+INLINE float primal_step(const Params& params, u32 rule, float old, float data, Vec3 terms, float b) {
+    float pull = (data - old) + (terms.x + terms.y + terms.z);
+    return is_outside(rule, data) ? data : clamp(old + b * pull, params.lower, params.upper);
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Outcome, denoise, options::ResourceFlags};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
-    formats::{self, Header, Opening, Target},
+    formats::{self, Header, Target},
     job::{Job, Pending, phantom, picture},
 };
 
@@ -37,17 +37,7 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
     save(&input, &samples)?;
 
     let (scratch, host_memory) = (resources.scratch.clone(), resources.host_memory);
-    let job = Job {
-        input,
-        output,
-        opening: Opening::default(),
-        force: true,
-        axes: None,
-        spacing: None,
-        dtype: None,
-        scratch,
-        host_memory,
-    };
+    let job = Job { input, output, force: true, scratch, host_memory, ..Job::default() };
     let mut outcome = denoise::perform(&job, resources.apply(Denoiser::builder().weight(WEIGHT)), resources)?;
 
     formats::open(&job.output, &job.opening)?.source.read(&whole, &mut samples)?;

@@ -13,17 +13,17 @@ use crate::{DenoiserBuilder, Result, Size, job::Job, volume::show_shape};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A .tif or .npy file, or a folder of TIFF slices
+    /// TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG or .npy, or a folder of slices
     #[arg(value_name = "IN")]
     input: PathBuf,
 
-    /// Ends in .tif or .npy, or in / for a folder of slices
+    /// Its suffix gives the format; end it in / for a folder of TIFF slices
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
-    /// The strength, in the data's own units; start at two thirds of the noise's standard deviation
-    #[arg(long, value_name = "W", allow_hyphen_values = true)]
-    weight: f64,
+    /// Carry on from the checkpoint of an interrupted run, if there is one
+    #[arg(long)]
+    resume: bool,
 
     /// Replace the output if it exists
     #[arg(long)]
@@ -41,18 +41,9 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let Args { problem, resources, .. } = args;
-    let job = Job {
-        input: args.input.clone(),
-        output: args.output.clone(),
-        opening: args.reading.opening(),
-        force: args.force,
-        axes: problem.axes.clone(),
-        spacing: problem.spacing.clone(),
-        dtype: problem.dtype.0,
-        scratch: resources.scratch.clone(),
-        host_memory: resources.host_memory,
-    };
-    perform(&job, problem.settings(args.weight, resources), resources)
+    let job = problem.job(&args.input, &args.reading, resources);
+    let job = Job { output: args.output.clone(), force: args.force, resume: args.resume, ..job };
+    perform(&job, problem.settings(resources), resources)
 }
 
 pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &ResourceFlags) -> Result<Outcome> {
@@ -60,6 +51,9 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
     let (header, report) = job.run(settings, &resources.open_devices()?, &mut console::watcher())?;
     let seconds = started.elapsed().as_secs_f64();
     let axes = header.axes.map(|axes| axes.to_string());
+    let certified = job.region.is_none();
+    // Raised by half a unit of the last digit shown, so that rounding cannot lower it.
+    let error = format!("{:.3e} RMS from the exact solution", report.rms_error_bound * 1.0005);
     let text = table(&[
         (
             "wrote",
@@ -73,8 +67,10 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
         ),
         ("weight", format!("{}, {} iterations", report.weight, report.iterations)),
         ("change", format!("{:.3e} RMS", report.rms_change)),
-        // Raised by half a unit of the last digit shown, so that rounding cannot lower it.
-        ("error", format!("at most {:.3e} RMS from the exact solution", report.rms_error_bound * 1.0005)),
+        (
+            "error",
+            if certified { format!("at most {error}") } else { format!("{error} (an estimate, as this is a crop)") },
+        ),
         ("memory", format!("{} on the device; {}", Size::from(report.peak_device_bytes), plan::cut(&report.plan))),
         ("time", format!("{seconds:.2} s on {}", report.devices.join(", "))),
     ]);
@@ -86,6 +82,7 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
         "weight": report.weight,
         "iterations": report.iterations,
         "rms_error_bound": report.rms_error_bound,
+        "certified": certified,
         "rms_change": report.rms_change,
         "converged": report.converged,
         "devices": report.devices,

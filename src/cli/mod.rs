@@ -30,7 +30,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Denoise a TIFF stack, a folder of TIFF slices or a .npy file
+    /// Denoise a volume or an image, from file to file
     Denoise(denoise::Args),
     /// Show how a run would be cut to fit its budgets, without running it
     Plan(plan::Args),

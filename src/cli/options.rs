@@ -1,8 +1,13 @@
 //! Flags that several subcommands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::{DType, Denoiser, DenoiserBuilder, Device, Method, Result, Size, formats::Opening, volume::Axes};
+use crate::{
+    DType, Denoiser, DenoiserBuilder, Device, Method, Norm, Result, Size,
+    formats::Opening,
+    job::{Crop, Job},
+    volume::Axes,
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the input")]
@@ -25,13 +30,36 @@ impl InputFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The problem")]
 pub(super) struct ProblemFlags {
-    /// More come closer to the exact solution, and strong weights need more
-    #[arg(long, value_name = "N", default_value_t = 50, allow_negative_numbers = true)]
-    iterations: usize,
+    /// The strength, in the data's own units, or auto to choose it from the noise; 0 copies
+    #[arg(long, value_name = "W|auto", default_value = "auto", value_parser = weight, allow_hyphen_values = true)]
+    pub weight: Weight,
+
+    /// More come closer to the exact solution, and strong weights need more [default: 50]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    iterations: Option<usize>,
+
+    /// Instead, iterate until the certified RMS distance to the exact solution is at most this
+    #[arg(long, value_name = "RMS", conflicts_with = "iterations", allow_hyphen_values = true)]
+    tolerance: Option<f64>,
 
     /// The step sizes: accelerated, or tigre to repeat TIGRE's results with weight 1/lambda
     #[arg(long, default_value_t)]
     method: Method,
+
+    /// isotropic, or anisotropic to favour edges along the axes
+    #[arg(long, default_value_t)]
+    norm: Norm,
+
+    /// What a NaN is: an error, or with keep a voxel outside the image, which stays NaN
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        ignore_case = true,
+        hide_possible_values = true,
+        value_name = "error|keep"
+    )]
+    nan: Nan,
 
     /// The voxel's size along each spatial axis, slowest first [default: the file's, or cubes]
     #[arg(long, value_name = "Z,Y,X", value_delimiter = ',', value_parser = number::<f64>, allow_hyphen_values = true)]
@@ -50,9 +78,31 @@ pub(super) struct ProblemFlags {
     #[arg(long)]
     pub axes: Option<Axes>,
 
+    /// Only this box, as START:END along each axis; it gets the values that a whole run would give it
+    #[arg(long, value_name = "Z0:Z1,Y0:Y1,X0:X1")]
+    pub region: Option<Crop>,
+
     /// The output's type: same, u8, i8, u16, i16, u32, i32, u64, i64, f16, f32 or f64
     #[arg(long, value_name = "TYPE", default_value = "same", value_parser = output_type)]
     pub dtype: OutputType,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Nan {
+    #[default]
+    Error,
+    Keep,
+}
+
+/// `None` is automatic.
+#[derive(Clone, Copy)]
+pub(super) struct Weight(pub Option<f64>);
+
+fn weight(text: &str) -> Result<Weight, &'static str> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Weight(None));
+    }
+    number(text).map(Some).map(Weight).map_err(|_| "give a number, or auto")
 }
 
 /// `None` keeps the input's type.
@@ -69,10 +119,29 @@ pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T, T::Err> {
 }
 
 impl ProblemFlags {
-    /// All but the axes and the spacing, on which a file has a say.
-    pub fn settings(&self, weight: f64, resources: &ResourceFlags) -> DenoiserBuilder {
-        let settings = Denoiser::builder().weight(weight).iterations(self.iterations).method(self.method);
-        resources.apply(settings.min(self.min.unwrap_or(f64::NEG_INFINITY)).max(self.max.unwrap_or(f64::INFINITY)))
+    /// All but the axes, the spacing and the region, on which a file has a say.
+    pub fn settings(&self, resources: &ResourceFlags) -> DenoiserBuilder {
+        let settings = Denoiser::builder().method(self.method).norm(self.norm).keep_nan(self.nan == Nan::Keep);
+        let settings = self.weight.0.into_iter().fold(settings, DenoiserBuilder::weight);
+        let settings = self.iterations.into_iter().fold(settings, DenoiserBuilder::iterations);
+        let settings = self.tolerance.into_iter().fold(settings, DenoiserBuilder::tolerance);
+        let settings = self.min.into_iter().fold(settings, DenoiserBuilder::min);
+        resources.apply(self.max.into_iter().fold(settings, DenoiserBuilder::max))
+    }
+
+    /// A job that has no output yet.
+    pub fn job(&self, input: &Path, reading: &InputFlags, resources: &ResourceFlags) -> Job {
+        Job {
+            input: input.into(),
+            opening: reading.opening(),
+            axes: self.axes.clone(),
+            spacing: self.spacing.clone(),
+            region: self.region.clone(),
+            dtype: self.dtype.0,
+            scratch: resources.scratch.clone(),
+            host_memory: resources.host_memory,
+            ..Job::default()
+        }
     }
 }
 

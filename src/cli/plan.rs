@@ -7,7 +7,7 @@ use super::{
     options::{ProblemFlags, ResourceFlags, number},
     table,
 };
-use crate::{DType, Plan, Result, Size};
+use crate::{DType, Plan, Result, Size, job::Crop, volume::Axes};
 
 #[derive(clap::Args)]
 #[command(mut_arg("dtype", |dtype| dtype.help("The type of the input and the output; `same` means f32")))]
@@ -16,10 +16,6 @@ pub(super) struct Args {
     #[arg(long, value_name = "Z,Y,X", required = true, value_delimiter = ',', value_parser = number::<usize>)]
     shape: Vec<usize>,
 
-    /// Only zero, which copies, changes the plan
-    #[arg(long, value_name = "W", default_value_t = 1.0, hide_default_value = true, allow_hyphen_values = true)]
-    weight: f64,
-
     #[command(flatten)]
     problem: ProblemFlags,
 
@@ -27,8 +23,11 @@ pub(super) struct Args {
     resources: ResourceFlags,
 }
 
-pub(super) fn run(Args { shape, weight, problem, resources }: &Args) -> Result<Outcome> {
-    let settings = problem.settings(*weight, resources);
+pub(super) fn run(Args { shape, problem, resources }: &Args) -> Result<Outcome> {
+    let settings = problem.settings(resources);
+    let region = |crop: &Crop| crop.resolve(shape, &Axes::resolve(problem.axes.as_ref(), shape)?);
+    let region = problem.region.as_ref().map(region).transpose()?;
+    let settings = region.iter().fold(settings, |settings, region| settings.region(region));
     let settings = problem.axes.iter().fold(settings, |settings, axes| settings.axes(axes.as_str()));
     let settings = problem.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
     let dtype = problem.dtype.0.unwrap_or(DType::F32);

@@ -1,24 +1,29 @@
 //! A denoiser's settings, and the checks that need no data.
 
-use std::path::PathBuf;
+use std::{ops::Range, path::PathBuf};
 
-use super::{Denoiser, Method};
+use super::{Denoiser, Method, Norm};
 use crate::{
     Device, Size,
-    error::{Result, ensure, err},
-    volume::Axes,
+    error::{Result, ensure},
+    volume::{Axes, Region},
 };
 
 /// The schedule is kept in memory, and `f32` gains nothing from more.
-const MAX_ITERATIONS: usize = 1_000_000;
+pub(super) const MAX_ITERATIONS: usize = 1_000_000;
 
-/// Settings for a [`Denoiser`]. Only the weight is required.
+/// Settings for a [`Denoiser`]. Each has a default.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct DenoiserBuilder {
     weight: Option<f64>,
     iterations: Option<usize>,
+    tolerance: Option<f64>,
     method: Method,
+    norm: Norm,
+    keep_nan: bool,
+    warm_start: bool,
+    region: Option<Region>,
     spacing: Option<Vec<f64>>,
     min: Option<f64>,
     max: Option<f64>,
@@ -31,9 +36,16 @@ pub struct DenoiserBuilder {
 /// The settings, checked.
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
-    pub weight: f64,
+    /// `None` is automatic.
+    pub weight: Option<f64>,
     pub iterations: usize,
+    /// If there is one, it decides the iterations.
+    pub tolerance: Option<f64>,
     pub method: Method,
+    pub norm: Norm,
+    pub keep_nan: bool,
+    pub warm_start: bool,
+    pub region: Option<Region>,
     pub spacing: Option<Vec<f64>>,
     pub min: f64,
     pub max: f64,
@@ -44,8 +56,8 @@ pub(super) struct Settings {
 }
 
 impl DenoiserBuilder {
-    /// The weight `w` in `½‖u − f‖² + w·TV(u)`, in the data's own units. Two thirds of the noise's
-    /// standard deviation is a good start. Zero copies the data exactly.
+    /// The weight `w` in `½‖u − f‖² + w·TV(u)`, in the data's own units. Zero copies the data
+    /// exactly. By default each run [chooses its own](Denoiser::choose_weight).
     pub fn weight(mut self, weight: f64) -> Self {
         self.weight = Some(weight);
         self
@@ -54,6 +66,45 @@ impl DenoiserBuilder {
     /// From 1 to a million; 50 by default. Strong weights need more.
     pub fn iterations(mut self, iterations: usize) -> Self {
         self.iterations = Some(iterations);
+        self
+    }
+
+    /// In place of a number of iterations: run until the certified bound on the RMS error is at most
+    /// this, in the data's units. The count that is found does not depend on the budgets.
+    ///
+    /// No state the size of the volume is kept. The run starts again with a larger count, foretold
+    /// from the bounds so far, so it reads the source and writes the sink a few times.
+    pub fn tolerance(mut self, rms: f64) -> Self {
+        self.tolerance = Some(rms);
+        self
+    }
+
+    /// [`Norm::Isotropic`] by default.
+    pub fn norm(mut self, norm: Norm) -> Self {
+        self.norm = norm;
+        self
+    }
+
+    /// Whether a NaN marks a voxel outside the image, which stays NaN and pulls on no neighbour. By
+    /// default a NaN is an error.
+    pub fn keep_nan(mut self, keep: bool) -> Self {
+        self.keep_nan = keep;
+        self
+    }
+
+    /// Whether each run starts from the dual field that the last one of the same shape ended with.
+    /// Where the inputs are alike, as in an iterative reconstruction, it needs fewer iterations.
+    /// The field takes 24 bytes a voxel, in a scratch file if that is over half the host budget.
+    pub fn warm_start(mut self, warm: bool) -> Self {
+        self.warm_start = warm;
+        self
+    }
+
+    /// Denoises only this box, a range for each axis, into a sink of the box's shape. Each sample
+    /// gets the bits that a whole run would give it, and only the box and a halo are read. The
+    /// report's bound is then the box's share of the whole volume's, and no proof by itself.
+    pub fn region(mut self, region: &[Range<usize>]) -> Self {
+        self.region = Some(region.into());
         self
     }
 
@@ -112,7 +163,7 @@ impl DenoiserBuilder {
     ///
     /// # Errors
     ///
-    /// If the weight is missing, or a setting is out of range.
+    /// If a setting is out of range, or excludes another.
     pub fn build(&self, device: &Device) -> Result<Denoiser> {
         self.build_on(std::slice::from_ref(device))
     }
@@ -129,13 +180,22 @@ impl DenoiserBuilder {
     }
 
     fn check(&self) -> Result<Settings> {
-        let weight = self.weight.ok_or_else(|| {
-            err!(InvalidArgument, "a weight is required; try two thirds of the noise's standard deviation")
-        })?;
+        if let Some(weight) = self.weight {
+            let usable = weight >= 0.0 && weight.is_finite();
+            ensure!(usable, InvalidArgument, "the weight must be zero or positive, and finite, not {weight}");
+        }
+        if let Some(rms) = self.tolerance {
+            ensure!(
+                rms > 0.0 && rms.is_finite(),
+                InvalidArgument,
+                "the tolerance must be positive and finite, not {rms}"
+            );
+            ensure!(self.iterations.is_none(), InvalidArgument, "give the iterations or a tolerance, not both");
+        }
         ensure!(
-            weight >= 0.0 && weight.is_finite(),
+            !self.warm_start || self.region.is_none(),
             InvalidArgument,
-            "the weight must be zero or positive, and finite, not {weight}"
+            "a warm start needs the whole dual field, which a region does not make; crop the source instead"
         );
         let iterations = self.iterations.unwrap_or(50);
         ensure!(
@@ -153,14 +213,19 @@ impl DenoiserBuilder {
             let positive = spacing.iter().all(|&h| h > 0.0 && h.is_finite());
             ensure!(positive, InvalidArgument, "each spacing must be positive and finite, unlike {spacing:?}");
         }
-        if self.method == Method::Tigre && iterations < 30 && weight > 0.0 {
+        if self.method == Method::Tigre && iterations < 30 && self.weight != Some(0.0) {
             log::warn!(
                 "with {iterations} iterations the tigre method is worse than no denoising; use 30 or more, or the default method"
             );
         }
         Ok(Settings {
-            weight,
+            weight: self.weight,
             iterations,
+            tolerance: self.tolerance,
+            norm: self.norm,
+            keep_nan: self.keep_nan,
+            warm_start: self.warm_start,
+            region: self.region.clone(),
             method: self.method,
             spacing: self.spacing.clone(),
             min,

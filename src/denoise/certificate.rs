@@ -16,10 +16,12 @@ use super::convert::Scale;
 
 /// Partial sums, in the solver's scaled units.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Certificate {
-    twice_gap: f64,
-    squared_change: f64,
-    /// The input's largest magnitude.
+pub(crate) struct Certificate {
+    pub twice_gap: f64,
+    pub squared_change: f64,
+    /// The voxels that were summed over, but for those outside the image.
+    pub samples: u64,
+    /// The largest magnitude that was rounded on the way in.
     pub peak: f32,
 }
 
@@ -28,6 +30,8 @@ pub(super) struct Verdict {
     pub rms_change: f64,
     /// Whether the bound is small beside the change, or as small as `f32` allows.
     pub converged: bool,
+    /// What no number of iterations brings the bound below.
+    pub floor: f64,
 }
 
 impl Certificate {
@@ -42,11 +46,17 @@ impl Certificate {
     pub fn merge(&mut self, other: Self) {
         self.twice_gap += other.twice_gap;
         self.squared_change += other.squared_change;
+        self.samples += other.samples;
         self.peak = self.peak.max(other.peak);
     }
 
-    pub fn verdict(self, samples: u64, scale: Scale) -> Verdict {
-        let rms = |sum: f64| (sum / samples as f64).sqrt();
+    /// For a run with this weight. Zero stands for a copy, which is exact.
+    pub(super) fn verdict(self, weight: f64) -> Verdict {
+        let rms = |sum: f64| (sum / self.samples.max(1) as f64).sqrt();
+        if weight == 0.0 {
+            return Verdict { rms_error_bound: 0.0, rms_change: rms(self.squared_change), converged: true, floor: 0.0 };
+        }
+        let scale = Scale::for_weight(weight);
         // A thousandth more covers the rounding of the partial sums.
         let (gap, change) = (rms(self.twice_gap) * 1.001, rms(self.squared_change));
         // The solution moves no further than the input, bounds and weight do when they are rounded
@@ -56,6 +66,7 @@ impl Certificate {
             rms_error_bound: scale.undo(gap + rounding),
             rms_change: scale.undo(change),
             converged: gap <= 0.1 * change + rounding,
+            floor: scale.undo(rounding),
         }
     }
 }

@@ -3,12 +3,16 @@
 //! The iteration is equivariant under scaling, and scaling by a power of two is exact. Bringing
 //! the weight to between 1 and 2 keeps `|p|²` in range for data near 1e-25 or 1e25.
 
+use std::ops::Range;
+
 use fearless_simd::{Level, dispatch};
 
 use crate::{
+    DType,
     backend::Filler,
     error::{Error, Result, err},
-    volume::{Number, Samples, Source, blocks, region_len, slab_shape, unravel, with_element},
+    kernel::{Model, Wire},
+    volume::{Number, Samples, Source, blocks, placed, region_len, region_shape, slab_shape, unravel, with_element},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,76 +45,110 @@ impl Scale {
             .filter(|pair| pair.iter().all(|factor| factor.is_normal()))
     }
 
-    /// Writes the samples, scaled, to the start of `out`. Returns their largest magnitude, or
-    /// `None` if one of them is unusable; [`first_unusable`] then says which.
-    pub fn ingest(self, samples: &Samples, out: &mut Filler<'_>) -> Result<Option<f32>> {
+    /// How samples of a type cross the bus. Short integers go as they are, and the device scales them.
+    pub fn wire(self, dtype: DType) -> Wire {
+        match dtype {
+            _ if self.as_f32().is_none_or(|[factor, _]| 65536.0 * factor > Self::MAX_MAGNITUDE) => Wire::F32,
+            DType::U8 => Wire::U8,
+            DType::I8 => Wire::I8,
+            DType::U16 => Wire::U16,
+            DType::I16 => Wire::I16,
+            _ => Wire::F32,
+        }
+    }
+
+    /// Writes the samples to the start of `out`. Returns the largest magnitude that was rounded or
+    /// scaled on the way, or `None` if a sample is unusable; [`first_unusable`] then says which.
+    pub fn ingest(self, model: &Model, samples: &Samples, out: &mut Filler<'_>) -> Result<Option<f32>> {
+        if model.wires[0] != Wire::F32 {
+            out.put(0, samples.as_bytes());
+            return Ok(Some(0.0));
+        }
         let peak = with_element!(samples.dtype(), T => {
             let samples = samples.as_slice::<T>()?;
             dispatch!(Level::new(), _simd => match self.as_f32() {
-                Some([factor, _]) if T::FITS_F32 => ingest(samples, out, |value| value.narrow() * factor),
-                _ => ingest(samples, out, |value| self.apply(value.widen()) as f32),
+                Some([factor, _]) if T::FITS_F32 => ingest(samples, model.masked, out, |value| value.narrow() * factor),
+                _ => ingest(samples, model.masked, out, |value| self.apply(value.widen()) as f32),
             })
         });
         Ok(Some(peak).filter(|&peak| peak <= Self::MAX_MAGNITUDE))
     }
 
-    /// Fills `out` from the start of `results`.
-    pub fn deliver(self, results: &[f32], out: &mut Samples) -> Result<()> {
-        let inverse = self.factor.recip();
+    /// Fills `out` from the start of `words`. Returns how many of its samples lie in the image.
+    pub fn deliver(self, model: &Model, words: &[f32], out: &mut Samples) -> Result<usize> {
+        if model.wires[1] != Wire::F32 {
+            let bytes = out.as_bytes_mut();
+            bytes.copy_from_slice(&bytemuck::cast_slice(words)[..bytes.len()]);
+            return Ok(out.len());
+        }
+        let (inverse, mut inside) = (self.factor.recip(), out.len());
         with_element!(out.dtype(), T => {
-            let pairs = out.as_mut_slice::<T>()?.iter_mut().zip(results);
+            let pairs = out.as_mut_slice::<T>()?.iter_mut().zip(words);
             dispatch!(Level::new(), _simd => match self.as_f32() {
                 Some([_, inverse]) if T::FITS_F32 => pairs.for_each(|(out, value)| *out = T::nearest_f32(value * inverse)),
                 _ => pairs.for_each(|(out, &value)| *out = T::nearest(f64::from(value) * inverse)),
-            })
+            });
+            if model.masked {
+                for (out, _) in out.as_mut_slice::<T>()?.iter_mut().zip(words).filter(|(_, value)| **value == Model::OUTSIDE) {
+                    (*out, inside) = (T::nearest(f64::NAN), inside - 1);
+                }
+            }
         });
-        Ok(())
+        Ok(inside)
     }
 }
 
 #[inline(always)]
-fn ingest<T: Copy>(samples: &[T], out: &mut Filler<'_>, convert: impl Fn(T) -> f32) -> f32 {
+fn ingest<T: Copy>(samples: &[T], masked: bool, out: &mut Filler<'_>, convert: impl Fn(T) -> f32) -> f32 {
     const CHUNK: usize = 1024;
     let mut floats = [0.0f32; CHUNK];
     // As integers, magnitudes keep their order, and infinities and NaNs come above them all.
     let mut peak_bits = 0;
     for (index, chunk) in samples.chunks(CHUNK).enumerate() {
         for (float, &sample) in floats.iter_mut().zip(chunk) {
-            *float = convert(sample);
-            peak_bits = peak_bits.max(float.abs().to_bits());
+            let value = convert(sample);
+            let outside = masked && value.is_nan();
+            *float = if outside { Model::OUTSIDE } else { value };
+            peak_bits = peak_bits.max(if outside { 0 } else { value.abs().to_bits() });
         }
         out.put(index * CHUNK * 4, bytemuck::cast_slice(&floats[..chunk.len()]));
     }
     f32::from_bits(peak_bits)
 }
 
-/// The error for the first sample, in C order, that is not finite or that `too_large` refuses.
+/// The error for the first sample of `reach`, in C order, that `unusable` refuses.
 /// Searching afresh gives the same index whichever tile met one first.
-pub(super) fn first_unusable(source: &mut dyn Source, too_large: impl Fn(f64) -> bool) -> Error {
+pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], unusable: impl Fn(f64) -> bool) -> Error {
     let mut search = || {
-        let shape = source.shape().to_vec();
+        let shape = region_shape(reach);
         let block = slab_shape(&shape, 1 << 16);
         let mut samples = Samples::new(source.dtype(), block.iter().product())?;
         let mut passed = 0;
         for region in blocks(&shape, &block) {
             samples.set_len(region_len(&region));
-            source.read(&region, &mut samples)?;
-            let unusable = |&(_, value): &(u64, f64)| !value.is_finite() || too_large(value);
+            source.read(&placed(&region, reach), &mut samples)?;
+
             let found = with_element!(samples.dtype(), T => {
-                (passed..).zip(samples.as_slice::<T>()?.iter().map(|value| value.widen())).find(unusable)
+                (passed..).zip(samples.as_slice::<T>()?.iter().map(|value| value.widen())).find(|&(_, value)| unusable(value))
             });
             if let Some((index, value)) = found {
-                let at = unravel(index, &shape);
+                let at: Vec<usize> =
+                    unravel(index, &shape).iter().zip(reach).map(|(at, range)| range.start + at).collect();
                 return Ok(if value.is_finite() {
                     err!(
                         InvalidData,
                         "the value {value:e} at index {at:?} is over 1e15 times the weight, which is past 32-bit arithmetic; \
                          use a larger weight, or replace the value if it marks missing data"
                     )
+                } else if value.is_nan() {
+                    err!(
+                        InvalidData,
+                        "the input holds NaN at index {at:?}; replace it, or leave such voxels out (--nan keep)"
+                    )
                 } else {
                     err!(
                         InvalidData,
-                        "the input holds {value} at index {at:?}; replace every NaN and infinity with a number"
+                        "the input holds {value} at index {at:?}; replace every infinity with a number or a NaN"
                     )
                 });
             }

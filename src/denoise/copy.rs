@@ -1,10 +1,10 @@
 //! The problem with no smoothing, whose answer is the clamped input. It bypasses `f32`, so 64-bit
 //! samples keep every bit.
 
-use super::{Observer, Progress, builder::Settings, convert::first_unusable};
+use super::{Progress, builder::Settings, certificate::Certificate, convert::first_unusable, round::Ends};
 use crate::{
     error::Result,
-    volume::{Number, Samples, Sink, Source, blocks, region_len, slab_shape, with_element},
+    volume::{Number, Region, Samples, blocks, placed, region_len, region_shape, slab_shape, volume_len, with_element},
 };
 
 /// Samples in a block, each of which takes at most [`BYTES_PER_SAMPLE`].
@@ -15,30 +15,31 @@ pub(super) fn block_len(host_budget: u64) -> usize {
 /// As read, as `f64` and as written.
 pub(super) const BYTES_PER_SAMPLE: u64 = 24;
 
-/// Returns the RMS change that the bounds made.
 pub(super) fn run(
     settings: &Settings,
     host_budget: u64,
-    source: &mut dyn Source,
-    sink: &mut dyn Sink,
-    observer: &mut Observer<'_>,
-) -> Result<f64> {
-    let shape = source.shape().to_vec();
+    wanted: &Region,
+    Ends { source, outlet }: &mut Ends<'_>,
+    observer: &mut super::Observer<'_>,
+) -> Result<Certificate> {
+    let shape = region_shape(wanted);
     let block = slab_shape(&shape, block_len(host_budget));
     let len = block.iter().product();
-    let (mut input, mut output) = (Samples::new(source.dtype(), len)?, Samples::new(sink.dtype(), len)?);
+    let (mut input, mut output) = (Samples::new(source.dtype(), len)?, Samples::new(outlet.sink.dtype(), len)?);
     let mut values: Vec<f64> = Vec::with_capacity(len);
-    let mut progress = Progress { done: 0.0, total: shape.iter().map(|&side| side as f64).product() };
-    let mut squared_change = 0.0;
+    let mut progress = Progress { done: 0.0, total: volume_len(wanted) as f64 };
+    let mut total = Certificate::default();
+    let unusable = |value: f64| value.is_infinite() || (value.is_nan() && !settings.keep_nan);
 
-    for region in blocks(&shape, &block) {
+    for region in blocks(&shape, &block).map(|region| placed(&region, wanted)) {
+        let mut sums = Certificate::default();
         input.set_len(region_len(&region));
         output.set_len(input.len());
         source.read(&region, &mut input)?;
         values.clear();
         with_element!(input.dtype(), T => values.extend(input.as_slice::<T>()?.iter().map(|value| value.widen())));
-        if !values.iter().all(|value| value.is_finite()) {
-            return Err(first_unusable(source, |_| false));
+        if values.iter().any(|&value| unusable(value)) {
+            return Err(first_unusable(*source, wanted, unusable));
         }
         let same_type = input.dtype() == output.dtype();
         if same_type {
@@ -47,15 +48,18 @@ pub(super) fn run(
         with_element!(output.dtype(), T => {
             for (out, &value) in output.as_mut_slice::<T>()?.iter_mut().zip(&values) {
                 let clamped = value.clamp(settings.min, settings.max);
-                squared_change += (clamped - value).powi(2);
-                if !same_type || clamped != value {
+                let moved = value < settings.min || value > settings.max;
+                sums.squared_change += if moved { (clamped - value).powi(2) } else { 0.0 };
+                sums.samples += u64::from(!value.is_nan());
+                if !same_type || moved {
                     *out = T::nearest(clamped);
                 }
             }
         });
-        sink.write(&region, &output)?;
+        outlet.write(&region, &output, sums)?;
+        total.merge(sums);
         progress.done += input.len() as f64;
         progress.tell(observer)?;
     }
-    Ok((squared_change / progress.total).sqrt())
+    Ok(total)
 }

@@ -21,6 +21,7 @@ use crate::{
     Device, DeviceKind, Size,
     error::{Error, ErrorKind, Result, ensure, err, lock},
     memory::{self, Budget},
+    volume::volume_len,
 };
 
 /// Below this many voxels in a round, threads for I/O cost more than they hide.
@@ -203,6 +204,7 @@ impl Crew {
                 while round.units_left() > 0 {
                     self.work_round(&round, observer)?;
                 }
+                round.conclude(first)?;
             }
         }
         Ok(())
@@ -275,7 +277,7 @@ impl Member {
         let mut space = self.space.take().ok_or_else(|| err!(Cancelled, "the run was stopped"))?;
         let read = |shipment: &mut Shipment| round.read(shipment);
         let write = |shipment: &mut Shipment| round.write(shipment);
-        let voxels = round.run.problem.samples();
+        let voxels = volume_len(&round.run.problem.reach);
         let threaded = voxels >= THREADS_FROM_VOXELS && voxels > space.share.emitted;
         thread::scope(|scope| {
             let scope = threaded.then_some(scope);

@@ -1,6 +1,6 @@
 //! Step sizes. Every method is the same iteration, with its own schedule.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr};
 
 use crate::{
     error::{Error, Result, err},
@@ -19,12 +19,26 @@ pub enum Method {
     Tigre,
 }
 
+/// How the gradient's length is measured in `TV(u)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Norm {
+    /// The Euclidean length, which treats all directions alike.
+    #[default]
+    Isotropic,
+    /// The sum of the components' magnitudes, which favours edges along the axes.
+    Anisotropic,
+}
+
+/// A warm start's first step. It sets `u = ū = clamp(f + div p)`, and brings `p` within the weight.
+pub(super) const WARM_UP: Rates = Rates { sigma: 0.0, b: 1.0, theta: 0.0 };
+
 /// A larger step saturates the dual field all the same, and could overflow on the way.
 const MAX_SIGMA: f64 = 1e12;
 
 impl Method {
     /// `weight` is in the data's units. `inverse_spacing` has an entry for each axis that counts.
-    pub(super) fn schedule(self, iterations: usize, weight: f64, inverse_spacing: &[f64]) -> Arc<[Rates]> {
+    pub(super) fn schedule(self, iterations: usize, weight: f64, inverse_spacing: &[f64]) -> Vec<Rates> {
         let rates = |sigma: f64, b: f64, theta: f64| Rates {
             sigma: sigma.min(MAX_SIGMA) as f32,
             b: b as f32,
@@ -57,21 +71,29 @@ impl Method {
     }
 }
 
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Accelerated => "accelerated",
-            Self::Tigre => "tigre",
-        })
-    }
+/// Prints and parses each variant by its name, in any letter case.
+macro_rules! named {
+    ($type:ty, $what:literal, $($variant:ident $name:literal),+) => {
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $name,)+
+                })
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $($name => Ok(Self::$variant),)+
+                    _ => Err(err!(InvalidArgument, "`{text}` is not a {}; use {}", $what, [$($name),+].join(" or "))),
+                }
+            }
+        }
+    };
 }
 
-impl FromStr for Method {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let named = |method: &Self| method.to_string().eq_ignore_ascii_case(text.trim());
-        let found = [Self::Accelerated, Self::Tigre].into_iter().find(named);
-        found.ok_or_else(|| err!(InvalidArgument, "`{text}` is not a method; use accelerated or tigre"))
-    }
-}
+named!(Method, "method", Accelerated "accelerated", Tigre "tigre");
+named!(Norm, "norm", Isotropic "isotropic", Anisotropic "anisotropic");

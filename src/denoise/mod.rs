@@ -5,41 +5,53 @@ mod certificate;
 mod convert;
 mod copy;
 mod crew;
+mod journal;
 mod lane;
 mod method;
 mod plan;
 mod problem;
 mod report;
 mod round;
+mod solve;
 mod spill;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod tolerance;
+mod weight;
 mod workspace;
 
-use std::{fmt, ops::ControlFlow, sync::Mutex, time::Instant};
+use std::{fmt, ops::ControlFlow, sync::Mutex};
 
 pub use builder::DenoiserBuilder;
-pub use method::Method;
+pub use method::{Method, Norm};
 use ndarray::{Array, ArrayView, Dimension};
 pub use plan::Plan;
 pub use report::{Progress, Report};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    certificate::Certificate,
+    journal::{Course, Journal},
+    spill::Volume,
+};
 
 use self::{
-    builder::Settings, certificate::Verdict, convert::Scale, crew::Crew, plan::Task, problem::Problem, round::Run,
+    builder::Settings,
+    crew::Crew,
+    problem::{Order, Problem, wanted_region},
+    spill::Warmth,
 };
 use crate::{
-    DType, Device, DeviceArray, Element, Sink, Source,
-    error::{ErrorKind, Result, ensure, lock},
-    volume::show_shape,
+    DType, Device, Element, Sink, Source,
+    error::{ErrorKind, Result, lock},
 };
 
 type Observer<'a> = dyn FnMut(Progress) -> ControlFlow<()> + 'a;
 
 /// Denoises an array of one to three dimensions, of any layout, with the default settings.
 ///
-/// `weight` is in the data's own units; two thirds of the noise's standard deviation is a good
-/// start. The device is the one that `STILLVOX_DEVICE` names, or else the best there is, and it
+/// `weight` is in the data's own units, or `None` to [choose it](Denoiser::choose_weight) from the
+/// data. The device is the one that `STILLVOX_DEVICE` names, or else the best there is, and it
 /// stays open for later calls. [`Denoiser`] has the other settings, and reports the error.
 ///
 /// ```
@@ -52,14 +64,18 @@ type Observer<'a> = dyn FnMut(Progress) -> ControlFlow<()> + 'a;
 /// # Errors
 ///
 /// If the weight is negative, the array is empty or holds a NaN or an infinity, or the device fails.
-pub fn denoise<T: Element, D: Dimension>(mut noisy: ArrayView<'_, T, D>, weight: f64) -> Result<Array<T, D>> {
+pub fn denoise<T: Element, D: Dimension>(
+    mut noisy: ArrayView<'_, T, D>,
+    weight: impl Into<Option<f64>>,
+) -> Result<Array<T, D>> {
     static DEFAULT: Mutex<Option<Device>> = Mutex::new(None);
     let device = match &mut *lock(&DEFAULT) {
         Some(device) => device.clone(),
         unopened => unopened.insert(Device::options().open()?).clone(),
     };
     let mut clean = Array::from_elem(noisy.raw_dim(), T::zeroed());
-    let outcome = Denoiser::builder().weight(weight).build(&device)?.run(&mut noisy, &mut clean.view_mut());
+    let settings = weight.into().into_iter().fold(Denoiser::builder(), DenoiserBuilder::weight);
+    let outcome = settings.build(&device)?.run(&mut noisy, &mut clean.view_mut());
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::DeviceLost) {
         *lock(&DEFAULT) = None;
     }
@@ -89,6 +105,7 @@ pub fn denoise<T: Element, D: Dimension>(mut noisy: ArrayView<'_, T, D>, weight:
 pub struct Denoiser {
     settings: Settings,
     crew: Crew,
+    warmth: Option<Warmth>,
     /// A loop over thousands of frames needs the advice to iterate more only once.
     has_warned: bool,
 }
@@ -100,21 +117,46 @@ impl Denoiser {
     }
 
     fn new(settings: Settings, devices: &[Device]) -> Result<Self> {
-        Ok(Self { crew: Crew::new(&settings, devices)?, settings, has_warned: false })
+        Ok(Self { crew: Crew::new(&settings, devices)?, settings, warmth: None, has_warned: false })
     }
 
     /// How a run from a source of type `input` to a sink of type `output` would be cut. It
-    /// allocates nothing.
+    /// allocates nothing. With a tolerance, it is the plan for 50 iterations.
     ///
     /// # Errors
     ///
     /// If the settings do not suit the shape, or a budget is too small.
     pub fn plan(&self, shape: &[usize], input: DType, output: DType) -> Result<Plan> {
-        let problem = Problem::new(&self.settings, shape)?;
-        if problem.is_copy { Ok(self.copy_plan(&problem)) } else { self.crew.plan(&task(&problem, input, output)) }
+        self.plan_for(&self.typical_problem(shape, [input, output])?, [input, output])
     }
 
-    /// Denoises `source` into `sink`, which must have the same shape.
+    fn typical_problem(&self, shape: &[usize], dtypes: [DType; 2]) -> Result<Problem> {
+        let (weight, iterations) = (self.settings.weight.unwrap_or(1.0), self.settings.iterations);
+        let order = Order { weight, iterations, region: wanted_region(&self.settings, shape)?, dtypes, warm: false };
+        Problem::new(&self.settings, shape, &order)
+    }
+
+    /// The weight that a run on `source` uses: the one that was set, or else one that suits the
+    /// noise. That is judged from a fixed sample of blocks of the whole source, so it is quick at
+    /// any size, and the same for every device, budget and region.
+    ///
+    /// # Errors
+    ///
+    /// If the settings do not suit the source, or reading it fails.
+    pub fn choose_weight(&self, source: &mut dyn Source) -> Result<f64> {
+        if let Some(weight) = self.settings.weight {
+            return Ok(weight);
+        }
+        self.typical_problem(source.shape(), [source.dtype(); 2])?;
+        weight::choose(&self.settings, self.crew.host_budget, source)
+    }
+
+    /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
+    pub fn reset(&mut self) {
+        self.warmth = None;
+    }
+
+    /// Denoises `source` into `sink`, which must have its shape, or else the region's.
     ///
     /// # Errors
     ///
@@ -136,87 +178,51 @@ impl Denoiser {
         sink: &mut dyn Sink,
         mut observer: impl FnMut(Progress) -> ControlFlow<()>,
     ) -> Result<Report> {
-        self.observed_run(source, sink, &mut observer)
-    }
-
-    fn observed_run(
-        &mut self,
-        source: &mut dyn Source,
-        sink: &mut dyn Sink,
-        observer: &mut Observer<'_>,
-    ) -> Result<Report> {
-        let started = Instant::now();
-        let (from, to) = (source.shape(), sink.shape());
-        ensure!(from == to, InvalidArgument, "the source is {}, but the sink is {}", show_shape(from), show_shape(to));
-        let problem = Problem::new(&self.settings, from)?;
-        if let (Some(from), Some(to)) = (source.resident(), sink.resident()) {
-            ensure!(
-                !from.buffer.is(&to.buffer),
-                InvalidArgument,
-                "the source and the sink are one buffer; the result needs its own"
-            );
-        }
-        source.resident().map_or(Ok(()), DeviceArray::check_readable)?;
-        sink.resident().map_or(Ok(()), DeviceArray::check_writable)?;
-        let (plan, verdict) = if problem.is_copy {
-            let rms_change = copy::run(&self.settings, self.crew.host_budget, source, sink, observer)?;
-            (self.copy_plan(&problem), Verdict { rms_error_bound: 0.0, rms_change, converged: true })
-        } else {
-            self.solve(&problem, source, sink, observer)?
-        };
-
-        let Verdict { rms_error_bound, rms_change, converged } = verdict;
-        if !converged && !std::mem::replace(&mut self.has_warned, true) {
-            log::warn!(
-                "after {} iterations the error may be as much as {rms_error_bound:.2e} RMS, beside a change of {rms_change:.2e}; \
-                 more iterations would come closer (--iterations)",
-                self.settings.iterations
-            );
-        }
-        let members = &self.crew.members;
-        let peaks = members.iter().filter_map(|member| Some(member.space.as_ref()?.device_budget.peak()));
-        Ok(Report {
-            weight: self.settings.weight,
-            iterations: if problem.is_copy { 0 } else { self.settings.iterations },
-            rms_error_bound,
-            rms_change,
-            converged,
-            devices: members.iter().map(|member| member.device.info().id().into()).collect(),
-            peak_device_bytes: peaks.max().unwrap_or(0),
-            elapsed: started.elapsed(),
-            plan,
-        })
-    }
-
-    fn solve(
-        &mut self,
-        problem: &Problem,
-        source: &mut dyn Source,
-        sink: &mut dyn Sink,
-        observer: &mut Observer<'_>,
-    ) -> Result<(Plan, Verdict)> {
-        let (plan, spill) = self.crew.prepare(&task(problem, source.dtype(), sink.dtype()), &self.settings)?;
-        let alone = Some(&self.crew.members).filter(|members| members.len() == 1).map(|members| &members[0].device);
-        let run = Run::new(problem, plan.cut, &spill, alone, source, sink);
-        let outcome = self.crew.work(&run, observer);
-        let verdict = lock(&run.certificate).verdict(problem.samples(), problem.scale);
-        // In a source that stayed on the device, an unusable value shows only in the sums.
-        if run.met_unusable.into_inner() || (run.resident_source.is_some() && !verdict.rms_error_bound.is_finite()) {
-            let too_large = |value: f64| problem.scale.apply(value).abs() as f32 > Scale::MAX_MAGNITUDE;
-            return Err(convert::first_unusable(*lock(&run.source), too_large));
-        }
-        outcome?;
-        Ok((plan, verdict))
-    }
-
-    fn copy_plan(&self, problem: &Problem) -> Plan {
-        let block = problem.samples().min(copy::block_len(self.crew.host_budget) as u64);
-        Plan::for_copy(problem.size, block * copy::BYTES_PER_SAMPLE)
+        self.resume(source, sink, &mut (), &mut observer)
     }
 }
 
-fn task(problem: &Problem, input: DType, output: DType) -> Task {
-    Task { size: problem.size, images: problem.images, iterations: problem.schedule.len(), input, output }
+/// What a run from file to file needs to know.
+#[cfg(feature = "cli")]
+impl Denoiser {
+    /// The part of a source that a run may read, but for choosing the weight.
+    pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {
+        match self.settings.tolerance {
+            Some(_) => Ok(shape.iter().map(|&side| 0..side).collect()),
+            None => Ok(self.typical_problem(shape, [DType::F32; 2])?.reach),
+        }
+    }
+
+    /// Every setting that has a say in the result, but for the region, by its flag. Checkpoints
+    /// hold these, so their wording is part of that format.
+    pub(crate) fn parameters(&self) -> Vec<(&'static str, String)> {
+        let Settings { weight, iterations, tolerance, method, norm, keep_nan, spacing, min, max, axes, .. } =
+            &self.settings;
+        let number = |value: &f64| format!("{value:?}");
+        vec![
+            ("--weight", weight.as_ref().map_or("auto".into(), number)),
+            ("--tolerance", tolerance.as_ref().map_or("none".into(), number)),
+            ("--iterations", iterations.to_string()),
+            ("--method", method.to_string()),
+            ("--norm", norm.to_string()),
+            ("--nan", if *keep_nan { "keep" } else { "error" }.into()),
+            ("--axes", axes.as_ref().map_or("none".into(), ToString::to_string)),
+            (
+                "--spacing",
+                spacing.as_ref().map_or("none".into(), |all| all.iter().map(number).collect::<Vec<_>>().join(",")),
+            ),
+            ("--min", number(min)),
+            ("--max", number(max)),
+        ]
+    }
+
+    /// Names what does the arithmetic. Runs that agree in this agree in every bit.
+    pub(crate) fn kernels(&self) -> String {
+        let name =
+            |member: &crew::Member| format!("{} on {}", member.device.info().backend(), member.device.info().name());
+        let names: std::collections::BTreeSet<String> = self.crew.members.iter().map(name).collect();
+        format!("stillvox {}, {}", env!("CARGO_PKG_VERSION"), Vec::from_iter(names).join(" and "))
+    }
 }
 
 impl fmt::Debug for Denoiser {

@@ -5,18 +5,34 @@
 
 use std::sync::Arc;
 
-use super::{builder::Settings, convert::Scale};
+use super::{Norm, builder::Settings, convert::Scale, method::WARM_UP};
 use crate::{
+    DType,
     error::{Result, ensure},
     kernel::{Model, Rates, Window},
-    volume::{Axes, Region, checked_len, show_shape, unravel},
+    volume::{Axes, Region, checked_len, region_shape, show_shape, unravel, volume_len},
 };
 
+/// What one solve does, once the weight and the iterations are known.
+#[derive(Clone, Debug)]
+pub(super) struct Order {
+    pub weight: f64,
+    pub iterations: usize,
+    /// The samples that are wanted.
+    pub region: Region,
+    /// The types of the source and the sink.
+    pub dtypes: [DType; 2],
+    /// Whether there is a dual field to start from.
+    pub warm: bool,
+}
+
 pub(super) struct Problem {
-    pub shape: Vec<usize>,
+    /// The part of the array that has a say in the wanted samples. Windows count from its corner.
+    pub reach: Region,
     /// For z, y and x, the array's axis that it stands for.
     axes: [Option<usize>; 3],
     pub size: [usize; 3],
+    pub wanted: Window,
     pub images: u64,
     pub scale: Scale,
     pub model: Model,
@@ -25,22 +41,28 @@ pub(super) struct Problem {
     pub is_copy: bool,
 }
 
+/// The region that the settings ask for, checked against the shape.
+pub(super) fn wanted_region(settings: &Settings, shape: &[usize]) -> Result<Region> {
+    let (samples, shown) = (checked_len(shape), show_shape(shape));
+    ensure!(samples.is_some(), InvalidArgument, "the shape {shown} has more than 2^50 samples");
+    ensure!(samples != Some(0), InvalidArgument, "the shape {shown} has no samples");
+    let region = settings.region.clone().unwrap_or_else(|| shape.iter().map(|&side| 0..side).collect());
+    let inside = region.iter().zip(shape).all(|(range, &side)| !range.is_empty() && range.end <= side);
+    ensure!(
+        inside && region.len() == shape.len(),
+        InvalidArgument,
+        "the region {region:?} is empty or does not lie within {shown}; give a range for each axis (--region)"
+    );
+    Ok(region)
+}
+
 impl Problem {
-    pub fn new(settings: &Settings, shape: &[usize]) -> Result<Self> {
-        let samples = checked_len(shape);
-        ensure!(samples.is_some(), InvalidArgument, "the shape {} has more than 2^50 samples", show_shape(shape));
-        ensure!(samples != Some(0), InvalidArgument, "the shape {} has no samples", show_shape(shape));
+    pub fn new(settings: &Settings, shape: &[usize], order: &Order) -> Result<Self> {
         let labels = Axes::resolve(settings.axes.as_ref(), shape)?;
         let spatial: Vec<usize> =
             labels.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis)).collect();
         let spacing = settings.spacing.clone().unwrap_or_else(|| vec![1.0; spatial.len()]);
-        ensure!(
-            spacing.len() == spatial.len(),
-            InvalidArgument,
-            "the spacing has {} values, but {labels} has {} spatial axes (--spacing)",
-            spacing.len(),
-            spatial.len()
-        );
+        labels.check_spacing(&spacing)?;
 
         let (live, spacing): (Vec<usize>, Vec<f64>) =
             spatial.into_iter().zip(spacing).filter(|&(axis, _)| shape[axis] > 1).unzip();
@@ -53,10 +75,30 @@ impl Problem {
             _ => [Some(0), Some(1), Some(2)],
         };
         let axes = places.map(|place| place.map(|place| live[place]));
-        let size = axes.map(|axis| axis.map_or(1, |axis| shape[axis]));
 
-        let is_copy = settings.weight == 0.0 || live.is_empty();
-        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(settings.weight) };
+        let is_copy = order.weight == 0.0 || live.is_empty();
+        let mut schedule = Vec::new();
+        if !is_copy {
+            schedule.extend(order.warm.then_some(WARM_UP));
+            schedule.extend(settings.method.schedule(order.iterations, order.weight, &inverse_spacing));
+        }
+        let mut reach = order.region.clone();
+        for &axis in live.iter().filter(|_| !is_copy) {
+            let halo = schedule.len() + 1;
+            reach[axis] = reach[axis].start.saturating_sub(halo)..shape[axis].min(reach[axis].end + halo);
+        }
+        let size = axes.map(|axis| axis.map_or(1, |axis| reach[axis].len()));
+        let within =
+            |axis: usize| order.region[axis].start - reach[axis].start..order.region[axis].end - reach[axis].start;
+
+        let masked = settings.keep_nan && order.dtypes[0].family() == 'f';
+        ensure!(
+            !masked || order.dtypes[1].family() == 'f',
+            InvalidArgument,
+            "a {} output cannot keep NaNs; write floats (--dtype)",
+            order.dtypes[1]
+        );
+        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(order.weight) };
         let bound = |bound: f64| (scale.apply(bound) as f32).clamp(-Model::UNBOUNDED, Model::UNBOUNDED);
         ensure!(
             is_copy || (scale.apply(settings.min).max(-scale.apply(settings.max)) as f32) <= Scale::MAX_MAGNITUDE,
@@ -64,39 +106,39 @@ impl Problem {
             "the bounds force values of over 1e15 times the weight, which is past 32-bit arithmetic; use a larger weight, or 0"
         );
         Ok(Self {
-            shape: shape.into(),
+            wanted: axes.map(|axis| axis.map_or(0..1, within)),
             axes,
             size,
-            images: samples.unwrap_or(0) / size.iter().map(|&side| side as u64).product::<u64>(),
+            images: volume_len(&reach) / size.iter().map(|&side| side as u64).product::<u64>(),
+            reach,
             scale,
             model: Model {
-                weight: scale.apply(settings.weight) as f32,
+                weight: scale.apply(order.weight) as f32,
                 lower: bound(settings.min),
                 upper: bound(settings.max),
                 inverse_spacing: places.map(|place| place.map_or(1.0, |place| inverse_spacing[place] as f32)),
                 has_y: size[1] > 1,
+                anisotropic: settings.norm == Norm::Anisotropic,
+                masked,
+                wires: order.dtypes.map(|dtype| scale.wire(dtype)),
                 scale_in: 1.0,
                 scale_out: 1.0,
             },
-            schedule: if is_copy {
-                Arc::default()
-            } else {
-                settings.method.schedule(settings.iterations, settings.weight, &inverse_spacing)
-            },
+            schedule: schedule.into(),
             is_copy,
         })
-    }
-
-    pub fn samples(&self) -> u64 {
-        self.shape.iter().map(|&side| side as u64).product()
     }
 
     /// Where a window of one image lies in the user's array. Both pack in the same order.
     pub fn region(&self, image: u64, window: &Window) -> Region {
         let place = |axis: usize| self.axes.iter().position(|&own| own == Some(axis));
-        let stack: Vec<usize> =
-            self.shape.iter().enumerate().map(|(axis, &side)| place(axis).map_or(side, |_| 1)).collect();
-        let range = |(axis, at): (usize, usize)| place(axis).map_or(at..at + 1, |place| window[place].clone());
+        let mut stack = region_shape(&self.reach);
+        self.axes.iter().flatten().for_each(|&axis| stack[axis] = 1);
+        let range = |(axis, at): (usize, usize)| {
+            let (range, corner) =
+                (place(axis).map_or(at..at + 1, |place| window[place].clone()), self.reach[axis].start);
+            corner + range.start..corner + range.end
+        };
         unravel(image, &stack).into_iter().enumerate().map(range).collect()
     }
 }

@@ -11,29 +11,62 @@ use std::{
 use super::{
     Progress,
     certificate::Certificate,
+    journal::Journal,
     plan::{Cut, Tile},
     problem::Problem,
-    spill::Spill,
+    spill::{Spill, Store},
     workspace::Parcel,
 };
 use crate::{
-    DType, Device, DeviceArray, Sink, Source,
+    DType, Device, DeviceArray, Samples, Sink, Source,
     error::{Result, lock},
-    kernel::{Model, Window, voxels},
+    kernel::{Carry, Model, Window, Wire, voxels},
+    volume::{Region, within},
 };
+
+/// Where samples come from, and where results go.
+pub(super) struct Ends<'a> {
+    pub source: &'a mut dyn Source,
+    pub outlet: Outlet<'a>,
+}
+
+pub(super) struct Outlet<'a> {
+    pub sink: &'a mut dyn Sink,
+    /// The part of the source that the sink stands for.
+    pub frame: Region,
+    pub journal: &'a mut dyn Journal,
+}
+
+impl Outlet<'_> {
+    /// `region` is in the source's coordinates.
+    pub fn write(&mut self, region: &[Range<usize>], samples: &Samples, sums: Certificate) -> Result<()> {
+        self.sink.write(&within(region, &self.frame), samples)?;
+        self.journal.written(region, sums)
+    }
+}
+
+/// The fields that a run's passes take and leave.
+pub(super) struct Relay<'a> {
+    /// What the first pass starts from, and how many steps of the schedule that has behind it.
+    pub first: Option<&'a Store>,
+    pub steps_done: usize,
+    pub spill: &'a Spill,
+    /// Where the last pass leaves its dual field.
+    pub last: Option<&'a Store>,
+}
 
 /// What lasts for a whole run, shared by the threads of all its devices.
 pub(super) struct Run<'a> {
     pub problem: &'a Problem,
     pub cut: Cut,
     pub source: Mutex<&'a mut dyn Source>,
-    pub sink: Mutex<&'a mut dyn Sink>,
+    outlet: Mutex<Outlet<'a>>,
     /// The source and the sink, where the one device can reach them by itself.
     pub resident_source: Option<DeviceArray>,
     pub resident_sink: Option<DeviceArray>,
-    /// The problem's own, with the scaling of whichever of those are used.
+    /// The problem's own, with the scaling that the device does.
     pub model: Model,
-    pub spill: &'a Spill,
+    relay: Relay<'a>,
     pub certificate: Mutex<Certificate>,
     pub progress: Mutex<Progress>,
     pub stopped: AtomicBool,
@@ -46,40 +79,45 @@ impl<'a> Run<'a> {
     pub fn new(
         problem: &'a Problem,
         cut: Cut,
-        spill: &'a Spill,
+        relay: Relay<'a>,
         alone: Option<&Device>,
-        source: &'a mut dyn Source,
-        sink: &'a mut dyn Sink,
+        Ends { source, outlet: Outlet { sink, frame, journal } }: &'a mut Ends<'_>,
     ) -> Self {
-        let scales = problem.scale.as_f32();
+        let scales = problem.scale.as_f32().filter(|_| !problem.model.masked);
         let reachable = |array: &&DeviceArray| {
             scales.is_some() && array.dtype() == DType::F32 && alone.is_some_and(|device| device.is(array.device()))
         };
         let resident_source = source.resident().filter(reachable).map(DeviceArray::share);
         let resident_sink = sink.resident().filter(reachable).map(DeviceArray::share);
-        let scale =
-            |end: &Option<DeviceArray>, which: usize| end.as_ref().and(scales).map_or(1.0, |scales| scales[which]);
+        let scale = |end: &Option<DeviceArray>, which: usize| {
+            let on_device = end.is_some() || problem.model.wires[which] != Wire::F32;
+            problem.scale.as_f32().filter(|_| on_device).map_or(1.0, |scales| scales[which])
+        };
         let model =
             Model { scale_in: scale(&resident_source, 0), scale_out: scale(&resident_sink, 1), ..problem.model };
 
-        // The host never sees a resident source, which is `f32` already: only its bounds are rounded.
+        // What the host does not convert is exact in `f32` already: only its bounds are rounded.
         let mut certificate = Certificate::default();
-        if resident_source.is_some() {
+        if resident_source.is_some() || model.wires[0] != Wire::F32 {
             let bounds = [model.lower.abs(), model.upper.abs()];
             certificate.peak = bounds.into_iter().filter(|&bound| bound < Model::UNBOUNDED).fold(0.0, f32::max);
         }
-        let levels = cut.iterations + 2 * cut.passes;
+        let work = |pass: usize| {
+            let sides = if pass + 1 == cut.passes { problem.wanted.clone().map(|range| range.len()) } else { cut.size };
+            sides.iter().map(|&side| side as f64).product::<f64>() * (cut.pass(pass).len() + 2) as f64
+        };
+        let total = problem.images as f64 * (0..cut.passes).map(work).sum::<f64>();
         Self {
             problem,
             cut,
-            source: Mutex::new(source),
-            sink: Mutex::new(sink),
+            source: Mutex::new(*source),
+            outlet: Mutex::new(Outlet { sink: *sink, frame: frame.clone(), journal: *journal }),
             resident_source,
             resident_sink,
             model,
-            spill,
+            relay,
             certificate: Mutex::new(certificate),
-            progress: Mutex::new(Progress { done: 0.0, total: problem.samples() as f64 * levels as f64 }),
+            progress: Mutex::new(Progress { done: 0.0, total }),
             stopped: false.into(),
             met_unusable: false.into(),
         }
@@ -108,6 +146,8 @@ pub(super) struct Shipment {
     /// In the image's coordinates.
     pub window: Window,
     pub parcel: Parcel,
+    /// Over a finished slab.
+    pub sums: Certificate,
 }
 
 pub(super) struct Round<'r, 'a> {
@@ -125,9 +165,12 @@ impl<'r, 'a> Round<'r, 'a> {
 
     pub fn take(&self) -> Option<Unit> {
         let (fresh, returned) = &mut *lock(&self.queue);
-        let number = returned.pop().or_else(|| fresh.next())?;
-        let tiles = self.run.cut.tile_count();
-        Some(Unit { number, image: number / tiles, tile: self.run.cut.tile(number % tiles, self.pass) })
+        let (cut, tiles) = (&self.run.cut, self.run.cut.tile_count());
+        // Earlier passes serve the halos of the later ones too.
+        let wanted = if self.is_last() { self.run.problem.wanted.clone() } else { cut.size.map(|side| 0..side) };
+        std::iter::from_fn(|| returned.pop().or_else(|| fresh.next())).find_map(|number| {
+            Some(Unit { number, image: number / tiles, tile: cut.tile(number % tiles, self.pass, &wanted)? })
+        })
     }
 
     pub fn give_back(&self, number: u64) {
@@ -145,7 +188,7 @@ impl<'r, 'a> Round<'r, 'a> {
 
     /// Whether anything that a step loads comes from the host.
     pub fn uploads(&self) -> bool {
-        self.pass > 0 || self.run.resident_source.is_none()
+        self.origin().is_some() || self.run.resident_source.is_none()
     }
 
     /// The array that this pass's results go straight into, if they do.
@@ -153,30 +196,56 @@ impl<'r, 'a> Round<'r, 'a> {
         self.run.resident_sink.as_ref().filter(|_| self.is_last())
     }
 
+    /// The entries of the schedule that this pass runs.
+    pub fn iterations(&self) -> Range<usize> {
+        let (own, before) = (self.run.cut.pass(self.pass), self.run.relay.steps_done);
+        before + own.start..before + own.end
+    }
+
+    fn origin(&self) -> Option<&Store> {
+        if self.pass == 0 { self.run.relay.first } else { Some(self.run.relay.spill.after(self.pass - 1)) }
+    }
+
+    fn keeper(&self) -> Option<&Store> {
+        if self.is_last() { self.run.relay.last } else { Some(self.run.relay.spill.after(self.pass)) }
+    }
+
+    /// What a step restores, and what it saves.
+    pub fn carries(&self) -> [Carry; 2] {
+        [self.origin(), self.keeper()].map(|store| store.map_or(Carry::Nothing, |store| store.carry))
+    }
+
+    /// Where a finished window lies in the sink.
+    pub fn in_sink(&self, image: u64, window: &Window) -> Region {
+        within(&self.run.problem.region(image, window), &lock(&self.run.outlet).frame)
+    }
+
     /// Sets a parcel's lengths for a window, with no room for what does not travel.
-    pub fn size(&self, Shipment { window, parcel, .. }: &mut Shipment, with_state: bool) {
-        let fields = if with_state { Model::state_fields(self.run.problem.model.has_y) } else { 0 };
+    pub fn size(&self, Shipment { window, parcel, .. }: &mut Shipment, carry: Carry) {
         parcel.samples.set_len(voxels(window));
-        parcel.state.set_len(voxels(window) * fields);
+        parcel.state.set_len(voxels(window) * carry.fields(self.run.model.has_y));
     }
 
     pub fn read(&self, shipment: &mut Shipment) -> Result<()> {
-        self.size(shipment, self.pass > 0);
-        let Shipment { image, window, parcel } = shipment;
+        self.size(shipment, self.carries()[0]);
+        let Shipment { image, window, parcel, .. } = shipment;
         if self.run.resident_source.is_none() {
             lock(&self.run.source).read(&self.run.problem.region(*image, window), &mut parcel.samples)?;
         }
-        if self.pass > 0 {
-            self.run.spill.restore(self.pass, window, &mut parcel.state)?;
-        }
-        Ok(())
+        self.origin().map_or(Ok(()), |store| store.read(*image, window, &mut parcel.state))
     }
 
-    pub fn write(&self, Shipment { image, window, parcel }: &mut Shipment) -> Result<()> {
-        if self.is_last() {
-            lock(&self.run.sink).write(&self.run.problem.region(*image, window), &parcel.samples)
-        } else {
-            self.run.spill.save(self.pass, window, &parcel.state)
+    pub fn write(&self, Shipment { image, window, parcel, sums }: &mut Shipment) -> Result<()> {
+        if self.is_last() && self.run.resident_sink.is_none() {
+            lock(&self.run.outlet).write(&self.run.problem.region(*image, window), &parcel.samples, *sums)?;
         }
+        self.keeper().map_or(Ok(()), |store| store.write(*image, window, &parcel.state))
+    }
+
+    /// Offers the journal the state that this pass has left of an image.
+    pub fn conclude(&self, image: u64) -> Result<()> {
+        let Some(store) = self.keeper().filter(|_| !self.is_last()) else { return Ok(()) };
+        let region = self.run.problem.region(image, &self.run.problem.wanted);
+        lock(&self.run.outlet).journal.passed(&region, self.iterations().end, &mut **lock(&store.volume))
     }
 }

@@ -1,56 +1,123 @@
-//! The solver's state between passes, in host memory or in a scratch file.
+//! The solver's fields between passes and between runs, in host memory or in a scratch file.
 
 use std::{path::Path, sync::Mutex};
 
-use super::plan::Plan;
+use super::{plan::Plan, problem::Problem};
 use crate::{
     DType, Samples, Sink, Source,
-    error::{Error, Result, lock},
-    kernel::{Model, Window},
+    error::{Result, lock},
+    kernel::{Carry, Window},
     memory::{Block, Budget, Lease},
     volume::{RawVolume, Region},
 };
 
-trait Store: Source + Sink {}
+pub(crate) trait Volume: Source + Sink {}
 
-impl<T: Source + Sink> Store for T {}
+impl<T: Source + Sink> Volume for T {}
+
+/// Fields of `f32`, as images × fields × z × y × x. A store of one image serves each in turn.
+pub(super) struct Store {
+    pub carry: Carry,
+    shape: [usize; 5],
+    pub volume: Mutex<Box<dyn Volume>>,
+}
+
+impl Store {
+    pub fn shape(carry: Carry, images: u64, [z, y, x]: [usize; 3]) -> [usize; 5] {
+        [images as usize, carry.fields(y > 1), z, y, x]
+    }
+
+    pub fn bytes(shape: [usize; 5]) -> u64 {
+        4 * shape.iter().map(|&side| side as u64).product::<u64>()
+    }
+
+    pub fn of(carry: Carry, shape: [usize; 5], volume: Box<dyn Volume>) -> Self {
+        Self { carry, shape, volume: Mutex::new(volume) }
+    }
+
+    /// In a scratch file if given a folder.
+    fn new(carry: Carry, shape: [usize; 5], folder: Option<&Path>) -> Result<Self> {
+        let volume: Box<dyn Volume> = match folder {
+            Some(folder) => Box::new(RawVolume::scratch(folder, &shape, DType::F32)?),
+            None => Box::new(RawVolume::new(Block::new(Self::bytes(shape))?, "memory", &shape, DType::F32, 0, false)),
+        };
+        Ok(Self::of(carry, shape, volume))
+    }
+
+    pub fn read(&self, image: u64, window: &Window, fields: &mut Samples) -> Result<()> {
+        lock(&self.volume).read(&self.region(image, window), fields)
+    }
+
+    pub fn write(&self, image: u64, window: &Window, fields: &Samples) -> Result<()> {
+        lock(&self.volume).write(&self.region(image, window), fields)
+    }
+
+    fn region(&self, image: u64, window: &Window) -> Region {
+        let image = image as usize % self.shape[0];
+        [image..image + 1, 0..self.shape[1]].into_iter().chain(window.clone()).collect()
+    }
+}
 
 /// Pass `n` reads what pass `n − 1` wrote and writes to the other store, so a tile never
 /// overwrites a halo that its neighbour has yet to read, and can be done again if a device fails.
-#[derive(Default)]
 pub(super) struct Spill {
-    stores: Vec<Mutex<Box<dyn Store>>>,
-    fields: usize,
-    _lease: Option<Lease>,
+    stores: Vec<Store>,
+    _lease: Lease,
 }
 
 impl Spill {
     pub fn new(plan: &Plan, host: &Budget, folder: &Path) -> Result<Self> {
-        let count = (plan.passes() - 1).min(2);
-        let [z, y, x] = plan.cut.size;
-        let fields = Model::state_fields(y > 1);
-        let shape = [fields, z, y, x];
         let lease = host.lease(plan.spill_bytes - plan.scratch_bytes)?;
-        let store = |_| -> Result<Mutex<Box<dyn Store>>> {
-            let bytes = plan.spill_bytes / count as u64;
-            Ok(Mutex::new(if plan.scratch_bytes == 0 {
-                Box::new(RawVolume::new(Block::new(bytes)?, "memory", &shape, DType::F32, 0, false))
-            } else {
-                Box::new(RawVolume::scratch(folder, &shape, DType::F32)?)
-            }))
-        };
-        Ok(Self { stores: (0..count).map(store).collect::<Result<_, Error>>()?, fields, _lease: Some(lease) })
+        let shape = Store::shape(Carry::State, 1, plan.cut.size);
+        let store = |_| Store::new(Carry::State, shape, (plan.scratch_bytes > 0).then_some(folder));
+        Ok(Self { stores: (0..(plan.passes() - 1).min(2)).map(store).collect::<Result<_>>()?, _lease: lease })
     }
 
-    pub fn restore(&self, pass: usize, window: &Window, state: &mut Samples) -> Result<()> {
-        lock(&self.stores[(pass - 1) % 2]).read(&self.region(window), state)
+    /// What a pass other than the last writes to.
+    pub fn after(&self, pass: usize) -> &Store {
+        &self.stores[pass % 2]
+    }
+}
+
+/// The dual field that one run leaves to the next. Its two stores take turns as a spill's do, which
+/// also keeps the last field whole through a run that fails.
+pub(super) struct Warmth {
+    stores: [Store; 2],
+    is_filled: bool,
+}
+
+impl Warmth {
+    fn shape(problem: &Problem) -> [usize; 5] {
+        Store::shape(Carry::Dual, problem.images, problem.size)
     }
 
-    pub fn save(&self, pass: usize, window: &Window, state: &Samples) -> Result<()> {
-        lock(&self.stores[pass % 2]).write(&self.region(window), state)
+    /// What it takes of host memory, and of scratch space.
+    pub fn bytes(problem: &Problem, host_budget: u64) -> [u64; 2] {
+        let bytes = 2 * Store::bytes(Self::shape(problem));
+        if bytes <= host_budget / 2 { [bytes, 0] } else { [0, bytes] }
     }
 
-    fn region(&self, window: &Window) -> Region {
-        std::iter::once(0..self.fields).chain(window.clone()).collect()
+    pub fn new(problem: &Problem, host_budget: u64, folder: &Path) -> Result<Self> {
+        let folder = (Self::bytes(problem, host_budget)[1] > 0).then_some(folder);
+        let store = || Store::new(Carry::Dual, Self::shape(problem), folder);
+        Ok(Self { stores: [store()?, store()?], is_filled: false })
+    }
+
+    pub fn suits(&self, problem: &Problem) -> bool {
+        self.stores[0].shape == Self::shape(problem)
+    }
+
+    pub fn last(&self) -> Option<&Store> {
+        self.is_filled.then_some(&self.stores[0])
+    }
+
+    pub fn next(&self) -> &Store {
+        &self.stores[1]
+    }
+
+    /// The next field is whole, and becomes the last.
+    pub fn turn(&mut self) {
+        self.stores.swap(0, 1);
+        self.is_filled = true;
     }
 }

@@ -52,7 +52,8 @@ struct Delivery {
     slot: Slot,
     image: u64,
     window: Window,
-    floats: usize,
+    /// Where the sums and the carried fields start in the slot, and where they end, in words.
+    marks: [usize; 3],
     ends_unit: bool,
 }
 
@@ -116,7 +117,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
                 && self.round.uploads()
                 && let Some(parcel) = self.space.incoming.pop()
             {
-                self.reader.push(Shipment { image: unit.image, window, parcel });
+                self.reader.push(Shipment { image: unit.image, window, parcel, sums: Certificate::default() });
             }
             self.ahead.push_back((unit, step));
         }
@@ -133,7 +134,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             Some((unit, 0))
         })?;
         let (run, tile, share) = (self.round.run, &unit.tile, &self.space.share);
-        let iterations = run.cut.pass(self.round.pass);
+        let (iterations, [restores, saves]) = (self.round.iterations(), self.round.carries());
         let last_front = tile.core[0].end + iterations.len() + 1;
         // A tile that fits the ring whole needs no further steps to drain it.
         let end = if tile.size[0] <= share.depth { last_front } else { last_front.min(start + share.depth) };
@@ -146,6 +147,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             levels: 0..iterations.len() + 2,
             schedule: run.problem.schedule.clone(),
             iterations,
+            restores,
+            saves,
         };
         self.cursor = (end < last_front).then(|| (unit.clone(), end));
         Some((unit, step))
@@ -187,8 +190,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         inbox: &Buffer,
         commands: &mut Vec<Command>,
     ) -> Result<Option<Slot>> {
-        let slot = if self.round.uploads() { Some(self.stage(unit).await?) } else { None };
-        let bytes = 4 * step.inbox_floats() as u64;
+        let slot = if self.round.uploads() { Some(self.stage(unit, step).await?) } else { None };
+        let bytes = 4 * step.inbox_marks()[1] as u64;
         commands.extend(slot.iter().map(|slot| Command::hand_over(Direction::Upload, &slot.buffer, inbox, 0, bytes)));
         if let Some(source) = &self.round.run.resident_source {
             commands.push(
@@ -208,32 +211,27 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     ) -> Result<Delivery> {
         let within_tile = step.window(step.emit_level());
         let (window, slot) = (unit.tile.place(&within_tile), self.download_slot().await?);
-        let mut kept_on_device = 0;
+        let (marks, mut kept_on_device) = (step.outbox_marks(), 0);
         if let Some(sink) = self.round.resident_sink() {
-            commands.push(sink.scatter(&self.round.run.problem.region(unit.image, &window), outbox)?);
-            kept_on_device = voxels(&window);
+            commands.push(sink.scatter(&self.round.in_sink(unit.image, &window), outbox)?);
+            kept_on_device = marks[0];
         }
-        let floats = step.outbox_floats() - kept_on_device;
-        commands.push(Command::hand_over(
-            Direction::Download,
-            &slot.buffer,
-            outbox,
-            4 * kept_on_device as u64,
-            4 * floats as u64,
-        ));
-        Ok(Delivery { slot, image: unit.image, window, floats, ends_unit: within_tile[0].end == step.core[0].end })
+        let marks = marks.map(|mark| mark - kept_on_device);
+        let (offset, bytes) = (4 * kept_on_device as u64, 4 * marks[2] as u64);
+        commands.push(Command::hand_over(Direction::Download, &slot.buffer, outbox, offset, bytes));
+        Ok(Delivery { slot, image: unit.image, window, marks, ends_unit: within_tile[0].end == step.core[0].end })
     }
 
     /// Converts the oldest slab that has been read into an upload slot.
-    async fn stage(&mut self, unit: &Unit) -> Result<Slot> {
+    async fn stage(&mut self, unit: &Unit, step: &Step) -> Result<Slot> {
         let slot = self.space.uploads.take(self.backend).await?.ok_or_else(out_of_step)?;
         let parcel = self.reader.pop()?.ok_or_else(out_of_step)?.parcel;
         let mut peak = Some(0.0);
         self.backend.write(&slot.buffer, &mut |mut filler| {
             if self.round.run.resident_source.is_none() {
-                peak = self.round.run.problem.scale.ingest(&parcel.samples, &mut filler)?;
+                peak = self.round.run.problem.scale.ingest(&step.model, &parcel.samples, &mut filler)?;
             }
-            filler.put(4 * parcel.samples.len(), parcel.state.as_bytes());
+            filler.put(4 * step.inbox_marks()[0], parcel.state.as_bytes());
             Ok(())
         })?;
         let Some(peak) = peak else {
@@ -269,31 +267,31 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         (self.tick)()
     }
 
-    fn deliver(&mut self, Delivery { slot, image, window, floats, ends_unit }: Delivery) -> Result<()> {
-        let round = self.round;
-        let mut shipment = None;
-        if round.resident_sink().is_none() {
-            let parcel = match self.space.outgoing.pop() {
-                Some(parcel) => parcel,
-                None => self.writer.pop()?.ok_or_else(out_of_step)?.parcel,
-            };
-            round.size(shipment.insert(Shipment { image, window, parcel }), !round.is_last());
-        }
+    fn deliver(&mut self, Delivery { slot, image, window, marks, ends_unit }: Delivery) -> Result<()> {
+        let (round, run) = (self.round, self.round.run);
+        let parcel = match self.space.outgoing.pop() {
+            Some(parcel) => parcel,
+            None => self.writer.pop()?.ok_or_else(out_of_step)?.parcel,
+        };
         let tally = self.open.front_mut().ok_or_else(out_of_step)?;
+        let sums = Certificate { peak: tally.certificate.peak, ..Certificate::default() };
+        let mut shipment = Shipment { image, window, parcel, sums };
+        round.size(&mut shipment, round.carries()[1]);
+        let Shipment { parcel, sums, .. } = &mut shipment;
         self.backend.read(&slot.buffer, &mut |bytes| {
-            let floats: &[f32] = bytemuck::cast_slice(&bytes[..4 * floats]);
-            match shipment.as_mut().map(|shipment| &mut shipment.parcel) {
-                None => tally.certificate.add_pairs(floats),
-                Some(parcel) if round.is_last() => {
-                    round.run.problem.scale.deliver(floats, &mut parcel.samples)?;
-                    tally.certificate.add_pairs(&floats[parcel.samples.len()..]);
-                }
-                Some(parcel) => parcel.state.as_mut_slice()?.copy_from_slice(floats),
+            let words: &[f32] = bytemuck::cast_slice(&bytes[..4 * marks[2]]);
+            if round.resident_sink().is_some() {
+                sums.samples = parcel.samples.len() as u64;
+            } else if round.is_last() {
+                sums.samples = run.problem.scale.deliver(&run.model, words, &mut parcel.samples)? as u64;
             }
+            sums.add_pairs(&words[marks[0]..marks[1]]);
+            parcel.state.as_mut_slice()?.copy_from_slice(&words[marks[1]..]);
             Ok(())
         })?;
+        tally.certificate.merge(*sums);
         self.space.downloads.give(slot);
-        shipment.into_iter().for_each(|shipment| self.writer.push(shipment));
+        self.writer.push(shipment);
         if ends_unit && let Some(tally) = self.open.pop_front() {
             lock(&round.run.certificate).merge(tally.certificate);
         }

@@ -1,33 +1,48 @@
 //! Denoising from file to file.
 
+mod boxes;
+mod checkpoint;
+mod crop;
 mod output;
 pub(crate) mod phantom;
 pub(crate) mod picture;
+mod record;
 mod restage;
+mod room;
+mod task;
 
 use std::{
     ops::ControlFlow,
     path::{Path, PathBuf},
 };
 
+pub(crate) use crop::Crop;
 pub(crate) use output::Pending;
+pub(crate) use task::Task;
 
-use self::restage::Restaging;
+use self::{
+    checkpoint::{Checkpoint, Intent},
+    record::Identity,
+    restage::Restaging,
+};
 use crate::{
-    DType, DenoiserBuilder, Device, Report, Sink, Size,
+    DType, Denoiser, DenoiserBuilder, Device, ErrorKind, Report, Sink, Size, Source,
     error::{Result, ensure},
-    formats::{self, Access, Encoding, Header, Opening, Target},
-    volume::Axes,
+    formats::{Access, Encoding, Header, Opening, Target},
+    volume::{Axes, Region, volume_len},
 };
 
 /// Everything about a run that a file may also say, or that concerns files.
+#[derive(Default)]
 pub(crate) struct Job {
     pub input: PathBuf,
     pub output: PathBuf,
     pub opening: Opening,
     pub force: bool,
+    pub resume: bool,
     pub axes: Option<Axes>,
     pub spacing: Option<Vec<f64>>,
+    pub region: Option<Crop>,
     pub dtype: Option<DType>,
     /// The output's folder by default, because the system's temporary one is often in RAM.
     pub scratch: Option<PathBuf>,
@@ -36,6 +51,19 @@ pub(crate) struct Job {
 
 /// Told the name of the current stage, and the share of it that is done.
 pub(crate) type Watcher<'a> = dyn FnMut(&'static str, f64) -> ControlFlow<()> + 'a;
+
+/// A job that has passed every check that can be made beforehand.
+struct Underway<'a> {
+    task: Task,
+    target: &'a Target,
+    denoiser: Denoiser,
+    restaging: Restaging,
+    /// What the denoiser reads of the input.
+    reach: Region,
+    scratch: PathBuf,
+    /// Where results wait, if the output cannot take them as they come.
+    waiting: Option<PathBuf>,
+}
 
 impl Job {
     /// Whatever can be known to fail does so before any work. Returns the output's header too.
@@ -46,24 +74,14 @@ impl Job {
         watcher: &mut Watcher<'_>,
     ) -> Result<(Header, Report)> {
         let target = Target::for_name(&self.output)?;
-        let host_budget = crate::memory::host_budget(self.host_memory)?;
-        let buffer_bytes = host_budget / 4;
-        let mut input = formats::open(&self.input, &Opening { buffer_bytes, ..self.opening.clone() })?;
-        let same_file =
-            self.input.canonicalize().ok().is_some_and(|input| self.output.canonicalize().ok() == Some(input));
-        ensure!(!same_file, InvalidArgument, "{} is the input; give the output another name", self.output.display());
-        let axes = Axes::resolve(self.axes.as_ref().or(input.header.axes.as_ref()), &input.header.shape)?;
-        let header = self.output_header(&input.header, &axes);
-        target.check(&header)?;
+        let task = Task::new(self)?;
+        let input_files = [self.input.clone()];
+        check_apart(&target, &input_files)?;
+        target.check(&task.header)?;
         let mut pending = Pending::new(&target, self.force)?;
-        pending.work().clear()?;
-        let drafts = pending.drafts()?;
-
-        let scratch = self.scratch.as_deref().unwrap_or(&drafts);
-        let settings = settings.scratch(scratch).axes(axes.as_str());
-        let mut denoiser =
-            header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing)).build_on(devices)?;
-        let plan = denoiser.plan(&header.shape, input.header.dtype, header.dtype)?;
+        let folder = output::folder_of(&pending.work().path).to_owned();
+        let scratch = self.scratch.clone().unwrap_or(folder.clone());
+        let (denoiser, plan) = task.denoiser(settings.scratch(&scratch), &task.region, devices)?;
         if (plan.work_ratio() > 1.5 && devices.len() == 1) || plan.scratch_bytes() > 0 {
             log::info!(
                 "memory is tight: doing {:.1} times the work, with {} of scratch space (--device-memory, --host-memory)",
@@ -71,77 +89,116 @@ impl Job {
                 Size::from(plan.scratch_bytes())
             );
         }
-        let restaging = Restaging::new(&header.shape, &axes, &input.access, &plan);
-        let copies_bytes =
-            u64::from(restaging.of_input) * input.header.bytes()? + u64::from(restaging.of_output) * header.bytes()?;
-        check_room(&drafts, header.bytes()?, scratch, plan.scratch_bytes() + copies_bytes)?;
-        let mut sink = target.in_place().then(|| target.create(&drafts, &header)).transpose()?;
-        if restaging.of_input {
-            let mut copy = restaging.scratch(scratch, input.header.dtype)?;
-            restage::copy(&mut *input.source, &input.access, &mut copy, host_budget, "reading", watcher)?;
-            input.source = Box::new(copy);
-        }
-        let mut result = restaging.scratch(scratch, header.dtype)?;
-        let direct =
-            sink.as_mut().filter(|_| !restaging.of_output).map_or(&mut result as &mut dyn Sink, |sink| &mut **sink);
-        let report = denoiser
-            .run_with_progress(&mut *input.source, direct, |progress| watcher("denoising", progress.fraction()))?;
-        drop(denoiser);
-        match sink {
-            Some(mut sink) if restaging.of_output => {
-                restage::copy(&mut result, &Access::Any, &mut *sink, host_budget, "writing", watcher)?;
+        let reach = denoiser.reach(&task.input.header.shape)?;
+        let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, task::reader_bytes(task.host_budget));
+        let waiting = (restaging.of_output || !target.in_place()).then(|| pending.work().path.join("results.raw"));
+
+        let results = waiting.clone().unwrap_or_else(|| pending.drafts_path());
+        let identity = Identity::new(&input_files, self.parameters(&task, &denoiser))?;
+        let intent = Intent { resume: self.resume, force: self.force };
+        let mut checkpoint =
+            Checkpoint::open(pending.work(), results, identity, denoiser.kernels(), &task.region, intent)?;
+        let bytes = task.header.bytes()?;
+        let output_bytes =
+            bytes * (1 + u64::from(waiting.is_some())) - checkpoint.samples() * task.header.dtype.bytes() as u64;
+        let copy_bytes = u64::from(restaging.of_input) * volume_len(&reach) * task.input.header.dtype.bytes() as u64;
+        room::check(&folder, output_bytes, &scratch, plan.scratch_bytes() + copy_bytes)?;
+
+        let header = task.header.clone();
+        let underway = Underway { task, target: &target, denoiser, restaging, reach, scratch, waiting };
+        match underway.finish(&pending.drafts()?, &mut checkpoint, watcher) {
+            Ok(report) => pending.publish().map(|()| (header, report)),
+            Err(error) => {
+                // These would only fail again.
+                let hopeless = matches!(
+                    error.kind(),
+                    ErrorKind::InvalidData | ErrorKind::InvalidArgument | ErrorKind::NotConverged
+                );
+                if checkpoint.is_worth_keeping() && !hopeless {
+                    // On a full disk this fails, and the last checkpoint stands.
+                    let _ = checkpoint.save();
+                    pending.work().kept = true;
+                    log::info!("the work so far is in {}; add --resume to carry on", pending.work().path.display());
+                }
+                Err(error)
             }
-            Some(_) => {}
-            None => target.encode(&drafts, &header, &mut result, Encoding { buffer_bytes, tick: &mut |_| Ok(()) })?,
         }
-        pending.publish()?;
-        Ok((header, report))
     }
 
-    /// What was asked for, or else what the file says, or else the defaults.
-    fn output_header(&self, file: &Header, axes: &Axes) -> Header {
-        if self.axes.is_none() && file.axes.is_none() && matches!(file.shape[..], [_, _, 3 | 4]) {
-            log::warn!("taking the axes as {axes}; if the last one is colour, add --axes YXC");
-        }
-        // The file's spacing belongs to the file's own idea of which axes are spatial.
-        let same_axes = file.axes.as_ref().is_some_and(|own| own.spatial().eq(axes.spatial()));
-        match (&self.spacing, &file.spacing) {
-            (None, Some(spacing)) if same_axes => log::info!("using the file's spacing, {spacing:?} (--spacing)"),
-            (None, Some(spacing)) => log::warn!(
-                "the file's spacing, {spacing:?}, is not for the axes {axes}, so voxels are taken as cubes (--spacing)"
-            ),
-            _ => {}
-        }
-        Header {
-            shape: file.shape.clone(),
-            dtype: self.dtype.unwrap_or(file.dtype),
-            axes: Some(axes.clone()),
-            placement: file.placement.clone().filter(|_| same_axes),
-            unit: file.unit.clone().filter(|_| same_axes && self.spacing.is_none()),
-            spacing: self.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
-        }
+    fn parameters(&self, task: &Task, denoiser: &Denoiser) -> Vec<(&'static str, String)> {
+        let or_none = |text: &Option<String>| text.clone().unwrap_or("none".into());
+        let mut parameters = vec![
+            ("--dataset", or_none(&self.opening.dataset)),
+            ("--raw", or_none(&self.opening.raw)),
+            ("--region", crop::show(&task.region)),
+            ("--dtype", task.header.dtype.to_string()),
+        ];
+        parameters.extend(denoiser.parameters());
+        parameters
     }
 }
 
-fn check_room(folder: &Path, output_bytes: u64, scratch: &Path, scratch_bytes: u64) -> Result<()> {
-    let check = |folder: &Path, needed: u64, way_out: &str| {
-        // Some network file systems report nothing, or zero for everything.
-        let free = fs4::statvfs(folder)
-            .ok()
-            .filter(|disk| disk.total_space() > 0)
-            .map_or(u64::MAX, |disk| disk.available_space());
-        ensure!(
-            needed <= free,
-            Io,
-            "{} has {} free, and this job needs {}; {way_out}",
-            folder.display(),
-            Size::from(free),
-            Size::from(needed)
-        );
-        Ok(())
-    };
-    check(folder, output_bytes, "write the output elsewhere")?;
-    ensure!(scratch.is_dir(), InvalidArgument, "{} is not a folder (--scratch)", scratch.display());
-    let beside = if scratch == folder { output_bytes } else { 0 };
-    check(scratch, scratch_bytes + beside, "choose another --scratch, or allow more memory")
+impl Underway<'_> {
+    /// Leaves the whole output in `drafts`.
+    fn finish(mut self, drafts: &Path, checkpoint: &mut Checkpoint, watcher: &mut Watcher<'_>) -> Result<Report> {
+        let (header, target) = (self.task.header.clone(), self.target);
+        let Some(path) = self.waiting.take() else {
+            return self.denoise(&mut *target.create(drafts, &header)?, checkpoint, watcher);
+        };
+        let (mut results, budget) =
+            (self.restaging.results(&path, &header.shape, header.dtype)?, self.task.host_budget);
+        let report = self.denoise(&mut results, checkpoint, watcher)?;
+        checkpoint.save_if_long()?;
+        // An earlier run may have stopped in the middle of this.
+        std::fs::remove_dir_all(drafts).and_then(|()| std::fs::create_dir(drafts))?;
+        if target.in_place() {
+            let (whole, mut sink) = (whole_of(&results), target.create(drafts, &header)?);
+            restage::copy(&mut results, &Access::Any, &whole, &mut *sink, budget, &mut |done| {
+                watcher("writing", done)
+            })?;
+        } else {
+            let tick = &mut |done| {
+                ensure!(watcher("writing", done) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
+                Ok(())
+            };
+            target.encode(drafts, &header, &mut results, Encoding { buffer_bytes: budget / 2, tick })?;
+        }
+        Ok(report)
+    }
+
+    /// Takes `self`, so that the denoiser's and the reader's buffers are free afterwards.
+    fn denoise(
+        mut self,
+        sink: &mut dyn Sink,
+        checkpoint: &mut Checkpoint,
+        watcher: &mut Watcher<'_>,
+    ) -> Result<Report> {
+        let (budget, input) = (self.task.own_bytes(self.task.host_budget), &mut self.task.input);
+        // The weight comes from the whole input, so a copy can serve for it only if that is whole.
+        if self.reach != whole_of(&*input.source) {
+            self.denoiser.set_course(&mut *input.source, checkpoint)?;
+        }
+        if self.restaging.of_input {
+            self.restaging
+                .copy_input(input, self.reach, &self.scratch, budget, &mut |done| watcher("reading", done))?;
+        }
+        self.denoiser
+            .resume(&mut *input.source, sink, checkpoint, &mut |progress| watcher("denoising", progress.fraction()))
+    }
+}
+
+fn whole_of(source: &dyn Source) -> Region {
+    source.shape().iter().map(|&side| 0..side).collect()
+}
+
+/// Refuses an output that is, or holds, or has as a companion, one of the input's files.
+fn check_apart(target: &Target, input_files: &[PathBuf]) -> Result<()> {
+    let companions = target.companions().into_iter().map(|name| output::folder_of(&target.name).join(name));
+    for output in std::iter::once(target.name.clone()).chain(companions) {
+        let Ok(real) = output.canonicalize() else { continue };
+        let clashes =
+            input_files.iter().filter_map(|path| path.canonicalize().ok()).any(|path| path.starts_with(&real));
+        ensure!(!clashes, InvalidArgument, "{} is the input; give the output another name", output.display());
+    }
+    Ok(())
 }

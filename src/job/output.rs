@@ -15,7 +15,7 @@ const SUFFIX: &str = ".partial";
 const LOCK: &str = "stillvox.lock";
 
 /// A folder named `NAME.partial`, which holds the draft and whatever else a run needs to resume.
-/// One process has it at a time. Dropping it removes it, unless it has been [kept](Self::keep).
+/// One process has it at a time. Dropping it removes it, unless it is [`kept`](WorkFolder::kept).
 ///
 /// It lies beside its destination, or inside it if that is a folder already: such a folder may be
 /// a mount point, or the only place that the user can write to.
@@ -38,7 +38,10 @@ impl WorkFolder {
     /// `name` is what errors call the output that it is for.
     pub fn claim(path: PathBuf, name: &Path) -> Result<Self> {
         let unwritable = |cause| Error::file("write", name, cause);
-        match fs::create_dir(&path) {
+        let made = fs::create_dir(&path);
+        // What an earlier run left stays until the new one has looked at it.
+        let kept = made.is_err();
+        match made {
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
                 let ours = path.join(LOCK).exists() || entries(&path).is_ok_and(|found| found.is_empty());
                 ensure!(ours, Io, "{} is in the way, and stillvox did not make it; move it", path.display());
@@ -50,11 +53,12 @@ impl WorkFolder {
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(err!(Io, "another run is writing {}; wait for it, or name another output", name.display()));
         }
-        Ok(Self { path, kept: false, lock: Some(lock) })
+        Ok(Self { path, kept, lock: Some(lock) })
     }
 
     /// Removes all that it holds. The lock stays, since it marks the folder as ours.
-    pub fn clear(&self) -> io::Result<()> {
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.kept = false;
         entries(&self.path)?.iter().filter(|path| !path.ends_with(LOCK)).try_for_each(|path| remove(path))
     }
 }
@@ -99,9 +103,13 @@ impl<'a> Pending<'a> {
         &mut self.work
     }
 
+    pub(super) fn drafts_path(&self) -> PathBuf {
+        self.work.path.join("draft")
+    }
+
     /// The folder that the format writes into, which this makes.
     pub fn drafts(&self) -> Result<PathBuf> {
-        let folder = self.work.path.join("draft");
+        let folder = self.drafts_path();
         fs::create_dir_all(&folder).map_err(|cause| Error::file("write", &self.target.name, cause))?;
         Ok(folder)
     }
@@ -155,11 +163,15 @@ pub(super) fn sync(path: &Path) -> io::Result<()> {
 /// Puts the draft's contents in place of the destination's. One that holds its own work folder
 /// cannot be renamed, so the old entries all go before any new one comes, and the two never mix.
 fn refill(destination: &Path, draft: &Path) -> io::Result<()> {
-    contents(destination)?.iter().try_for_each(|path| remove(path))?;
-    let mut new = contents(draft)?;
-    // Files last, as it is they that say what the folders hold.
-    new.sort_by_key(|path| !path.is_dir());
-    new.iter().try_for_each(|path| fs::rename(path, destination.join(path.file_name().unwrap_or_default())))
+    // Moving is far quicker than deleting, which comes afterwards.
+    let old = tempfile::tempdir_in(folder_of(draft))?;
+    for (from, to) in [(destination, old.path()), (draft, destination)] {
+        // It is files that say what folders hold, so they leave first and come last.
+        let mut paths = contents(from)?;
+        paths.sort_by_key(|path| path.is_dir() == (from == destination));
+        paths.iter().try_for_each(|path| fs::rename(path, to.join(path.file_name().unwrap_or_default())))?;
+    }
+    Ok(())
 }
 
 fn check_replaceable(target: &Target, destination: &Path, force: bool) -> Result<()> {

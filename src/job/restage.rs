@@ -1,74 +1,152 @@
 //! Scratch copies of an input or an output whose own layout would make the plan's regions slow.
 
-use std::{fs::File, ops::ControlFlow, path::Path};
+use std::{
+    fs::File,
+    ops::{ControlFlow, Range},
+    path::Path,
+};
 
-use super::Watcher;
 use crate::{
     DType, Plan, Samples, Sink, Source,
     error::{Result, ensure},
-    formats::Access,
-    volume::{Axes, Permuted, RawVolume, blocks, permute, region_len, slab_shape},
+    formats::{Access, Input},
+    volume::{
+        Axes, Permuted, RawVolume, Region, blocks, permute, placed, region_len, region_shape, slab_shape, volume_len,
+        within,
+    },
 };
 
 const MAX_BLOCK_BYTES: u64 = 64 << 20;
 /// Each interleaved channel goes over the whole file, which is cheaper than two copies up to here.
 const MAX_INTERLEAVED: usize = 4;
 
+/// Told the share of a copy that is done.
+type Tick<'a> = dyn FnMut(f64) -> ControlFlow<()> + 'a;
+
 pub(super) struct Restaging {
     pub of_input: bool,
+    /// It depends on the shape alone, so that a resumed run finds its results where they were put.
     pub of_output: bool,
-    shape: Vec<usize>,
     /// The order of a copy's axes: time points and channels first.
     order: Vec<usize>,
 }
 
+/// How many time points and channels alternate sample by sample.
+fn interleaved(shape: &[usize], axes: &Axes) -> usize {
+    let spatial: Vec<bool> = axes.spatial().collect();
+    let fastest = shape.iter().zip(spatial).rev().take_while(|&(&side, spatial)| side == 1 || !spatial);
+    Some(fastest.map(|(side, _)| side).product()).filter(|&count| count < shape.iter().product()).unwrap_or(1)
+}
+
 impl Restaging {
-    pub fn new(shape: &[usize], axes: &Axes, access: &Access, plan: &Plan) -> Self {
-        let spatial: Vec<bool> = axes.spatial().collect();
-        let interleaved: usize = shape
-            .iter()
-            .zip(&spatial)
-            .rev()
-            .take_while(|&(&side, &spatial)| side == 1 || !spatial)
-            .map(|(side, _)| side)
-            .product();
-        let of_output = interleaved > MAX_INTERLEAVED && interleaved < shape.iter().product();
+    /// `reach` is what the run reads of the input, and `buffer_bytes` what its reader may cache.
+    pub fn new(input: &Input, axes: &Axes, reach: &[Range<usize>], plan: &Plan, buffer_bytes: u64) -> Self {
+        let (shape, spatial) = (&input.header.shape, axes.spatial().collect::<Vec<_>>());
         let mut order: Vec<usize> = (0..shape.len()).collect();
         order.sort_by_key(|&axis| spatial[axis]);
-        let of_input = of_output || *access == Access::Transposed || (*access != Access::Any && plan.tiles() > 1);
-        Self { of_input, of_output, shape: shape.into(), order }
+        let swept = (0..shape.len()).find(|&axis| spatial[axis] && shape[axis] > 1).unwrap_or(0);
+        let slow = match &input.access {
+            Access::Any => false,
+            Access::Transposed => true,
+            Access::Slices => plan.tiles() > 1,
+            Access::InOrder => {
+                plan.tiles() > 1
+                    || plan.passes() > 1
+                    || (swept..shape.len()).any(|axis| !spatial[axis] && shape[axis] > 1)
+            }
+            // A sweep works through a layer of chunks at a time, and each image decodes its own.
+            Access::Chunks(chunk) => {
+                let side = |axis: usize| {
+                    if axis > swept && spatial[axis] { reach[axis].len().max(chunk[axis]) } else { chunk[axis] }
+                };
+                let layer: f64 = (0..shape.len()).map(|axis| side(axis) as f64).product();
+                let images: usize =
+                    (0..shape.len()).filter(|&axis| !spatial[axis]).map(|axis| chunk[axis].min(shape[axis])).product();
+                2.0 * layer * input.header.dtype.bytes() as f64 > buffer_bytes as f64 || images > MAX_INTERLEAVED
+            }
+        };
+        let of_output = interleaved(shape, axes) > MAX_INTERLEAVED;
+        Self { of_input: slow || of_output, of_output, order }
     }
 
-    pub fn scratch(&self, folder: &Path, dtype: DType) -> Result<Permuted<RawVolume<File>>> {
-        Ok(Permuted::new(
-            RawVolume::scratch(folder, &permute(&self.shape, &self.order), dtype)?,
-            &self.shape,
-            self.order.clone(),
-        ))
+    /// Copies `reach` to a file with no name, which then stands in for the input.
+    pub fn copy_input(
+        &self,
+        input: &mut Input,
+        reach: Region,
+        folder: &Path,
+        budget: u64,
+        tick: &mut Tick<'_>,
+    ) -> Result<()> {
+        let shape = region_shape(&reach);
+        let stored = RawVolume::scratch(folder, &permute(&shape, &self.order), input.header.dtype)?;
+        let mut part = Permuted::new(stored, &shape, self.order.clone());
+        copy(&mut *input.source, &input.access, &reach, &mut part, budget, tick)?;
+        input.source = Box::new(Excerpt { part, reach, shape: input.header.shape.clone() });
+        Ok(())
+    }
+
+    /// A file for the results, which keeps those that it holds.
+    pub fn results(&self, path: &Path, shape: &[usize], dtype: DType) -> Result<Permuted<RawVolume<File>>> {
+        Ok(Permuted::new(RawVolume::named(path, &permute(shape, &self.order), dtype)?, shape, self.order.clone()))
     }
 }
 
-/// `stage` is what the watcher is told.
+/// A volume of which only `reach` can be read.
+struct Excerpt<S> {
+    part: S,
+    reach: Region,
+    shape: Vec<usize>,
+}
+
+impl<S: Source> Source for Excerpt<S> {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn dtype(&self) -> DType {
+        self.part.dtype()
+    }
+
+    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+        let inside = region.iter().zip(&self.reach).all(|(range, reach)| range.start >= reach.start);
+        ensure!(inside, InvalidArgument, "the region {region:?} does not lie within {:?}", self.reach);
+        self.part.read(&within(region, &self.reach), out)
+    }
+}
+
+/// Copies `reach` of a source to a sink of its shape, in blocks that the source finds cheap.
 pub(super) fn copy(
     from: &mut dyn Source,
     access: &Access,
+    reach: &[Range<usize>],
     to: &mut dyn Sink,
     host_budget: u64,
-    stage: &'static str,
-    watcher: &mut Watcher<'_>,
+    tick: &mut Tick<'_>,
 ) -> Result<()> {
-    let (shape, dtype) = (from.shape().to_vec(), from.dtype());
     // Reordering the axes takes a second block.
-    let most = (host_budget / 2).min(MAX_BLOCK_BYTES) as usize / dtype.bytes();
-    let block = if *access == Access::Transposed { long_at_both_ends(&shape, most) } else { slab_shape(&shape, most) };
-    let mut samples = Samples::new(dtype, block.iter().product())?;
-    let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
-    for region in blocks(&shape, &block) {
+    let most = (host_budget / 2).min(MAX_BLOCK_BYTES) as usize / from.dtype().bytes();
+    let mut grid = reach.to_vec();
+    let block = match access {
+        Access::Transposed => long_at_both_ends(&region_shape(reach), most),
+        Access::Chunks(chunk) if chunk.iter().map(|&side| side as f64).product::<f64>() <= most as f64 => {
+            grid.iter_mut().zip(chunk).for_each(|(range, side)| range.start -= range.start % side);
+            let counts: Vec<usize> = grid.iter().zip(chunk).map(|(range, &side)| range.len().div_ceil(side)).collect();
+            let counts = slab_shape(&counts, most / chunk.iter().product::<usize>());
+            counts.iter().zip(chunk).map(|(count, side)| count * side).collect()
+        }
+        _ => slab_shape(&region_shape(reach), most),
+    };
+    let mut samples = Samples::new(from.dtype(), block.iter().product())?;
+    let mut done = 0.0;
+    for region in blocks(&region_shape(&grid), &block) {
+        let mut region = placed(&region, &grid);
+        region.iter_mut().zip(reach).for_each(|(range, reach)| range.start = range.start.max(reach.start));
         samples.set_len(region_len(&region));
         from.read(&region, &mut samples)?;
-        to.write(&region, &samples)?;
+        to.write(&within(&region, reach), &samples)?;
         done += samples.len() as f64;
-        ensure!(watcher(stage, done / total) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
+        ensure!(tick(done / volume_len(reach) as f64) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
     }
     Ok(())
 }

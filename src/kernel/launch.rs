@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Step, Window, sum_pairs, voxels};
+use super::{Carry, Step, Window, Wire, sum_pairs, voxels};
 
 /// Invocations in a workgroup: the most that WebGPU guarantees.
 pub(crate) const WORKGROUP: usize = 256;
@@ -46,18 +46,36 @@ pub(crate) struct SweepParams {
     pub b: f32,
     pub theta: f32,
     pub has_y: u32,
-    pub with_state: u32,
+    pub carry: u32,
     pub groups: u32,
     pub scale: f32,
-    padding: [u32; 3],
+    pub rule: u32,
+    pub sample_bits: u32,
+    pub sample_min: i32,
+}
+
+/// What a shader is specialised for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    has_y: u32,
+    carry: u32,
+    rule: u32,
+    sample_bits: u32,
+}
+
+impl Variant {
+    /// The values of the shaders' pipeline constants.
+    pub fn constants(self) -> Vec<(&'static str, f64)> {
+        let values = [self.has_y, self.carry, self.rule & 1, self.rule >> 1, self.sample_bits].map(f64::from);
+        ["HAS_Y", "CARRY", "ANISOTROPIC", "MASKED", "SAMPLE_BITS"].into_iter().zip(values).collect()
+    }
 }
 
 pub(crate) struct Launch {
     pub entry: Entry,
     /// The entry's parameter struct, and zeros behind it.
     pub params: [u32; Self::PARAM_WORDS],
-    /// The shader's pipeline constants, `HAS_Y` and `WITH_STATE`, if it has them.
-    pub flags: Option<[bool; 2]>,
+    pub variant: Option<Variant>,
     pub grid: [u32; 3],
 }
 
@@ -65,13 +83,14 @@ impl Launch {
     pub const PARAM_WORDS: usize = 32;
 
     pub(super) fn new<P: Pod>(entry: Entry, params: &P, grid: [u32; 3]) -> Self {
-        let mut launch = Self { entry, params: [0; Self::PARAM_WORDS], flags: None, grid };
+        let mut launch = Self { entry, params: [0; Self::PARAM_WORDS], variant: None, grid };
         bytemuck::bytes_of_mut(&mut launch.params)[..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(params));
         launch
     }
 
     fn of_sweep(entry: Entry, params: SweepParams, grid: [u32; 3]) -> Self {
-        Self { flags: Some([params.has_y != 0, params.with_state != 0]), ..Self::new(entry, &params, grid) }
+        let SweepParams { has_y, carry, rule, sample_bits, .. } = params;
+        Self { variant: Some(Variant { has_y, carry, rule, sample_bits }), ..Self::new(entry, &params, grid) }
     }
 }
 
@@ -111,6 +130,11 @@ impl Step {
         let z_size = z_origin + (self.size[0] - z.start).min(z.len() + 1);
         let [hz, hy, hx] = self.model.inverse_spacing;
         let rates = self.rates(level);
+        let (carry, wire) = match level {
+            0 => (self.restores, self.model.wires[0]),
+            _ if level == self.emit_level() => (self.saves, self.model.wires[1]),
+            _ => (Carry::Nothing, Wire::F32),
+        };
         SweepParams {
             origin: xyz([z_origin, y.start, x.start]),
             pitch: self.layout.pitch as u32,
@@ -128,10 +152,12 @@ impl Step {
             b: rates.b,
             theta: rates.theta,
             has_y: self.model.has_y.into(),
-            with_state: (level == 0 && self.restores() || level == self.emit_level() && self.saves()).into(),
+            carry: carry as u32,
             groups: 0,
             scale: if level == 0 { self.model.scale_in } else { self.model.scale_out },
-            padding: [0; 3],
+            rule: u32::from(self.model.anisotropic) | u32::from(self.model.masked) << 1,
+            sample_bits: wire.bits() as u32,
+            sample_min: wire.min(),
         }
     }
 }

@@ -8,8 +8,8 @@ mod unpack;
 pub(crate) use launch::SweepParams;
 #[cfg(feature = "cuda")]
 pub(crate) use launch::WORKGROUP;
-pub(crate) use launch::{Entry, Launch};
-pub(crate) use step::{Layout, Model, Rates, SWEEP_BUFFERS, Step, Window, sum_pairs, voxels};
+pub(crate) use launch::{Entry, Launch, Variant};
+pub(crate) use step::{Carry, Layout, Model, Rates, SWEEP_BUFFERS, Step, Window, Wire, sum_pairs, voxels};
 pub(crate) use unpack::{Encoding, Operation, Unpack};
 
 /// Work for a device. A new kernel is a new variant here, not a new backend method.

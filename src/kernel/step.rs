@@ -40,6 +40,12 @@ pub(crate) struct Model {
     pub inverse_spacing: [f32; 3],
     /// False for an image, whose rows are the slices and which has no `py`.
     pub has_y: bool,
+    /// Whether each component of `p` is bounded, and not its length.
+    pub anisotropic: bool,
+    /// Whether voxels may be [`OUTSIDE`](Self::OUTSIDE).
+    pub masked: bool,
+    /// How samples lie in the inbox, and in the outbox.
+    pub wires: [Wire; 2],
     /// What `f` is multiplied by as it is loaded, and the result as it is emitted. Each is 1 where
     /// the host does the scaling.
     pub scale_in: f32,
@@ -50,9 +56,58 @@ impl Model {
     /// What the bounds are where the user gave none. Infinity is not safe in every shader compiler.
     pub const UNBOUNDED: f32 = 1e30;
 
-    /// The fields that carry over from one pass to the next: all but `f`.
-    pub fn state_fields(has_y: bool) -> usize {
-        4 + usize::from(has_y)
+    /// Marks a voxel that lies outside the image. It is far above any usable value, and finite,
+    /// because shader compilers may assume that there are no NaNs.
+    pub const OUTSIDE: f32 = 1e30;
+}
+
+/// The type in which samples cross the bus. Integers are packed into words, low bits first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wire {
+    F32,
+    U8,
+    I8,
+    U16,
+    I16,
+}
+
+impl Wire {
+    pub fn bits(self) -> usize {
+        match self {
+            Self::F32 => 32,
+            Self::U8 | Self::I8 => 8,
+            Self::U16 | Self::I16 => 16,
+        }
+    }
+
+    /// An integer's least value.
+    pub fn min(self) -> i32 {
+        if matches!(self, Self::I8 | Self::I16) { -(1 << (self.bits() - 1)) } else { 0 }
+    }
+
+    pub fn words(self, samples: usize) -> usize {
+        samples.div_ceil(32 / self.bits())
+    }
+}
+
+/// The fields that travel beside the samples, as packed windows in the order `px, pz, py, u, ahead`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Carry {
+    #[default]
+    Nothing,
+    /// `p`, from one run to the next.
+    Dual,
+    /// All but `f`, from one pass to the next.
+    State,
+}
+
+impl Carry {
+    pub fn fields(self, has_y: bool) -> usize {
+        match self {
+            Self::Nothing => 0,
+            Self::Dual => 2 + usize::from(has_y),
+            Self::State => 4 + usize::from(has_y),
+        }
     }
 }
 
@@ -79,6 +134,10 @@ pub(crate) struct Step {
     pub schedule: Arc<[Rates]>,
     /// The entries of the schedule that this pass runs.
     pub iterations: Range<usize>,
+    /// What follows the samples in the inbox.
+    pub restores: Carry,
+    /// What ends the outbox. Unless it is the whole state, the result and the sums come first.
+    pub saves: Carry,
 }
 
 impl Step {
@@ -86,14 +145,9 @@ impl Step {
         self.iterations.len() + 1
     }
 
-    /// Whether the inbox holds the state fields after `f`, one packed window after another.
-    pub fn restores(&self) -> bool {
-        self.iterations.start > 0
-    }
-
-    /// Whether the outbox takes the state fields, rather than `u` and the partial sums.
-    pub fn saves(&self) -> bool {
-        self.iterations.end < self.schedule.len()
+    /// Whether this is the last pass.
+    pub fn finishes(&self) -> bool {
+        self.saves != Carry::State
     }
 
     /// Zero for the levels that load and emit.
@@ -114,15 +168,19 @@ impl Step {
         [behind(self.front.start)..behind(self.front.end), y, x]
     }
 
-    /// Floats that level 0 takes from the inbox.
-    pub fn inbox_floats(&self) -> usize {
-        let state = if self.restores() { Model::state_fields(self.model.has_y) } else { 0 };
-        voxels(&self.window(0)) * (1 + state)
+    /// Where the carried fields start in the inbox, and where it ends, in words.
+    pub fn inbox_marks(&self) -> [usize; 2] {
+        let loaded = voxels(&self.window(0));
+        let fields = self.model.wires[0].words(loaded);
+        [fields, fields + loaded * self.restores.fields(self.model.has_y)]
     }
 
-    /// Floats that the last level puts in the outbox.
-    pub fn outbox_floats(&self) -> usize {
+    /// Where the sums and the carried fields start in the outbox, and where it ends, in words.
+    pub fn outbox_marks(&self) -> [usize; 3] {
         let emitted = voxels(&self.window(self.emit_level()));
-        if self.saves() { emitted * Model::state_fields(self.model.has_y) } else { emitted + 2 * sum_pairs(emitted) }
+        let finished = if self.finishes() { emitted } else { 0 };
+        let sums = self.model.wires[1].words(finished);
+        let fields = sums + 2 * sum_pairs(finished);
+        [sums, fields, fields + emitted * self.saves.fields(self.model.has_y)]
     }
 }

@@ -41,6 +41,16 @@ impl Axes {
         &self.0
     }
 
+    pub fn check_spacing(&self, spacing: &[f64]) -> Result<()> {
+        let (given, spatial) = (spacing.len(), self.spatial().filter(|&spatial| spatial).count());
+        ensure!(
+            given == spatial,
+            InvalidArgument,
+            "the spacing has {given} values, but {self} has {spatial} spatial axes (--spacing)"
+        );
+        Ok(())
+    }
+
     /// For each axis, whether it is one of Z, Y and X.
     pub fn spatial(&self) -> impl Iterator<Item = bool> {
         self.0.chars().map(|letter| "ZYX".contains(letter))

@@ -17,7 +17,10 @@ pub use device_array::DeviceArray;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};
 pub(crate) use raw::{RawVolume, Storage};
-pub(crate) use region::{Region, blocks, checked_len, for_each_stretch, region_len, show_shape, slab_shape, unravel};
+pub(crate) use region::{
+    Region, blocks, checked_len, for_each_stretch, placed, region_len, region_shape, show_shape, slab_shape, unravel,
+    volume_len, within,
+};
 pub use samples::Samples;
 #[cfg(feature = "cli")]
 pub(crate) use {
@@ -80,7 +83,7 @@ pub trait Source: Send {
 /// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`] is one.
 ///
 /// Regions come in any order, and from a thread other than the caller's. Each sample is written
-/// once, unless a device is lost and another does its work again. A sink must not overwrite its
+/// once, unless a tolerance calls for another try, or a lost device's work is done again. A sink must not overwrite its
 /// own source, which may yet be read again.
 pub trait Sink: Send {
     /// The length of each axis.

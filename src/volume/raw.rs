@@ -90,6 +90,15 @@ impl RawVolume<File> {
         let file = file.map_err(|cause| Error::from(cause).about(format_args!("cannot make {name}")))?;
         Ok(Self::new(file, name, shape, dtype, 0, false))
     }
+
+    /// A volume in a file that outlives the process. What the file holds already is kept.
+    #[cfg(feature = "cli")]
+    pub fn named(path: &Path, shape: &[usize], dtype: DType) -> Result<Self> {
+        let bytes = shape.iter().map(|&side| side as u64).product::<u64>() * dtype.bytes() as u64;
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+        let file = file.and_then(|file| file.set_len(bytes).map(|()| file));
+        Ok(Self::new(file.map_err(|cause| Error::file("write", path, cause))?, path.display(), shape, dtype, 0, false))
+    }
 }
 
 /// Bytes that are read and written at given places.

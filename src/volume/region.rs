@@ -14,6 +14,25 @@ pub(crate) fn region_len(region: &[Range<usize>]) -> usize {
     region.iter().map(Range::len).product()
 }
 
+/// As [`region_len`], for a region that need not fit in memory.
+pub(crate) fn volume_len(region: &[Range<usize>]) -> u64 {
+    region.iter().map(|range| range.len() as u64).product()
+}
+
+pub(crate) fn region_shape(region: &[Range<usize>]) -> Vec<usize> {
+    region.iter().map(Range::len).collect()
+}
+
+/// `region`, counted from the corner of `outer`.
+pub(crate) fn within(region: &[Range<usize>], outer: &[Range<usize>]) -> Region {
+    region.iter().zip(outer).map(|(range, outer)| range.start - outer.start..range.end - outer.start).collect()
+}
+
+/// The inverse of [`within`].
+pub(crate) fn placed(region: &[Range<usize>], outer: &[Range<usize>]) -> Region {
+    region.iter().zip(outer).map(|(range, outer)| range.start + outer.start..range.end + outer.start).collect()
+}
+
 /// The samples in a volume, or `None` if they are absurdly many.
 pub(crate) fn checked_len(shape: &[usize]) -> Option<u64> {
     shape.iter().try_fold(1u64, |len, &side| len.checked_mul(side as u64)).filter(|&len| len <= MAX_SAMPLES)

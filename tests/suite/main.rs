@@ -11,9 +11,12 @@ mod cuda_driver;
 mod files;
 #[cfg(feature = "cli")]
 mod formats;
+mod options;
 #[path = "../support/reference.rs"]
 mod reference;
 mod resident;
+#[cfg(feature = "cli")]
+mod resume;
 #[path = "../support/mod.rs"]
 mod support;
 

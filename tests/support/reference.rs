@@ -10,6 +10,7 @@ pub struct Reference {
     /// One for each axis; empty for cubes.
     pub spacing: Vec<f64>,
     pub bounds: [f64; 2],
+    pub anisotropic: bool,
 }
 
 struct Axis {
@@ -19,8 +20,10 @@ struct Axis {
 }
 
 impl Axis {
+    /// Zero across the far face, and on an edge that touches a NaN.
     fn difference(&self, u: &[f64], i: usize) -> f64 {
-        if i / self.stride % self.length + 1 < self.length { (u[i + self.stride] - u[i]) / self.spacing } else { 0.0 }
+        let next = if i / self.stride % self.length + 1 < self.length { u[i + self.stride] } else { u[i] };
+        Some((next - u[i]) / self.spacing).filter(|slope| !slope.is_nan()).unwrap_or(0.0)
     }
 
     fn adjoint(&self, p: &[f64], i: usize) -> f64 {
@@ -30,7 +33,14 @@ impl Axis {
 
 impl Reference {
     pub fn new(weight: f64, iterations: usize) -> Self {
-        Self { weight, iterations, tigre: false, spacing: Vec::new(), bounds: [f64::NEG_INFINITY, f64::INFINITY] }
+        Self {
+            weight,
+            iterations,
+            tigre: false,
+            anisotropic: false,
+            spacing: Vec::new(),
+            bounds: [f64::NEG_INFINITY, f64::INFINITY],
+        }
     }
 
     /// The result, and the bound on its RMS error.
@@ -55,7 +65,7 @@ impl Reference {
             for i in 0..f.len() {
                 axes.iter().zip(&mut p).for_each(|(axis, p)| p[i] += sigma * axis.difference(&ahead, i));
                 let excess = (p.iter().map(|p| p[i] * p[i]).sum::<f64>().sqrt() / w).max(1.0);
-                p.iter_mut().for_each(|p| p[i] /= excess);
+                p.iter_mut().for_each(|p| p[i] = if self.anisotropic { p[i].clamp(-w, w) } else { p[i] / excess });
             }
             for i in 0..f.len() {
                 let moved = clamp(u[i] + b * (f[i] - u[i] + divergence(&p, i)));
@@ -64,12 +74,15 @@ impl Reference {
         }
 
         let gap_at = |i: usize| {
-            let variation = axes.iter().map(|axis| axis.difference(&u, i).powi(2)).sum::<f64>().sqrt();
+            let power = if self.anisotropic { 1.0 } else { 2.0 };
+            let variation =
+                axes.iter().map(|axis| axis.difference(&u, i).abs().powf(power)).sum::<f64>().powf(1.0 / power);
             let aligned: f64 = axes.iter().zip(&p).map(|(axis, p)| axis.difference(&u, i) * p[i]).sum();
             let g = f[i] + divergence(&p, i);
             w * variation - aligned + ((u[i] - g).powi(2) - (clamp(g) - g).powi(2)) / 2.0
         };
-        let bound = (2.0 * (0..f.len()).map(gap_at).sum::<f64>().max(0.0) / f.len() as f64).sqrt();
+        let inside = || (0..f.len()).filter(|&i| !f[i].is_nan());
+        let bound = (2.0 * inside().map(gap_at).sum::<f64>().max(0.0) / inside().count() as f64).sqrt();
         let mut values = u.into_iter();
         (ArrayD::from_shape_simple_fn(shape, || values.next().unwrap_or(f64::NAN)), bound)
     }

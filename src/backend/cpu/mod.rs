@@ -2,6 +2,7 @@
 //!
 //! Being a real queue, it lets the caller read, convert and write while kernels run, as on a GPU.
 
+mod mail;
 mod rows;
 mod sweep;
 mod unpack;

@@ -46,13 +46,6 @@ pub(super) struct Row {
     pub len: usize,
 }
 
-impl Row {
-    #[inline(always)]
-    fn state(&self, model: &Model) -> impl Iterator<Item = *mut f32> {
-        [self.u, self.ahead, self.px, self.pz, self.py].into_iter().take(Model::state_fields(model.has_y))
-    }
-}
-
 #[inline(always)]
 unsafe fn get<S: Simd>(simd: S, row: *const f32, x: usize) -> S::f32s {
     // SAFETY: see the module's documentation.
@@ -95,57 +88,30 @@ unsafe fn px_before<S: Simd>(simd: S, row: &Row, x: usize) -> S::f32s {
     S::f32s::splat(simd, if x > 0 { unsafe { *row.px.add(x - 1) } } else { 0.0 })
 }
 
-#[inline(always)]
-fn copy_scaled(from: &[f32], to: &mut [f32], scale: f32) {
-    to.iter_mut().zip(from).for_each(|(to, from)| *to = from * scale);
-}
+/// What `iterate` is compiled for: cubic voxels and no bounds; any spacing and bounds; and also the
+/// anisotropic norm or a mask. The simpler problems pay nothing for the others.
+pub(super) const PLAIN: u8 = 0;
+pub(super) const WEIGHTED: u8 = 1;
+pub(super) const ANY: u8 = 2;
 
-/// Fills `columns` from the inbox. `state` is the distance between its fields, if it holds them.
-#[inline(always)]
-pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, inbox: *const f32, state: Option<usize>) {
-    let count = columns.len();
-    let padded = columns.end.next_multiple_of(LINE) - columns.start;
-    // SAFETY: see the module's documentation; the inbox holds `count` floats of each field.
-    unsafe {
-        let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);
-        let fill = |field: *mut f32, from: *const f32, scale: f32| {
-            let (voxels, padding) = piece(field).split_at_mut(count);
-            copy_scaled(slice::from_raw_parts(from, count), voxels, scale);
-            padding.fill(0.0);
-        };
-        fill(row.f, inbox, model.scale_in);
-        if let Some(distance) = state {
-            for (index, field) in row.state(model).enumerate() {
-                fill(field, inbox.add((index + 1) * distance), 1.0);
-            }
-            return;
-        }
-        let (lower, upper) = (model.lower, model.upper);
-        for ((&f, u), ahead) in piece(row.f).iter().zip(piece(row.u)).zip(piece(row.ahead)) {
-            let raised = if f < lower { lower } else { f };
-            let start = if raised > upper { upper } else { raised };
-            (*u, *ahead) = (start, start);
-        }
-        row.state(model).skip(2).for_each(|field| piece(field).fill(0.0));
+pub(super) fn mode(model: &Model) -> u8 {
+    let plain = model.inverse_spacing == [1.0; 3] && [-model.lower, model.upper] == [Model::UNBOUNDED; 2];
+    match (model.anisotropic || model.masked, plain) {
+        (true, _) => ANY,
+        (false, false) => WEIGHTED,
+        (false, true) => PLAIN,
     }
 }
 
-/// Copies `u` to the outbox, and the other state fields too if given the distance between them.
+/// `value`, or zero where the edge from `here` to `next` touches a voxel outside the image.
 #[inline(always)]
-pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, model: &Model, outbox: *mut f32, state: Option<usize>) {
-    let (fields, scale) = if state.is_some() { (usize::MAX, 1.0) } else { (1, model.scale_out) };
-    for (index, field) in row.state(model).take(fields).enumerate() {
-        // SAFETY: see the module's documentation; the outbox has room for each field.
-        unsafe {
-            let to = slice::from_raw_parts_mut(outbox.add(index * state.unwrap_or(0)), columns.len());
-            copy_scaled(slice::from_raw_parts(field.add(columns.start), columns.len()), to, scale);
-        }
-    }
+fn on_edge<S: Simd>(simd: S, masked: bool, value: S::f32s, here: S::f32s, next: S::f32s) -> S::f32s {
+    if masked { here.max(next).simd_lt(Model::OUTSIDE).select(value, S::f32s::splat(simd, 0.0)) } else { value }
 }
 
-/// One iteration, in place, on each row in turn. `PLAIN` means cubic voxels and no bounds.
+/// One iteration, in place, on each row in turn.
 #[inline(always)]
-pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const PLAIN: bool>(
+pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const MODE: u8>(
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
@@ -154,7 +120,8 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const PLAIN: bool>(
 ) {
     let lanes = S::f32s::LEN;
     let splat = |value: f32| S::f32s::splat(simd, value);
-    let [hz, hy, hx] = if PLAIN { [1.0; 3] } else { model.inverse_spacing };
+    let (plain, masked, anisotropic) = (MODE == PLAIN, MODE == ANY && model.masked, MODE == ANY && model.anisotropic);
+    let [hz, hy, hx] = if plain { [1.0; 3] } else { model.inverse_spacing };
     let [sigma_z, sigma_y, sigma_x] = [splat(rates.sigma * hz), splat(rates.sigma * hy), splat(rates.sigma * hx)];
     let [hz, hy, hx] = [splat(hz), splat(hy), splat(hx)];
     let [weight, lower, upper] = [splat(model.weight), splat(model.lower), splat(model.upper)];
@@ -168,19 +135,34 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const PLAIN: bool>(
         unsafe {
             macro_rules! dual {
                 ($x:expr, $here:expr, $next_x:expr) => {
-                    let px = ($next_x - $here).mul_add(sigma_x, get(simd, row.px, $x));
-                    let pz = (get(simd, next_z, $x) - $here).mul_add(sigma_z, get(simd, row.pz, $x));
+                    let (next_x, next_z) = ($next_x, get(simd, next_z, $x));
+                    let px =
+                        on_edge(simd, masked, (next_x - $here).mul_add(sigma_x, get(simd, row.px, $x)), $here, next_x);
+                    let pz =
+                        on_edge(simd, masked, (next_z - $here).mul_add(sigma_z, get(simd, row.pz, $x)), $here, next_z);
                     let mut squared = pz.mul_add(pz, px * px);
                     let mut py = px;
                     if HAS_Y {
-                        py = (get(simd, next_y, $x) - $here).mul_add(sigma_y, get(simd, row.py, $x));
+                        let next_y = get(simd, next_y, $x);
+                        py = on_edge(
+                            simd,
+                            masked,
+                            (next_y - $here).mul_add(sigma_y, get(simd, row.py, $x)),
+                            $here,
+                            next_y,
+                        );
                         squared = py.mul_add(py, squared);
                     }
-                    let shrink = weight / squared.sqrt().max(weight);
-                    set::<S>(row.px, $x, px * shrink);
-                    set::<S>(row.pz, $x, pz * shrink);
+                    let (px, pz, py) = if anisotropic {
+                        (px.max(-weight).min(weight), pz.max(-weight).min(weight), py.max(-weight).min(weight))
+                    } else {
+                        let shrink = weight / squared.sqrt().max(weight);
+                        (px * shrink, pz * shrink, py * shrink)
+                    };
+                    set::<S>(row.px, $x, px);
+                    set::<S>(row.pz, $x, pz);
                     if HAS_Y {
-                        set::<S>(row.py, $x, py * shrink);
+                        set::<S>(row.py, $x, py);
                     }
                 };
             }
@@ -202,14 +184,18 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const PLAIN: bool>(
                 let (old, px) = (get(simd, row.u, x), get(simd, row.px, x));
                 let dx = px - shift_in::<S>(before, px);
                 let dz = get(simd, row.pz, x) - get(simd, row.pz_before, x);
-                let mut divergence = if PLAIN { dx + dz } else { dz.mul_add(hz, dx * hx) };
+                let mut divergence = if plain { dx + dz } else { dz.mul_add(hz, dx * hx) };
                 if HAS_Y {
                     let dy = get(simd, row.py, x) - get(simd, row.py_before, x);
-                    divergence = if PLAIN { divergence + dy } else { dy.mul_add(hy, divergence) };
+                    divergence = if plain { divergence + dy } else { dy.mul_add(hy, divergence) };
                 }
-                let mut moved = ((get(simd, row.f, x) - old) + divergence).mul_add(b, old);
-                if !PLAIN {
+                let f = get(simd, row.f, x);
+                let mut moved = ((f - old) + divergence).mul_add(b, old);
+                if !plain {
                     moved = moved.max(lower).min(upper);
+                }
+                if masked {
+                    moved = f.simd_lt(Model::OUTSIDE).select(moved, f);
                 }
                 set::<S>(row.u, x, moved);
                 set::<S>(row.ahead, x, (moved - old).mul_add(theta, moved));
@@ -238,11 +224,13 @@ pub(super) unsafe fn certify<S: Simd>(simd: S, row: &Row, columns: Range<usize>,
             let (py, py_before) =
                 if model.has_y { (get(simd, row.py, x), get(simd, row.py_before, x)) } else { (zero, zero) };
 
-            let gx = (next_x - u) * hx;
-            let gy = (get(simd, row.u.offset(row.to_next_y), x) - u) * hy;
-            let gz = (get(simd, row.u.offset(row.to_next_z), x) - u) * hz;
-            let squared = gx.mul_add(gx, gy.mul_add(gy, gz * gz));
-            let norm = squared.simd_lt(UNDERFLOW).select(gx.abs() + gy.abs() + gz.abs(), squared.sqrt());
+            let (next_y, next_z) =
+                (get(simd, row.u.offset(row.to_next_y), x), get(simd, row.u.offset(row.to_next_z), x));
+            let gx = on_edge(simd, model.masked, (next_x - u) * hx, u, next_x);
+            let gy = on_edge(simd, model.masked, (next_y - u) * hy, u, next_y);
+            let gz = on_edge(simd, model.masked, (next_z - u) * hz, u, next_z);
+            let (squared, sum) = (gx.mul_add(gx, gy.mul_add(gy, gz * gz)), gx.abs() + gy.abs() + gz.abs());
+            let norm = if model.anisotropic { sum } else { squared.simd_lt(UNDERFLOW).select(sum, squared.sqrt()) };
             let variation = norm * model.weight;
             let alignment = (variation - gx.mul_add(px, gy.mul_add(py, gz * pz))).max(zero) + variation * ROUNDING;
 
@@ -255,7 +243,7 @@ pub(super) unsafe fn certify<S: Simd>(simd: S, row: &Row, columns: Range<usize>,
             let slack = (change.abs() + dx.abs() + dy.abs() + dz.abs()) * ROUNDING;
             let fit = ((residual - clipped).abs() + slack) * ((residual + clipped).abs() + slack);
 
-            let mut terms = [alignment.mul_add(2.0, fit), change * change];
+            let mut terms = [on_edge(simd, model.masked, alignment.mul_add(2.0, fit), f, f), change * change];
             if x < columns.start || x + lanes > columns.end {
                 let wanted = lanes_before(simd, x, columns.end) & !lanes_before(simd, x, columns.start);
                 terms = [wanted.select(terms[0], zero), wanted.select(terms[1], zero)];

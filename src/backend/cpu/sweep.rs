@@ -12,12 +12,13 @@ use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 use fearless_simd::{Level, Simd, dispatch};
 
 use super::{
-    rows::{self, LINE, Row},
+    mail::{self, Place},
+    rows::{self, ANY, LINE, PLAIN, Row, WEIGHTED},
     wavefront::{self, Task},
 };
 use crate::{
     error::lock,
-    kernel::{Model, SWEEP_BUFFERS, Step, Window, voxels},
+    kernel::{Carry, SWEEP_BUFFERS, Step, Window, voxels},
 };
 
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
@@ -43,9 +44,9 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool
         }
     });
 
-    if step.levels.contains(&step.emit_level()) && !step.saves() {
-        let emitted = voxels(&step.window(step.emit_level()));
-        let pairs = &mut buffers[SWEEP_BUFFERS - 1][emitted..step.outbox_floats()];
+    if step.levels.contains(&step.emit_level()) && step.finishes() {
+        let [start, end, _] = step.outbox_marks();
+        let pairs = &mut buffers[SWEEP_BUFFERS - 1][start..end];
         pairs.fill(0.0);
         for (index, total) in pairs.iter_mut().take(2).enumerate() {
             *total = lock(&sums).values().map(|sum| sum[index]).sum::<f64>() as f32;
@@ -112,11 +113,11 @@ impl Tiling {
 struct Sweep<'a> {
     step: &'a Step,
     fields: [*mut f32; 6],
-    inbox: *const f32,
-    outbox: *mut f32,
+    /// The inbox and the outbox, each at the start of its window.
+    places: [Place; 2],
     /// Stands for the dual field before the first row or slice.
     zeros: &'a [f32],
-    plain: bool,
+    mode: u8,
 }
 
 // SAFETY: the pointers are only used by `run_box`, whose callers rule out conflicting accesses.
@@ -128,17 +129,24 @@ impl<'a> Sweep<'a> {
         assert!(layout.pitch >= step.size[2].next_multiple_of(LINE) && layout.slice >= layout.pitch * step.size[1]);
         assert!(layout.ring_slices >= step.size[0].min(step.front.len() + step.emit_level() + 1));
         assert!(model.has_y || step.size[1] == 1);
-        for field in &buffers[..=Model::state_fields(model.has_y)] {
+        for field in &buffers[..=Carry::State.fields(model.has_y)] {
             assert!(field.len() >= layout.ring_slices * layout.slice);
         }
-        assert!(buffers[6].len() >= step.inbox_floats() && buffers[7].len() >= step.outbox_floats());
+        let ([restored, inbox_end], [_, saved, outbox_end]) = (step.inbox_marks(), step.outbox_marks());
+        assert!(buffers[6].len() >= inbox_end && buffers[7].len() >= outbox_end);
+        let mut place = |buffer: usize, level: usize, carry: Carry, fields_start: usize| Place {
+            mailbox: buffers[buffer].as_mut_ptr(),
+            index: 0,
+            voxels: voxels(&step.window(level)),
+            carry,
+            fields_start,
+        };
         Self {
             step,
+            places: [place(6, 0, step.restores, restored), place(7, step.emit_level(), step.saves, saved)],
             fields: std::array::from_fn(|index| buffers[index].as_mut_ptr()),
-            inbox: buffers[6].as_ptr(),
-            outbox: buffers[7].as_mut_ptr(),
             zeros,
-            plain: model.inverse_spacing == [1.0; 3] && [-model.lower, model.upper] == [Model::UNBOUNDED; 2],
+            mode: rows::mode(model),
         }
     }
 
@@ -214,15 +222,13 @@ impl<'a> Sweep<'a> {
         // lines, and that the inbox and outbox hold their windows.
         unsafe {
             if level == 0 {
-                let state = self.step.restores().then(|| voxels(window));
                 for y in ys {
-                    rows::load(&row(y), xs.clone(), model, self.inbox.add(packed(y)), state);
+                    mail::load(&row(y), xs.clone(), model, Place { index: packed(y), ..self.places[0] });
                 }
             } else if level == self.step.emit_level() {
-                let state = self.step.saves().then(|| voxels(window));
                 for y in ys {
-                    rows::emit(&row(y), xs.clone(), model, self.outbox.add(packed(y)), state);
-                    if state.is_none() {
+                    mail::emit(&row(y), xs.clone(), model, Place { index: packed(y), ..self.places[1] });
+                    if self.step.finishes() {
                         let [gap, change] = rows::certify(simd, &row(y), xs.clone(), model);
                         sums[0] += f64::from(gap);
                         sums[1] += f64::from(change);
@@ -230,11 +236,13 @@ impl<'a> Sweep<'a> {
                 }
             } else {
                 let ys = ys.map(row);
-                match (model.has_y, self.plain) {
-                    (true, true) => rows::iterate::<S, true, true>(simd, ys, xs, model, rates),
-                    (true, false) => rows::iterate::<S, true, false>(simd, ys, xs, model, rates),
-                    (false, true) => rows::iterate::<S, false, true>(simd, ys, xs, model, rates),
-                    (false, false) => rows::iterate::<S, false, false>(simd, ys, xs, model, rates),
+                match (model.has_y, self.mode) {
+                    (true, PLAIN) => rows::iterate::<S, true, PLAIN>(simd, ys, xs, model, rates),
+                    (true, WEIGHTED) => rows::iterate::<S, true, WEIGHTED>(simd, ys, xs, model, rates),
+                    (true, _) => rows::iterate::<S, true, ANY>(simd, ys, xs, model, rates),
+                    (false, PLAIN) => rows::iterate::<S, false, PLAIN>(simd, ys, xs, model, rates),
+                    (false, WEIGHTED) => rows::iterate::<S, false, WEIGHTED>(simd, ys, xs, model, rates),
+                    (false, _) => rows::iterate::<S, false, ANY>(simd, ys, xs, model, rates),
                 }
             }
         }

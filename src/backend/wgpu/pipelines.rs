@@ -4,7 +4,7 @@ use std::{collections::HashMap, num::NonZero};
 
 use crate::{
     error::{Result, ensure},
-    kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS},
+    kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS, Variant},
 };
 
 /// Launches in one submission. Their parameters share a buffer.
@@ -43,7 +43,7 @@ pub(super) struct Pipelines {
     params: wgpu::Buffer,
     /// By the number of storage buffers, which the parameters follow.
     bindings: HashMap<usize, wgpu::BindGroupLayout>,
-    compiled: HashMap<(Entry, Option<[bool; 2]>), wgpu::ComputePipeline>,
+    compiled: HashMap<(Entry, Option<Variant>), wgpu::ComputePipeline>,
 }
 
 impl Pipelines {
@@ -86,13 +86,12 @@ impl Pipelines {
         launch: &Launch,
         bindings: &wgpu::BindGroupLayout,
     ) -> &wgpu::ComputePipeline {
-        self.compiled.entry((launch.entry, launch.flags)).or_insert_with(|| {
+        self.compiled.entry((launch.entry, launch.variant)).or_insert_with(|| {
             let label = Some(launch.entry.name());
             let source = wgpu::ShaderSource::Wgsl(source(launch.entry).into());
             let layout =
                 wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(bindings)], immediate_size: 0 };
-            let constants: Vec<_> =
-                ["HAS_Y", "WITH_STATE"].into_iter().zip(launch.flags.into_iter().flatten().map(f64::from)).collect();
+            let constants = launch.variant.map(Variant::constants).unwrap_or_default();
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
                 layout: Some(&device.create_pipeline_layout(&layout)),
@@ -187,7 +186,7 @@ mod tests {
             };
         }
         let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot inverse_spacing
-            weight lower upper sigma b theta has_y with_state groups scale);
+            weight lower upper sigma b theta has_y carry groups scale rule sample_bits sample_min);
         let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
             fill table channels channel_stride values groups);
         for entry in Entry::ALL {

@@ -54,16 +54,20 @@ impl Cut {
         self.tiles.iter().map(|&count| count as u64).product()
     }
 
-    pub fn tile(&self, index: u64, pass: usize) -> Tile {
+    /// `None` if no part of the tile is wanted.
+    pub fn tile(&self, index: u64, pass: usize, wanted: &Window) -> Option<Tile> {
         let at = crate::volume::unravel(index, &self.tiles);
         let halo = halo(self.pass(pass).len());
-        let core = [0, 1, 2].map(|axis| part(self.size[axis], self.tiles[axis], at[axis]));
+        let core = [0, 1, 2].map(|axis| {
+            let own = part(self.size[axis], self.tiles[axis], at[axis]);
+            own.start.max(wanted[axis].start)..own.end.min(wanted[axis].end)
+        });
         let origin = core.each_ref().map(|core| core.start.saturating_sub(halo));
-        Tile {
+        core.iter().all(|range| !range.is_empty()).then(|| Tile {
             origin,
             size: [0, 1, 2].map(|axis| (core[axis].end + halo).min(self.size[axis]) - origin[axis]),
             core: [0, 1, 2].map(|axis| core[axis].start - origin[axis]..core[axis].end - origin[axis]),
-        }
+        })
     }
 
     pub fn largest_core(&self) -> [usize; 3] {

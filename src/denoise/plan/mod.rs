@@ -10,7 +10,11 @@ pub(super) use cut::{Cut, Tile};
 pub(super) use search::plan;
 pub(super) use share::{STAGES, Share};
 
-use crate::{DType, backend::Limits};
+use crate::{
+    DType,
+    backend::Limits,
+    kernel::{Carry, Wire},
+};
 
 /// What is to be done.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +24,11 @@ pub(super) struct Task {
     pub iterations: usize,
     pub input: DType,
     pub output: DType,
+    pub wires: [Wire; 2],
+    /// What the first pass restores or the last one saves.
+    pub carry: Carry,
+    /// Host memory and scratch space that the denoiser holds apart from the plan's own.
+    pub held_bytes: [u64; 2],
 }
 
 /// A device as the planner sees it.
@@ -39,13 +48,18 @@ pub struct Plan {
     pub(super) spill_bytes: u64,
     pub(super) scratch_bytes: u64,
     pub(super) host_bytes: u64,
+    pub(super) held_scratch_bytes: u64,
 }
 
 impl Plan {
     /// A plan that uses no device.
     pub(super) fn for_copy(size: [usize; 3], host_bytes: u64) -> Self {
         let cut = Cut { size, iterations: 0, passes: 1, tiles: [1; 3] };
-        Self { cut, shares: Vec::new(), spill_bytes: 0, scratch_bytes: 0, host_bytes }
+        Self { cut, shares: Vec::new(), spill_bytes: 0, scratch_bytes: 0, host_bytes, held_scratch_bytes: 0 }
+    }
+
+    pub(super) fn is_copy(&self) -> bool {
+        self.shares.is_empty()
     }
 
     /// How many times the volume goes through the device, each time for some of the iterations.
@@ -70,7 +84,7 @@ impl Plan {
 
     /// Space needed in the scratch folder.
     pub fn scratch_bytes(&self) -> u64 {
-        self.scratch_bytes
+        self.scratch_bytes + self.held_scratch_bytes
     }
 
     /// Voxel-iterations done over those needed. The excess is work repeated where tiles overlap.

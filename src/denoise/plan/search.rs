@@ -4,7 +4,7 @@ use super::{Cut, Plan, Share, Target, Task};
 use crate::{
     Size,
     error::{Error, Result, err},
-    kernel::{Model, Rates},
+    kernel::{Carry, Rates},
 };
 
 // Finer cuts than these would save a few kilobytes, and take for ever.
@@ -78,20 +78,21 @@ impl Search<'_> {
         Share::new(self.task, cut, &target.limits, MIN_DEPTH.min(cut.largest_tile()[0]))
     }
 
-    fn schedule_bytes(&self) -> u64 {
-        (self.task.iterations * size_of::<Rates>()) as u64
+    /// Host memory that no cut changes.
+    fn fixed_bytes(&self) -> u64 {
+        (self.task.iterations * size_of::<Rates>()) as u64 + self.task.held_bytes[0]
     }
 
     /// The deepest steps that the budgets allow, if any.
     fn fit(&self, cut: &Cut) -> Option<Plan> {
         let lean: Vec<Share> = self.targets.iter().map(|target| self.leanest(cut, target)).collect();
-        let needed = self.schedule_bytes() + lean.iter().map(Share::host_bytes).sum::<u64>();
+        let needed = self.fixed_bytes() + lean.iter().map(Share::host_bytes).sum::<u64>();
         let spare = self.host_budget.checked_sub(needed)?;
 
         // A later pass must not overwrite what a neighbouring tile has yet to read, so two copies
         // of the state take turns.
         let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
-        let spill_bytes = (cut.passes as u64 - 1).min(2) * 4 * Model::state_fields(cut.size[1] > 1) as u64 * voxels;
+        let spill_bytes = (cut.passes as u64 - 1).min(2) * 4 * Carry::State.fields(cut.size[1] > 1) as u64 * voxels;
         let scratch_bytes = if spill_bytes <= spare { 0 } else { spill_bytes };
         let spare_each = (spare - (spill_bytes - scratch_bytes)) / lean.len() as u64;
 
@@ -111,8 +112,15 @@ impl Search<'_> {
         };
         let shares: Vec<Share> = lean.into_iter().zip(self.targets).map(deepest).collect::<Option<_>>()?;
         let host_bytes =
-            self.schedule_bytes() + spill_bytes - scratch_bytes + shares.iter().map(Share::host_bytes).sum::<u64>();
-        Some(Plan { cut: *cut, shares, spill_bytes, scratch_bytes, host_bytes })
+            self.fixed_bytes() + spill_bytes - scratch_bytes + shares.iter().map(Share::host_bytes).sum::<u64>();
+        Some(Plan {
+            cut: *cut,
+            shares,
+            spill_bytes,
+            scratch_bytes,
+            host_bytes,
+            held_scratch_bytes: self.task.held_bytes[1],
+        })
     }
 
     /// Time for each voxel, in voxel-iterations, summed over the devices.
@@ -146,7 +154,7 @@ impl Search<'_> {
         let needs: Vec<(u64, bool, u64)> = self
             .cuts()
             .filter_map(|cut| {
-                self.targets.iter().try_fold((0, true, self.schedule_bytes()), |(device, fits, host), target| {
+                self.targets.iter().try_fold((0, true, self.fixed_bytes()), |(device, fits, host), target| {
                     let share = Some(self.leanest(&cut, target))
                         .filter(|share| share.largest_buffer_bytes() <= target.limits.max_buffer_bytes)?;
                     Some((

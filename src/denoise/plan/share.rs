@@ -4,7 +4,7 @@
 use super::{Cut, Task};
 use crate::{
     backend::Limits,
-    kernel::{Layout, Model, sum_pairs},
+    kernel::{Carry, Layout, Wire, sum_pairs},
 };
 
 /// Host buffers at each stage of the pipeline: one being filled while the other is emptied.
@@ -18,9 +18,12 @@ pub(crate) struct Share {
     /// The most voxels that a step loads, and emits.
     pub loaded: u64,
     pub emitted: u64,
-    /// Fields that travel with them between passes; zero if there is one pass.
+    /// The most fields that travel with them.
     pub state_fields: u64,
     pub mailboxes: usize,
+    /// Those that may travel with a finished result.
+    saved_fields: u64,
+    wires: [Wire; 2],
     has_y: bool,
     sample_bytes: [u64; 2],
     shares_host_memory: bool,
@@ -37,7 +40,9 @@ impl Share {
             depth,
             loaded: depth as u64 * rows as u64 * columns as u64,
             emitted: depth.min(core[0]) as u64 * core[1] as u64 * core[2] as u64,
-            state_fields: if cut.passes > 1 { Model::state_fields(has_y) as u64 } else { 0 },
+            state_fields: if cut.passes > 1 { Carry::State } else { task.carry }.fields(has_y) as u64,
+            saved_fields: task.carry.min(Carry::Dual).fields(has_y) as u64,
+            wires: task.wires,
             mailboxes: limits.mailboxes,
             has_y,
             sample_bytes: [task.input, task.output].map(|dtype| dtype.bytes() as u64),
@@ -55,12 +60,17 @@ impl Share {
     }
 
     pub fn inbox_bytes(&self) -> u64 {
-        4 * self.loaded * (1 + self.state_fields)
+        4 * (self.words(0, self.loaded) + self.loaded * self.state_fields)
     }
 
     pub fn outbox_bytes(&self) -> u64 {
         let sums = 2 * sum_pairs(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64;
-        4 * (self.emitted + sums).max(self.emitted * self.state_fields)
+        let finished = self.words(1, self.emitted) + sums + self.emitted * self.saved_fields;
+        4 * finished.max(self.emitted * self.state_fields)
+    }
+
+    fn words(&self, end: usize, samples: u64) -> u64 {
+        samples.div_ceil(32 / self.wires[end].bits() as u64)
     }
 
     pub fn largest_buffer_bytes(&self) -> u64 {

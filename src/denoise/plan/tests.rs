@@ -4,7 +4,16 @@ use crate::{DeviceKind, backend::cpu, kernel::voxels, support::offered_budget};
 const GIB: u64 = 1 << 30;
 
 fn task(size: [usize; 3], iterations: usize) -> Task {
-    Task { size, images: 1, iterations, input: DType::F32, output: DType::F32 }
+    Task {
+        size,
+        images: 1,
+        iterations,
+        input: DType::F32,
+        output: DType::F32,
+        wires: [Wire::F32; 2],
+        carry: Carry::Nothing,
+        held_bytes: [0; 2],
+    }
 }
 
 fn card(budget_bytes: u64) -> Target {
@@ -74,7 +83,9 @@ fn random_plans_keep_their_limits_cover_the_image_and_count_their_work() {
         let (cut, image) = (plan.cut, task.size.iter().product::<usize>());
         let mut work = 0;
         for pass in 0..cut.passes {
-            let tiles: Vec<Tile> = (0..cut.tile_count()).map(|index| cut.tile(index, pass)).collect();
+            let tiles: Vec<Tile> = (0..cut.tile_count())
+                .map(|index| cut.tile(index, pass, &cut.size.map(|side| 0..side)).unwrap())
+                .collect();
             assert_eq!(tiles.iter().map(|tile| voxels(&tile.core)).sum::<usize>(), image);
             for tile in tiles {
                 assert!((0..3).all(|axis| tile.size[axis] <= cut.largest_tile()[axis]));

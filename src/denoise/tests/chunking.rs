@@ -1,5 +1,5 @@
 use crate::{
-    DType, Denoiser, Device, Method,
+    DType, Denoiser, Device, Method, Norm,
     backend::probe::Probe,
     support::{assert_close, assert_same_bits, is_slow, noise, offered_budget, on, on_every_backend, run},
 };
@@ -35,7 +35,11 @@ fn no_cut_changes_a_bit(device: &Device) {
                 .max(0.7)
                 .method([Method::Accelerated, Method::Tigre][rng.usize(..2)]);
         }
-        let input = noise(&shape, case);
+        let mut input = noise(&shape, case);
+        if case % 4 == 3 {
+            input.mapv_inplace(|value| if value > 0.9 { f32::NAN } else { value });
+            settings = settings.keep_nan(true).norm([Norm::Isotropic, Norm::Anisotropic][case as usize / 4 % 2]);
+        }
         let (whole, whole_report) = run(&settings, device, &input);
 
         let inner = if on_cpu {

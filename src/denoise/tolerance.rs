@@ -1,0 +1,56 @@
+//! Finds a number of iterations whose bound meets a tolerance.
+//!
+//! Each count is a whole run, so no state outlives one. The bound falls as a power of the count,
+//! which foretells the next count well enough that the runs before the last cost less than it does.
+
+use super::{builder::MAX_ITERATIONS, certificate::Verdict, journal::Course};
+use crate::error::{Result, ensure};
+
+pub(super) const FIRST_COUNT: usize = 20;
+/// A strong weight may make little headway for this long.
+const STALLS_FROM: usize = 1000;
+
+/// Rounded up to three digits. The later ones depend on how the partial sums were grouped, and so
+/// on the budget, and must have no say.
+fn coarse(bound: f64) -> f64 {
+    let unit = 10_f64.powf(bound.log10().floor() - 2.0);
+    if unit.is_normal() { (bound / unit).ceil() * unit } else { bound }
+}
+
+/// The least of 20, 24, 28, 34, 40 and so on, four to an octave, that is at least `count`.
+fn rung(count: f64) -> usize {
+    let mut rungs = (0..).map(|step| (FIRST_COUNT as f64 * 2_f64.powf(f64::from(step) / 4.0)).round());
+    rungs.find(|&rung| rung >= count).map_or(MAX_ITERATIONS, |rung| MAX_ITERATIONS.min(rung as usize))
+}
+
+/// The course to take after a run has ended with `verdict`, or `None` if that meets the tolerance.
+pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) -> Result<Option<Course>> {
+    let (count, bound) = (course.iterations, coarse(verdict.rms_error_bound));
+    if bound <= tolerance {
+        return Ok(None);
+    }
+    ensure!(
+        tolerance > verdict.floor,
+        NotConverged,
+        "32-bit arithmetic rounds this data by {:.1e}, so no run can certify {tolerance:e}; ask for more (--tolerance)",
+        verdict.floor
+    );
+    let long_ago = course.shortfalls.iter().rfind(|&&(earlier, _)| 3 * earlier <= count);
+    let stalled = count >= STALLS_FROM && long_ago.is_some_and(|&(_, earlier)| bound > 0.8 * earlier);
+    let best = course.shortfalls.iter().map(|&(_, earlier)| earlier).fold(bound, f64::min);
+    ensure!(
+        !stalled && count < MAX_ITERATIONS,
+        NotConverged,
+        "after {count} iterations the error bound has stalled at {best:.2e} RMS, short of {tolerance:e}, as 32-bit \
+         arithmetic has a floor; ask for {:.1e} or more (--tolerance)",
+        1.15 * best
+    );
+
+    let measured =
+        course.shortfalls.last().map(|&(earlier, its)| (its / bound).ln() / (count as f64 / earlier as f64).ln());
+    let power = measured.unwrap_or(1.25).clamp(0.5, 2.0);
+    let growth = (1.05 * (bound / tolerance).powf(power.recip())).clamp(1.1, 4.0);
+    let shortfalls = course.shortfalls.iter().copied().chain([(count, bound)]).collect();
+    log::info!("{count} iterations reach an error bound of {bound:.2e}; starting again with more");
+    Ok(Some(Course { weight: course.weight, iterations: rung(count as f64 * growth), shortfalls }))
+}

@@ -1,0 +1,298 @@
+//! What a run has finished, kept on the disk so that another can carry on from it.
+//!
+//! It lists boxes of the result, and not tiles, so the next run may have any budget or device, and
+//! an unbroken run repeats no work. Data is flushed before the record that speaks of it.
+
+use std::{
+    fs::{self, File},
+    ops::{ControlFlow, Range},
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    boxes::Boxes,
+    output::{WorkFolder, sync},
+    record::{self, Census, Identity},
+    restage,
+};
+use crate::{
+    DType, Source,
+    denoise::{Certificate, Course, Journal, Volume},
+    error::{Error, Result, ensure, err},
+    formats::Access,
+    volume::{RawVolume, Region, volume_len},
+};
+
+const RECORD: &str = "checkpoint.json";
+/// A run that is not told to resume discards a checkpoint that holds less work than this.
+const PRECIOUS_SECONDS: f64 = 60.0;
+/// Saving takes at most about a tenth of a run's time.
+const WORK_PER_SAVE: u32 = 10;
+/// For the copy of a pass's state, which comes on top of the denoiser's own buffers.
+const COPY_BYTES: u64 = 512 << 10;
+
+#[derive(Default)]
+struct Done {
+    course: Option<Course>,
+    boxes: Boxes,
+    sums: Certificate,
+    /// The region of one image, and the steps that its state file has behind it.
+    state: Option<(Region, usize)>,
+    seconds: f64,
+}
+
+pub(super) struct Checkpoint {
+    folder: PathBuf,
+    /// The file or folder that the sink writes to.
+    results: PathBuf,
+    identity: Identity,
+    kernels: String,
+    done: Done,
+    started: Instant,
+    least_interval: Duration,
+    /// When the next save of the boxes is due, and of a pass's state.
+    due: [Instant; 2],
+}
+
+/// What to do with a checkpoint that is there already.
+#[derive(Clone, Copy)]
+pub(super) struct Intent {
+    pub resume: bool,
+    pub force: bool,
+}
+
+fn least_interval() -> Result<Duration> {
+    const NAME: &str = "STILLVOX_CHECKPOINT_SECONDS";
+    let Some(text) = std::env::var_os(NAME).filter(|text| !text.is_empty()) else { return Ok(Duration::from_secs(1)) };
+    let seconds = text.to_string_lossy().trim().parse::<f64>().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| err!(InvalidArgument, "{NAME} must be a number of seconds"))
+}
+
+impl Checkpoint {
+    /// Takes up the folder's checkpoint, or empties the folder. A refusal leaves it as it is.
+    pub fn open(
+        work: &mut WorkFolder,
+        results: PathBuf,
+        identity: Identity,
+        kernels: String,
+        wanted: &[Range<usize>],
+        Intent { resume, force }: Intent,
+    ) -> Result<Self> {
+        let (path, shown) = (work.path.join(RECORD), work.path.display().to_string());
+        let (started, least_interval) = (Instant::now(), least_interval()?);
+        let mut done = Done::default();
+        match record::read(&path) {
+            Ok(Some(found)) if resume => {
+                if let Some(difference) = identity.difference(&found) {
+                    return Err(err!(
+                        InvalidData,
+                        "cannot resume the run in {shown}: {difference}; to start again, use --force without --resume"
+                    ));
+                }
+                done = Done::from_json(&found, wanted).ok_or_else(|| record::damaged(&path))?;
+                if Census::of(std::slice::from_ref(&results)).ok().map(|now| now.bytes)
+                    != found["result_bytes"].as_u64()
+                {
+                    log::warn!("the results in {shown} are gone or cut short; starting again");
+                    done = Done::default();
+                } else if let Some(earlier) = found["kernels"].as_str().filter(|&earlier| earlier != kernels) {
+                    log::warn!(
+                        "the run began with {earlier}; the rest will agree with that to 1e-5, but not in every bit"
+                    );
+                }
+            }
+            Ok(Some(found)) => {
+                let seconds = found["seconds"].as_f64().unwrap_or(0.0);
+                ensure!(
+                    force || seconds < PRECIOUS_SECONDS,
+                    Io,
+                    "{shown} holds {:.0} min of an unfinished run; add --resume to carry on, or --force to start again",
+                    seconds / 60.0
+                );
+                log::info!("discarding the unfinished run in {shown} (--resume)");
+            }
+            Err(error) if resume || !force => return Err(error),
+            _ => {}
+        }
+        if done.course.is_none() {
+            work.clear().map_err(|cause| Error::file("empty", &work.path, cause))?;
+        } else {
+            log::info!("resuming with {:.0}% written", 100.0 * done.boxes.samples() as f64 / volume_len(wanted) as f64);
+        }
+        let due = [started + least_interval, started + 30 * least_interval];
+        Ok(Self { folder: work.path.clone(), results, identity, kernels, done, started, least_interval, due })
+    }
+
+    /// The samples that are written.
+    pub fn samples(&self) -> u64 {
+        self.done.boxes.samples()
+    }
+
+    pub fn is_worth_keeping(&self) -> bool {
+        let tried = self.done.course.as_ref().is_some_and(|course| !course.shortfalls.is_empty());
+        tried || self.samples() > 0 || self.done.state.is_some()
+    }
+
+    pub fn save(&mut self) -> Result<()> {
+        let began = Instant::now();
+        let measure = || sync(&self.results).and_then(|()| Census::of(std::slice::from_ref(&self.results)));
+        let census = measure().map_err(|cause| Error::file("write", &self.results, cause))?;
+        let mut found = self.identity.record(self.done.to_json());
+        found["seconds"] = json!(self.done.seconds + self.started.elapsed().as_secs_f64());
+        (found["kernels"], found["result_bytes"]) = (json!(self.kernels), json!(census.bytes));
+        record::write(&self.folder.join(RECORD), &found)?;
+        self.due[0] = self.next_due(began);
+        Ok(())
+    }
+
+    /// Saves unless the run has been too short for that to repay the flush.
+    pub fn save_if_long(&mut self) -> Result<()> {
+        if self.started.elapsed() >= self.least_interval { self.save() } else { Ok(()) }
+    }
+
+    fn next_due(&self, began: Instant) -> Instant {
+        Instant::now() + self.least_interval.max(WORK_PER_SAVE * began.elapsed())
+    }
+
+    fn state_path(&self, (region, steps): &(Region, usize)) -> PathBuf {
+        let corner: String = region.iter().map(|range| format!("{}-", range.start)).collect();
+        self.folder.join(format!("state-{corner}{steps}.f32"))
+    }
+
+    /// Saves with another state, and only then removes the old one's file.
+    fn replace_state(&mut self, state: Option<(Region, usize)>) -> Result<()> {
+        let old = std::mem::replace(&mut self.done.state, state);
+        self.save()?;
+        if let Some(old) = old.filter(|old| Some(old) != self.done.state.as_ref()) {
+            let _ = fs::remove_file(self.state_path(&old));
+        }
+        Ok(())
+    }
+}
+
+fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
+    let mut copy = RawVolume::named(path, state.shape(), DType::F32)?;
+    let whole: Region = state.shape().iter().map(|&side| 0..side).collect();
+    restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| ControlFlow::Continue(()))?;
+    Ok(sync(path)?)
+}
+
+impl Journal for Checkpoint {
+    fn course(&self) -> Option<Course> {
+        self.done.course.clone()
+    }
+
+    fn begin(&mut self, course: &Course) -> Result<()> {
+        let was_begun = self.done.course.replace(course.clone()).is_some();
+        (self.done.boxes, self.done.sums) = Default::default();
+        // The old boxes are about to be overwritten.
+        if was_begun && self.folder.join(RECORD).exists() { self.replace_state(None) } else { Ok(()) }
+    }
+
+    fn left(&self, wanted: &[Range<usize>]) -> (Certificate, Vec<Region>) {
+        let mut covered = self.done.boxes.clone();
+        let unfinished = self.done.state.iter().map(|(region, _)| region).filter(|region| covered.insert(region) > 0);
+        let unfinished: Vec<Region> = unfinished.cloned().collect();
+        // What is done again is summed again, which can only raise the gap.
+        let again =
+            unfinished.iter().map(|region| volume_len(region)).sum::<u64>() + self.samples() - covered.samples();
+        let sums = share_of(self.done.sums, self.samples() - again, self.samples());
+        (sums, unfinished.into_iter().chain(covered.complement(wanted)).collect())
+    }
+
+    fn written(&mut self, region: &[Range<usize>], sums: Certificate) -> Result<()> {
+        let new = self.done.boxes.insert(region);
+        self.done.sums.merge(share_of(sums, new, volume_len(region)));
+        if Instant::now() >= self.due[0] { self.save() } else { Ok(()) }
+    }
+
+    fn passed(&mut self, region: &[Range<usize>], steps: usize, state: &mut dyn Source) -> Result<()> {
+        let began = Instant::now();
+        if began < self.due[1] {
+            return Ok(());
+        }
+        let entry = (region.to_vec(), steps);
+        let path = self.state_path(&entry);
+        // The run needs the disk more than its checkpoint does.
+        let bytes = 4 * state.shape().iter().map(|&side| side as u64).product::<u64>();
+        let roomy = super::room::free_bytes(&self.folder) / 2 > bytes;
+        if roomy && copy_state(state, &path).is_ok() {
+            self.replace_state(Some(entry))?;
+        } else {
+            log::warn!("there is no room in {} to keep this pass for --resume", self.folder.display());
+            let _ = fs::remove_file(path);
+        }
+        self.due[1] = self.next_due(began).max(began + 30 * self.least_interval);
+        Ok(())
+    }
+
+    fn state(&mut self, region: &[Range<usize>], shape: &[usize]) -> Option<(usize, Box<dyn Volume>)> {
+        let entry = self.done.state.as_ref().filter(|(own, _)| own == region)?;
+        let path = self.state_path(entry);
+        let bytes = 4 * shape.iter().map(|&side| side as u64).product::<u64>();
+        let file = File::open(&path).ok().filter(|file| file.metadata().is_ok_and(|found| found.len() == bytes))?;
+        Some((entry.1, Box::new(RawVolume::new(file, path.display(), shape, DType::F32, 0, false))))
+    }
+}
+
+/// Sums over `whole` samples, of which only `part` count. The gap is kept whole, so that it still bounds.
+fn share_of(sums: Certificate, part: u64, whole: u64) -> Certificate {
+    if part == whole {
+        return sums;
+    }
+    let share = part as f64 / whole as f64;
+    Certificate { squared_change: sums.squared_change * share, samples: (sums.samples as f64 * share) as u64, ..sums }
+}
+
+impl Done {
+    fn to_json(&self) -> Value {
+        let ranges = |region: &Region| region.iter().map(|range| [range.start, range.end]).collect::<Vec<_>>();
+        let course = self.course.as_ref();
+        json!({
+            "weight": course.map(|course| course.weight),
+            "iterations": course.map(|course| course.iterations),
+            "shortfalls": course.map(|course| &course.shortfalls),
+            "written": self.boxes.regions().iter().map(ranges).collect::<Vec<_>>(),
+            "sums": record::sums_to_json(&self.sums),
+            "state": self.state.as_ref().map(|(region, steps)| json!({ "region": ranges(region), "steps": steps })),
+        })
+    }
+
+    fn from_json(json: &Value, wanted: &[Range<usize>]) -> Option<Self> {
+        let count = |json: &Value| usize::try_from(json.as_u64()?).ok();
+        let region = |json: &Value| {
+            let range = |(json, wanted): (&Value, &Range<usize>)| {
+                Some(count(&json[0])?..count(&json[1])?)
+                    .filter(|range| wanted.start <= range.start && !range.is_empty() && range.end <= wanted.end)
+            };
+            json.as_array()
+                .filter(|all| all.len() == wanted.len())?
+                .iter()
+                .zip(wanted)
+                .map(range)
+                .collect::<Option<Region>>()
+        };
+        let shortfall = |json: &Value| Some((count(&json[0])?, json[1].as_f64()?));
+        let mut boxes = Boxes::default();
+        for written in json["written"].as_array()? {
+            boxes.insert(&region(written)?);
+        }
+        Some(Self {
+            course: Some(Course {
+                weight: json["weight"].as_f64().filter(|&weight| weight >= 0.0)?,
+                iterations: count(&json["iterations"]).filter(|count| (1..=Course::MAX_ITERATIONS).contains(count))?,
+                shortfalls: json["shortfalls"].as_array()?.iter().map(shortfall).collect::<Option<_>>()?,
+            }),
+            boxes,
+            sums: record::sums_from_json(&json["sums"])?,
+            state: match &json["state"] {
+                Value::Null => None,
+                state => Some((region(&state["region"])?, count(&state["steps"])?)),
+            },
+            seconds: json["seconds"].as_f64()?,
+        })
+    }
+}

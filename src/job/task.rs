@@ -1,0 +1,103 @@
+//! What a job's flags and its input's header come to, together.
+
+use super::{Job, crop};
+use crate::{
+    Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Size,
+    error::{Result, err},
+    formats::{self, Access, Header, Input, Opening},
+    memory,
+    volume::{Axes, Region},
+};
+
+/// An open input, and what is wanted of it.
+pub(crate) struct Task {
+    pub input: Input,
+    pub axes: Axes,
+    pub region: Region,
+    /// The output's.
+    pub header: Header,
+    pub host_budget: u64,
+}
+
+/// The share of the host budget that a reader of compressed data may use.
+pub(super) fn reader_bytes(host_budget: u64) -> u64 {
+    host_budget / 4
+}
+
+impl Task {
+    pub fn new(job: &Job) -> Result<Self> {
+        let host_budget = memory::host_budget(job.host_memory)?;
+        let input =
+            formats::open(&job.input, &Opening { buffer_bytes: reader_bytes(host_budget), ..job.opening.clone() })?;
+        let shape = &input.header.shape;
+        let axes = Axes::resolve(job.axes.as_ref().or(input.header.axes.as_ref()), shape)?;
+        let region = match &job.region {
+            Some(crop) => crop.resolve(shape, &axes)?,
+            None => shape.iter().map(|&side| 0..side).collect(),
+        };
+        let whole = output_header(job, &input.header, &axes)?;
+        Ok(Self { header: crop::header_of(&region, &whole, &axes), input, axes, region, host_budget })
+    }
+
+    /// What is left of a host budget beside the reader's share.
+    pub(super) fn own_bytes(&self, host_budget: u64) -> u64 {
+        let buffered = !matches!(self.input.access, Access::Any | Access::Transposed);
+        host_budget - if buffered { reader_bytes(host_budget) } else { 0 }
+    }
+
+    /// A denoiser for `region` of the input, and its plan.
+    pub fn denoiser(&self, settings: DenoiserBuilder, region: &Region, devices: &[Device]) -> Result<(Denoiser, Plan)> {
+        let settings = settings.axes(self.axes.as_str()).region(region);
+        let settings = self.header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
+        let within = |host_budget: u64| -> Result<_> {
+            let denoiser = settings.clone().host_memory(self.own_bytes(host_budget)).build_on(devices)?;
+            let plan = denoiser.plan(&self.input.header.shape, self.input.header.dtype, self.header.dtype)?;
+            Ok((denoiser, plan))
+        };
+        within(self.host_budget).map_err(|error| {
+            // The denoiser's own figure for what would do leaves out the reader's share.
+            let shared =
+                error.kind() == ErrorKind::BudgetTooSmall && self.own_bytes(self.host_budget) < self.host_budget;
+            let mut larger = (1..40)
+                .map(|doublings| self.host_budget.max(1 << 10) << doublings)
+                .take_while(|&bytes| shared && bytes < 1 << 34);
+            larger.find(|&bytes| within(bytes).is_ok()).map_or(error, |enough| {
+                let (budget, enough) = (Size::from(self.host_budget), Size::at_least(enough));
+                err!(
+                    BudgetTooSmall,
+                    "{budget} of host memory is too little for this job; it needs at least {enough} (--host-memory)"
+                )
+            })
+        })
+    }
+}
+
+/// What was asked for, or else what the file says, or else the defaults.
+fn output_header(job: &Job, file: &Header, axes: &Axes) -> Result<Header> {
+    match (&job.axes, &file.axes, &file.shape[..]) {
+        (None, None, [_, _, 3 | 4]) => {
+            log::warn!("taking the axes as {axes}; if the last one is colour, add --axes YXC")
+        }
+        (None, None, [_, _, _, ..]) => log::info!("the file does not label its axes; taking them as {axes} (--axes)"),
+        _ => {}
+    }
+    // The file's geometry belongs to the file's own idea of which axes are spatial.
+    let own_axes = Axes::resolve(file.axes.as_ref(), &file.shape);
+    let same_axes = own_axes.is_ok_and(|own| own.spatial().eq(axes.spatial()));
+    match (&job.spacing, &file.spacing) {
+        (None, Some(spacing)) if same_axes => log::info!("using the file's spacing, {spacing:?} (--spacing)"),
+        (None, Some(spacing)) => log::warn!(
+            "the file's spacing, {spacing:?}, is not for the axes {axes}, so voxels are taken as cubes (--spacing)"
+        ),
+        (None, None) => log::info!("the file gives no spacing; taking voxels as cubes (--spacing)"),
+        (Some(spacing), _) => axes.check_spacing(spacing)?,
+    }
+    Ok(Header {
+        dtype: job.dtype.unwrap_or(file.dtype),
+        axes: Some(axes.clone()),
+        spacing: job.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
+        unit: file.unit.clone().filter(|_| same_axes && (job.spacing.is_none() || file.placement.is_some())),
+        placement: file.placement.clone().filter(|_| same_axes),
+        ..file.clone()
+    })
+}
