@@ -104,7 +104,7 @@ fn a_region_has_the_bits_of_a_whole_run(device: &Device) {
         if case == 0 {
             let mut resident = DeviceArray::upload(device, ArrayD::<f32>::zeros(expected.shape()).view()).unwrap();
             denoiser.run(&mut &DeviceArray::upload(device, input.view()).unwrap(), &mut resident).unwrap();
-            assert_same_bits(&resident.read().unwrap(), &expected);
+            assert_same_bits(&resident.to_array().unwrap(), &expected);
         }
     }
 }
