@@ -48,7 +48,7 @@ pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) ->
 
     let measured =
         course.shortfalls.last().map(|&(earlier, its)| (its / bound).ln() / (count as f64 / earlier as f64).ln());
-    let power = measured.unwrap_or(1.25).clamp(0.5, 2.0);
+    let power = measured.unwrap_or(1.6).clamp(0.5, 2.0);
     let growth = (1.05 * (bound / tolerance).powf(power.recip())).clamp(1.1, 4.0);
     let shortfalls = course.shortfalls.iter().copied().chain([(count, bound)]).collect();
     log::info!("{count} iterations reach an error bound of {bound:.2e}; starting again with more");

@@ -1,11 +1,11 @@
 //! The norm, masks, regions, tolerances and warm starts, and integers on the bus.
 
 use ndarray::{ArrayD, Axis, Slice, s};
-use stillvox::{Denoiser, DenoiserBuilder, Device, DeviceArray, Element, ErrorKind, Norm, Report};
+use stillvox::{DType, Denoiser, DenoiserBuilder, Device, DeviceArray, Element, ErrorKind, Norm, Report};
 
 use crate::{
     reference::Reference,
-    support::{assert_close, assert_same_bits, noise, on_every_backend, rms_distance, run, try_run},
+    support::{assert_close, assert_same_bits, noise, offered_budget, on_every_backend, rms_distance, run, try_run},
 };
 
 on_every_backend!(
@@ -17,6 +17,12 @@ on_every_backend!(
 
 fn cpu() -> Device {
     Device::open("cpu").unwrap()
+}
+
+/// The settings with a device budget a little over the least that would do.
+fn cramped(settings: &DenoiserBuilder, device: &Device, shape: &[usize]) -> DenoiserBuilder {
+    let plan = settings.clone().device_memory(1).build(device).unwrap().plan(shape, DType::F32, DType::F32);
+    settings.clone().device_memory(offered_budget(&plan.unwrap_err()).bytes(|| 0) / 4 * 5)
 }
 
 fn masks_and_norms_match_the_reference(device: &Device) {
@@ -76,10 +82,10 @@ fn the_anisotropic_norm_lowers_a_square_by_its_perimeter_over_its_area() {
 fn short_integers_give_the_rounded_float_result(device: &Device) {
     fn check<T: Element + Into<f32>>(device: &Device, least: f32, most: f32, cast: fn(f32) -> T) {
         // No row, slab or tile is a whole number of words.
-        let input = noise(&[11, 7, 9], 1).mapv(|value| cast(least + (1.2 * value - 0.1) * (most - least)));
+        let input = noise(&[21, 17, 19], 1).mapv(|value| cast(least + (1.2 * value - 0.1) * (most - least)));
         let settings = Denoiser::builder().weight(f64::from(most - least) / 300.0).iterations(3);
         let floats = run(&settings, device, &input.mapv(Into::into)).0;
-        let integers = run(&settings.device_memory(24 << 10), device, &input).0;
+        let integers = run(&cramped(&settings, device, input.shape()), device, &input).0;
         assert_close(&integers.mapv(Into::into), &floats.mapv(|value| value.round_ties_even().clamp(least, most)), 0.0);
     }
     check(device, 0.0, 255.0, |value| value as u8);
@@ -92,12 +98,12 @@ fn a_region_has_the_bits_of_a_whole_run(device: &Device) {
     let (mut rng, input) = (fastrand::Rng::with_seed(7), noise(&[30, 2, 34, 38], 1));
     let settings = Denoiser::builder().weight(0.4).iterations(9).axes("ZCYX");
     let whole = run(&settings, device, &input).0;
+    let cramped = cramped(&settings, device, input.shape());
     for case in 0..if device.info().backend() == "cpu" { 60 } else { 3 } {
         let range = |&side: &usize| Some(rng.usize(..side)).map(|start| start..rng.usize(start + 1..=side)).unwrap();
         let region: Vec<_> = input.shape().iter().map(range).collect();
         let expected = whole.slice_each_axis(|axis| Slice::from(region[axis.axis.0].clone())).to_owned();
-        let mut denoiser =
-            settings.clone().region(&region).device_memory([1 << 30, 400 << 10][case % 2]).build(device).unwrap();
+        let mut denoiser = [&settings, &cramped][case % 2].clone().region(&region).build(device).unwrap();
         let mut crop = ArrayD::zeros(expected.shape());
         denoiser.run(&mut input.view(), &mut crop.view_mut()).unwrap();
         assert_same_bits(&crop, &expected);
@@ -145,13 +151,14 @@ fn repeated(settings: &DenoiserBuilder, device: &Device, input: &ArrayD<f32>, ru
 }
 
 fn a_warm_start_has_the_same_bits_in_any_budget(device: &Device) {
-    for (shape, axes, budget) in [(&[2, 12, 30, 30][..], "TZYX", 250 << 10), (&[40, 90], "YX", 24 << 10)] {
+    for (shape, axes, host) in [(&[2, 12, 30, 30][..], "TZYX", 1 << 20), (&[40, 90], "YX", 1 << 30)] {
         let (input, settings) = (noise(shape, 1), Denoiser::builder().weight(0.15).iterations(17).axes(axes));
         let (cold, cold_report) = run(&settings, device, &input);
         assert_same_bits(&repeated(&settings, device, &input, 1).0, &cold);
         let (warm, report) = repeated(&settings, device, &input, 3);
         assert!(report.rms_error_bound < 0.6 * cold_report.rms_error_bound, "{report:?} {cold_report:?}");
-        let (cut, cut_report) = repeated(&settings.device_memory(budget).host_memory(3 * budget), device, &input, 3);
+        let (cut, cut_report) =
+            repeated(&cramped(&settings.warm_start(true), device, shape).host_memory(host), device, &input, 3);
         assert!(cut_report.plan.tiles() > 1 || cut_report.plan.passes() > 1);
         assert_same_bits(&cut, &warm);
     }

@@ -3,8 +3,10 @@
 //! Being a real queue, it lets the caller read, convert and write while kernels run, as on a GPU.
 
 mod mail;
+mod processor;
 mod rows;
 mod sweep;
+mod tiling;
 mod unpack;
 mod wavefront;
 

@@ -133,63 +133,72 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const MODE: u8>(
         // SAFETY: see the module's documentation. The load at `x + 1` is not made on the last
         // vector of a row, so it stays within the row.
         unsafe {
-            macro_rules! dual {
-                ($x:expr, $here:expr, $next_x:expr) => {
-                    let (next_x, next_z) = ($next_x, get(simd, next_z, $x));
+            // `p + σ·∇ū` along x, z and y, and its squared length.
+            macro_rules! ascend {
+                ($x:expr) => {{
+                    let (x, here) = ($x, get(simd, row.ahead, $x));
+                    let next_x = if x + lanes < row.len {
+                        get(simd, row.ahead, x + 1)
+                    } else {
+                        next_in_last(simd, here, x, row.len)
+                    };
+                    let next_z = get(simd, next_z, x);
                     let px =
-                        on_edge(simd, masked, (next_x - $here).mul_add(sigma_x, get(simd, row.px, $x)), $here, next_x);
+                        on_edge(simd, masked, (next_x - here).mul_add(sigma_x, get(simd, row.px, x)), here, next_x);
                     let pz =
-                        on_edge(simd, masked, (next_z - $here).mul_add(sigma_z, get(simd, row.pz, $x)), $here, next_z);
-                    let mut squared = pz.mul_add(pz, px * px);
-                    let mut py = px;
+                        on_edge(simd, masked, (next_z - here).mul_add(sigma_z, get(simd, row.pz, x)), here, next_z);
+                    let (mut py, mut squared) = (px, pz.mul_add(pz, px * px));
                     if HAS_Y {
-                        let next_y = get(simd, next_y, $x);
-                        py = on_edge(
-                            simd,
-                            masked,
-                            (next_y - $here).mul_add(sigma_y, get(simd, row.py, $x)),
-                            $here,
-                            next_y,
-                        );
+                        let next_y = get(simd, next_y, x);
+                        py =
+                            on_edge(simd, masked, (next_y - here).mul_add(sigma_y, get(simd, row.py, x)), here, next_y);
                         squared = py.mul_add(py, squared);
                     }
-                    let (px, pz, py) = if anisotropic {
-                        (px.max(-weight).min(weight), pz.max(-weight).min(weight), py.max(-weight).min(weight))
-                    } else {
-                        let shrink = weight / squared.sqrt().max(weight);
-                        (px * shrink, pz * shrink, py * shrink)
-                    };
-                    set::<S>(row.px, $x, px);
-                    set::<S>(row.pz, $x, pz);
-                    if HAS_Y {
-                        set::<S>(row.py, $x, py);
-                    }
+                    (px, pz, py, squared)
+                }};
+            }
+            // Swaps the squared length for the factor that projects.
+            macro_rules! measure {
+                ($risen:expr) => {
+                    (
+                        $risen.0,
+                        $risen.1,
+                        $risen.2,
+                        if anisotropic { weight } else { weight / $risen.3.sqrt().max(weight) },
+                    )
                 };
             }
-            let inner_end = if end >= row.len { end - lanes } else { end };
-            let mut x = start;
-            while x < inner_end {
-                let here = get(simd, row.ahead, x);
-                dual!(x, here, get(simd, row.ahead, x + 1));
-                x += lanes;
-            }
-            if x < end {
-                let here = get(simd, row.ahead, x);
-                dual!(x, here, next_in_last(simd, here, x, row.len));
-            }
 
-            let mut before = px_before(simd, &row, start);
-            let mut x = start;
+            // Three vectors are under way at once, a stage apart. The root and the division take so
+            // long that the processor could not look past them to find the other work by itself.
+            let mut risen = ascend!(start);
+            let mut measured = measure!(risen);
+            if start + lanes < end {
+                risen = ascend!(start + lanes);
+            }
+            let (mut x, mut before) = (start, px_before(simd, &row, start));
             while x < end {
-                let (old, px) = (get(simd, row.u, x), get(simd, row.px, x));
-                let dx = px - shift_in::<S>(before, px);
-                let dz = get(simd, row.pz, x) - get(simd, row.pz_before, x);
+                let (px, pz, py, shrink) = measured;
+                let (px, pz, py) = if anisotropic {
+                    (px.max(-weight).min(weight), pz.max(-weight).min(weight), py.max(-weight).min(weight))
+                } else {
+                    (px * shrink, pz * shrink, py * shrink)
+                };
+                measured = measure!(risen);
+                if x + 2 * lanes < end {
+                    risen = ascend!(x + 2 * lanes);
+                }
+
+                set::<S>(row.px, x, px);
+                set::<S>(row.pz, x, pz);
+                let (dx, dz) = (px - shift_in::<S>(before, px), pz - get(simd, row.pz_before, x));
                 let mut divergence = if plain { dx + dz } else { dz.mul_add(hz, dx * hx) };
                 if HAS_Y {
-                    let dy = get(simd, row.py, x) - get(simd, row.py_before, x);
+                    set::<S>(row.py, x, py);
+                    let dy = py - get(simd, row.py_before, x);
                     divergence = if plain { divergence + dy } else { dy.mul_add(hy, divergence) };
                 }
-                let f = get(simd, row.f, x);
+                let (f, old) = (get(simd, row.f, x), get(simd, row.u, x));
                 let mut moved = ((f - old) + divergence).mul_add(b, old);
                 if !plain {
                     moved = moved.max(lower).min(upper);
@@ -199,8 +208,7 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const MODE: u8>(
                 }
                 set::<S>(row.u, x, moved);
                 set::<S>(row.ahead, x, (moved - old).mul_add(theta, moved));
-                before = px;
-                x += lanes;
+                (x, before) = (x + lanes, px);
             }
         }
     }

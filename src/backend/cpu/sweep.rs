@@ -1,10 +1,4 @@
-//! Cuts a [`Step`] into tasks that stay in cache.
-//!
-//! Shift level `l` by `l` slices, `l` rows and `l` cache lines. In those *skewed* coordinates a
-//! piece of a row depends only on pieces at the same or a lower coordinate on all four axes, and
-//! so does everything that reads a value before that piece overwrites it. Boxes of any size can
-//! therefore run in place, as a wavefront, with no repeated work, and two boxes that are ready at
-//! the same time never touch a value that the other writes.
+//! Runs a [`Step`] as a wavefront of [boxes](super::tiling).
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
 
 use std::{collections::BTreeMap, ops::Range, sync::Mutex};
@@ -13,8 +7,10 @@ use fearless_simd::{Level, Simd, dispatch};
 
 use super::{
     mail::{self, Place},
+    processor,
     rows::{self, ANY, LINE, PLAIN, Row, WEIGHTED},
-    wavefront::{self, Task},
+    tiling::{SkewedBox, Tiling},
+    wavefront,
 };
 use crate::{
     error::lock,
@@ -27,7 +23,7 @@ const PARALLEL_FROM: usize = 1 << 18;
 pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool) {
     let mut buffers: Vec<&mut [f32]> = buffers.into_iter().map(bytemuck::cast_slice_mut).collect();
     let windows: Vec<Window> = step.levels.clone().map(|level| step.window(level)).collect();
-    let tiling = Tiling::new(step, &windows);
+    let tiling = Tiling::new(step, &windows, pool.current_num_threads(), *processor::WORKING_SET_BYTES);
     let zeros = vec![0.0; step.layout.pitch];
     let sweep = Sweep::new(step, &mut buffers, &zeros);
 
@@ -37,8 +33,10 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool
     wavefront::run(tiling.counts(), parallel.then_some(pool), &|task| {
         let skewed = tiling.skewed_box(task);
         // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
-        // boxes as share no written value with it (see the module's documentation).
-        let sum = dispatch!(level, simd => unsafe { sweep.run_box(simd, &skewed, &windows) });
+        // boxes as share no written value with it (see `tiling`).
+        let sum = processor::flushing_denormals(
+            || dispatch!(level, simd => unsafe { sweep.run_box(simd, &skewed, &windows) }),
+        );
         if sum != [0.0; 2] {
             lock(&sums).insert(task, sum);
         }
@@ -51,61 +49,6 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool
         for (index, total) in pairs.iter_mut().take(2).enumerate() {
             *total = lock(&sums).values().map(|sum| sum[index]).sum::<f64>() as f32;
         }
-    }
-}
-
-/// A task's share of the step. Levels count from the step's first.
-struct SkewedBox {
-    levels: Range<usize>,
-    slices: Range<usize>,
-    rows: Range<usize>,
-    lines: Range<usize>,
-}
-
-/// The skewed extent and the task size along each axis of the wavefront.
-struct Tiling([(Range<usize>, usize); 4]);
-
-impl Tiling {
-    fn new(step: &Step, windows: &[Window]) -> Self {
-        let [_, rows, columns] = step.size;
-        let levels = step.levels.len();
-        let lines = columns.div_ceil(LINE);
-        // A box keeps about (levels + 2) × rows × columns voxels of each field live as it marches
-        // through its slices, and these sizes keep that within L2.
-        let box_levels = levels.div_ceil(levels.div_ceil(8));
-        let box_lines = lines.div_ceil(lines.div_ceil(if rows > 1 { 40 } else { 96 }));
-        let box_rows = (256 / box_lines).clamp(1, rows);
-        let box_slices = (4096 / (box_rows * box_lines)).max(32);
-        let busy = windows.iter().zip(step.levels.clone()).filter(|([z, ..], _)| !z.is_empty());
-        let fronts = busy.map(|([z, ..], level)| z.start + level..z.end + level);
-        // An axis that is not cut needs room for the whole skew.
-        let skewed = |length: usize, most: usize| {
-            let extent = length + levels - 1;
-            (0..extent, if most >= length { extent } else { most })
-        };
-        Self([
-            (
-                fronts.clone().map(|front| front.start).min().unwrap_or(0)
-                    ..fronts.map(|front| front.end).max().unwrap_or(0),
-                box_slices,
-            ),
-            skewed(lines, box_lines),
-            (0..levels, box_levels),
-            skewed(rows, box_rows),
-        ])
-    }
-
-    fn counts(&self) -> Task {
-        self.0.each_ref().map(|(extent, size)| extent.len().div_ceil(*size))
-    }
-
-    fn skewed_box(&self, task: Task) -> SkewedBox {
-        let [slices, lines, levels, rows] = std::array::from_fn(|axis| {
-            let (extent, size) = &self.0[axis];
-            let start = extent.start + task[axis] * size;
-            start..extent.end.min(start + size)
-        });
-        SkewedBox { levels, slices, rows, lines }
     }
 }
 

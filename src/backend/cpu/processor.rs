@@ -1,0 +1,72 @@
+//! What the kernels ask of the processor itself: the size of its cache, and a rounding mode.
+#![allow(unsafe_code, reason = "the floating-point control register has no safe interface")]
+
+use std::sync::LazyLock;
+
+/// How many bytes a thread can go over again and again at nearly full speed.
+pub(super) static WORKING_SET_BYTES: LazyLock<usize> =
+    LazyLock::new(|| working_set_bytes().unwrap_or(1 << 20).clamp(192 << 10, 2 << 20));
+
+#[cfg(target_arch = "x86_64")]
+fn working_set_bytes() -> Option<usize> {
+    let caches = std::arch::x86_64::__cpuid(0x8000_0006);
+    let l2_bytes = Some((caches.ecx as usize >> 16) << 10).filter(|&bytes| bytes > 0)?;
+    // Only AMD reports an L3 here. Its L3 is nearly as fast as its small L2, and Intel's is not.
+    Some(if caches.edx >> 18 > 0 { 2 * l2_bytes } else { l2_bytes / 4 * 3 })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn working_set_bytes() -> Option<usize> {
+    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok()?;
+    Some(size.trim().strip_suffix('K')?.parse::<usize>().ok()? * 768)
+}
+
+/// Runs `work` with results below 1e-38 rounded to zero, as GPUs do.
+///
+/// The fringe of a change that spreads through a blank region is that small, and some processors
+/// take a hundred cycles over each such number. Arm's take none, and are left as they are.
+#[inline(always)]
+pub(super) fn flushing_denormals<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    let _mode = Flushing::start();
+    work()
+}
+
+/// Holds the control register as it was.
+#[cfg(target_arch = "x86_64")]
+struct Flushing(u32);
+
+#[cfg(target_arch = "x86_64")]
+impl Flushing {
+    fn start() -> Self {
+        let mut control = 0_u32;
+        // SAFETY: it stores four bytes to `control`.
+        unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut control, options(nostack)) };
+        Self::set(control | 0x8000);
+        Self(control)
+    }
+
+    fn set(control: u32) {
+        // SAFETY: only the flush bit changes, and with it only results that would be denormal. The
+        // compiler takes it as clear when it folds constants, and the kernels have no denormal ones.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const control, options(nostack)) };
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Drop for Flushing {
+    fn drop(&mut self) {
+        Self::set(self.0);
+    }
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use std::hint::black_box;
+
+    #[test]
+    fn denormals_are_flushed_only_for_a_while() {
+        let tiny = || black_box(black_box(1e-20_f32) * black_box(1e-20_f32)).to_bits();
+        assert!(super::flushing_denormals(tiny) == 0 && tiny() > 0);
+    }
+}

@@ -1,0 +1,105 @@
+//! Cuts a [`Step`] into tasks that stay in cache.
+//!
+//! Shift level `l` by `l` slices, `l` rows and `l` cache lines. In those *skewed* coordinates a
+//! piece of a row depends only on pieces at the same or a lower coordinate on all four axes, and
+//! so does everything that reads a value before that piece overwrites it. Boxes of any size can
+//! therefore run in place, as a wavefront, with no repeated work, and two boxes that are ready at
+//! the same time never touch a value that the other writes.
+
+use std::ops::Range;
+
+use super::{rows::LINE, wavefront::Task};
+use crate::kernel::{Step, Window};
+
+const BOX_LEVELS: usize = 8;
+/// A line of each of the six fields.
+const LINE_BYTES: usize = 6 * 4 * LINE;
+/// A box that is shorter or shallower than this spends more time filling the cache than using it.
+const MIN_SIDE: usize = 4;
+
+/// A task's share of the step. Levels count from the step's first.
+pub(super) struct SkewedBox {
+    pub levels: Range<usize>,
+    pub slices: Range<usize>,
+    pub rows: Range<usize>,
+    pub lines: Range<usize>,
+}
+
+/// The skewed extent and the task size along each axis of the wavefront: slices, lines, levels, rows.
+pub(super) struct Tiling([(Range<usize>, usize); 4]);
+
+impl Tiling {
+    pub fn new(step: &Step, windows: &[Window], threads: usize, cache_bytes: usize) -> Self {
+        let busy = windows.iter().zip(step.levels.clone()).filter(|([z, ..], _)| !z.is_empty());
+        let fronts = busy.map(|([z, ..], level)| z.start + level..z.end + level);
+        let fronts = fronts.reduce(|all, front| all.start.min(front.start)..all.end.max(front.end)).unwrap_or(0..0);
+        Self::of(fronts, [step.size[1], step.size[2]], step.levels.len(), threads, cache_bytes)
+    }
+
+    fn of(
+        fronts: Range<usize>,
+        [rows, columns]: [usize; 2],
+        levels: usize,
+        threads: usize,
+        cache_bytes: usize,
+    ) -> Self {
+        let evenly = |length: usize, most: usize| length.div_ceil(length.div_ceil(most.max(1)));
+        let lines = columns.div_ceil(LINE);
+        // A box keeps levels + 2 slices of its rows and lines live as it marches through the slices.
+        let area = cache_bytes / ((BOX_LEVELS + 2) * LINE_BYTES);
+        let box_lines = evenly(lines, if rows > 1 { area / 6 } else { area.min(96) });
+        let box_rows = (area / box_lines).clamp(1, rows);
+        // An axis that is not cut needs room for the whole skew.
+        let skewed = |length: usize, most: usize| {
+            let extent = length + levels - 1;
+            (0..extent, if most >= length { extent } else { most })
+        };
+        let mut tiling = Self([
+            (fronts, (4096 / (box_rows * box_lines)).max(32)),
+            skewed(lines, box_lines),
+            (0..levels, evenly(levels, BOX_LEVELS)),
+            skewed(rows, box_rows),
+        ]);
+        // Smaller boxes cost memory traffic, so they are halved only while threads would stand idle.
+        for (axis, least) in [(0, 2 * MIN_SIDE), (3, MIN_SIDE), (1, 2 * MIN_SIDE), (0, MIN_SIDE), (2, MIN_SIDE)] {
+            while threads > 1 && tiling.parallelism() < 2 * threads && tiling.0[axis].1 >= 2 * least {
+                tiling.0[axis].1 /= 2;
+            }
+        }
+        tiling
+    }
+
+    pub fn counts(&self) -> Task {
+        self.0.each_ref().map(|(extent, size)| extent.len().div_ceil(*size))
+    }
+
+    /// The tasks, over the longest chain of them.
+    fn parallelism(&self) -> usize {
+        let counts = self.counts();
+        counts.iter().product::<usize>() / counts.iter().sum::<usize>().saturating_sub(3).max(1)
+    }
+
+    pub fn skewed_box(&self, task: Task) -> SkewedBox {
+        let [slices, lines, levels, rows] = std::array::from_fn(|axis| {
+            let (extent, size) = &self.0[axis];
+            let start = extent.start + task[axis] * size;
+            start..extent.end.min(start + size)
+        });
+        SkewedBox { levels, slices, rows, lines }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_has_work_for_64_cores() {
+        let limits = crate::backend::cpu::limits(64);
+        for [slices, rows, columns] in [[384, 384, 384], [2000, 2000, 2000], [8192, 1, 8192], [20_000, 64, 64]] {
+            let depth = (limits.slab_voxels / rows / columns).max(limits.slab_slices).min(slices);
+            let tiling = Tiling::of(0..depth, [rows, columns], 52, 64, 1 << 20);
+            assert!(tiling.parallelism() >= 64, "{slices}×{rows}×{columns}: {:?}", tiling.counts());
+        }
+    }
+}
