@@ -98,7 +98,10 @@ fn the_first_unusable_value_is_named_however_the_volume_is_cut() {
 fn senseless_settings_are_refused_with_the_cause() {
     let good = || Denoiser::builder().weight(1.0);
     for (settings, shape, cause) in [
-        (Denoiser::builder(), &[4, 4][..], "weight is required"),
+        (good().tolerance(0.0), &[4, 4][..], "tolerance must be positive"),
+        (good().tolerance(1.0).iterations(9), &[4, 4], "not both"),
+        (good().region(&[0..4, 2..5]), &[4, 4], "does not lie within"),
+        (good().region(&[0..4, 0..4]).warm_start(true), &[4, 4], "whole dual field"),
         (good().weight(-1.0), &[4, 4], "zero or positive"),
         (good().weight(f64::NAN), &[4, 4], "zero or positive"),
         (good().iterations(0), &[4, 4], "from 1 to"),

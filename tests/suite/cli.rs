@@ -96,7 +96,9 @@ fn an_output_is_replaced_only_with_force_and_only_by_a_whole_one() {
 fn mistakes_get_their_exit_code_and_a_way_out() {
     let sandbox = with_input(&noise(&[40, 40, 40], 1));
     for (line, code, message) in [
-        ("denoise in.npy out.npy", 2, "--weight"),
+        ("denoise in.npy out.npy --weight some", 2, "a number, or auto"),
+        ("denoise in.npy out.npy --region 0:2,:,3:99", 2, "passes the end of X"),
+        ("denoise in.npy out.npy --region 0:2", 2, "one for each axis"),
         ("denoise in.npy out.npy --weight -1", 2, "zero or positive"),
         ("denoise in.npy out.npy --weight 1 --spacing 1,1", 2, "3 spatial axes"),
         ("denoise in.npy out.npy --weight 1 --axes TZYX", 2, "give 3 letters"),

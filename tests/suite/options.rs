@@ -5,7 +5,7 @@ use stillvox::{DType, Denoiser, DenoiserBuilder, Device, DeviceArray, Element, E
 
 use crate::{
     reference::Reference,
-    support::{assert_close, assert_same_bits, noise, offered_budget, on_every_backend, rms_distance, run, try_run},
+    support::{assert_close, assert_same_bits, noise, on_every_backend, rms_distance, run, try_run},
 };
 
 on_every_backend!(
@@ -21,8 +21,9 @@ fn cpu() -> Device {
 
 /// The settings with a device budget a little over the least that would do.
 fn cramped(settings: &DenoiserBuilder, device: &Device, shape: &[usize]) -> DenoiserBuilder {
-    let plan = settings.clone().device_memory(1).build(device).unwrap().plan(shape, DType::F32, DType::F32);
-    settings.clone().device_memory(offered_budget(&plan.unwrap_err()).bytes(|| 0) / 4 * 5)
+    let within = |bytes: u64| settings.clone().device_memory(bytes);
+    let fits = |&bytes: &u64| within(bytes).build(device).unwrap().plan(shape, DType::F32, DType::F32).is_ok();
+    within(std::iter::successors(Some(4096), |bytes| Some(bytes / 8 * 9)).find(fits).unwrap() / 8 * 9)
 }
 
 fn masks_and_norms_match_the_reference(device: &Device) {
