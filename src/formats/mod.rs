@@ -1,19 +1,31 @@
 //! Volumes in files, read and written by region so that size never matters.
 
+mod convert;
+mod dicom;
+mod flat;
+mod geometry;
 mod header;
-mod npy;
+mod names;
+mod pieces;
+mod png;
 mod slices;
 mod target;
 mod tiff;
+mod units;
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    ops::{DerefMut, Range},
+    path::Path,
+};
 
 pub(crate) use header::{Header, Placement};
 pub(crate) use target::{Encoding, Target};
 
+use self::flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw};
 use crate::{
-    Source,
+    DType, Samples, Source,
     error::{Error, Result, ensure, err},
+    volume::{blocks, region_len, slab_shape},
 };
 
 /// What the user says of an input, and what its reader may use.
@@ -60,6 +72,14 @@ pub(crate) enum Format {
     Tiff,
     /// A folder with a TIFF for each slice.
     Slices,
+    Png,
+    PngSlices,
+    Nrrd,
+    MetaImage,
+    Mrc,
+    Nifti,
+    Dicom,
+    Raw,
 }
 
 impl Format {
@@ -68,40 +88,175 @@ impl Format {
             Self::Npy => "npy",
             Self::Tiff => "tiff",
             Self::Slices => "tiff slices",
+            Self::Png => "png",
+            Self::PngSlices => "png slices",
+            Self::Nrrd => "nrrd",
+            Self::MetaImage => "metaimage",
+            Self::Mrc => "mrc",
+            Self::Nifti => "nifti",
+            Self::Dicom => "dicom",
+            Self::Raw => "raw",
         }
     }
 
     fn from_suffix(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        match suffix(path).as_str() {
             "npy" => Some(Self::Npy),
-            "tif" | "tiff" | "btf" | "tf8" => Some(Self::Tiff),
+            "tif" | "tiff" | "btf" | "tf8" | "tf2" => Some(Self::Tiff),
+            "png" => Some(Self::Png),
+            "nrrd" | "nhdr" => Some(Self::Nrrd),
+            "mha" | "mhd" => Some(Self::MetaImage),
+            "mrc" | "mrcs" | "map" | "ccp4" | "rec" | "st" | "ali" => Some(Self::Mrc),
+            "nii" | "hdr" | "img" => Some(Self::Nifti),
+            "dcm" | "dicom" | "ima" => Some(Self::Dicom),
+            "raw" => Some(Self::Raw),
             _ => None,
         }
     }
+
+    fn from_content(path: &Path, start: &[u8]) -> Option<Self> {
+        let (named, text) = (Self::from_suffix(path), start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start));
+        Some(match start {
+            // DICOM's preamble may be a TIFF's header.
+            _ if dicom::has_preamble(start) => Self::Dicom,
+            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
+            _ if start.starts_with(npy::MAGIC) => Self::Npy,
+            _ if start.starts_with(png::MAGIC) => Self::Png,
+            _ if text.trim_ascii_start().starts_with(b"NRRD") => Self::Nrrd,
+            _ if metaimage::is_start(start) => Self::MetaImage,
+            // The rest have weak marks, and old MRC files have none.
+            _ if mrc::is_start(start) || named == Some(Self::Mrc) => Self::Mrc,
+            _ if nifti::is_start(start) => Self::Nifti,
+            _ if dicom::is_start(start) => Self::Dicom,
+            _ => return None,
+        })
+    }
+}
+
+/// Whether its name says that the whole file is compressed.
+fn is_packed(path: &Path) -> bool {
+    path.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz") || last.eq_ignore_ascii_case("bz2"))
+}
+
+/// A file's name, less any `.gz`.
+fn unpacked(path: &Path) -> &Path {
+    Path::new(if is_packed(path) { path.file_stem() } else { path.file_name() }.unwrap_or_default())
+}
+
+/// In lower case: `nii` for `scan.NII.gz`.
+fn suffix(path: &Path) -> String {
+    unpacked(path).extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn stem(path: &Path) -> String {
+    unpacked(path).file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 /// Opens a file, whatever its suffix, or a folder of slices. Sizes are checked against the file.
-pub(crate) fn open(path: &Path, _opening: &Opening) -> Result<Input> {
-    let unreadable = |cause| Error::file("read", path, cause);
-    let metadata = path.metadata().map_err(unreadable)?;
-    if metadata.is_dir() {
-        return slices::open(path);
-    }
+pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+    let metadata = path.metadata().map_err(|cause| Error::file("read", path, cause))?;
     ensure!(
-        metadata.is_file(),
+        metadata.is_file() || metadata.is_dir(),
         InvalidData,
         "{} is a pipe or a device, which cannot be read by region; save it to a file",
         path.display()
     );
-    let mut magic = Vec::new();
-    File::open(path).and_then(|file| file.take(npy::MAGIC.len() as u64).read_to_end(&mut magic)).map_err(unreadable)?;
-    match &magic[..] {
-        [] => Err(err!(InvalidData, "the file is empty")),
-        npy::MAGIC => npy::open(path),
-        [b'I', b'I', ..] | [b'M', b'M', ..] => tiff::open(path),
-        _ => Err(err!(InvalidData, "it is neither a TIFF nor a .npy file; convert it to one of those")),
+    let input = match &opening.raw {
+        Some(_) if metadata.is_dir() => Err(err!(InvalidArgument, "it is a folder, and --raw is for one file")),
+        Some(description) => raw::open(path, description, opening),
+        None if metadata.is_dir() => slices::open(path, opening),
+        None => open_file(path, opening),
+    };
+    let mut input = input.map_err(|error| error.about(path.display()))?;
+    input.header.vet();
+    Ok(input)
+}
+
+fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
+    let beside =
+        |suffix: &str| find_beside(path, &format!("{}.{suffix}", stem(path))).ok().filter(|found| found != path);
+    // Either half of a pair names both.
+    if let Some(header) = (suffix(path) == "img").then(|| beside("hdr").or_else(|| beside("hdr.gz"))).flatten() {
+        return nifti::open(&Start::read(&header)?, opening);
     }
-    .map_err(|error| error.about(path.display()))
+    let file = Start::read(path)?;
+    ensure!(!file.bytes.is_empty(), InvalidData, "the file is empty");
+    let Some(format) = Format::from_content(path, &file.bytes) else {
+        return Err(match beside("mhd").or_else(|| beside("nhdr")) {
+            Some(header) => err!(InvalidData, "it has no header of its own; name {} instead", header.display()),
+            None => err!(
+                InvalidData,
+                "it is in no format that stillvox reads; if it is bare voxels, describe them (--raw SHAPE:TYPE)"
+            ),
+        });
+    };
+    if opening.dataset.is_some() && format != Format::Dicom {
+        log::warn!("{} holds one volume, so --dataset is ignored", path.display());
+    }
+    match format {
+        Format::Npy => npy::open(&file, opening),
+        Format::Mrc => mrc::open(&file, opening),
+        Format::Nifti => nifti::open(&file, opening),
+        _ if file.is_compressed() => {
+            Err(err!(InvalidData, "it is a compressed {} file; unpack it first", format.name()))
+        }
+        Format::Nrrd => nrrd::open(path, opening),
+        Format::MetaImage => metaimage::open(path, opening),
+        Format::Png => png::open(path, vec![path.into()], opening),
+        Format::Dicom => dicom::open(path, &[path.into()], opening),
+        _ => tiff::open(path, opening),
+    }
+}
+
+/// The one of `choices` that is `wanted`, or the only one. Each has a name and a description.
+fn choose<T>(plural: &str, mut choices: Vec<(String, String, T)>, wanted: Option<&str>) -> Result<T> {
+    const MOST_SHOWN: usize = 30;
+    let found = match wanted {
+        Some(wanted) => choices.iter().position(|choice| choice.0.to_lowercase() == wanted.trim().to_lowercase()),
+        None => (choices.len() == 1).then_some(0),
+    };
+    if let Some(index) = found {
+        return Ok(choices.swap_remove(index).2);
+    }
+    let lines =
+        choices.iter().take(MOST_SHOWN).map(|(name, about, _)| format!("\n  --dataset '{name}'  {}", about.trim()));
+    let list: String = lines.chain((choices.len() > MOST_SHOWN).then(|| "\n  and more".into())).collect();
+    Err(match wanted {
+        Some(wanted) => err!(InvalidArgument, "none of its {plural} is `{wanted}`; choose one:{list}"),
+        None => err!(InvalidData, "it holds {} {plural}; choose one:{list}", choices.len()),
+    })
+}
+
+/// Covers a volume in C order with regions of about `bytes`, and lends `visit` a buffer for each.
+fn for_each_slab(
+    shape: &[usize],
+    dtype: DType,
+    bytes: u64,
+    mut visit: impl FnMut(&[Range<usize>], &mut Samples) -> Result<()>,
+) -> Result<()> {
+    let slab = slab_shape(shape, bytes.clamp(4 << 10, 8 << 20) as usize / dtype.bytes());
+    let mut samples = Samples::new(dtype, slab.iter().product())?;
+    blocks(shape, &slab).try_for_each(|region| {
+        samples.set_len(region_len(&region));
+        visit(&region, &mut samples)
+    })
+}
+
+/// A source behind a reference or a box, for what takes one by value.
+struct Behind<P>(P);
+
+impl<P: DerefMut<Target: Source> + Send> Source for Behind<P> {
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+        self.0.read(region, out)
+    }
 }
 
 /// Refuses a file that ends before `end`.

@@ -1,96 +1,85 @@
-//! A folder with one TIFF for each slice.
+//! A folder with one file for each slice.
 
 use std::{
     ffi::OsStr,
     fs::{self, File},
+    io::Read,
     ops::Range,
     path::{Path, PathBuf},
 };
 
-use super::{Format, Header, Input, tiff};
+use super::{Format, Header, Input, Opening, dicom, names, png, tiff};
 use crate::{
     DType, Samples, Sink,
     error::{Error, Result, ensure},
     volume::{check_access, region_len, show_shape},
 };
 
-/// Hidden files, and those that are not TIFF such as a scanner's log, are passed over.
-pub(super) fn open(folder: &Path) -> Result<Input> {
-    let unreadable = |cause| Error::file("read", folder, cause);
+/// An exported study has its files this far down: patient, study, series and the like.
+const MAX_DICOM_DEPTH: usize = 6;
+
+/// Hidden files, and those that are not slices such as a scanner's log, are passed over.
+pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
+    let entries = visible(folder)?;
+    let of = |format| {
+        Vec::from_iter(
+            entries.iter().filter(|path| Format::from_suffix(path) == Some(format) && !path.is_dir()).cloned(),
+        )
+    };
+    let (tiffs, pngs) = (of(Format::Tiff), of(Format::Png));
+    let dicoms = dicom_files(&entries, if tiffs.is_empty() && pngs.is_empty() { MAX_DICOM_DEPTH } else { 0 })?;
+    let mut kinds = [("TIFF", tiffs), ("PNG", pngs), ("DICOM", dicoms)];
+    kinds.sort_by_key(|kind| std::cmp::Reverse(kind.1.len()));
+    let [(kind, files), (next, others), _] = kinds;
+    ensure!(!files.is_empty(), InvalidData, "the folder holds no .tif, .png or DICOM slices");
+    if !others.is_empty() {
+        let counts = format!("{} {kind} files and {} {next}", files.len(), others.len());
+        ensure!(others.len() * 2 <= files.len(), InvalidData, "the folder holds {counts}; move one kind out");
+        log::info!("the folder holds {counts}, and the {kind} files are taken as the slices");
+    }
+    match kind {
+        "DICOM" => dicom::open(folder, &files, opening),
+        "PNG" => png::open(folder, names::sort(&files, opening.dataset.as_deref())?, opening),
+        _ => tiff::Stack::of_slices(&names::sort(&files, opening.dataset.as_deref())?, opening),
+    }
+}
+
+fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.map_err(|cause| Error::file("read", folder, cause))?;
+    paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    paths.sort();
+    Ok(paths)
+}
+
+/// They often have no suffix. Subfolders are searched only where a folder has none of its own.
+fn dicom_files(entries: &[PathBuf], depth: usize) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for entry in fs::read_dir(folder).map_err(unreadable)? {
-        let path = entry.map_err(unreadable)?.path();
-        if Format::from_suffix(&path) == Some(Format::Tiff) && !file_name(&path).starts_with('.') && !path.is_dir() {
-            files.push(path);
+    for path in entries.iter().filter(|path| path.is_file()) {
+        let is_index = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("DICOMDIR"));
+        let (suffix, mut start) = (Format::from_suffix(path), Vec::new());
+        if suffix.is_none() && !is_index {
+            let read = File::open(path).and_then(|file| file.take(132).read_to_end(&mut start));
+            read.map_err(|cause| Error::file("read", path, cause))?;
+        }
+        files.extend((suffix == Some(Format::Dicom) || dicom::is_start(&start)).then(|| path.clone()));
+    }
+    if files.is_empty() && depth > 0 {
+        for folder in entries.iter().filter(|path| path.is_dir() && !path.is_symlink()) {
+            files.extend(dicom_files(&visible(folder).unwrap_or_default(), depth - 1)?);
         }
     }
-    ensure!(!files.is_empty(), InvalidData, "the folder {} holds no .tif or .tiff slices", folder.display());
-    files.sort_by_cached_key(|path| (natural_key(&file_name(path)), path.clone()));
-    check_series(folder, &files)?;
-    tiff::Stack::of_slices(&files)
+    Ok(files)
 }
 
-fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+pub(super) fn slice_name(index: usize, count: usize, suffix: &str) -> String {
+    let digits = (count - 1).to_string().len().max(4);
+    format!("slice_{index:0digits$}.{suffix}")
 }
 
-/// The stem in lower case, as runs of text each followed by a number: `slice2` before `slice10`.
-fn natural_key(name: &str) -> Vec<(String, Option<u128>)> {
-    let lower = name.rsplit_once('.').map_or(name, |(stem, _)| stem).to_lowercase();
-    let (mut rest, mut key) = (lower.as_str(), Vec::new());
-    while !rest.is_empty() {
-        let (text, tail) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
-        let (digits, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_digit()).unwrap_or(tail.len()));
-        key.push((text.into(), digits.parse().ok()));
-        rest = tail;
-    }
-    key
-}
-
-/// A stray preview or a lost slice would shift every slice after it, unnoticed.
-fn check_series(folder: &Path, files: &[PathBuf]) -> Result<()> {
-    let names: Vec<String> = files.iter().map(|path| file_name(path)).collect();
-    let keys: Vec<_> = names.iter().map(|name| natural_key(name)).collect();
-    let (mut steps, mut counters) = (Vec::new(), Vec::new());
-    for (keys, names) in keys.windows(2).zip(names.windows(2)) {
-        let alike = keys[0].len() == keys[1].len() && keys[0].iter().zip(&keys[1]).all(|(a, b)| a.0 == b.0);
-        ensure!(
-            alike,
-            InvalidData,
-            "{} and {} in {} are not of one series; move out the files that are not slices",
-            names[0],
-            names[1],
-            folder.display()
-        );
-        let change = keys[0].iter().zip(&keys[1]).enumerate().find(|(_, (a, b))| a != b);
-        steps.push(change.and_then(|(_, (a, b))| Some(a.1?.abs_diff(b.1?))).unwrap_or(0));
-        counters.extend(change.map(|(place, _)| place));
-        // Where now one number leads and now another, as in z00_ch01 and z01_ch00, there are two axes.
-        ensure!(
-            counters.first() == counters.last(),
-            InvalidData,
-            "the names in {} count along two axes ({} follows {}); give each channel or time point a folder of its own",
-            folder.display(),
-            names[1],
-            names[0]
-        );
-    }
-    let mut sorted = steps.clone();
-    sorted.sort_unstable();
-    let usual = sorted.get(sorted.len().saturating_sub(1) / 2);
-    if let Some(at) = steps.iter().position(|step| Some(step) != usual) {
-        log::warn!(
-            "the numbering jumps from {} to {}; if slices are missing, their neighbours are taken to touch",
-            names[at],
-            names[at + 1]
-        );
-    }
-    Ok(())
-}
-
-/// Whether this is the name of a slice that [`create`] writes.
-pub(crate) fn is_slice_name(name: &OsStr) -> bool {
-    let number = name.to_str().and_then(|name| name.strip_prefix("slice_")?.strip_suffix(".tif"));
+/// Whether [`slice_name`] could have made it.
+pub(super) fn is_slice_name(name: &OsStr, suffix: &str) -> bool {
+    let number = name.to_str().and_then(|name| name.strip_prefix("slice_")?.strip_suffix(suffix)?.strip_suffix('.'));
     number.is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
@@ -101,29 +90,31 @@ pub(super) struct SliceSink {
     slice: Header,
 }
 
-pub(super) fn create(folder: &Path, name: &Path, header: &Header) -> Result<SliceSink> {
-    let shown = show_shape(&header.shape);
-    let one_stack = header.shape.len() == tiff::page_rank(header) + 1;
+/// The header of each slice.
+pub(super) fn slice_header(header: &Header) -> Result<Header> {
+    let (shown, one_stack) = (show_shape(&header.shape), header.shape.len() == tiff::page_rank(header) + 1);
     ensure!(
         one_stack,
         InvalidArgument,
-        "{shown} is not one stack of slices, so it cannot be a folder; end {} in .tif or .npy",
-        name.display()
+        "{shown} is not one stack of slices, so it cannot be a folder; end it in .tif or .npy"
     );
     let axes = header.axes.as_ref().and_then(|axes| axes.as_str()[1..].parse().ok());
-    let slice = Header { shape: header.shape[1..].into(), axes, ..header.clone() };
+    Ok(Header { shape: header.shape[1..].into(), axes, ..header.clone() })
+}
+
+pub(super) fn create(folder: &Path, name: &Path, header: &Header) -> Result<SliceSink> {
+    let slice = slice_header(header)?;
     let sink = SliceSink { folder: folder.into(), name: name.into(), shape: header.shape.clone(), slice };
     fs::create_dir_all(folder).map_err(|cause| Error::file("write", name, cause))?;
     for index in 0..header.shape[0] {
-        tiff::create(&sink.path(index), name, &sink.slice)?;
+        tiff::create(&sink.path(index), name, &sink.slice, false)?;
     }
     Ok(sink)
 }
 
 impl SliceSink {
     fn path(&self, index: usize) -> PathBuf {
-        let digits = (self.shape[0] - 1).to_string().len().max(4);
-        self.folder.join(format!("slice_{index:0digits$}.tif"))
+        self.folder.join(slice_name(index, self.shape[0], "tif"))
     }
 }
 

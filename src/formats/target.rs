@@ -2,10 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Format, Header, npy, slices, tiff};
+use super::{
+    Format, Header,
+    flat::{Layout, metaimage, mrc, nifti, npy, nrrd, raw},
+    geometry::Grid,
+    is_packed, png, slices, stem, suffix, tiff,
+};
 use crate::{
     Sink, Source,
-    error::{Result, err},
+    error::{Error, Result, ensure, err},
 };
 
 /// Each method that writes is given a `folder`, and puts the output in it under its own
@@ -28,15 +33,52 @@ impl Target {
     pub fn for_name(name: &Path) -> Result<Self> {
         let names_folder =
             name.to_string_lossy().ends_with(std::path::is_separator) || name.is_dir() || name.extension().is_none();
-        let format = if names_folder { Some(Format::Slices) } else { Format::from_suffix(name) };
-        let unknown = || {
-            let shown = name.display();
-            err!(
-                InvalidArgument,
-                "cannot tell a format from {shown}; end it in .tif or .npy, or in / for a folder of slices"
-            )
+        let shown = name.display();
+        let format = match Format::from_suffix(name) {
+            Some(Format::Png) if names_folder => Format::PngSlices,
+            _ if names_folder => Format::Slices,
+            Some(Format::Dicom) => {
+                return Err(err!(InvalidArgument, "DICOM is only read; end {shown} in .nii.gz or .nrrd"));
+            }
+            Some(format) => format,
+            None => {
+                return Err(err!(
+                    InvalidArgument,
+                    "cannot tell a format from {shown}; end it in .tif or .npy, in .nii.gz, .nrrd, .mha, .mrc, .png or \
+                     .raw, or in / for a folder of slices"
+                ));
+            }
         };
-        Ok(Self { format: format.ok_or_else(unknown)?, name: name.into() })
+        let target = Self { format, name: name.into() };
+        let gzips = matches!(format, Format::Npy | Format::Mrc | Format::Raw) || suffix(name) == "nii";
+        ensure!(
+            !target.is_packed() || (gzips && name.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz"))),
+            InvalidArgument,
+            "{shown} cannot be compressed; only .nii, .mrc, .npy and .raw can, with .gz"
+        );
+        Ok(target)
+    }
+
+    fn is_packed(&self) -> bool {
+        !self.is_folder() && is_packed(&self.name)
+    }
+
+    fn is_ome(&self) -> bool {
+        self.format == Format::Tiff && suffix(stem(&self.name).as_ref()) == "ome"
+    }
+
+    /// The names of the header and the voxels, if they are two files.
+    fn pair(&self) -> Option<[PathBuf; 2]> {
+        let own = self.file_name();
+        // Readers look for the other half in the same letter case.
+        let upper = own.extension()?.as_encoded_bytes().iter().all(u8::is_ascii_uppercase);
+        let other = |suffix: &str| own.with_extension(if upper { suffix.to_uppercase() } else { suffix.into() });
+        match (self.format, suffix(&own).as_str()) {
+            (Format::Nrrd, "nhdr") | (Format::MetaImage, "mhd") => Some([own.clone(), other("raw")]),
+            (Format::Nifti, "hdr") => Some([own.clone(), other("img")]),
+            (Format::Nifti, "img") => Some([other("hdr"), own.clone()]),
+            _ => None,
+        }
     }
 
     pub fn file_name(&self) -> PathBuf {
@@ -45,41 +87,110 @@ impl Target {
 
     /// The names of the files that go with it, such as the voxels of a detached header.
     pub fn companions(&self) -> Vec<PathBuf> {
-        Vec::new()
+        self.pair().into_iter().flatten().filter(|name| *name != self.file_name()).collect()
     }
 
     pub fn is_folder(&self) -> bool {
-        self.format == Format::Slices
+        matches!(self.format, Format::Slices | Format::PngSlices)
     }
 
     /// Whether a folder with these entries is an earlier output of this format, and nothing else.
     pub fn could_have_written(&self, entries: &[PathBuf]) -> bool {
-        entries.iter().all(|path| path.file_name().is_some_and(slices::is_slice_name))
+        let suffix = if self.format == Format::PngSlices { "png" } else { "tif" };
+        entries.iter().all(|path| path.file_name().is_some_and(|name| slices::is_slice_name(name, suffix)))
     }
 
     /// Refuses a volume that the format cannot hold, and warns of geometry that it cannot.
-    pub fn check(&self, _header: &Header) -> Result<()> {
+    pub fn check(&self, header: &Header) -> Result<()> {
+        let lost = self.losses(header).map_err(|error| error.about(self.name.display()))?;
+        if !lost.is_empty() {
+            log::warn!(
+                "{} cannot hold the {}; .nrrd and .nii hold the most",
+                self.name.display(),
+                lost.join(" or the ")
+            );
+        }
         Ok(())
+    }
+
+    fn losses(&self, header: &Header) -> Result<Vec<&'static str>> {
+        let grid = Grid::new(header)?;
+        let geometry = [
+            (!grid.is_upright(), "orientation"),
+            (grid.origin != [0.0; 3], "origin"),
+            (header.spacing.is_some(), "spacing"),
+        ];
+        let of_first = |count| geometry.iter().take(count).filter(|has| has.0).map(|has| has.1).collect();
+        match self.format {
+            Format::Tiff => tiff::check(header, self.is_ome()).map(|()| of_first(1)),
+            Format::Slices => tiff::check(&slices::slice_header(header)?, false).map(|()| of_first(1)),
+            Format::Png | Format::PngSlices => png::form(header, self.is_folder()).map(|_| of_first(3)),
+            Format::Npy | Format::Raw => Ok(of_first(3)),
+            _ => {
+                let Layout { dtype, lost, .. } = self.layout(header)?;
+                if dtype != header.dtype {
+                    log::info!(
+                        "{} cannot hold {}, so it gets the same values as {dtype}",
+                        self.name.display(),
+                        header.dtype
+                    );
+                }
+                Ok(lost)
+            }
+        }
+    }
+
+    fn layout(&self, header: &Header) -> Result<Layout> {
+        let data_file = self.pair().map(|[_, voxels]| voxels.to_string_lossy().into_owned());
+        match self.format {
+            Format::Npy => Ok(npy::layout(header)),
+            Format::Raw => Ok(raw::layout(header)),
+            Format::Nrrd => nrrd::layout(header, data_file.as_deref()),
+            Format::MetaImage => metaimage::layout(header, data_file.as_deref()),
+            Format::Mrc => mrc::layout(header),
+            Format::Nifti => nifti::layout(header, data_file.is_some()),
+            other => Err(err!(InvalidArgument, "{} is not written this way", other.name())),
+        }
     }
 
     /// Whether it is written by [`create`](Self::create), and not by [`encode`](Self::encode).
     pub fn in_place(&self) -> bool {
-        true
+        !self.is_packed() && !matches!(self.format, Format::Png | Format::PngSlices)
     }
 
     /// Lays out a volume, ready to be written in any order. The sink buffers nothing, and the
     /// voxels that an earlier call's sink wrote are kept, which is what lets a run resume.
     pub fn create(&self, folder: &Path, header: &Header) -> Result<Box<dyn Sink>> {
         let (path, name) = (&folder.join(self.file_name()), &self.name);
-        Ok(match self.format {
-            Format::Npy => Box::new(npy::create(path, name, header)?),
-            Format::Tiff => Box::new(tiff::create(path, name, header)?),
-            Format::Slices => Box::new(slices::create(path, name, header)?),
+        Ok(match (self.format, self.pair()) {
+            (Format::Tiff, _) => Box::new(tiff::create(path, name, header, self.is_ome())?),
+            (Format::Slices, _) => Box::new(slices::create(path, name, header)?),
+            (_, None) => self.layout(header)?.create(path, None, name, header)?,
+            (_, Some([head, voxels])) => {
+                self.layout(header)?.create(&folder.join(head), Some(&folder.join(voxels)), name, header)?
+            }
         })
     }
 
     /// Writes a format that is compressed, from a source of which any region is cheap to read.
-    pub fn encode(&self, _folder: &Path, _header: &Header, _source: &mut dyn Source, _: Encoding<'_>) -> Result<()> {
-        Err(err!(InvalidArgument, "{} is written in place", self.format.name()))
+    pub fn encode(
+        &self,
+        folder: &Path,
+        header: &Header,
+        source: &mut dyn Source,
+        encoding: Encoding<'_>,
+    ) -> Result<()> {
+        let (path, name) = (folder.join(self.file_name()), &self.name);
+        match self.format {
+            Format::Png => png::encode(&[path], false, name, header, source, encoding),
+            Format::PngSlices => {
+                std::fs::create_dir_all(&path).map_err(|cause| Error::file("write", name, cause))?;
+                let count = header.shape[0];
+                let paths: Vec<_> =
+                    (0..count).map(|index| path.join(slices::slice_name(index, count, "png"))).collect();
+                png::encode(&paths, true, name, header, source, encoding)
+            }
+            _ => self.layout(header)?.encode(&path, name, source, encoding),
+        }
     }
 }

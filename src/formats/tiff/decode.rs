@@ -122,7 +122,7 @@ fn open(page: &Page, chunk: usize, row: usize) -> Cursor {
             return Cursor { chunk, row, stream: Box::new(buffered(bytes(row), bytes(page.chunk_height - row))) };
         }
         Codec::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(packed())),
-        Codec::PackBits => Box::new(PackBits { packed: packed(), left: 0, repeated: None }),
+        Codec::PackBits => Box::new(PackBits::new(packed())),
         Codec::Lzw => {
             let configuration = weezl::decode::Configuration::with_tiff_size_switch(weezl::BitOrder::Msb, 8);
             Box::new(Lzw { packed: packed(), decoder: configuration.with_yield_on_full_buffer(true).build() })
@@ -152,7 +152,7 @@ fn accumulate(row: &mut [u8], bytes: usize, distance: usize) {
 }
 
 /// Widens samples of `bits`, packed from the most significant bit on, to `bytes` each.
-fn unpack(packed: &[u8], bits: usize, out: &mut [u8], bytes: usize) {
+pub(crate) fn unpack(packed: &[u8], bits: usize, out: &mut [u8], bytes: usize) {
     let (mut packed, mut window, mut held) = (packed.iter(), 0u64, 0);
     for sample in out.chunks_exact_mut(bytes) {
         while held < bits {
@@ -185,11 +185,17 @@ impl<R: BufRead> Read for Lzw<R> {
     }
 }
 
-struct PackBits<R> {
+pub(crate) struct PackBits<R> {
     packed: R,
     /// Bytes left in the current run, and the byte that it repeats unless it is a literal one.
     left: usize,
     repeated: Option<u8>,
+}
+
+impl<R> PackBits<R> {
+    pub fn new(packed: R) -> Self {
+        Self { packed, left: 0, repeated: None }
+    }
 }
 
 impl<R: BufRead> Read for PackBits<R> {

@@ -3,24 +3,27 @@
 use super::{directory::tag, page::Page};
 use crate::{
     error::{Result, ensure},
-    formats::Header,
+    formats::{Header, Placement, units::convert},
     volume::checked_len,
 };
 
 /// What a description says.
+#[derive(Default)]
 struct Stacking {
     /// All of them, slowest first. A `?` stands for one with no label.
     axes: Vec<(char, usize)>,
     /// Along Z, Y and X.
     spacing: [Option<f64>; 3],
     unit: Option<String>,
+    origin: Option<[f64; 3]>,
+    frame_seconds: Option<f64>,
 }
 
 impl Stacking {
     /// Pages numbered along `outer`, with nothing known of their spacing.
     fn of_pages(first: &Page, outer: impl IntoIterator<Item = (char, usize)>) -> Self {
         let axes = outer.into_iter().filter(|axis| axis.1 != 1).chain(first.form.axes()).collect();
-        Self { axes, spacing: [None; 3], unit: None }
+        Self { axes, ..Self::default() }
     }
 
     fn parse(text: &str, first: &Page) -> Option<Self> {
@@ -38,7 +41,11 @@ impl Stacking {
         if spacing.is_none() && self.spacing.iter().any(Option::is_some) {
             log::warn!("the TIFF's spacing is incomplete or makes no sense, so voxels are taken as cubes (--spacing)");
         }
-        Header { axes, unit: self.unit.filter(|_| spacing.is_some()), spacing, ..Header::bare(shape, first.form.dtype) }
+        let unit = self.unit.filter(|unit| spacing.is_some() && !unit.starts_with("pixel"));
+        let placement = self.origin.map(|origin| Placement::upright(origin, letters.matches(['Z', 'Y', 'X']).count()));
+        let mut header = Header { axes, unit, spacing, placement, ..Header::bare(shape, first.form.dtype) };
+        header.extras.frame_seconds = self.frame_seconds;
+        header
     }
 }
 
@@ -77,32 +84,26 @@ pub(super) fn read(first: &Page, pages: usize) -> Result<Described> {
 pub(super) fn of_slices(first: &Page, pages: usize) -> Header {
     let plain = Stacking::of_pages(first, [('Z', pages)]);
     match Stacking::parse(&first.directory.text(tag::DESCRIPTION).unwrap_or_default(), first) {
-        Some(Stacking { spacing, unit, .. }) => Stacking { spacing, unit, ..plain },
+        Some(own) => Stacking { axes: plain.axes, ..own },
         None => plain,
     }
     .into_header(first)
-}
-
-/// A length in one unit, in another. `None` if they differ and either is unknown.
-fn convert(length: f64, from: &str, to: &str) -> Option<f64> {
-    let metres = |unit: &str| match unit.to_lowercase().trim_end_matches('s') {
-        "m" | "meter" | "metre" => Some(1.0),
-        "inch" | "in" => Some(0.0254),
-        "cm" => Some(1e-2),
-        "mm" => Some(1e-3),
-        "µm" | "μm" | "um" | "micron" | "micrometer" | "micrometre" => Some(1e-6),
-        "nm" => Some(1e-9),
-        "å" | "angstrom" => Some(1e-10),
-        "pm" => Some(1e-12),
-        _ => None,
-    };
-    Some(if from == to { length } else { length * metres(from)? / metres(to)? })
 }
 
 /// The resolution tags hold pixels in a unit, which is one over the spacing.
 fn pixel_size(page: &Page, tag: u16) -> Option<f64> {
     match page.directory.numbers(tag).ok()?[..] {
         [pixels, units] => Some(units as f64 / pixels as f64),
+        _ => None,
+    }
+}
+
+fn seconds(time: f64, unit: Option<&str>) -> Option<f64> {
+    match unit.unwrap_or("s") {
+        "s" | "sec" => Some(time),
+        "ms" | "msec" => Some(time / 1000.0),
+        "min" => Some(time * 60.0),
+        "h" | "hour" => Some(time * 3600.0),
         _ => None,
     }
 }
@@ -115,10 +116,18 @@ fn imagej(text: &str, first: &Page) -> Option<Stacking> {
     if axes.iter().all(|axis| axis.1 == 1) {
         axes = vec![('Z', count("images"))];
     }
-    let stacking = Stacking::of_pages(first, axes);
+    let number = |key: &str| value(key).and_then(|number| number.parse::<f64>().ok());
+    // ImageJ gives the voxel at which the coordinates are zero.
+    let zero = ["xorigin", "yorigin", "zorigin"].map(number);
+    let origin = |sizes: [Option<f64>; 3]| {
+        let along = |axis: usize| 0.0 - zero[axis].unwrap_or(0.0) * sizes[2 - axis].unwrap_or(1.0);
+        zero.iter().any(Option::is_some).then(|| [0, 1, 2].map(along))
+    };
+    let frame_seconds = number("finterval").and_then(|step| seconds(step, value("tunit")));
+    let stacking = Stacking { origin: origin([None; 3]), frame_seconds, ..Stacking::of_pages(first, axes) };
     let unit_of =
         |key: &str| value(key).or(value("unit")).map(|unit| unit.replace("\\u00B5", "µ").replace("\\u00C5", "Å"));
-    let depth = value("spacing").and_then(|spacing| spacing.parse::<f64>().ok()).map(f64::abs);
+    let depth = number("spacing").map(f64::abs);
     // ImageJ leaves out the unit of an image that is not calibrated, and a slice spacing of 1.
     if unit_of("unit").is_none() && depth.is_none() {
         return Some(stacking);
@@ -127,7 +136,7 @@ fn imagej(text: &str, first: &Page) -> Option<Stacking> {
     let across = |tag| pixel_size(first, tag).or(Some(1.0));
     let spacing = [(depth, "zunit"), (across(tag::Y_RESOLUTION), "yunit"), (across(tag::X_RESOLUTION), "unit")]
         .map(|(size, key)| convert(size?, &unit_of(key).unwrap_or_default(), &unit_of("unit").unwrap_or_default()));
-    Some(Stacking { spacing, unit: unit_of("unit"), ..stacking })
+    Some(Stacking { spacing, origin: origin(spacing), unit: unit_of("unit"), ..stacking })
 }
 
 fn ome(text: &str, first: &Page) -> Option<Stacking> {
@@ -148,14 +157,22 @@ fn ome(text: &str, first: &Page) -> Option<Stacking> {
             unit_of('X'),
         )
     };
+    let plane = pixels.children().find(|node| node.tag_name().name() == "Plane");
+    let position = ['X', 'Y', 'Z'].map(|letter| {
+        let attribute = |end: &str| plane?.attribute(format!("Position{letter}{end}").as_str());
+        convert(attribute("")?.parse().ok()?, attribute("Unit")?, unit_of('X'))
+    });
+    let step = pixels.attribute("TimeIncrement").and_then(|step| step.parse().ok());
     Some(Stacking {
+        origin: position[0].map(|_| position.map(|at| at.unwrap_or(0.0))),
+        frame_seconds: step.and_then(|step| seconds(step, pixels.attribute("TimeIncrementUnit"))),
         spacing: ['Z', 'Y', 'X'].map(size),
         unit: Some(unit_of('X').into()),
         ..Stacking::of_pages(first, axes)
     })
 }
 
-/// tifffile's JSON, to which stillvox adds `spacing` and `unit`. Its letters outrank the page's own,
+/// tifffile's JSON, to which stillvox adds the geometry. Its letters outrank the page's own,
 /// because a writer may store any last axes as rows, columns and colours.
 fn shaped(text: &str, first: &Page) -> Option<Stacking> {
     let json: serde_json::Value = serde_json::from_str(text).ok()?;
@@ -182,45 +199,7 @@ fn shaped(text: &str, first: &Page) -> Option<Stacking> {
         axes,
         spacing,
         unit: json["unit"].as_str().map(Into::into),
+        origin: serde_json::from_value(json["origin"].clone()).ok(),
+        frame_seconds: json["frame_seconds"].as_f64(),
     })
-}
-
-/// The description for a volume whose last `page_rank` axes make a page: ImageJ's where ImageJ
-/// could have written the same volume, and otherwise tifffile's.
-pub(super) fn describe(header: &Header, page_rank: usize) -> String {
-    let letters = header.axes.as_ref().map_or("", |axes| axes.as_str());
-    let outer: Vec<(char, usize)> =
-        letters.chars().zip(header.shape.iter().copied()).take(header.shape.len() - page_rank).collect();
-    let mut order = "TZC".chars();
-    let suits_imagej = matches!(header.dtype, crate::DType::U8 | crate::DType::U16 | crate::DType::F32)
-        && letters.ends_with("YX")
-        && outer.iter().all(|&(letter, side)| side > 1 && order.any(|next| next == letter));
-    if !suits_imagej {
-        let letters = if page_rank == 3 { format!("{}S", &letters[..letters.len() - 1]) } else { letters.into() };
-        let mut json = serde_json::json!({ "shape": header.shape, "axes": letters, "spacing": header.spacing, "unit": header.unit });
-        json.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null() && value != ""));
-        return ascii(&json.to_string());
-    }
-
-    let mut text = format!("ImageJ=1.11a\nimages={}\n", outer.iter().map(|axis| axis.1).product::<usize>());
-    for (letter, key) in [('C', "channels"), ('Z', "slices"), ('T', "frames")] {
-        text.extend(outer.iter().filter(|axis| axis.0 == letter).map(|(_, side)| format!("{key}={side}\n")));
-    }
-    if outer.len() > 1 || letters.contains('C') {
-        text += "hyperstack=true\nmode=grayscale\n";
-    }
-    if let Some(spacing) = &header.spacing {
-        text += &format!("unit={}\n", header.unit.as_deref().unwrap_or("pixel"));
-        if let [depth, _, _] = spacing[..] {
-            text += &format!("spacing={depth}\n");
-        }
-    }
-    ascii(&text)
-}
-
-/// TIFF text is ASCII, and ImageJ and JSON escape the rest alike.
-fn ascii(text: &str) -> String {
-    text.encode_utf16()
-        .map(|unit| if unit < 128 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04X}") })
-        .collect()
 }

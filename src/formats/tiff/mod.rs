@@ -5,6 +5,7 @@
 //! palette indices and white-is-zero values.
 
 mod decode;
+mod description;
 mod directory;
 mod metadata;
 mod page;
@@ -13,14 +14,15 @@ mod write;
 
 use std::path::Path;
 
+pub(super) use decode::{PackBits, unpack};
 pub(super) use stack::Stack;
-pub(super) use write::{create, page_rank, samples};
+pub(super) use write::{check, create, page_rank, samples};
 
 use self::directory::TiffFile;
-use super::{Access, Format, Input, check_length};
+use super::{Access, Format, Input, Opening, check_length};
 use crate::{error::Result, volume::RawVolume};
 
-pub(super) fn open(path: &Path) -> Result<Input> {
+pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     let mut stack = Stack::default();
     let first = stack.add(path, |number| format!("page {}", number + 1), "pages")?;
     let described = metadata::read(&first, stack.pages())?;
@@ -40,5 +42,5 @@ pub(super) fn open(path: &Path) -> Result<Input> {
         ));
         return Ok(Input { header, format: Format::Tiff, access: Access::Any, source });
     }
-    stack.into_input(described.header, Format::Tiff)
+    stack.into_input(described.header, Format::Tiff, opening)
 }

@@ -10,12 +10,15 @@ use super::{
     decode::PageReader,
     directory::{TiffFile, tag},
     metadata,
-    page::{Form, Page},
+    page::{Codec, Form, Page},
 };
 use crate::{
     DType, Samples, Source,
     error::{Result, ensure, err},
-    formats::{Access, Format, Header, Input},
+    formats::{
+        Access, Format, Header, Input, Opening,
+        pieces::{CODEC_BYTES, fill_each, threads_within},
+    },
     volume::{check_access, for_each_stretch, region_len},
 };
 
@@ -27,6 +30,8 @@ pub(crate) struct Stack {
     places: Vec<(usize, u64)>,
     form: Option<Form>,
     coarse: bool,
+    /// What decoding a compressed page takes, or zero if none is.
+    decoder_bytes: u64,
 }
 
 impl Stack {
@@ -63,6 +68,10 @@ impl Stack {
                 page.form
             );
             self.coarse |= page.has_large_compressed_chunks();
+            if page.codec != Codec::None {
+                let tables = 16 * page.offsets.len() as u64;
+                self.decoder_bytes = self.decoder_bytes.max(CODEC_BYTES + tables + 9 * page.row_bytes() as u64);
+            }
             self.places.push(place);
             first.get_or_insert(page);
         }
@@ -71,7 +80,7 @@ impl Stack {
     }
 
     /// One page from each file, in the order given.
-    pub fn of_slices(files: &[PathBuf]) -> Result<Input> {
+    pub fn of_slices(files: &[PathBuf], opening: &Opening) -> Result<Input> {
         let (mut stack, mut header) = (Self::default(), None);
         for (index, path) in files.iter().enumerate() {
             let page = stack.add(path, |_| "it".into(), "slices").map_err(|error| error.about(path.display()))?;
@@ -84,38 +93,50 @@ impl Stack {
             );
             header.get_or_insert_with(|| metadata::of_slices(&page, files.len()));
         }
-        stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices)
+        stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices, opening)
     }
 
     /// Axes of length 1 aside, the header's last must be those of a page, and the others number the pages.
-    pub(super) fn into_input(self, header: Header, format: Format) -> Result<Input> {
+    pub(super) fn into_input(self, header: Header, format: Format, opening: &Opening) -> Result<Input> {
         header.bytes()?;
         let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
         let access = if self.coarse { Access::Slices } else { Access::Any };
-        let source = Box::new(StackSource { stack: self, form, shape: header.shape.clone(), current: None });
+        let threads = if self.decoder_bytes > 0 { threads_within(opening.buffer_bytes, self.decoder_bytes) } else { 1 };
+        let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
         Ok(Input { header, format, access, source })
     }
 }
 
 struct StackSource {
     stack: Stack,
+    threads: usize,
     form: Form,
     shape: Vec<usize>,
     current: Option<(usize, PageReader)>,
 }
 
-impl StackSource {
-    fn read_page(&mut self, number: usize, within: &[Range<usize>; 4], out: &mut [u8]) -> Result<()> {
-        let reader = match &mut self.current {
-            Some((current, reader)) if *current == number => reader,
-            other => {
-                let (file, at) = self.stack.places[number];
-                let page = Page::new(TiffFile::open(&self.stack.files[file])?.directory(at)?)?;
-                ensure!(page.form == self.form, InvalidData, "it changed while it was being read");
-                &mut other.insert((number, PageReader::new(page))).1
-            }
+impl Stack {
+    /// `current` is the reader that was last used, which is kept if it is this page's.
+    fn read_page(
+        &self,
+        current: &mut Option<(usize, PageReader)>,
+        number: usize,
+        within: &[Range<usize>; 4],
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (file, at) = self.places[number];
+        let mut read = || {
+            let mut reader = match current.take() {
+                Some((current, reader)) if current == number => reader,
+                _ => {
+                    let page = Page::new(TiffFile::open(&self.files[file])?.directory(at)?)?;
+                    ensure!(Some(page.form) == self.form, InvalidData, "it changed while it was being read");
+                    PageReader::new(page)
+                }
+            };
+            reader.read(within, out).map(|()| *current = Some((number, reader)))
         };
-        reader.read(within, out)
+        read().map_err(|error| error.about(self.files[file].display()))
     }
 }
 
@@ -143,9 +164,13 @@ impl Source for StackSource {
             Ok(())
         })?;
         let page_bytes = (region_len(&within) * self.form.dtype.bytes()).max(1);
-        for (number, out) in numbers.into_iter().zip(out.as_bytes_mut().chunks_exact_mut(page_bytes)) {
-            self.read_page(number, &within, out)
-                .map_err(|error| error.about(self.stack.files[self.stack.places[number].0].display()))?;
+        let (out, stack) = (out.as_bytes_mut(), &self.stack);
+        if self.threads > 1 && numbers.len() > 1 {
+            let read = |index: usize, out: &mut [u8]| stack.read_page(&mut None, numbers[index], &within, out);
+            return fill_each(out, page_bytes, self.threads, read);
+        }
+        for (number, out) in numbers.into_iter().zip(out.chunks_exact_mut(page_bytes)) {
+            stack.read_page(&mut self.current, number, &within, out)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Writes uncompressed TIFF: all the samples as one array, then a directory for each page. That
-//! lets regions arrive in any order. Past 4 GB it is BigTIFF.
+//! lets regions arrive in any order. Past 4 GB it is BigTIFF, except that a stack for ImageJ is as
+//! ImageJ itself writes it: one directory, and then all the samples.
 
 use std::{
     fs::File,
@@ -8,8 +9,8 @@ use std::{
 };
 
 use super::{
+    description,
     directory::{kind, tag},
-    metadata,
 };
 use crate::{
     error::{Error, Result, ensure},
@@ -18,6 +19,16 @@ use crate::{
 };
 
 const DATA_START: u64 = 16;
+/// Where the samples start if the only directory comes before them.
+const IMAGEJ_DATA_START: u64 = 4096;
+const CLASSIC_BYTES: u64 = u32::MAX as u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Container {
+    Classic,
+    Big,
+    ImageJ,
+}
 
 /// How many of the last axes make up a page. Channels that come last are interleaved samples.
 pub(crate) fn page_rank(header: &Header) -> usize {
@@ -34,6 +45,8 @@ struct Pages {
     width: u64,
     samples: u64,
     bytes: u64,
+    description: String,
+    container: Container,
 }
 
 struct Entry {
@@ -49,19 +62,24 @@ impl Entry {
     }
 }
 
-pub(crate) fn create(path: &Path, name: &Path, header: &Header) -> Result<RawVolume<File>> {
-    let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
-    let file = file.map_err(|cause| Error::file("write", name, cause))?;
-    lay_out(&file, header, &pages(header)?, None).map_err(|cause| Error::file("write", name, cause))?;
-    Ok(samples(file, name, header))
+pub(crate) fn check(header: &Header, ome: bool) -> Result<()> {
+    pages(header, ome).map(drop)
 }
 
-/// The samples of a file that [`create`] made.
+pub(crate) fn create(path: &Path, name: &Path, header: &Header, ome: bool) -> Result<RawVolume<File>> {
+    let pages = pages(header, ome)?;
+    let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
+    let file = file.map_err(|cause| Error::file("write", name, cause))?;
+    let start = lay_out(&file, header, &pages).map_err(|cause| Error::file("write", name, cause))?;
+    Ok(RawVolume::new(file, name.display(), &header.shape, header.dtype, start, false))
+}
+
+/// The samples of a file of one page that [`create`] made.
 pub(crate) fn samples(file: File, name: &Path, header: &Header) -> RawVolume<File> {
     RawVolume::new(file, name.display(), &header.shape, header.dtype, DATA_START, false)
 }
 
-fn pages(header: &Header) -> Result<Pages> {
+fn pages(header: &Header, ome: bool) -> Result<Pages> {
     let (outer, page) = header.shape.split_at(header.shape.len() - page_rank(header));
     let [height, width, samples] = match *page {
         [height, width, samples] => [height, width, samples],
@@ -76,15 +94,31 @@ fn pages(header: &Header) -> Result<Pages> {
         show_shape(page)
     );
     let count: u64 = outer.iter().map(|&side| side as u64).product();
-    Ok(Pages { count, height, width, samples, bytes: header.bytes()? / count })
+    let (rank, bytes) = (page_rank(header), header.bytes()? / count);
+    let imagej = description::imagej(header, rank).filter(|text| !ome && text.len() < 2048);
+    let one_directory = imagej.is_some() && count > 1 && bytes <= CLASSIC_BYTES / 2;
+    let description = match imagej {
+        Some(text) => text,
+        None if ome => description::ome(header, rank)?,
+        None => description::shaped(header, rank),
+    } + "\0";
+    let container = match count * (bytes + 512 + 8 * samples) + description.len() as u64 {
+        ..CLASSIC_BYTES => Container::Classic,
+        _ if one_directory => Container::ImageJ,
+        _ => Container::Big,
+    };
+    Ok(Pages { count, height, width, samples, bytes, description, container })
 }
 
-/// `big` overrides the choice of BigTIFF.
-fn lay_out(file: &File, header: &Header, pages: &Pages, big: Option<bool>) -> io::Result<()> {
-    let description = metadata::describe(header, page_rank(header)) + "\0";
-    let mut at = (DATA_START + pages.count * pages.bytes).next_multiple_of(8);
-    let most = at + pages.count * (512 + 8 * pages.samples) + description.len() as u64;
-    let big = big.unwrap_or(most > u32::MAX.into());
+/// Returns where the samples start.
+fn lay_out(file: &File, header: &Header, pages: &Pages) -> io::Result<u64> {
+    let (big, description, all_bytes) =
+        (pages.container == Container::Big, &pages.description, pages.count * pages.bytes);
+    let (start, mut at, directories) = match pages.container {
+        Container::ImageJ => (IMAGEJ_DATA_START, 8, 1),
+        _ => (DATA_START, (DATA_START + all_bytes).next_multiple_of(8), pages.count),
+    };
+    file.set_len(start + all_bytes)?;
     let word = |number: u64| if big { number.to_ne_bytes().to_vec() } else { (number as u32).to_ne_bytes().to_vec() };
 
     let mut out = BufWriter::new(file);
@@ -92,7 +126,7 @@ fn lay_out(file: &File, header: &Header, pages: &Pages, big: Option<bool>) -> io
     out.write_all(bytemuck::cast_slice::<u16, u8>(if big { &[43, 8, 0] } else { &[42] }))?;
     out.write_all(&word(at))?;
     out.seek(SeekFrom::Start(at))?;
-    for page in 0..pages.count {
+    for page in 0..directories {
         let offset = |tag, number| Entry {
             tag,
             kind: if big { kind::LONG8 } else { kind::LONG },
@@ -100,10 +134,7 @@ fn lay_out(file: &File, header: &Header, pages: &Pages, big: Option<bool>) -> io
             value: word(number),
         };
         let mut entries = common_entries(header, pages);
-        entries.extend([
-            offset(tag::STRIP_OFFSETS, DATA_START + page * pages.bytes),
-            offset(tag::STRIP_BYTES, pages.bytes),
-        ]);
+        entries.extend([offset(tag::STRIP_OFFSETS, start + page * pages.bytes), offset(tag::STRIP_BYTES, pages.bytes)]);
         entries.extend((page == 0).then(|| Entry::new(tag::DESCRIPTION, kind::ASCII, description.as_bytes())));
         entries.sort_by_key(|entry| entry.tag);
 
@@ -122,9 +153,9 @@ fn lay_out(file: &File, header: &Header, pages: &Pages, big: Option<bool>) -> io
             table.extend([&tag.to_ne_bytes()[..], &kind.to_ne_bytes(), &word(count as u64), &value].concat());
         }
         at = values_at + values.len() as u64;
-        out.write_all(&[table, word(if page + 1 < pages.count { at } else { 0 }), values].concat())?;
+        out.write_all(&[table, word(if page + 1 < directories { at } else { 0 }), values].concat())?;
     }
-    out.flush()
+    out.flush().map(|()| start)
 }
 
 fn common_entries(header: &Header, pages: &Pages) -> Vec<Entry> {
@@ -165,7 +196,8 @@ mod tests {
     fn another_reader_takes_the_bigtiff_layout() {
         let header = Header::bare(vec![3, 2, 5], DType::U16);
         let file = tempfile::NamedTempFile::new().unwrap();
-        lay_out(file.as_file(), &header, &pages(&header).unwrap(), Some(true)).unwrap();
+        lay_out(file.as_file(), &header, &Pages { container: Container::Big, ..pages(&header, false).unwrap() })
+            .unwrap();
         let mut values = Samples::new(DType::U16, 30).unwrap();
         values.as_mut_slice().unwrap().iter_mut().zip(0u16..).for_each(|(value, index)| *value = index);
         samples(file.reopen().unwrap(), file.path(), &header).write(&[0..3, 0..2, 0..5], &values).unwrap();

@@ -3,31 +3,25 @@
 //! The three keys are picked out directly. A general parser of Python literals can be made to take
 //! exponential time.
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    path::Path,
-};
+use std::io::Read;
 
-use super::{Access, Format, Header, Input, check_length};
+use super::{Layout, Start};
 use crate::{
-    DType, Source,
-    error::{Error, Result, ensure, err},
-    volume::{Permuted, RawVolume, permute},
+    DType,
+    error::{Result, ensure, err},
+    formats::{Access, Behind, Format, Header, Input, Opening, check_length, convert::BIG_ENDIAN},
+    volume::{Permuted, permute},
 };
 
-pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 16;
 
-pub(super) fn open(path: &Path) -> Result<Input> {
-    let mut file = File::open(path)?;
-    let file_bytes = file.metadata()?.len();
-    check_length(file_bytes, 12)?;
-    let mut start = [0; 12];
-    file.read_exact(&mut start)?;
+pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
+    let start = &file.bytes;
+    check_length(start.len() as u64, 12)?;
     let (text_start, text_bytes) = match start[6..] {
         [1, _, a, b, ..] => (10, u16::from_le_bytes([a, b]).into()),
-        [2 | 3, _, a, b, c, d] => (12, u64::from(u32::from_le_bytes([a, b, c, d]))),
+        [2 | 3, _, a, b, c, d, ..] => (12, u64::from(u32::from_le_bytes([a, b, c, d]))),
         _ => {
             return Err(err!(InvalidData, ".npy version {} is not supported; save it with a NumPy of today", start[6]));
         }
@@ -38,29 +32,27 @@ pub(super) fn open(path: &Path) -> Result<Input> {
         "its header is damaged: it claims to be {text_bytes} bytes long"
     );
     let offset = text_start + text_bytes;
-    check_length(file_bytes, offset)?;
-    let mut text = start[text_start as usize..].to_vec();
-    (&mut file).take(offset - 12).read_to_end(&mut text)?;
+    let mut text = Vec::new();
+    file.stream()?.take(offset).read_to_end(&mut text)?;
+    check_length(text.len() as u64, offset)?;
 
-    let Dictionary { header, swapped, fortran } = parse(&String::from_utf8_lossy(&text))?;
-    check_length(file_bytes, offset + header.bytes()?)?;
-    let transposed = fortran && header.shape.iter().filter(|&&side| side > 1).count() > 1;
-    let raw = |shape: &[usize]| RawVolume::new(file, path.display(), shape, header.dtype, offset, swapped);
+    let Dictionary { header, big_endian, fortran } = parse(&String::from_utf8_lossy(&text[text_start as usize..]))?;
+    let body = file.body(offset, big_endian);
+    if !fortran || header.shape.iter().filter(|&&side| side > 1).count() < 2 {
+        return body.open(file.path, header, Format::Npy, opening);
+    }
+    ensure!(!file.is_compressed(), InvalidData, "it is compressed and in Fortran order; unpack it first");
     // A Fortran-order file is a C-order one with its axes reversed.
     let reversed: Vec<usize> = (0..header.shape.len()).rev().collect();
-    let (access, source): (_, Box<dyn Source>) = match transposed {
-        true => (
-            Access::Transposed,
-            Box::new(Permuted::new(raw(&permute(&header.shape, &reversed)), &header.shape, reversed)),
-        ),
-        false => (Access::Any, Box::new(raw(&header.shape))),
-    };
-    Ok(Input { header, format: Format::Npy, access, source })
+    let stored = Header::bare(permute(&header.shape, &reversed), header.dtype);
+    let stored = body.open(file.path, stored, Format::Npy, opening)?;
+    let source = Box::new(Permuted::new(Behind(stored.source), &header.shape, reversed));
+    Ok(Input { header, access: Access::Transposed, source, ..stored })
 }
 
 struct Dictionary {
     header: Header,
-    swapped: bool,
+    big_endian: bool,
     fortran: bool,
 }
 
@@ -92,26 +84,16 @@ fn parse(text: &str) -> Result<Dictionary> {
     let shape: Vec<usize> = sides.map(|side| side.parse().map_err(|_| damaged("shape"))).collect::<Result<_>>()?;
     ensure!(!shape.is_empty(), InvalidData, "it holds one number, not an array");
 
-    let foreign = if cfg!(target_endian = "little") { '>' } else { '<' };
-    Ok(Dictionary { header: Header::bare(shape, dtype), swapped: descr.starts_with(foreign), fortran })
+    let big_endian = descr.starts_with('>') || (BIG_ENDIAN && !descr.starts_with('<'));
+    Ok(Dictionary { header: Header::bare(shape, dtype), big_endian, fortran })
 }
 
-/// Always in C order and the machine's byte order.
-pub(super) fn create(path: &Path, name: &Path, header: &Header) -> Result<RawVolume<File>> {
-    let order = if cfg!(target_endian = "little") { '<' } else { '>' };
+pub(crate) fn layout(header: &Header) -> Layout {
+    let order = if BIG_ENDIAN { '>' } else { '<' };
     let sides: String = header.shape.iter().map(|side| format!("{side}, ")).collect();
     let (family, bytes) = (header.dtype.family(), header.dtype.bytes());
     let text = format!("{{'descr': '{order}{family}{bytes}', 'fortran_order': False, 'shape': ({sides}), }}");
     let offset = (10 + text.len() + 1).next_multiple_of(64);
     let text = format!("{text:width$}\n", width = offset - 11);
-
-    let end = offset as u64 + header.bytes()?;
-    let lay_out = || -> io::Result<File> {
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        file.write_all(&[MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())?;
-        file.set_len(end)?;
-        Ok(file)
-    };
-    let file = lay_out().map_err(|cause| Error::file("write", name, cause))?;
-    Ok(RawVolume::new(file, name.display(), &header.shape, header.dtype, offset as u64, false))
+    Layout::plain(header, [MAGIC, &[1, 0], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat())
 }

@@ -1,0 +1,253 @@
+//! The pixels of one file: where each frame lies, and how to decode it a row at a time.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, Read},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    elements::{self, Elements, FLOAT_PIXELS, ITEM, UNDEFINED, missing, syntax, tag},
+    jpeg,
+};
+use crate::{
+    DType,
+    error::{Result, ensure, err},
+    formats::{
+        check_length,
+        convert::{BIG_ENDIAN, Scale, convert},
+        pieces::{self, Stream, undecodable},
+        tiff::PackBits,
+    },
+    volume::{Storage, swap_bytes},
+};
+
+/// What the frames of a volume must have in common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Form {
+    pub rows: usize,
+    pub columns: usize,
+    pub samples: usize,
+    pub dtype: DType,
+}
+
+impl Form {
+    fn bytes(&self) -> u64 {
+        self.rows as u64 * (self.columns * self.samples * self.dtype.bytes()) as u64
+    }
+}
+
+enum Coding {
+    /// The frames follow each other from `start`.
+    Plain {
+        start: u64,
+        planar: bool,
+        big_endian: bool,
+        deflated_from: Option<u64>,
+    },
+    /// The fragments of each frame.
+    RunLength(Vec<Vec<Range<u64>>>),
+    LosslessJpeg(Vec<Vec<Range<u64>>>),
+}
+
+pub(super) struct Image {
+    pub path: PathBuf,
+    pub form: Form,
+    /// How many of a sample's lowest bits are its value.
+    pub bits: u32,
+    pub frames: usize,
+    /// An error here matters only if this file is chosen, and not another series beside it.
+    coding: Result<Coding>,
+}
+
+impl Image {
+    /// `None` for a file with no pixels, such as a report or a DICOMDIR.
+    pub fn new(path: &Path, elements: &Elements) -> Result<Option<Self>> {
+        let (values, Some((pixels, start))) = (&elements.values, elements.pixels) else { return Ok(None) };
+        let count = |tag, default: Option<f64>, most: f64, what| {
+            let count = values.number(tag).or(default).filter(|count| (1.0..=most).contains(count));
+            count.map(|count| count as usize).ok_or_else(|| missing(what))
+        };
+        let allocated = count(tag::BITS_ALLOCATED, None, 64.0, "BitsAllocated")?;
+        let signed = values.number(tag::SIGNED) == Some(1.0);
+        let family = if FLOAT_PIXELS.contains(&pixels.tag) { 'f' } else { ['u', 'i'][usize::from(signed)] };
+        let dtype = DType::from_parts(family, allocated as u64 / 8).filter(|_| allocated % 8 == 0);
+        let form = Form {
+            rows: count(tag::ROWS, None, 65535.0, "Rows")?,
+            columns: count(tag::COLUMNS, None, 65535.0, "Columns")?,
+            samples: count(tag::SAMPLES, Some(1.0), 4.0, "SamplesPerPixel")?,
+            dtype: dtype.unwrap_or(DType::U8),
+        };
+        let bits = count(tag::BITS_STORED, None, allocated as f64, "").ok().filter(|_| family != 'f');
+        let frames = count(tag::FRAMES, None, f64::MAX, "").unwrap_or(1);
+
+        let coding = || {
+            ensure!(dtype.is_some(), InvalidData, "samples of {allocated} bits are not supported");
+            ensure!(frames <= 1 << 20, InvalidData, "its header is damaged: it claims {frames} frames");
+            let (length, needed) = (path.metadata()?.len(), form.bytes() * frames as u64);
+            let Elements { big_endian, deflated_from, .. } = *elements;
+            if pixels.length != UNDEFINED {
+                let subsampled = values.text(tag::PHOTOMETRIC).ends_with("422");
+                ensure!(!subsampled, InvalidData, "subsampled colour is not supported; convert it to RGB");
+                let shuffled = big_endian && pixels.kind == *b"OW" && allocated != 16;
+                ensure!(!shuffled, InvalidData, "{allocated}-bit samples in big-endian words are not supported");
+                check_length(start + u64::from(pixels.length), start + needed)?;
+                check_length(length.saturating_mul(deflated_from.map_or(1, |_| 1032)), start + needed)?;
+                let planar = values.number(tag::PLANAR) == Some(1.0);
+                return Ok(Coding::Plain { start, planar, big_endian, deflated_from });
+            }
+            let name = values.text(tag::TRANSFER_SYNTAX);
+            let coding = match name.strip_prefix(syntax::PREFIX).unwrap_or(name) {
+                ".5" => Coding::RunLength,
+                ".4.57" | ".4.70" if allocated <= 16 => Coding::LosslessJpeg,
+                other => return Err(unsupported(other, name)),
+            };
+            // Neither gives more than 64 bytes for one.
+            check_length(length, needed / 64)?;
+            Ok(coding(fragments(path, start, frames)?))
+        };
+        let bits = bits.unwrap_or(allocated) as u32;
+        Ok(Some(Self { path: path.into(), form, bits, frames, coding: coding() }))
+    }
+
+    /// Why its pixels cannot be read, if they cannot.
+    pub fn fault(&self) -> Option<crate::Error> {
+        self.coding.as_ref().err().map(|error| crate::Error::new(error.kind(), error.to_string()))
+    }
+
+    /// A frame's values as `dtype`, with any colours interleaved.
+    pub fn decode(&self, frame: usize, scale: Scale, dtype: DType) -> Result<Stream> {
+        let (form, bits, bytes) = (self.form, self.bits, self.form.dtype.bytes());
+        let (mut lanes, big_endian) = self.lanes(frame).map_err(undecodable)?;
+        let pixel_bytes = form.samples * bytes;
+        let lane_bytes = pixel_bytes / lanes.len();
+        let (mut lane, mut stored) = (vec![0; form.columns * lane_bytes], vec![0; form.columns * pixel_bytes]);
+        let mut numbers = 0..form.rows;
+        Ok(pieces::rows(move |row| {
+            if numbers.next().is_none() {
+                return Ok(());
+            }
+            if let [only] = &mut lanes[..] {
+                only.read_exact(&mut stored)?;
+            } else {
+                for (index, stream) in lanes.iter_mut().enumerate() {
+                    stream.read_exact(&mut lane)?;
+                    for (pixel, part) in stored.chunks_exact_mut(pixel_bytes).zip(lane.chunks_exact(lane_bytes)) {
+                        pixel[index * lane_bytes..][..lane_bytes].copy_from_slice(part);
+                    }
+                }
+            }
+            swap_bytes(&mut stored, if big_endian == BIG_ENDIAN { 1 } else { bytes });
+            keep_low_bits(&mut stored, form.dtype, bits);
+            row.resize(stored.len() / bytes * dtype.bytes(), 0);
+            convert(&stored, form.dtype, row, dtype, scale);
+            Ok(())
+        }))
+    }
+
+    /// Streams that each have an equal part of every pixel, and whether samples are big-endian.
+    fn lanes(&self, frame: usize) -> io::Result<(Vec<Stream>, bool)> {
+        let (path, form) = (&self.path, self.form);
+        Ok(match self.coding.as_ref().map_err(|error| io::Error::other(error.to_string()))? {
+            &Coding::Plain { start, planar, big_endian, deflated_from } => {
+                let count = if planar { form.samples as u64 } else { 1 };
+                let at = |plane| start + frame as u64 * form.bytes() + plane * (form.bytes() / count);
+                let planes = (0..count).map(|plane| elements::stream(path, deflated_from, at(plane)));
+                (planes.collect::<io::Result<_>>()?, big_endian)
+            }
+            Coding::RunLength(frames) => {
+                let mut table = [0; 64];
+                joined(path, &frames[frame], 0)?.read_exact(&mut table)?;
+                let table: Vec<u32> = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
+                let count = form.samples * form.dtype.bytes();
+                let starts = table.get(1..=count).filter(|_| table[0] as usize == count);
+                let starts = starts.ok_or_else(|| io::Error::other("a frame has the wrong number of segments"))?;
+                let lane = |&start: &u32| Ok(Box::new(PackBits::new(joined(path, &frames[frame], start.into())?)) as _);
+                (starts.iter().map(lane).collect::<io::Result<_>>()?, true)
+            }
+            Coding::LosslessJpeg(frames) => (vec![jpeg::decode(joined(path, &frames[frame], 0)?, form)?], false),
+        })
+    }
+}
+
+fn unsupported(short: &str, name: &str) -> crate::Error {
+    let coding = match short {
+        ".4.50" | ".4.51" => "lossy JPEG",
+        ".4.80" | ".4.81" => "JPEG-LS",
+        ".4.90" | ".4.91" | ".4.201" | ".4.202" | ".4.203" => "JPEG 2000",
+        _ => "its compression",
+    };
+    err!(
+        InvalidData,
+        "{coding} (transfer syntax {name:.64}) is not supported; unpack it first, as with `gdcmconv --raw`"
+    )
+}
+
+/// The bits above the value may hold an overlay, or lack the sign.
+fn keep_low_bits(row: &mut [u8], dtype: DType, bits: u32) {
+    macro_rules! each {
+        ($($variant:ident $type:ty),+) => {
+            match dtype {
+                $(DType::$variant if bits < <$type>::BITS => for sample in row.as_chunks_mut().0 {
+                    let spare = <$type>::BITS - bits;
+                    *sample = (<$type>::from_ne_bytes(*sample) << spare >> spare).to_ne_bytes();
+                })+
+                _ => {}
+            }
+        };
+    }
+    each!(U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32);
+}
+
+/// The fragments of each frame, from the items that start at `at`.
+fn fragments(path: &Path, mut at: u64, count: usize) -> Result<Vec<Vec<Range<u64>>>> {
+    let mut file = File::open(path)?;
+    let (length, mut items) = (file.metadata()?.len(), Vec::new());
+    while at + 10 <= length {
+        let mut item = [0; 10];
+        file.read_at(at, &mut item)?;
+        let [a, b, c, d, size @ .., first, second] = item;
+        if u32::from_le_bytes([c, d, a, b]) != ITEM {
+            break;
+        }
+        let range = at + 8..at + 8 + u64::from(u32::from_le_bytes(size));
+        at = range.end;
+        check_length(length, at)?;
+        items.push((range, [first, second] == jpeg::START));
+    }
+    // The first item is a table of offsets, which may be empty.
+    let mut frames: Vec<Vec<Range<u64>>> = Vec::new();
+    for (range, starts_jpeg) in items.iter().skip(1).cloned() {
+        match frames.last_mut() {
+            Some(frame) if count == 1 || (!starts_jpeg && items.len() != count + 1) => frame.push(range),
+            _ => frames.push(vec![range]),
+        }
+    }
+    ensure!(
+        frames.len() == count,
+        InvalidData,
+        "it is truncated or damaged: it has {} of {count} frames",
+        frames.len()
+    );
+    Ok(frames)
+}
+
+/// The fragments end to end, less the first `skip` bytes.
+fn joined(path: &Path, fragments: &[Range<u64>], mut skip: u64) -> io::Result<BufReader<Stream>> {
+    let (mut file, mut left) = (File::open(path)?, Vec::from_iter(fragments.iter().rev().cloned()));
+    Ok(BufReader::new(pieces::rows(move |bytes| {
+        while let Some(range) = left.last_mut() {
+            let skipped = skip.min(range.end - range.start);
+            (range.start, skip) = (range.start + skipped, skip - skipped);
+            if !range.is_empty() {
+                bytes.resize((range.end - range.start).min(1 << 15) as usize, 0);
+                file.read_at(range.start, bytes).map_err(io::Error::other)?;
+                range.start += bytes.len() as u64;
+                break;
+            }
+            left.pop();
+        }
+        Ok(())
+    })))
+}

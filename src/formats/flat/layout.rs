@@ -1,0 +1,92 @@
+//! Writes a header and its voxels, in place or through gzip.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+};
+
+use super::gzip;
+use crate::{
+    DType, Sink, Source,
+    error::{Error, Result, err},
+    formats::{
+        Behind, Encoding, Header,
+        convert::{Converted, Scale, convert},
+        for_each_slab,
+    },
+    volume::{Permuted, RawVolume, permute},
+};
+
+/// How a format holds one volume. Voxels are in the machine's byte order.
+pub(crate) struct Layout {
+    pub head: Vec<u8>,
+    /// For each axis of the file, slowest first, the volume's axis that it is.
+    pub order: Vec<usize>,
+    /// The volume's type, or a wider one where the format lacks that.
+    pub dtype: DType,
+    /// What the format cannot hold of this volume.
+    pub lost: Vec<&'static str>,
+}
+
+impl Layout {
+    /// The axes and the type as they are.
+    pub(super) fn plain(header: &Header, head: Vec<u8>) -> Self {
+        Self { head, order: (0..header.shape.len()).collect(), dtype: header.dtype, lost: Vec::new() }
+    }
+
+    /// `detached` is the file for the voxels, if that is not `path`. Voxels that are there are kept.
+    pub fn create(self, path: &Path, detached: Option<&Path>, name: &Path, header: &Header) -> Result<Box<dyn Sink>> {
+        let offset = if detached.is_some() { 0 } else { self.head.len() as u64 };
+        let end = offset + header.bytes()? / header.dtype.bytes() as u64 * self.dtype.bytes() as u64;
+        let lay_out = || -> io::Result<File> {
+            let mut options = File::options();
+            let mut file =
+                options.read(true).write(true).create(true).truncate(false).open(detached.unwrap_or(path))?;
+            if detached.is_some() { fs::write(path, &self.head) } else { file.write_all(&self.head) }?;
+            file.set_len(end).map(|()| file)
+        };
+        let inner = lay_out().map_err(|cause| Error::file("write", name, cause))?;
+        let (stored, shown) = (self.dtype, header.dtype);
+        let voxels = Converted { inner, offset, stored, shown, swapped: false, scale: Scale::NONE };
+        let volume = RawVolume::new(voxels, name.display(), &permute(&header.shape, &self.order), shown, 0, false);
+        Ok(Box::new(Permuted::new(volume, &header.shape, self.order)))
+    }
+
+    /// Writes the header and the voxels as one gzip file.
+    pub fn encode(self, path: &Path, name: &Path, source: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
+        let unwritten = |cause| Error::file("write", name, cause);
+        let encoder = File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2));
+        let mut encoder = encoder.map_err(unwritten)?;
+        encoder.write(&self.head).map_err(unwritten)?;
+        let (shape, dtype) = (source.shape().to_vec(), source.dtype());
+        let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
+        let mut inverse: Vec<usize> = (0..shape.len()).collect();
+        inverse.sort_by_key(|&axis| self.order[axis]);
+        let stored_shape = permute(&shape, &self.order);
+        let mut stored = Permuted::new(Behind(source), &stored_shape, inverse);
+        let mut widened = Vec::new();
+        // A slab, its copy in the source's order, and one of twice the width.
+        let slab_bytes = encoding.buffer_bytes / 8;
+        for_each_slab(&stored_shape, dtype, slab_bytes, |region, samples| {
+            stored.read(region, samples)?;
+            widened.resize(samples.len() * self.dtype.bytes(), 0);
+            convert(samples.as_bytes(), dtype, &mut widened, self.dtype, Scale::NONE);
+            encoder.write(&widened).map_err(unwritten)?;
+            done += samples.len() as f64;
+            (encoding.tick)(done / total)
+        })?;
+        encoder.finish().map_err(unwritten)
+    }
+}
+
+/// A format's name or number for a type, or else for a wider type that holds all its values.
+pub(super) fn code_for<T: Copy>(codes: &[(T, DType)], dtype: DType) -> Result<(T, DType)> {
+    let wider = match dtype {
+        DType::F16 => DType::F32,
+        DType::U8 => DType::U16,
+        _ => dtype,
+    };
+    let found = [dtype, wider].into_iter().find_map(|dtype| codes.iter().find(|code| code.1 == dtype).copied());
+    found.ok_or_else(|| err!(InvalidArgument, "its format cannot hold {dtype}; add --dtype f32"))
+}
