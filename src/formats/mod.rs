@@ -10,6 +10,8 @@ mod pieces;
 mod png;
 mod slices;
 mod target;
+#[cfg(test)]
+mod tests;
 mod tiff;
 mod units;
 

@@ -17,6 +17,8 @@ use crate::{
 
 /// An exported study has its files this far down: patient, study, series and the like.
 const MAX_DICOM_DEPTH: usize = 6;
+/// After this many files that are not DICOM, no more subfolders are searched.
+const MAX_OTHER_FILES: usize = 10_000;
 
 /// Hidden files, and those that are not slices such as a scanner's log, are passed over.
 pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
@@ -27,7 +29,7 @@ pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
         )
     };
     let (tiffs, pngs) = (of(Format::Tiff), of(Format::Png));
-    let dicoms = dicom_files(&entries, if tiffs.is_empty() && pngs.is_empty() { MAX_DICOM_DEPTH } else { 0 })?;
+    let dicoms = dicom_files(&entries, if tiffs.is_empty() && pngs.is_empty() { MAX_DICOM_DEPTH } else { 0 }, &mut 0)?;
     let mut kinds = [("TIFF", tiffs), ("PNG", pngs), ("DICOM", dicoms)];
     kinds.sort_by_key(|kind| std::cmp::Reverse(kind.1.len()));
     let [(kind, files), (next, others), _] = kinds;
@@ -52,21 +54,22 @@ fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// They often have no suffix. Subfolders are searched only where a folder has none of its own.
-fn dicom_files(entries: &[PathBuf], depth: usize) -> Result<Vec<PathBuf>> {
+/// They often have no suffix. `others` counts the files that were looked at in vain.
+fn dicom_files(entries: &[PathBuf], depth: usize, others: &mut usize) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for path in entries.iter().filter(|path| path.is_file()) {
-        let is_index = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("DICOMDIR"));
+    for path in entries {
         let (suffix, mut start) = (Format::from_suffix(path), Vec::new());
-        if suffix.is_none() && !is_index {
+        let is_index = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("DICOMDIR"));
+        if path.is_file() && suffix.is_none() && !is_index {
             let read = File::open(path).and_then(|file| file.take(132).read_to_end(&mut start));
             read.map_err(|cause| Error::file("read", path, cause))?;
         }
-        files.extend((suffix == Some(Format::Dicom) || dicom::is_start(&start)).then(|| path.clone()));
-    }
-    if files.is_empty() && depth > 0 {
-        for folder in entries.iter().filter(|path| path.is_dir() && !path.is_symlink()) {
-            files.extend(dicom_files(&visible(folder).unwrap_or_default(), depth - 1)?);
+        if path.is_file() && (suffix == Some(Format::Dicom) || dicom::is_start(&start)) {
+            files.push(path.clone());
+        } else if depth > 0 && path.is_dir() && !path.is_symlink() && *others < MAX_OTHER_FILES {
+            files.extend(dicom_files(&visible(path).unwrap_or_default(), depth - 1, others)?);
+        } else {
+            *others += 1;
         }
     }
     Ok(files)

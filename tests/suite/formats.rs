@@ -1,56 +1,13 @@
 //! Files that other programs wrote, files that we write, and damaged ones.
 
-use ndarray::{ArrayD, IxDyn};
+use ndarray::ArrayD;
 use serde_json::{Value, json};
 use tiff::encoder::{Compression, DeflateLevel};
 
 use crate::{
     files::{Sandbox, npy, npy_dictionary, npy_with_header, tiff},
-    support::{data, noise},
+    support::noise,
 };
-
-#[test]
-fn public_files_read_as_their_reference_readers_read_them() {
-    let Some(corpus) = data("corpus") else { return };
-    let manifest: Vec<Value> = serde_json::from_slice(&std::fs::read(corpus.join("MANIFEST.json")).unwrap()).unwrap();
-    let (sandbox, mut checked) = (Sandbox::new(), 0);
-    for entry in manifest.iter().filter(|entry| entry["format"] == "tiff" || entry["format"] == "npy") {
-        let path = corpus.join(entry["path"].as_str().unwrap());
-        println!("{path:?}");
-        if path.ends_with("shapes_multi_size.tif") {
-            let ran = crate::files::Ran::from(&mut sandbox.command("info {}", &path));
-            assert!(ran.code == Some(1) && ran.stderr.contains("page 2 is"), "{}", ran.stderr);
-            continue;
-        }
-        let info = sandbox.json_with("info {}", &path);
-        assert_eq!([&info["shape"], &info["dtype"]], [&entry["shape"], &entry["dtype"]]);
-        if entry["format"] == "tiff" {
-            assert_eq!(info["axes"], entry["axes"].as_str().unwrap().replace('I', "Z").replace('S', "C"));
-            let sizes = |spacing: &Value| {
-                spacing
-                    .as_array()
-                    .map(|sizes| sizes.iter().map(|size| size.as_f64().map(|size| size as f32)).collect::<Vec<_>>())
-            };
-            assert_eq!(sizes(&info["spacing"]), sizes(&entry["spacing"]));
-        }
-        let values = sandbox.values(&path);
-        assert!((values.mean().unwrap() / entry["mean"].as_f64().unwrap() - 1.0).abs() < 1e-9);
-        for sample in entry["samples"].as_array().unwrap() {
-            let index: Vec<usize> = serde_json::from_value(sample["index"].clone()).unwrap();
-            assert_eq!(values[IxDyn(&index)] as f32, sample["value"].as_f64().unwrap() as f32);
-        }
-
-        // Reading by tile gives what reading whole does.
-        let axes = info["axes"].as_str().unwrap();
-        sandbox
-            .json(&format!("denoise values.npy whole.npy --weight 9 --iterations 2 --force --dtype f32 --axes {axes}"));
-        let cubes = vec!["1"; axes.matches(['Z', 'Y', 'X']).count()].join(",");
-        sandbox.json_with(&format!("denoise {{}} cut.npy --weight 9 --iterations 2 --force --dtype f32 --spacing {cubes} --device-memory 1MiB"), &path);
-        assert!(sandbox.read("whole.npy") == sandbox.read("cut.npy"));
-        checked += 1;
-    }
-    assert!(checked >= 20);
-}
 
 #[test]
 fn npy_reads_in_either_byte_order_and_either_layout() {
@@ -153,9 +110,10 @@ fn slices_come_in_natural_order_among_other_files() {
     for name in ["z0_ch0", "z0_ch1", "z1_ch0", "z1_ch1"] {
         sandbox.write(&format!("colours/{name}.tif"), slice(0));
     }
-    sandbox.refuses("info colours", 1, "count along two axes");
+    sandbox.refuses("info colours", 1, "--dataset 'z#_ch0'  2 files");
+    assert_eq!(sandbox.json("info colours --dataset z#_ch1")["shape"], json!([2, 2, 3]));
     sandbox.write("scän/preview.tif", slice(0));
-    sandbox.refuses("info scän", 1, "not of one series");
+    sandbox.refuses("info scän", 1, "--dataset 'slice #'  6 files");
     sandbox.write("empty/notes.txt", "");
     sandbox.refuses("info empty", 1, "holds no .tif");
 }
@@ -227,7 +185,7 @@ fn damaged_files_are_refused_before_any_work() {
     let stack = tiff(&[(20, 30, &[7; 600]), (20, 30, &[7; 600])], Compression::Uncompressed);
     for (bytes, message) in [
         (&[][..], "is empty"),
-        (b"hello, world", "neither a TIFF nor"),
+        (b"hello, world", "--raw SHAPE:TYPE"),
         (&good[..9], "truncated"),
         (&good[..40], "truncated"),
         (&good[..good.len() - 1], "truncated"),
@@ -247,26 +205,86 @@ fn damaged_files_are_refused_before_any_work() {
     }
 }
 
+fn nrrd(fields: &str, data: &[u8]) -> Vec<u8> {
+    [format!("NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2 2 2\nencoding: raw\n{fields}\n\n").as_bytes(), data]
+        .concat()
+}
+
 #[test]
-fn no_corruption_of_a_header_panics() {
-    let (sandbox, mut rng) = (Sandbox::new(), fastrand::Rng::with_seed(7));
-    sandbox.write("in.npy", npy(&noise(&[2, 2, 3], 1)));
-    sandbox.json("denoise in.npy ours.tif --weight 0 --spacing 1,2,3");
-    let pages = [(2, 3, &[1, 2, 3, 4, 5, 6][..]); 2];
-    let seeds = [
-        sandbox.read("in.npy"),
-        sandbox.read("ours.tif"),
-        tiff(&pages, Compression::Lzw),
-        tiff(&pages, Compression::Packbits),
-    ];
-    for case in 0..600 {
-        let mut bytes = seeds[case % seeds.len()].clone();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..bytes.len());
-            bytes[at] = [0, 1, 255, rng.u8(..)][rng.usize(..4)];
+fn headers_that_promise_too_much_are_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.npy", npy(&noise(&[20, 30], 1).mapv(|value| value * 255.0)));
+    for (bytes, message) in [
+        (nrrd("sizes: 9999 9999 9999", &[0; 8]), "truncated"),
+        (nrrd("sizes: 9999 9999 9999\nencoding: gzip", &[0; 8]), "cannot unpack"),
+        (nrrd("sizes: 2 2", &[0; 8]), "`2 2` is not valid for `sizes`"),
+        (nrrd("type: short", &[0; 16]), "no `endian`"),
+        (nrrd("encoding: text", b"1 2 3 4 5 6 7 256"), "`256` is not a number of type uint8"),
+        (nrrd("data file: lost.raw", &[]), "needs the file lost.raw"),
+    ] {
+        sandbox.write("in.dat", bytes);
+        sandbox.refuses("denoise in.dat out.npy --weight 0", 1, message);
+    }
+    for name in ["a.nii", "a.nii.gz", "a.mrc", "a.mha", "a.png"] {
+        sandbox.json(&format!("denoise in.npy {name} --weight 0 --dtype u8"));
+        let mut bytes = sandbox.read(name);
+        sandbox.write(name, &bytes[..bytes.len() - 40]);
+        sandbox.refuses(&format!("denoise {name} out.npy --weight 0"), 1, "truncated");
+        if name == "a.nii.gz" {
+            *bytes.iter_mut().nth_back(5).unwrap() ^= 1;
+            sandbox.write(name, bytes);
+            sandbox.refuses("denoise a.nii.gz out.npy --weight 0", 1, "checksum");
         }
-        sandbox.write("in.dat", &bytes);
-        let ran = sandbox.run("denoise in.dat out.tif --weight 0 --force --threads 1");
-        assert!(matches!(ran.code, Some(0..=2)) && !ran.stderr.contains("panicked"), "case {case}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn nonsense_spacing_gets_a_warning() {
+    let sandbox = Sandbox::new();
+    for (given, warning, taken) in [
+        ("1 0 1", "makes no sense", json!(null)),
+        ("1 1 inf", "makes no sense", json!(null)),
+        ("nan nan nan", "makes no sense", json!(null)),
+        ("1e-9 1 1", "makes no sense", json!(null)),
+        ("1 1 -2", "reversed axis", json!([2.0, 1.0, 1.0])),
+        ("1 1 50", "50 times as long", json!([50.0, 1.0, 1.0])),
+    ] {
+        sandbox.write("in.nrrd", nrrd(&format!("spacings: {given}"), &[0; 8]));
+        assert!(sandbox.run("info in.nrrd").stderr.contains(warning), "{given}");
+        assert_eq!(sandbox.json("info in.nrrd")["spacing"], taken);
+    }
+}
+
+#[test]
+fn an_output_says_what_it_cannot_hold() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.nrrd", nrrd("space directions: (0,1,0) (1,0,0) (0,0,2)\nspace origin: (1,2,3)", &[0; 8]));
+    for (name, lost) in
+        [("a.tif", "the orientation;"), ("a.mrc", "the orientation;"), ("a.npy", "origin or the spacing")]
+    {
+        assert!(sandbox.run(&format!("denoise in.nrrd {name} --weight 0")).stderr.contains(lost), "{name}");
+    }
+    assert!(!sandbox.run("denoise in.nrrd a.nii --weight 0").stderr.contains("cannot hold"));
+    for (output, message) in [
+        ("b.mrc --dtype f64", "cannot hold float64"),
+        ("b.png", "one picture"),
+        ("b.png/ --dtype i16", "cannot hold int16"),
+        ("b.dcm", "only read"),
+        ("b.tif.gz", "cannot be compressed"),
+        ("b.ome.tif --axes XYZ", "end in YX"),
+    ] {
+        sandbox.refuses(&format!("denoise in.nrrd {output} --weight 0"), 2, message);
+    }
+}
+
+#[test]
+fn bare_voxels_are_read_as_described() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.vol", [0x1f, 0x8b, 8, 0, 0, 1, 0, 2]);
+    sandbox.refuses("info in.vol --raw 2,2:u8", 2, "it has 8 bytes, and 2,2:u8 makes 4");
+    sandbox.refuses("info in.vol --raw 2,2", 2, "not SHAPE:TYPE");
+    for (raw, values) in [("2x2:u16be", &[0x1f8b, 0x800, 1, 2][..]), ("1,2:U16:4", &[256, 512])] {
+        sandbox.json(&format!("denoise in.vol out.npy --weight 0 --force --raw {raw}"));
+        assert_eq!(crate::read_npy::<u16>(&sandbox.path("out.npy")).as_slice().unwrap(), values);
     }
 }

@@ -5,6 +5,8 @@ mod api;
 mod cases;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
+mod corpus;
 #[cfg(all(feature = "cli", feature = "cuda"))]
 mod cuda_driver;
 #[cfg(feature = "cli")]

@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     elements::{self, Elements, FLOAT_PIXELS, ITEM, UNDEFINED, missing, syntax, tag},
-    jpeg,
+    jpeg, whole,
 };
 use crate::{
     DType,
@@ -40,15 +40,16 @@ impl Form {
 
 enum Coding {
     /// The frames follow each other from `start`.
-    Plain {
-        start: u64,
-        planar: bool,
-        big_endian: bool,
-        deflated_from: Option<u64>,
-    },
+    Plain { start: u64, planar: bool, big_endian: bool, deflated_from: Option<u64> },
     /// The fragments of each frame.
-    RunLength(Vec<Vec<Range<u64>>>),
-    LosslessJpeg(Vec<Vec<Range<u64>>>),
+    Packed(Packing, Vec<Vec<Range<u64>>>),
+}
+
+#[derive(Clone, Copy)]
+enum Packing {
+    RunLength,
+    LosslessJpeg,
+    Whole(fn(&[u8], Form) -> io::Result<Vec<u8>>),
 }
 
 pub(super) struct Image {
@@ -98,14 +99,18 @@ impl Image {
                 return Ok(Coding::Plain { start, planar, big_endian, deflated_from });
             }
             let name = values.text(tag::TRANSFER_SYNTAX);
-            let coding = match name.strip_prefix(syntax::PREFIX).unwrap_or(name) {
-                ".5" => Coding::RunLength,
-                ".4.57" | ".4.70" if allocated <= 16 => Coding::LosslessJpeg,
+            let packing = match name.strip_prefix(syntax::PREFIX).unwrap_or(name) {
+                ".5" => Packing::RunLength,
+                ".4.57" | ".4.70" if allocated <= 16 => Packing::LosslessJpeg,
+                ".4.80" | ".4.81" if allocated <= 16 && form.samples == 1 => Packing::Whole(whole::jpeg_ls),
+                ".4.90" | ".4.91" if allocated <= 16 => Packing::Whole(whole::jpeg_2000),
                 other => return Err(unsupported(other, name)),
             };
-            // Neither gives more than 64 bytes for one.
-            check_length(length, needed / 64)?;
-            Ok(coding(fragments(path, start, frames)?))
+            // The others have no bound, and are held to the memory budget.
+            if !matches!(packing, Packing::Whole(_)) {
+                check_length(length, needed / 64)?;
+            }
+            Ok(Coding::Packed(packing, fragments(path, start, frames)?))
         };
         let bits = bits.unwrap_or(allocated) as u32;
         Ok(Some(Self { path: path.into(), form, bits, frames, coding: coding() }))
@@ -114,6 +119,12 @@ impl Image {
     /// Why its pixels cannot be read, if they cannot.
     pub fn fault(&self) -> Option<crate::Error> {
         self.coding.as_ref().err().map(|error| crate::Error::new(error.kind(), error.to_string()))
+    }
+
+    /// What decoding takes, if it is not done a row at a time.
+    pub fn frame_buffer_bytes(&self) -> u64 {
+        let samples = self.form.bytes() / self.form.dtype.bytes() as u64;
+        if matches!(self.coding, Ok(Coding::Packed(Packing::Whole(_), _))) { samples * whole::SAMPLE_BYTES } else { 0 }
     }
 
     /// A frame's values as `dtype`, with any colours interleaved.
@@ -156,7 +167,7 @@ impl Image {
                 let planes = (0..count).map(|plane| elements::stream(path, deflated_from, at(plane)));
                 (planes.collect::<io::Result<_>>()?, big_endian)
             }
-            Coding::RunLength(frames) => {
+            Coding::Packed(Packing::RunLength, frames) => {
                 let mut table = [0; 64];
                 joined(path, &frames[frame], 0)?.read_exact(&mut table)?;
                 let table: Vec<u32> = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect();
@@ -166,7 +177,16 @@ impl Image {
                 let lane = |&start: &u32| Ok(Box::new(PackBits::new(joined(path, &frames[frame], start.into())?)) as _);
                 (starts.iter().map(lane).collect::<io::Result<_>>()?, true)
             }
-            Coding::LosslessJpeg(frames) => (vec![jpeg::decode(joined(path, &frames[frame], 0)?, form)?], false),
+            Coding::Packed(Packing::Whole(decode), frames) => {
+                let mut packed = Vec::new();
+                joined(path, &frames[frame], 0)?
+                    .take(self.frame_buffer_bytes() + (1 << 16))
+                    .read_to_end(&mut packed)?;
+                (vec![Box::new(io::Cursor::new(decode(&packed, form)?))], false)
+            }
+            Coding::Packed(Packing::LosslessJpeg, frames) => {
+                (vec![jpeg::decode(joined(path, &frames[frame], 0)?, form)?], false)
+            }
         })
     }
 }
@@ -174,8 +194,8 @@ impl Image {
 fn unsupported(short: &str, name: &str) -> crate::Error {
     let coding = match short {
         ".4.50" | ".4.51" => "lossy JPEG",
-        ".4.80" | ".4.81" => "JPEG-LS",
-        ".4.90" | ".4.91" | ".4.201" | ".4.202" | ".4.203" => "JPEG 2000",
+        ".4.80" | ".4.81" => "JPEG-LS in colour",
+        ".4.201" | ".4.202" | ".4.203" => "high-throughput JPEG 2000",
         _ => "its compression",
     };
     err!(
@@ -214,7 +234,7 @@ fn fragments(path: &Path, mut at: u64, count: usize) -> Result<Vec<Vec<Range<u64
         let range = at + 8..at + 8 + u64::from(u32::from_le_bytes(size));
         at = range.end;
         check_length(length, at)?;
-        items.push((range, [first, second] == jpeg::START));
+        items.push((range, [jpeg::START, [whole::CODESTREAM[0], whole::CODESTREAM[1]]].contains(&[first, second])));
     }
     // The first item is a table of offsets, which may be empty.
     let mut frames: Vec<Vec<Range<u64>>> = Vec::new();

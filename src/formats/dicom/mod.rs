@@ -3,6 +3,7 @@
 mod elements;
 mod image;
 mod jpeg;
+mod whole;
 
 use std::{
     collections::HashSet,
@@ -23,7 +24,7 @@ use super::{
     pieces::{CODEC_BYTES, Joined, Piece, Pieces, threads_within},
 };
 use crate::{
-    DType,
+    DType, Size,
     error::{Result, ensure, err},
     volume::RawVolume,
 };
@@ -142,8 +143,9 @@ pub(super) fn open(name: &Path, files: &[PathBuf], opening: &Opening) -> Result<
     header.scale_to(Scale::dtype(frames.iter().map(|frame| frame.scale), header.dtype, bits));
     let frame_bytes = header.bytes()? / frames.len() as u64;
     let access = if frames.len() > 1 { Access::Slices } else { Access::InOrder };
-    let frames = Frames { frames, dtype: header.dtype, named: files != [name] };
-    let voxels = Joined::new(frames, frame_bytes, threads_within(opening.buffer_bytes, CODEC_BYTES));
+    let thread_bytes = CODEC_BYTES + frames.iter().map(|frame| frame.image.frame_buffer_bytes()).max().unwrap_or(0);
+    let frames = Frames { frames, dtype: header.dtype, named: files != [name], buffer_bytes: opening.buffer_bytes };
+    let voxels = Joined::new(frames, frame_bytes, threads_within(opening.buffer_bytes, thread_bytes));
     let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, false));
     Ok(Input { header, format: Format::Dicom, access, source })
 }
@@ -233,11 +235,18 @@ struct Frames {
     frames: Vec<Frame>,
     dtype: DType,
     named: bool,
+    buffer_bytes: u64,
 }
 
 impl Pieces for Frames {
     fn open(&self, index: usize) -> Result<Piece> {
         let frame = self.frames.get(index).ok_or_else(|| err!(InvalidData, "a frame is missing"))?;
+        ensure!(
+            frame.image.frame_buffer_bytes() <= self.buffer_bytes.max(CODEC_BYTES),
+            BudgetTooSmall,
+            "a frame takes {} to decode, which is over the reader's share of memory; raise --host-memory",
+            Size::from(frame.image.frame_buffer_bytes())
+        );
         Ok(Piece::Decoded(frame.image.decode(frame.index, frame.scale, self.dtype)?, 0))
     }
 

@@ -116,7 +116,9 @@ pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
     let dtype = dtype
         .ok_or_else(|| err!(InvalidData, "NIfTI type {code} is not supported; save it as integers or real numbers"))?;
     let rank = sides.len().min(3);
-    let axes: Vec<_> = colours.into_iter().chain("XYZTC??".chars().zip(sides)).collect();
+    let mut axes: Vec<_> = colours.into_iter().chain("XYZTC??".chars().zip(sides)).collect();
+    // Channels are always the fifth axis, so their file has a fourth even if it has no time.
+    axes.retain(|&axis| axis != ('T', 1) || dim[0] < 5.0);
     let mut header = Header::labelled(axes.into_iter().rev(), dtype);
 
     let pixdim = record.get::<5>(version.pixdim);
