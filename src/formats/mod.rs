@@ -17,7 +17,7 @@ mod units;
 
 use std::{
     ops::{DerefMut, Range},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 pub(crate) use header::{Header, Placement};
@@ -66,6 +66,8 @@ pub(crate) struct Input {
     pub format: Format,
     pub access: Access,
     pub source: Box<dyn Source>,
+    /// The files that it reads besides the one that was named, such as a detached header's voxels.
+    pub companions: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,7 +181,9 @@ fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
         |suffix: &str| find_beside(path, &format!("{}.{suffix}", stem(path))).ok().filter(|found| found != path);
     // Either half of a pair names both.
     if let Some(header) = (suffix(path) == "img").then(|| beside("hdr").or_else(|| beside("hdr.gz"))).flatten() {
-        return nifti::open(&Start::read(&header)?, opening);
+        let mut input = nifti::open(&Start::read(&header)?, opening)?;
+        input.companions = vec![header];
+        return Ok(input);
     }
     let file = Start::read(path)?;
     ensure!(!file.bytes.is_empty(), InvalidData, "the file is empty");

@@ -152,7 +152,13 @@ pub(super) fn open(name: &Path, files: Vec<PathBuf>, opening: &Opening) -> Resul
     let voxels =
         Joined::new(Pictures { files, header: slice, buffer_bytes: opening.buffer_bytes }, slice_bytes, threads);
     let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, !BIG_ENDIAN));
-    Ok(Input { header, format: if single { Format::Png } else { Format::PngSlices }, access, source })
+    Ok(Input {
+        header,
+        format: if single { Format::Png } else { Format::PngSlices },
+        access,
+        source,
+        companions: Vec::new(),
+    })
 }
 
 /// The height, the width and the colours of a picture, which a `stack` has for each of its first axis.

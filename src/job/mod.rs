@@ -75,7 +75,7 @@ impl Job {
     ) -> Result<(Header, Report)> {
         let target = Target::for_name(&self.output)?;
         let task = Task::new(self)?;
-        let input_files = [self.input.clone()];
+        let input_files = [std::slice::from_ref(&self.input), &task.input.companions].concat();
         check_apart(&target, &input_files)?;
         target.check(&task.header)?;
         let mut pending = Pending::new(&target, self.force)?;

@@ -278,6 +278,14 @@ fn an_output_says_what_it_cannot_hold() {
 }
 
 #[test]
+fn an_output_never_replaces_the_voxels_of_a_detached_input() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a.nhdr", nrrd("data file: a.raw", &[]));
+    sandbox.write("a.raw", [0; 8]);
+    sandbox.refuses("denoise a.nhdr a.mhd --weight 1 --force", 2, "input");
+}
+
+#[test]
 fn bare_voxels_are_read_as_described() {
     let sandbox = Sandbox::new();
     sandbox.write("in.vol", [0x1f, 0x8b, 8, 0, 0, 1, 0, 2]);

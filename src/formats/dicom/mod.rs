@@ -147,7 +147,7 @@ pub(super) fn open(name: &Path, files: &[PathBuf], opening: &Opening) -> Result<
     let frames = Frames { frames, dtype: header.dtype, named: files != [name], buffer_bytes: opening.buffer_bytes };
     let voxels = Joined::new(frames, frame_bytes, threads_within(opening.buffer_bytes, thread_bytes));
     let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, false));
-    Ok(Input { header, format: Format::Dicom, access, source })
+    Ok(Input { header, format: Format::Dicom, access, source, companions: Vec::new() })
 }
 
 impl Series {

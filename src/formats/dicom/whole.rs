@@ -16,7 +16,7 @@ fn bytes(samples: impl Iterator<Item = i32>, form: Form) -> Vec<u8> {
 }
 
 pub(super) fn jpeg_ls(frame: &[u8], form: Form) -> io::Result<Vec<u8>> {
-    let (samples, ..) = pure_jpegls::decode(frame, form.columns as u32, form.rows as u32).map_err(io::Error::other)?;
+    let (samples, ..) = jpegls::decode(frame, form.columns as u32, form.rows as u32).map_err(io::Error::other)?;
     Ok(bytes(samples.into_iter().map(i32::from), form))
 }
 

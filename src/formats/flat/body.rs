@@ -168,6 +168,7 @@ impl Body {
         });
         let files = Files { files: checked.collect::<Result<_>>()?, codec };
 
+        let companions = files.files.iter().map(|file| file.0.clone()).filter(|file| file != path).collect();
         let (access, threads) = match codec {
             Codec::None => (Access::Any, 1),
             _ if count == 1 => (Access::InOrder, 1),
@@ -178,7 +179,7 @@ impl Body {
         let inner = Joined::new(files, piece_bytes, threads);
         let voxels = Converted { inner, offset: 0, stored, shown: header.dtype, swapped, scale };
         let source = Box::new(RawVolume::new(voxels, path.display(), &header.shape, header.dtype, 0, false));
-        Ok(Input { header, format, access, source })
+        Ok(Input { header, format, access, source, companions })
     }
 }
 

@@ -40,7 +40,7 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
             start,
             file.swapped(),
         ));
-        return Ok(Input { header, format: Format::Tiff, access: Access::Any, source });
+        return Ok(Input { header, format: Format::Tiff, access: Access::Any, source, companions: Vec::new() });
     }
     stack.into_input(described.header, Format::Tiff, opening)
 }

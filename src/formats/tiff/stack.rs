@@ -103,7 +103,7 @@ impl Stack {
         let access = if self.coarse { Access::Slices } else { Access::Any };
         let threads = if self.decoder_bytes > 0 { threads_within(opening.buffer_bytes, self.decoder_bytes) } else { 1 };
         let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
-        Ok(Input { header, format, access, source })
+        Ok(Input { header, format, access, source, companions: Vec::new() })
     }
 }
 
