@@ -1,9 +1,11 @@
 //! Volumes in files, read and written by region so that size never matters.
 
+mod chunked;
 mod convert;
 mod dicom;
 mod flat;
 mod geometry;
+mod hdf5;
 mod header;
 mod names;
 mod pieces;
@@ -14,6 +16,7 @@ mod target;
 mod tests;
 mod tiff;
 mod units;
+pub(crate) mod zarr;
 
 use std::{
     ops::{DerefMut, Range},
@@ -84,6 +87,10 @@ pub(crate) enum Format {
     Nifti,
     Dicom,
     Raw,
+    Hdf5,
+    Nexus,
+    Zarr,
+    OmeZarr,
 }
 
 impl Format {
@@ -100,6 +107,10 @@ impl Format {
             Self::Nifti => "nifti",
             Self::Dicom => "dicom",
             Self::Raw => "raw",
+            Self::Hdf5 => "hdf5",
+            Self::Nexus => "nexus",
+            Self::Zarr => "zarr",
+            Self::OmeZarr => "ome-zarr",
         }
     }
 
@@ -114,6 +125,10 @@ impl Format {
             "nii" | "hdr" | "img" => Some(Self::Nifti),
             "dcm" | "dicom" | "ima" => Some(Self::Dicom),
             "raw" => Some(Self::Raw),
+            "h5" | "hdf5" | "hdf" | "he5" => Some(Self::Hdf5),
+            "nxs" | "nx" | "nx5" => Some(Self::Nexus),
+            "zarr" if suffix(stem(path).as_ref()) == "ome" => Some(Self::OmeZarr),
+            "zarr" => Some(Self::Zarr),
             _ => None,
         }
     }
@@ -127,6 +142,7 @@ impl Format {
             _ if start.starts_with(npy::MAGIC) => Self::Npy,
             _ if start.starts_with(png::MAGIC) => Self::Png,
             _ if text.trim_ascii_start().starts_with(b"NRRD") => Self::Nrrd,
+            _ if hdf5::recognises(path) => Self::Hdf5,
             _ if metaimage::is_start(start) => Self::MetaImage,
             // The rest have weak marks, and old MRC files have none.
             _ if mrc::is_start(start) || named == Some(Self::Mrc) => Self::Mrc,
@@ -168,6 +184,7 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     let input = match &opening.raw {
         Some(_) if metadata.is_dir() => Err(err!(InvalidArgument, "it is a folder, and --raw is for one file")),
         Some(description) => raw::open(path, description, opening),
+        None if zarr::recognises(path) => zarr::open(path, opening),
         None if metadata.is_dir() => slices::open(path, opening),
         None => open_file(path, opening),
     };
@@ -196,7 +213,7 @@ fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
             ),
         });
     };
-    if opening.dataset.is_some() && format != Format::Dicom {
+    if opening.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5) {
         log::warn!("{} holds one volume, so --dataset is ignored", path.display());
     }
     match format {
@@ -206,6 +223,7 @@ fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
         _ if file.is_compressed() => {
             Err(err!(InvalidData, "it is a compressed {} file; unpack it first", format.name()))
         }
+        Format::Hdf5 => hdf5::open(path, opening),
         Format::Nrrd => nrrd::open(path, opening),
         Format::MetaImage => metaimage::open(path, opening),
         Format::Png => png::open(path, vec![path.into()], opening),

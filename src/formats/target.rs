@@ -6,7 +6,7 @@ use super::{
     Format, Header,
     flat::{Layout, metaimage, mrc, nifti, npy, nrrd, raw},
     geometry::Grid,
-    is_packed, png, slices, stem, suffix, tiff,
+    hdf5, is_packed, png, slices, stem, suffix, tiff, zarr,
 };
 use crate::{
     Sink, Source,
@@ -36,6 +36,7 @@ impl Target {
         let shown = name.display();
         let format = match Format::from_suffix(name) {
             Some(Format::Png) if names_folder => Format::PngSlices,
+            Some(store @ (Format::Zarr | Format::OmeZarr)) if !is_packed(name) => store,
             _ if names_folder => Format::Slices,
             Some(Format::Dicom) => {
                 return Err(err!(InvalidArgument, "DICOM is only read; end {shown} in .nii.gz or .nrrd"));
@@ -44,8 +45,8 @@ impl Target {
             None => {
                 return Err(err!(
                     InvalidArgument,
-                    "cannot tell a format from {shown}; end it in .tif or .npy, in .nii.gz, .nrrd, .mha, .mrc, .png or \
-                     .raw, or in / for a folder of slices"
+                    "cannot tell a format from {shown}; end it in .tif or .npy, in .nii.gz, .nrrd, .mha, .mrc, .h5, .nxs, \
+                     .zarr, .ome.zarr, .png or .raw, or in / for a folder of slices"
                 ));
             }
         };
@@ -60,7 +61,11 @@ impl Target {
     }
 
     fn is_packed(&self) -> bool {
-        !self.is_folder() && is_packed(&self.name)
+        !matches!(self.format, Format::Slices | Format::PngSlices) && is_packed(&self.name)
+    }
+
+    fn is_store(&self) -> bool {
+        matches!(self.format, Format::Zarr | Format::OmeZarr)
     }
 
     fn is_ome(&self) -> bool {
@@ -91,11 +96,14 @@ impl Target {
     }
 
     pub fn is_folder(&self) -> bool {
-        matches!(self.format, Format::Slices | Format::PngSlices)
+        self.is_store() || matches!(self.format, Format::Slices | Format::PngSlices)
     }
 
     /// Whether a folder with these entries is an earlier output of this format, and nothing else.
     pub fn could_have_written(&self, entries: &[PathBuf]) -> bool {
+        if self.is_store() {
+            return zarr::could_have_written(entries);
+        }
         let suffix = if self.format == Format::PngSlices { "png" } else { "tif" };
         entries.iter().all(|path| path.file_name().is_some_and(|name| slices::is_slice_name(name, suffix)))
     }
@@ -126,6 +134,8 @@ impl Target {
             Format::Slices => tiff::check(&slices::slice_header(header)?, false).map(|()| of_first(1)),
             Format::Png | Format::PngSlices => png::form(header, self.is_folder()).map(|_| of_first(3)),
             Format::Npy | Format::Raw => Ok(of_first(3)),
+            Format::Hdf5 | Format::Nexus | Format::Zarr => Ok(Vec::new()),
+            Format::OmeZarr => zarr::check(header).map(|()| Vec::new()),
             _ => {
                 let Layout { dtype, lost, .. } = self.layout(header)?;
                 if dtype != header.dtype {
@@ -155,7 +165,7 @@ impl Target {
 
     /// Whether it is written by [`create`](Self::create), and not by [`encode`](Self::encode).
     pub fn in_place(&self) -> bool {
-        !self.is_packed() && !matches!(self.format, Format::Png | Format::PngSlices)
+        !self.is_packed() && !self.is_store() && !matches!(self.format, Format::Png | Format::PngSlices)
     }
 
     /// Lays out a volume, ready to be written in any order. The sink buffers nothing, and the
@@ -165,6 +175,9 @@ impl Target {
         Ok(match (self.format, self.pair()) {
             (Format::Tiff, _) => Box::new(tiff::create(path, name, header, self.is_ome())?),
             (Format::Slices, _) => Box::new(slices::create(path, name, header)?),
+            (Format::Hdf5 | Format::Nexus, _) => {
+                Box::new(hdf5::create(path, name, header, self.format == Format::Nexus)?)
+            }
             (_, None) => self.layout(header)?.create(path, None, name, header)?,
             (_, Some([head, voxels])) => {
                 self.layout(header)?.create(&folder.join(head), Some(&folder.join(voxels)), name, header)?
@@ -182,6 +195,7 @@ impl Target {
     ) -> Result<()> {
         let (path, name) = (folder.join(self.file_name()), &self.name);
         match self.format {
+            Format::Zarr | Format::OmeZarr => zarr::encode(self, folder, header, source, encoding),
             Format::Png => png::encode(&[path], false, name, header, source, encoding),
             Format::PngSlices => {
                 std::fs::create_dir_all(&path).map_err(|cause| Error::file("write", name, cause))?;

@@ -63,7 +63,7 @@ fn public_files_read_as_their_reference_readers_read_them() {
     let Some(corpus) = data("corpus") else { return };
     let manifest: Vec<Value> = serde_json::from_slice(&std::fs::read(corpus.join("MANIFEST.json")).unwrap()).unwrap();
     assert!(manifest.len() >= 60);
-    for entry in manifest.iter().filter(|entry| entry["format"] != "hdf5" && entry["format"] != "zarr") {
+    for entry in &manifest {
         let path = corpus.join(entry["path"].as_str().unwrap());
         println!("{path:?}");
         if path.ends_with("shapes_multi_size.tif") {

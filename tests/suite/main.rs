@@ -4,6 +4,8 @@ mod accuracy;
 mod api;
 mod cases;
 #[cfg(feature = "cli")]
+mod chunked;
+#[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
 mod corpus;

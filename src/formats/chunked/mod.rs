@@ -1,0 +1,100 @@
+//! What HDF5 and Zarr share: arrays in a grid of chunks, each compressed on its own.
+
+mod blosc;
+mod choice;
+mod codec;
+pub(super) mod geometry;
+mod reader;
+mod shuffle;
+#[cfg(test)]
+mod tests;
+
+use std::{ops::Range, sync::Mutex};
+
+pub(super) use choice::{Candidate, choose};
+pub(super) use codec::{Codec, Packing};
+use ndarray::{ArrayView, ArrayViewMut, Slice};
+use rayon::prelude::*;
+pub(super) use reader::{Chunking, Store, Stored, reader};
+
+use crate::{
+    error::{Result, err, lock},
+    volume::{Region, permute},
+};
+
+/// Works through `items` on at most `threads` threads, and stops at the first error.
+pub(super) fn share<T>(
+    threads: usize,
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let items = Mutex::new(Some(items));
+    let next = || lock(&items).as_mut()?.next();
+    let worker = |_| std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *lock(&items) = None);
+    if threads > 1 { (0..threads).into_par_iter().try_for_each(worker) } else { worker(0) }
+}
+
+/// The place in the grid of each chunk that a region touches, in C order.
+pub(super) fn chunks_of(region: &[Range<usize>], chunk: &[usize]) -> impl Iterator<Item = Vec<usize>> + Send + use<> {
+    let (first, counts): (Vec<usize>, Vec<usize>) = (region.iter().zip(chunk))
+        .map(|(range, &side)| (range.start / side, range.end.div_ceil(side) - range.start / side))
+        .unzip();
+    (0..counts.iter().map(|&count| count as u64).product()).map(move |index| {
+        crate::volume::unravel(index, &counts).iter().zip(&first).map(|(at, first)| at + first).collect()
+    })
+}
+
+/// What the chunk at a place in the grid covers, which may reach past the volume.
+pub(super) fn extent(at: &[usize], chunk: &[usize]) -> Region {
+    at.iter().zip(chunk).map(|(at, side)| at * side..(at + 1) * side).collect()
+}
+
+/// Samples that cover a region of a volume.
+pub(super) enum Patch<'a> {
+    /// With their axes in this order, slowest first.
+    Samples(&'a [u8], &'a [usize]),
+    /// One sample that stands for all.
+    Constant(&'a [u8]),
+}
+
+/// Copies what two regions have in common. `to` is in C order.
+pub(super) fn paste(from: Patch<'_>, source: &[Range<usize>], to: &mut [u8], target: &[Range<usize>]) -> Result<()> {
+    fn each<const N: usize>(
+        from: Patch<'_>,
+        source: &[Range<usize>],
+        to: &mut [u8],
+        target: &[Range<usize>],
+    ) -> Result<(), ndarray::ShapeError> {
+        let shape = |region: &[Range<usize>]| region.iter().map(Range::len).collect::<Vec<_>>();
+        let common = |axis: usize, within: &[Range<usize>]| {
+            let (a, b, origin) = (&source[axis], &target[axis], within[axis].start);
+            Slice::from(a.start.max(b.start) - origin..a.end.min(b.end) - origin)
+        };
+        let mut to = ArrayViewMut::from_shape(shape(target), to.as_chunks_mut::<N>().0)?;
+        to.slice_each_axis_inplace(|axis| common(axis.axis.0, target));
+        match from {
+            Patch::Constant(sample) => to.fill(std::array::from_fn(|byte| sample[byte])),
+            Patch::Samples(bytes, order) => {
+                let stored = ArrayView::from_shape(permute(&shape(source), order), bytes.as_chunks::<N>().0)?;
+                let mut from = stored.permuted_axes(inverse(order));
+                from.slice_each_axis_inplace(|axis| common(axis.axis.0, source));
+                to.assign(&from);
+            }
+        }
+        Ok(())
+    }
+    match to.len() / crate::volume::region_len(target) {
+        1 => each::<1>(from, source, to, target),
+        2 => each::<2>(from, source, to, target),
+        4 => each::<4>(from, source, to, target),
+        _ => each::<8>(from, source, to, target),
+    }
+    .map_err(|cause| err!(InvalidData, "a chunk does not have its shape: {cause}"))
+}
+
+/// The order that undoes another.
+pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse: Vec<usize> = (0..order.len()).collect();
+    inverse.sort_by_key(|&axis| order[axis]);
+    inverse
+}

@@ -1,0 +1,262 @@
+//! The samples of one dataset, in any layout.
+
+use std::fs::File;
+
+use hdf5_reader::{
+    ByteOrder, Datatype, Hdf5File,
+    btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage},
+    chunk_index::{ChunkEntry, collect_implicit_chunk_entries, collect_v2_chunk_entries_storage},
+    error::Error as Failure,
+    extensible_array::collect_extensible_array_chunk_entries_storage,
+    fixed_array::collect_fixed_array_chunk_entries_storage,
+    io::Cursor,
+    messages::{
+        HdfMessage,
+        filter_pipeline::FilterDescription,
+        layout::{ChunkIndexing, DataLayout},
+    },
+};
+
+use super::{
+    messages,
+    mosaic::Mosaic,
+    node::{Node, explain},
+    object::message,
+};
+use crate::{
+    DType, Source,
+    error::{Result, ensure, err, lock},
+    formats::{
+        Access, Format, Header, Input, check_length,
+        chunked::{self, Chunking, Codec, Packing, Store, Stored},
+    },
+    memory::Block,
+    volume::{Number, RawVolume, Storage, slab_shape, swap_bytes, with_element},
+};
+
+const VIRTUAL: u8 = 3;
+
+/// The type, and whether its byte order is not the machine's.
+pub(super) fn number(datatype: &Datatype) -> Option<(DType, bool)> {
+    let (family, size, order) = match *datatype {
+        Datatype::FixedPoint { size, signed, byte_order } => (if signed { 'i' } else { 'u' }, size, byte_order),
+        Datatype::FloatingPoint { size, byte_order } => ('f', size, byte_order),
+        // h5py's booleans.
+        Datatype::Enum { ref base, .. } => return number(base),
+        _ => return None,
+    };
+    Some((DType::from_parts(family, size.into())?, (order == ByteOrder::BigEndian) != cfg!(target_endian = "big")))
+}
+
+pub(super) fn widen(bytes: &[u8], dtype: DType, swapped: bool) -> Vec<f64> {
+    let mut bytes = bytes.to_vec();
+    swap_bytes(&mut bytes, if swapped { dtype.bytes() } else { 1 });
+    let samples = bytes.chunks_exact(dtype.bytes());
+    with_element!(dtype, T => samples.map(|sample| bytemuck::pod_read_unaligned::<T>(sample).widen()).collect())
+}
+
+/// The library reports only a type's size, and so would take bfloat16 for float16.
+fn has_usual_bits(description: &[u8], dtype: DType) -> bool {
+    let bits = 8 * dtype.bytes() as u8;
+    match *description {
+        [class, _, _, _, _, _, _, _, offset, _, precision, _, ref rest @ ..] if class & 15 < 2 => match dtype {
+            DType::F16 => rest.get(1) == Some(&5),
+            _ => offset == 0 && (precision == bits || dtype.family() == 'u'),
+        },
+        _ => true,
+    }
+}
+
+/// `nesting` counts the virtual datasets that it is a source of.
+pub(super) fn open(node: &Node, budget_bytes: u64, nesting: usize) -> Result<Input> {
+    let Node { path, file, .. } = node;
+    let ((space, datatype), shape) =
+        node.array().zip(node.shape()).ok_or_else(|| err!(InvalidData, "it is not a dataset"))?;
+    let stored = messages::scan(file, node.address).map_err(explain)?;
+    let stored = |kind: u8| stored.iter().find(|found| found.0 == u16::from(kind)).map_or(&[][..], |found| &found.1);
+    let (dtype, swapped) = number(datatype)
+        .filter(|&(dtype, _)| has_usual_bits(stored(message::DATATYPE), dtype))
+        .ok_or_else(|| err!(InvalidData, "its type is not supported; save it as plain integers or real numbers"))?;
+    ensure!(!shape.is_empty(), InvalidData, "it holds one number, not an array");
+    let header = Header::bare(shape.clone(), dtype);
+    let bytes = header.bytes()?;
+
+    let (mut layout, mut filters, mut fill) = (None, &[][..], Vec::new());
+    for message in node.messages.iter() {
+        match message {
+            HdfMessage::DataLayout(message) => layout = Some(&message.layout),
+            HdfMessage::FilterPipeline(pipeline) => filters = &pipeline.filters,
+            HdfMessage::FillValue(message) => fill = message.value.clone().unwrap_or(fill),
+            HdfMessage::ExternalFiles(_) => {
+                return Err(err!(InvalidData, "its samples lie in raw files beside it; open those (--raw)"));
+            }
+            _ => {}
+        }
+    }
+    if fill.is_empty() {
+        fill = vec![0; dtype.bytes()];
+    }
+    ensure!(fill.len() == dtype.bytes(), InvalidData, "it is damaged: its fill value is not a {dtype}");
+    swap_bytes(&mut fill, if swapped { dtype.bytes() } else { 1 });
+    // A layout starts with its version and its class, and a chunked one goes on with flags.
+    if let layout @ [4 | 5, VIRTUAL, ..] = stored(message::LAYOUT) {
+        let mosaic = Mosaic::new(node, layout, &header, fill, budget_bytes, nesting)?;
+        let (companions, source) = (mosaic.files(), Box::new(mosaic));
+        return Ok(Input { header, format: Format::Hdf5, access: Access::Slices, source, companions });
+    }
+
+    let (name, base) = (path.display(), file.superblock().base_address);
+    let unwritten = |address| Cursor::is_undefined_offset(address, file.superblock().offset_size);
+    let (access, source): (_, Box<dyn Source>) = match *layout.ok_or_else(|| err!(InvalidData, "it has no layout"))? {
+        DataLayout::Compact { ref data } => {
+            check_length(data.len() as u64, bytes)?;
+            let mut block = Block::new(data.len() as u64)?;
+            block.copy_from_slice(data);
+            (Access::Any, Box::new(RawVolume::new(block, name, &shape, dtype, 0, swapped)))
+        }
+        DataLayout::Contiguous { address, .. } | DataLayout::Chunked { address, .. } if unwritten(address) => {
+            log::warn!("the dataset was never written, so it holds only its fill value");
+            let chunking = Chunking::plain(slab_shape(&shape, 1 << 16), fill);
+            (Access::Any, chunked::reader(name, &header, chunking, Unwritten, u64::MAX)?.1)
+        }
+        DataLayout::Contiguous { address, .. } => {
+            check_length(file.storage().len(), address.saturating_add(bytes))?;
+            (Access::Any, Box::new(RawVolume::new(File::open(path)?, name, &shape, dtype, base + address, swapped)))
+        }
+        DataLayout::Chunked { address, ref dims, ref chunk_indexing, .. } => {
+            // Newer files add the size of a sample as a last axis.
+            let chunk: Vec<u32> = dims.iter().copied().take(shape.len()).collect();
+            let chunking = Chunking {
+                swapped,
+                codecs: filters.iter().map(|filter| codec(filter, dtype.bytes())).collect::<Result<_>>()?,
+                ..Chunking::plain(chunk.iter().map(|&side| side as usize).collect(), fill)
+            };
+            let index = Index {
+                file: file.clone(),
+                samples: File::open(path)?.into(),
+                address,
+                kind: chunk_indexing.clone(),
+                shape: space.dims.clone(),
+                max_shape: space.max_dims.as_ref().unwrap_or(&space.dims).clone(),
+                chunk,
+                sample_bytes: dtype.bytes(),
+                plain_edges: matches!(stored(message::LAYOUT), [4 | 5, _, flags, ..] if flags & 1 != 0),
+            };
+            let fits =
+                index.max_shape.len() == shape.len() && index.shape.iter().zip(&index.max_shape).all(|(a, b)| a <= b);
+            ensure!(fits, InvalidData, "it is damaged: its shape is larger than its maximum");
+            chunked::reader(name, &header, chunking, index, budget_bytes)?
+        }
+    };
+    Ok(Input { header, format: Format::Hdf5, access, source, companions: Vec::new() })
+}
+
+fn codec(filter: &FilterDescription, sample_bytes: usize) -> Result<Codec> {
+    let setting = |index: usize| filter.client_data.get(index).map_or(0, |&value| value as usize);
+    let bitshuffle = |packing| Codec::Bitshuffle { sample_bytes, block: setting(3), packing };
+    Ok(match (filter.id, setting(4)) {
+        (1, _) => Codec::Zlib,
+        (2, _) => Codec::Shuffle(sample_bytes),
+        (3, _) => Codec::Fletcher32,
+        (4..=6, _) => Codec::Hdf5(filter.clone(), sample_bytes),
+        (307, _) => Codec::Bzip2,
+        (32000, _) => Codec::Lzf,
+        (32001, _) => Codec::Blosc,
+        (32004, _) => Codec::Lz4Blocks,
+        (32008, 0) => bitshuffle(None),
+        (32008, 2) => bitshuffle(Some(Packing::Lz4)),
+        (32008, 3) => bitshuffle(Some(Packing::Zstd)),
+        (32015, _) => Codec::Zstd,
+        (id, _) => {
+            let name = filter.name.as_deref().and_then(|name| name.split(';').next()).unwrap_or("unnamed");
+            return Err(err!(
+                InvalidData,
+                "its filter {id} ({name}) is not supported; copy it with `h5repack -f GZIP=1`"
+            ));
+        }
+    })
+}
+
+struct Unwritten;
+
+impl Store for Unwritten {
+    fn fetch(&self, _: &[usize], _: usize) -> Result<Option<Stored>> {
+        Ok(None)
+    }
+}
+
+/// Looks each chunk up when it is wanted, since a list of them all would grow with the volume.
+struct Index {
+    file: Hdf5File,
+    /// The library's own buffers cannot be taken from it without a copy.
+    samples: std::sync::Mutex<File>,
+    address: u64,
+    /// `None` for a B-tree of version 1.
+    kind: Option<ChunkIndexing>,
+    shape: Vec<u64>,
+    max_shape: Vec<u64>,
+    chunk: Vec<u32>,
+    sample_bytes: usize,
+    /// Whether chunks that reach past the volume skip the filters.
+    plain_edges: bool,
+}
+
+impl Index {
+    /// The entries at a place in the grid, and perhaps some near it.
+    fn entries(&self, at: &[u64]) -> Result<Vec<ChunkEntry>, Failure> {
+        let Self { file, address, shape, max_shape, chunk, .. } = self;
+        let (storage, offsets, lengths) =
+            (file.storage(), file.superblock().offset_size, file.superblock().length_size);
+        let (address, rank, only) = (*address, shape.len() as u32, Some((at, at)));
+        match self.kind {
+            None => {
+                let leaves =
+                    collect_btree_v1_leaves_storage(storage, address, offsets, lengths, Some(rank), chunk, only)?;
+                let entry = |(key, address)| match key {
+                    BTreeV1Key::RawData { chunk_size, filter_mask, offsets } => {
+                        Ok(ChunkEntry { address, size: chunk_size.into(), filter_mask, offsets })
+                    }
+                    BTreeV1Key::Group { .. } => Err(Failure::InvalidData("a group's key among the chunks".into())),
+                };
+                leaves.into_iter().map(entry).collect()
+            }
+            Some(ChunkIndexing::SingleChunk { filtered_size: size, filters: filter_mask }) => {
+                Ok(vec![ChunkEntry { address, size, filter_mask, offsets: vec![0; shape.len()] }])
+            }
+            // These two number their chunks by the maximum shape.
+            Some(ChunkIndexing::Implicit) => {
+                collect_implicit_chunk_entries(address, max_shape, chunk, self.sample_bytes, only, storage.len())
+            }
+            Some(ChunkIndexing::FixedArray { .. }) => {
+                collect_fixed_array_chunk_entries_storage(storage, address, offsets, lengths, max_shape, chunk, only)
+            }
+            Some(ChunkIndexing::ExtensibleArray { .. }) => {
+                let most = Some(&max_shape[..]);
+                collect_extensible_array_chunk_entries_storage(
+                    storage, address, offsets, lengths, shape, most, chunk, only,
+                )
+            }
+            Some(ChunkIndexing::BTreeV2) => {
+                collect_v2_chunk_entries_storage(storage, address, offsets, lengths, rank, chunk, only)
+            }
+        }
+    }
+}
+
+impl Store for Index {
+    fn fetch(&self, at: &[usize], most: usize) -> Result<Option<Stored>> {
+        let at: Vec<u64> = at.iter().map(|&at| at as u64).collect();
+        let first: Vec<u64> = at.iter().zip(&self.chunk).map(|(at, &side)| at * u64::from(side)).collect();
+        let entries = self.entries(&at).map_err(explain)?;
+        let Some(entry) = entries.iter().find(|entry| entry.offsets.starts_with(&first)) else { return Ok(None) };
+        // An index of chunks that have no filters gives no sizes.
+        let plain_bytes = self.chunk.iter().map(|&side| u64::from(side)).product::<u64>() * self.sample_bytes as u64;
+        let len = if entry.size == 0 { plain_bytes } else { entry.size };
+        ensure!(len <= most as u64, InvalidData, "it is damaged: {len} bytes are too many for one chunk");
+        check_length(self.file.storage().len(), entry.address.saturating_add(len))?;
+        let mut bytes = vec![0; len as usize];
+        lock(&self.samples).read_at(self.file.superblock().base_address + entry.address, &mut bytes)?;
+        let at_edge = (0..at.len()).any(|axis| first[axis] + u64::from(self.chunk[axis]) > self.shape[axis]);
+        Ok(Some(Stored { bytes, skipped: if self.plain_edges && at_edge { u32::MAX } else { entry.filter_mask } }))
+    }
+}

@@ -1,0 +1,214 @@
+//! Writes version 3 with zstd. Several processes can share a store: each writes the chunks of its
+//! own region, and then any of them the metadata.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Write},
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Value, json};
+
+use super::{Node, ome, store::Keys};
+use crate::{
+    Samples, Source,
+    error::{Error, Result, ensure},
+    formats::{
+        Encoding, Format, Header, Target,
+        chunked::{Patch, chunks_of, extent, geometry, paste, share},
+    },
+    volume::{Axes, Region, blocks, region_len, slab_shape},
+};
+
+const CHUNK_BYTES: usize = 1 << 20;
+const MAX_BLOCK_BYTES: u64 = 64 << 20;
+/// Noisy samples gain next to nothing from a higher one.
+const LEVEL: i32 = 1;
+/// A window of 128 KiB keeps zstd's own memory under [`COMPRESSOR_BYTES`].
+const WINDOW_LOG: u32 = 17;
+const COMPRESSOR_BYTES: u64 = 1 << 20;
+const KEYS: Keys = Keys { prefixed: true, separator: '/' };
+/// Where files are written before they get their names, so that a killed run leaves none elsewhere.
+const UNFINISHED: &str = "chunks.partial";
+
+/// The shape of an output's chunks: near cubes of up to 1 MiB. It depends on the header alone.
+pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
+    let shape = &header.shape;
+    let spatial: Vec<bool> = Axes::resolve(header.axes.as_ref(), shape)?.spatial().collect();
+    // Leading time points and channels are read one at a time, and trailing ones together.
+    let first = spatial.iter().rposition(|&spatial| spatial).unwrap_or(0);
+    let mut chunk = vec![1; shape.len()];
+    while 2 * chunk.iter().product::<usize>() * header.dtype.bytes() <= CHUNK_BYTES {
+        let growing =
+            (0..shape.len()).rev().filter(|&axis| (spatial[axis] || axis > first) && chunk[axis] < shape[axis]);
+        let Some(axis) = growing.min_by_key(|&axis| chunk[axis]) else { break };
+        chunk[axis] = shape[axis].min(2 * chunk[axis]);
+    }
+    Ok(chunk)
+}
+
+/// Writes the chunks of `region`, which must start and end where chunks or the volume do, from a
+/// source with the region's shape. Each file appears whole and flushed, so it is safe to repeat.
+pub(crate) fn write_chunks(
+    target: &Target,
+    folder: &Path,
+    header: &Header,
+    region: &[Range<usize>],
+    source: &mut dyn Source,
+    encoding: Encoding<'_>,
+) -> Result<()> {
+    let (chunk, dtype) = (chunk_shape(header)?, header.dtype);
+    let shape: Vec<usize> = region.iter().map(Range::len).collect();
+    let aligned = |(axis, range): (usize, &Range<usize>)| {
+        let on_edge =
+            |at: usize| at == header.shape[axis] || (at < header.shape[axis] && at.is_multiple_of(chunk[axis]));
+        on_edge(range.start) && on_edge(range.end)
+    };
+    ensure!(
+        region.len() == chunk.len() && region.iter().enumerate().all(aligned) && source.shape() == shape,
+        InvalidArgument,
+        "the region {region:?} is not whole chunks of {chunk:?}, or not its source's shape"
+    );
+    if shape.contains(&0) {
+        return Ok(());
+    }
+    let unwritten = |cause| Error::file("write", &target.name, cause);
+    let (array, unfinished) = (array_folder(target, folder), folder.join(target.file_name()).join(UNFINISHED));
+    fs::create_dir_all(&unfinished).map_err(unwritten)?;
+
+    // Half the budget reads a row of chunks at once, which makes long runs; the rest compresses.
+    let (chunk_bytes, half) = (chunk.iter().product::<usize>() * dtype.bytes(), encoding.buffer_bytes / 2);
+    let threads = (half / (chunk_bytes as u64 + COMPRESSOR_BYTES)).min(rayon::current_num_threads() as u64) as usize;
+    let counts: Vec<usize> = shape.iter().zip(&chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
+    let together = slab_shape(&counts, half.min(MAX_BLOCK_BYTES) as usize / chunk_bytes);
+    let block: Vec<usize> = together.iter().zip(&chunk).map(|(count, side)| count * side).collect();
+    let (mut samples, order) = (Samples::new(dtype, block.iter().product())?, Vec::from_iter(0..shape.len()));
+    let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
+    for within in blocks(&shape, &block) {
+        samples.set_len(region_len(&within));
+        source.read(&within, &mut samples)?;
+        let block: Region = within
+            .iter()
+            .zip(region)
+            .map(|(range, whole)| whole.start + range.start..whole.start + range.end)
+            .collect();
+        share(threads, chunks_of(&block, &chunk), |at| {
+            let mut bytes = vec![0; chunk_bytes];
+            paste(Patch::Samples(samples.as_bytes(), &order), &block, &mut bytes, &extent(&at, &chunk))?;
+            put(&unfinished, &array.join(KEYS.name(&at)), |file| compress(&bytes, file)).map_err(unwritten)
+        })?;
+        flush_names(folder, chunks_of(&block, &chunk).map(|at| array.join(KEYS.name(&at))));
+        done += samples.len() as f64;
+        (encoding.tick)(done / total)?;
+    }
+    Ok(())
+}
+
+/// Makes the store readable. Call it only when every chunk is there, since a reader takes a missing
+/// one for zeros.
+pub(crate) fn write_metadata(target: &Target, folder: &Path, header: &Header) -> Result<()> {
+    let axes = Axes::resolve(header.axes.as_ref(), &header.shape)?;
+    let array = json!({
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": header.shape,
+        "data_type": header.dtype.to_string(),
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape(header)?}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": KEYS.separator}},
+        "fill_value": 0,
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": if cfg!(target_endian = "big") { "big" } else { "little" }}},
+            {"name": "zstd", "configuration": {"level": LEVEL, "checksum": true}},
+        ],
+        "dimension_names": geometry::scales(header, &axes).into_iter().map(|(name, _)| name).collect::<Value>(),
+        "attributes": geometry::attributes(header),
+    });
+    let store = folder.join(target.file_name());
+    let mut nodes = vec![(array_folder(target, folder), array)];
+    if target.format == Format::OmeZarr {
+        let group = json!({"zarr_format": 3, "node_type": "group", "attributes": ome::attributes(header, &axes)});
+        nodes.push((store.clone(), group));
+    }
+    let write = || {
+        match fs::remove_dir_all(store.join(UNFINISHED)) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
+            _ => {}
+        }
+        for (node, metadata) in nodes {
+            let path = node.join("zarr.json");
+            put(&store, &path, |file| file.write_all(format!("{metadata:#}\n").as_bytes()))?;
+            flush_names(folder, [path].into_iter());
+        }
+        Ok(())
+    };
+    write().map_err(|cause| Error::file("write", &target.name, cause))
+}
+
+pub(in crate::formats) fn encode(
+    target: &Target,
+    folder: &Path,
+    header: &Header,
+    source: &mut dyn Source,
+    encoding: Encoding<'_>,
+) -> Result<()> {
+    let whole: Region = header.shape.iter().map(|&side| 0..side).collect();
+    write_chunks(target, folder, header, &whole, source, encoding)?;
+    write_metadata(target, folder, header)
+}
+
+/// Refuses what OME-Zarr cannot hold.
+pub(in crate::formats) fn check(header: &Header) -> Result<()> {
+    let axes = Axes::resolve(header.axes.as_ref(), &header.shape)?;
+    let space = axes.as_str().trim_start_matches('T').trim_start_matches('C');
+    ensure!(
+        space.len() > 1 && !space.contains(['T', 'C', 'S']),
+        InvalidArgument,
+        "OME-Zarr holds time, then channels, then two or three axes of space, and these axes are {axes}; \
+         end the name in .zarr without .ome"
+    );
+    Ok(())
+}
+
+/// Whether these are the entries of a store with one array, laid out as we do it.
+pub(in crate::formats) fn could_have_written(entries: &[PathBuf]) -> bool {
+    let Some(Ok(Some(node))) = entries.first().and_then(|entry| entry.parent()).map(Node::at) else { return false };
+    let inner = if node.is_array() { Some("c") } else { ome::finest_level(&node.attributes) };
+    inner.is_some_and(|inner| entries.iter().all(|path| path.ends_with("zarr.json") || path.ends_with(inner)))
+}
+
+fn array_folder(target: &Target, folder: &Path) -> PathBuf {
+    folder.join(target.file_name()).join(if target.format == Format::OmeZarr { ome::LEVEL } else { "" })
+}
+
+fn compress(bytes: &[u8], file: &mut File) -> io::Result<()> {
+    let mut encoder = zstd::Encoder::new(file, LEVEL)?;
+    encoder.window_log(WINDOW_LOG)?;
+    encoder.include_checksum(true)?;
+    // Some readers need the frame to state its length.
+    encoder.set_pledged_src_size(Some(bytes.len() as u64))?;
+    encoder.write_all(bytes)?;
+    encoder.finish().map(drop)
+}
+
+/// Writes a file in `unfinished`, flushes it, and only then moves it to `path`.
+fn put(unfinished: &Path, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    // tempfile's own files can be read by their owner alone.
+    let mut draft = tempfile::Builder::new().suffix(".partial").make_in(unfinished, |path| File::create_new(path))?;
+    fill(draft.as_file_mut())?;
+    draft.as_file().sync_data()?;
+    Ok(draft.into_temp_path().persist(path)?)
+}
+
+/// Flushes the folders from `top` down to these files, on systems that can.
+fn flush_names(top: &Path, files: impl Iterator<Item = PathBuf>) {
+    let mut folders = BTreeSet::new();
+    for file in files {
+        folders.extend(file.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).map(PathBuf::from));
+    }
+    for folder in folders {
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    }
+}
