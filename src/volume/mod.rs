@@ -4,6 +4,7 @@ mod array;
 mod axes;
 mod device_array;
 mod dtype;
+mod lattice;
 #[cfg(feature = "cli")]
 mod permuted;
 mod raw;
@@ -16,6 +17,7 @@ pub(crate) use axes::Axes;
 pub use device_array::DeviceArray;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};
+pub(crate) use lattice::{Lattice, spread};
 pub(crate) use raw::{RawVolume, Storage};
 pub(crate) use region::{
     Region, blocks, checked_len, for_each_stretch, placed, region_len, region_shape, show_shape, slab_shape, unravel,

@@ -1,0 +1,178 @@
+//! A model of the noise, fitted to the spectrum of the flattest patches.
+//!
+//! That spectrum is taken as a sum of terms of known shape. Some are noise: white, and white that
+//! a Gaussian has blurred. The others soak up what is left of the image, which would pass for noise.
+
+use std::f64::consts::PI;
+
+use ndarray::{Array2, Array3};
+
+use super::spectrum::{self, Band};
+
+/// The least and the greatest blur, in voxels. Anything smoother is the image's own.
+const BLURS: [f64; 2] = [0.25, 2.0];
+
+/// Independent terms, each a variance and a blur along each axis.
+#[derive(Clone, Debug)]
+pub(super) struct Noise(pub Vec<(f64, [f64; 3])>);
+
+/// A Gaussian that leaves the variance of white noise as it is.
+pub(super) fn kernel(blur: f64) -> Vec<f64> {
+    let radius = (3.5 * blur).ceil() as i32;
+    let taps = (-radius..=radius).map(|at| (-0.5 * (f64::from(at) / blur.max(0.01)).powi(2)).exp());
+    let norm = taps.clone().map(|tap| tap * tap).sum::<f64>().sqrt();
+    taps.map(|tap| tap / norm).collect()
+}
+
+/// The power at each frequency of a patch's axis, for blurred noise of variance 1.
+fn power(blur: f64, side: usize) -> Vec<f64> {
+    let taps = kernel(blur);
+    let lags: Vec<f64> = (0..side).map(|lag| taps.iter().zip(taps.iter().skip(lag)).map(|(a, b)| a * b).sum()).collect();
+    let covariance = Array2::from_shape_fn((side, side), |(a, b)| lags[a.abs_diff(b)]);
+    spectrum::cosines(side).rows().into_iter().map(|row| row.dot(&covariance.dot(&row))).collect()
+}
+
+impl Noise {
+    pub fn of(blocks: &[Array3<f32>]) -> Option<Self> {
+        let size: [usize; 3] = blocks.first()?.dim().into();
+        let live = size.map(|side| f64::from(side > 1));
+        let [large, small] = [8, 4].map(|side| Spectrum::new(spectrum::measure(blocks, side), live).map(|it| it.noise()));
+        // Small patches say less about correlation, but fit between the edges of a fine structure.
+        match (large, small) {
+            (Some(large), Some(small)) if small.roughness() < 0.5 * large.roughness() => Some(small),
+            (large, _) => large,
+        }
+    }
+
+    pub fn sigma(&self) -> f64 {
+        self.0.iter().map(|(variance, _)| variance).sum::<f64>().sqrt()
+    }
+
+    /// The variance that is left when the mean of each 2×2×2 is removed.
+    fn roughness(&self) -> f64 {
+        let in_mean = |blur: &f64| power(*blur, 2)[0] / 2.0;
+        self.0.iter().map(|(variance, blur)| variance * (1.0 - blur.iter().map(in_mean).product::<f64>())).sum()
+    }
+}
+
+struct Spectrum {
+    bands: Vec<Band>,
+    /// 1 for each axis that is longer than 1.
+    live: [f64; 3],
+    /// Whether the flattest patches are coloured and yet as alike as only noise is. Noise may then
+    /// have a long tail, as in CT, which elsewhere could not be told from texture.
+    is_plain: bool,
+    /// The shapes of the image's terms. The first is that of its edges.
+    image: Vec<Vec<f64>>,
+    most_edges: f64,
+}
+
+struct Fit {
+    misfit: f64,
+    blur: [f64; 3],
+    noise: Noise,
+}
+
+impl Spectrum {
+    fn new(bands: Vec<Band>, live: [f64; 3]) -> Option<Self> {
+        bands.first()?;
+        let typical = |frequencies: std::ops::RangeInclusive<f64>, of: fn(&Band) -> f64| {
+            let mean = |band: &Band| band.frequencies().sum::<f64>() / band.frequencies().count() as f64;
+            let logs = bands.iter().filter(|band| frequencies.contains(&mean(band))).map(|band| of(band).ln());
+            (logs.clone().sum::<f64>() / logs.count() as f64).exp()
+        };
+        let [flattest, next, all] =
+            [|band: &Band| band.flattest, |band: &Band| band.next, |band: &Band| band.all].map(|of| typical(0.125..=0.25, of));
+        let is_plain = next / flattest < (1.04 * (all / flattest).powf(0.22)).min(1.3)
+            && flattest > 4.0 * typical(0.6..=1.0, |band| band.flattest);
+
+        let edges: Vec<f64> = bands.iter().map(|band| (band.all - band.next).max(1e-9 * band.flattest)).collect();
+        // The flattest patches may hold a few times the edges by which they differ from the next.
+        let (gap, norm) = bands.iter().zip(&edges).fold((0.0, 0.0), |(gap, norm), (band, edges)| {
+            (gap + (1.0 - band.flattest / band.next) * edges / band.next, norm + (edges / band.next).powi(2))
+        });
+        let mut spectrum = Self { bands, live, is_plain, image: vec![edges], most_edges: (4.0 * gap / norm).max(0.0) };
+        spectrum.image.push(spectrum.blurred([3.0; 3]));
+        if is_plain {
+            spectrum.image.push(spectrum.blurred([5.0; 3]));
+        } else {
+            let laplacian = |band: &Band| band.frequencies().map(|at| (PI / 2.0 * at).sin().powi(2)).sum::<f64>();
+            let texture = |slope: f64| spectrum.bands.iter().map(|band| laplacian(band).powf(slope)).collect();
+            spectrum.image.extend([-1.0, -1.5].map(texture));
+        }
+        Some(spectrum)
+    }
+
+    fn blurred(&self, blur: [f64; 3]) -> Vec<f64> {
+        let of_patch = |bands: &[Band]| {
+            let powers = [0, 1, 2].map(|axis| power(blur[axis], bands[0].patch[axis]));
+            bands.iter().map(|band| (0..3).map(|axis| powers[axis][band.index[axis]]).product()).collect::<Vec<f64>>()
+        };
+        self.bands.chunk_by(|a, b| a.patch == b.patch).flat_map(of_patch).collect()
+    }
+
+    fn noise(&self) -> Noise {
+        let better = |a: Fit, b: Fit| if b.misfit < 0.999 * a.misfit { b } else { a };
+        let mut best = self.fit([0.4; 3]);
+        best = [0.55, 0.75, 1.0, 1.3, 1.7].map(|blur| self.fit([blur; 3])).into_iter().fold(best, better);
+        for step in [0.2, 0.1, 0.05, 0.025, 0.0125] {
+            for direction in [[1.0; 3], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]] {
+                for step in [step, -step] {
+                    for _ in 0..10 {
+                        let from = best.blur;
+                        best = better(best, self.fit([0, 1, 2].map(|axis| from[axis] + step * direction[axis])));
+                        if best.blur == from {
+                            break;
+                        }
+                    }
+                }
+            }
+        }
+        if self.is_plain {
+            return best.noise;
+        }
+        // What rises only a little above a white floor is likelier to be texture.
+        let (white, terms) = (self.fit_terms(vec![[0.0; 3]]), &best.noise.0);
+        if white.0 < best.misfit || terms[0].0 > 0.1 * terms[1].0 { white.1 } else { best.noise }
+    }
+
+    fn fit(&self, blur: [f64; 3]) -> Fit {
+        let scaled = |factor: f64| [0, 1, 2].map(|axis| (factor * blur[axis]).clamp(BLURS[0], BLURS[1]) * self.live[axis]);
+        let tail = self.is_plain.then(|| scaled(2.2));
+        let (misfit, noise) = self.fit_terms([[0.0; 3], scaled(1.0)].into_iter().chain(tail).collect());
+        Fit { misfit, blur: scaled(1.0), noise }
+    }
+
+    /// Whittle's likelihood, raised by multiplicative updates, which keep every term positive.
+    fn fit_terms(&self, blurs: Vec<[f64; 3]>) -> (f64, Noise) {
+        let noise: Vec<Vec<f64>> = blurs.iter().map(|&blur| self.blurred(blur)).collect();
+        let shapes: Vec<&Vec<f64>> = noise.iter().chain(&self.image).collect();
+        let powers = || self.bands.iter().map(|band| band.flattest);
+        // Frequencies with next to no power would otherwise have as much say as the rest.
+        let floor = 0.02 * powers().sum::<f64>() / self.bands.len() as f64;
+        let start = |shape: &&Vec<f64>| powers().zip(*shape).map(|(power, shape)| 0.5 * power / shape).fold(f64::MAX, f64::min);
+        let mut sizes: Vec<f64> = shapes.iter().map(start).collect();
+        let (mut inverse, mut misfit) = (vec![0.0; self.bands.len()], 0.0);
+        for round in 0..=60 {
+            inverse.fill(floor);
+            for (shape, size) in shapes.iter().zip(&sizes) {
+                inverse.iter_mut().zip(*shape).for_each(|(model, shape)| *model += size * shape);
+            }
+            inverse.iter_mut().for_each(|model| *model = model.recip());
+            let ratios: Vec<f64> = powers().zip(&inverse).map(|(power, inverse)| (power + floor) * inverse).collect();
+            if round == 60 {
+                misfit = ratios.iter().map(|ratio| ratio - ratio.ln() - 1.0).sum();
+                break;
+            }
+            for (shape, size) in shapes.iter().zip(&mut sizes) {
+                let terms = shape.iter().zip(&inverse).zip(&ratios);
+                let (up, down) = terms.fold((0.0, 0.0), |(up, down), ((shape, inverse), ratio)| {
+                    (up + shape * inverse * ratio, down + shape * inverse)
+                });
+                *size *= up / down;
+            }
+            sizes[blurs.len()] = sizes[blurs.len()].min(self.most_edges);
+        }
+        (misfit, Noise(sizes.into_iter().zip(blurs).collect()))
+    }
+}
