@@ -2,14 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use ndarray::{Array3, ArrayView3, Axis};
+use ndarray::{Array3, ArrayView3, s};
 use serde_json::json;
 
 use super::{Outcome, denoise, options::ResourceFlags};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
     formats::{self, Header, Target},
-    job::{Job, Pending, phantom, picture},
+    job::{
+        Job, Pending, phantom,
+        picture::{Panel, Picture},
+    },
 };
 
 const SHAPE: [usize; 3] = [96, 192, 192];
@@ -45,7 +48,13 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
     let denoised = Array3::from_shape_fn(SHAPE, |(z, y, x)| values[(z * SHAPE[1] + y) * SHAPE[2] + x]);
     let [before, after] = [&noisy, &denoised].map(|volume| psnr(volume.view(), truth.view()));
     let panels = [("noisy", &noisy), ("denoised", &denoised), ("truth", &truth)];
-    picture::write(&png, &panels.map(|(label, volume)| (label, volume.index_axis(Axis(0), SHAPE[0] / 2))), -0.1..1.1)?;
+    let panel = |(label, volume): (&str, &Array3<f32>)| Panel {
+        label: label.into(),
+        slice: volume.slice(s![SHAPE[0] / 2, .., .., ndarray::NewAxis]).to_owned(),
+        window: -0.1..1.1,
+        pixels: [2 * SHAPE[1], 2 * SHAPE[2]],
+    };
+    Picture::new(&png, true, &[])?.write(&[panels.map(panel).into()], &[])?;
 
     outcome.text += &format!("\nPSNR rose from {before:.1} dB to {after:.1} dB. Look at {}\n", png.display());
     outcome.json["picture"] = json!(png.to_string_lossy());

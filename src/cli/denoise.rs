@@ -21,11 +21,15 @@ pub(super) struct Args {
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
+    /// Also draw orthogonal slices of the input, the output and what was removed
+    #[arg(long, value_name = "PNG")]
+    preview: Option<PathBuf>,
+
     /// Carry on from the checkpoint of an interrupted run, if there is one
     #[arg(long)]
     resume: bool,
 
-    /// Replace the output if it exists
+    /// Replace the output and the preview if they exist
     #[arg(long)]
     force: bool,
 
@@ -42,7 +46,13 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let Args { problem, resources, .. } = args;
     let job = problem.job(&args.input, &args.reading, resources);
-    let job = Job { output: args.output.clone(), force: args.force, resume: args.resume, ..job };
+    let job = Job {
+        output: args.output.clone(),
+        force: args.force,
+        resume: args.resume,
+        preview: args.preview.clone(),
+        ..job
+    };
     perform(&job, problem.settings(resources), resources)
 }
 
@@ -76,6 +86,7 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
     ]);
     let json = json!({
         "output": job.output.to_string_lossy(),
+        "preview": job.preview.as_ref().map(|path| path.to_string_lossy()),
         "shape": header.shape,
         "axes": axes,
         "dtype": header.dtype.to_string(),

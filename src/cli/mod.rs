@@ -8,6 +8,7 @@ mod info;
 mod options;
 mod plan;
 mod selftest;
+mod tune;
 
 use std::{ffi::OsString, io::Write};
 
@@ -34,6 +35,8 @@ enum Command {
     Denoise(denoise::Args),
     /// Show how a run would be cut to fit its budgets, without running it
     Plan(plan::Args),
+    /// Draw one slice at several weights, side by side
+    Tune(tune::Args),
     /// Show a file's shape, axes, type and spacing
     Info(info::Args),
     /// List every device, with its limits and memory
@@ -70,6 +73,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let result = match &cli.command {
         Command::Denoise(args) => denoise::run(args),
         Command::Plan(args) => plan::run(args),
+        Command::Tune(args) => tune::run(args),
         Command::Info(args) => info::run(args),
         Command::Devices => Ok(devices::run()),
         Command::Demo(args) => demo::run(args),

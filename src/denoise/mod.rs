@@ -151,6 +151,11 @@ impl Denoiser {
         weight::choose(&self.settings, self.crew.host_budget, source)
     }
 
+    /// Leaves out the advice to iterate more, for a run that is only a trial.
+    pub(crate) fn hush(&mut self) {
+        self.has_warned = true;
+    }
+
     /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
     pub fn reset(&mut self) {
         self.warmth = None;

@@ -6,10 +6,13 @@ mod crop;
 mod output;
 pub(crate) mod phantom;
 pub(crate) mod picture;
+mod plane;
+mod preview;
 mod record;
 mod restage;
 mod room;
 mod task;
+mod tune;
 
 use std::{
     ops::ControlFlow,
@@ -19,9 +22,12 @@ use std::{
 pub(crate) use crop::Crop;
 pub(crate) use output::Pending;
 pub(crate) use task::Task;
+pub(crate) use tune::show as show_weight;
 
 use self::{
     checkpoint::{Checkpoint, Intent},
+    plane::Tap,
+    preview::Preview,
     record::Identity,
     restage::Restaging,
 };
@@ -44,6 +50,7 @@ pub(crate) struct Job {
     pub spacing: Option<Vec<f64>>,
     pub region: Option<Crop>,
     pub dtype: Option<DType>,
+    pub preview: Option<PathBuf>,
     /// The output's folder by default, because the system's temporary one is often in RAM.
     pub scratch: Option<PathBuf>,
     pub host_memory: Option<Size>,
@@ -63,6 +70,7 @@ struct Underway<'a> {
     scratch: PathBuf,
     /// Where results wait, if the output cannot take them as they come.
     waiting: Option<PathBuf>,
+    preview: Option<&'a mut Preview>,
 }
 
 impl Job {
@@ -78,6 +86,7 @@ impl Job {
         let input_files = [std::slice::from_ref(&self.input), &task.input.companions].concat();
         check_apart(&target, &input_files)?;
         target.check(&task.header)?;
+        let mut preview = self.preview.as_ref().map(|path| Preview::new(path, self, &task)).transpose()?;
         let mut pending = Pending::new(&target, self.force)?;
         let folder = output::folder_of(&pending.work().path).to_owned();
         let scratch = self.scratch.clone().unwrap_or(folder.clone());
@@ -104,10 +113,23 @@ impl Job {
         let copy_bytes = u64::from(restaging.of_input) * volume_len(&reach) * task.input.header.dtype.bytes() as u64;
         room::check(&folder, output_bytes, &scratch, plan.scratch_bytes() + copy_bytes)?;
 
-        let header = task.header.clone();
-        let underway = Underway { task, target: &target, denoiser, restaging, reach, scratch, waiting };
+        let (header, resumed) = (task.header.clone(), checkpoint.samples() > 0);
+        let underway =
+            Underway { task, target: &target, denoiser, restaging, reach, scratch, waiting, preview: preview.as_mut() };
         match underway.finish(&pending.drafts()?, &mut checkpoint, watcher) {
-            Ok(report) => pending.publish().map(|()| (header, report)),
+            Ok(report) => {
+                pending.publish()?;
+                let drawn = preview.map_or(Ok(()), |mut preview| {
+                    if resumed {
+                        preview.read_files(self, &header)?;
+                    }
+                    preview.write(&report)
+                });
+                drawn.map_err(|error| {
+                    error.about(format_args!("{} is complete, but has no preview", self.output.display()))
+                })?;
+                Ok((header, report))
+            }
             Err(error) => {
                 // These would only fail again.
                 let hopeless = matches!(
@@ -182,8 +204,11 @@ impl Underway<'_> {
             self.restaging
                 .copy_input(input, self.reach, &self.scratch, budget, &mut |done| watcher("reading", done))?;
         }
-        self.denoiser
-            .resume(&mut *input.source, sink, checkpoint, &mut |progress| watcher("denoising", progress.fraction()))
+        let (seen, made) =
+            self.preview.map(|preview| (&mut preview.input[..], &mut preview.output[..])).unwrap_or_default();
+        self.denoiser.resume(&mut Tap(&mut *input.source, seen), &mut Tap(sink, made), checkpoint, &mut |progress| {
+            watcher("denoising", progress.fraction())
+        })
     }
 }
 

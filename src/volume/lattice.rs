@@ -44,7 +44,8 @@ impl<T: Element> Lattice<T> {
         let most = (buffer_bytes as usize / source.dtype().bytes()).clamp(1, len_from(0));
         // Axes before this one go an index at a time, and those after it whole.
         let Some(split) = (0..hull.len()).find(|axis| len_from(axis + 1) <= most) else { return Ok(()) };
-        let runs = self.picks[split].chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(most / len_from(split + 1)));
+        let runs =
+            self.picks[split].chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(most / len_from(split + 1)));
         let runs: Region = runs.map(|run| run[0]..run[0] + run.len()).collect();
         let outer: Vec<usize> = self.picks[..split].iter().map(Vec::len).collect();
 

@@ -16,6 +16,8 @@ mod files;
 #[cfg(feature = "cli")]
 mod formats;
 mod options;
+#[cfg(feature = "cli")]
+mod pictures;
 #[path = "../support/reference.rs"]
 mod reference;
 mod resident;
@@ -23,6 +25,7 @@ mod resident;
 mod resume;
 #[path = "../support/mod.rs"]
 mod support;
+mod weight;
 
 fn read_npy<T: npyz::Deserialize>(path: &std::path::Path) -> ndarray::ArrayD<T> {
     let file = npyz::NpyFile::new(std::io::BufReader::new(std::fs::File::open(path).unwrap())).unwrap();

@@ -27,7 +27,8 @@ pub(super) fn kernel(blur: f64) -> Vec<f64> {
 /// The power at each frequency of a patch's axis, for blurred noise of variance 1.
 fn power(blur: f64, side: usize) -> Vec<f64> {
     let taps = kernel(blur);
-    let lags: Vec<f64> = (0..side).map(|lag| taps.iter().zip(taps.iter().skip(lag)).map(|(a, b)| a * b).sum()).collect();
+    let lags: Vec<f64> =
+        (0..side).map(|lag| taps.iter().zip(taps.iter().skip(lag)).map(|(a, b)| a * b).sum()).collect();
     let covariance = Array2::from_shape_fn((side, side), |(a, b)| lags[a.abs_diff(b)]);
     spectrum::cosines(side).rows().into_iter().map(|row| row.dot(&covariance.dot(&row))).collect()
 }
@@ -36,7 +37,8 @@ impl Noise {
     pub fn of(blocks: &[Array3<f32>]) -> Option<Self> {
         let size: [usize; 3] = blocks.first()?.dim().into();
         let live = size.map(|side| f64::from(side > 1));
-        let [large, small] = [8, 4].map(|side| Spectrum::new(spectrum::measure(blocks, side), live).map(|it| it.noise()));
+        let [large, small] =
+            [8, 4].map(|side| Spectrum::new(spectrum::measure(blocks, side), live).map(|it| it.noise()));
         // Small patches say less about correlation, but fit between the edges of a fine structure.
         match (large, small) {
             (Some(large), Some(small)) if small.roughness() < 0.5 * large.roughness() => Some(small),
@@ -65,6 +67,8 @@ struct Spectrum {
     /// The shapes of the image's terms. The first is that of its edges.
     image: Vec<Vec<f64>>,
     most_edges: f64,
+    /// The power at the highest frequencies.
+    highest: f64,
 }
 
 struct Fit {
@@ -81,17 +85,18 @@ impl Spectrum {
             let logs = bands.iter().filter(|band| frequencies.contains(&mean(band))).map(|band| of(band).ln());
             (logs.clone().sum::<f64>() / logs.count() as f64).exp()
         };
-        let [flattest, next, all] =
-            [|band: &Band| band.flattest, |band: &Band| band.next, |band: &Band| band.all].map(|of| typical(0.125..=0.25, of));
-        let is_plain = next / flattest < (1.04 * (all / flattest).powf(0.22)).min(1.3)
-            && flattest > 4.0 * typical(0.6..=1.0, |band| band.flattest);
+        let [flattest, next, all] = [|band: &Band| band.flattest, |band: &Band| band.next, |band: &Band| band.all]
+            .map(|of| typical(0.125..=0.25, of));
+        let highest = typical(0.6..=1.0, |band| band.flattest);
+        let is_plain = next / flattest < (1.04 * (all / flattest).powf(0.22)).min(1.3) && flattest > 4.0 * highest;
 
         let edges: Vec<f64> = bands.iter().map(|band| (band.all - band.next).max(1e-9 * band.flattest)).collect();
         // The flattest patches may hold a few times the edges by which they differ from the next.
         let (gap, norm) = bands.iter().zip(&edges).fold((0.0, 0.0), |(gap, norm), (band, edges)| {
             (gap + (1.0 - band.flattest / band.next) * edges / band.next, norm + (edges / band.next).powi(2))
         });
-        let mut spectrum = Self { bands, live, is_plain, image: vec![edges], most_edges: (4.0 * gap / norm).max(0.0) };
+        let mut spectrum =
+            Self { bands, live, is_plain, highest, image: vec![edges], most_edges: (4.0 * gap / norm).max(0.0) };
         spectrum.image.push(spectrum.blurred([3.0; 3]));
         if is_plain {
             spectrum.image.push(spectrum.blurred([5.0; 3]));
@@ -133,11 +138,16 @@ impl Spectrum {
         }
         // What rises only a little above a white floor is likelier to be texture.
         let (white, terms) = (self.fit_terms(vec![[0.0; 3]]), &best.noise.0);
-        if white.0 < best.misfit || terms[0].0 > 0.1 * terms[1].0 { white.1 } else { best.noise }
+        if white.0 >= best.misfit && terms[0].0 <= 0.1 * terms[1].0 {
+            return best.noise;
+        }
+        // The terms for texture can explain all of it away.
+        Noise(vec![(white.1.0[0].0.max(0.5 * self.highest), [0.0; 3])])
     }
 
     fn fit(&self, blur: [f64; 3]) -> Fit {
-        let scaled = |factor: f64| [0, 1, 2].map(|axis| (factor * blur[axis]).clamp(BLURS[0], BLURS[1]) * self.live[axis]);
+        let scaled =
+            |factor: f64| [0, 1, 2].map(|axis| (factor * blur[axis]).clamp(BLURS[0], BLURS[1]) * self.live[axis]);
         let tail = self.is_plain.then(|| scaled(2.2));
         let (misfit, noise) = self.fit_terms([[0.0; 3], scaled(1.0)].into_iter().chain(tail).collect());
         Fit { misfit, blur: scaled(1.0), noise }
@@ -150,7 +160,8 @@ impl Spectrum {
         let powers = || self.bands.iter().map(|band| band.flattest);
         // Frequencies with next to no power would otherwise have as much say as the rest.
         let floor = 0.02 * powers().sum::<f64>() / self.bands.len() as f64;
-        let start = |shape: &&Vec<f64>| powers().zip(*shape).map(|(power, shape)| 0.5 * power / shape).fold(f64::MAX, f64::min);
+        let start =
+            |shape: &&Vec<f64>| powers().zip(*shape).map(|(power, shape)| 0.5 * power / shape).fold(f64::MAX, f64::min);
         let mut sizes: Vec<f64> = shapes.iter().map(start).collect();
         let (mut inverse, mut misfit) = (vec![0.0; self.bands.len()], 0.0);
         for round in 0..=60 {

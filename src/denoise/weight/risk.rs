@@ -34,7 +34,7 @@ pub(super) fn best_weight(sample: &Sample, noise: &Noise, norm: Norm) -> Result<
     let settings = settings.keep_nan(sample.blocks.iter().flatten().any(|value| value.is_nan()));
     let device = Device::options().name("cpu").threads(1).open()?;
     let mut denoiser = settings.device_memory(4 << 20).host_memory(6 << 20).build(&device)?;
-    denoiser.has_warned = true;
+    denoiser.hush();
 
     let weight_at = |power: f64| 0.5 * noise.sigma() * RATIO.powf(power);
     let margins = sample.is_cut.map(|is_cut| if is_cut { MARGIN } else { 0 });

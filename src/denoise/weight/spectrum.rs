@@ -139,7 +139,8 @@ fn bands(powers: &[f32], patch: [usize; 3]) -> Vec<Band> {
     let mut means = [all.clone(), all.clone()];
     let mut telling: Vec<f64> = all.iter().map(|power| power.recip()).collect();
     for _ in 0..3 {
-        let score = |patch: &[f32], half: &[usize]| half.iter().map(|&at| telling[at] * f64::from(patch[at])).sum::<f64>();
+        let score =
+            |patch: &[f32], half: &[usize]| half.iter().map(|&at| telling[at] * f64::from(patch[at])).sum::<f64>();
         for (picking, measured) in [(&halves[0], &halves[1]), (&halves[1], &halves[0])] {
             let mut ranked: Vec<(f64, &[f32])> = patches.iter().map(|&patch| (score(patch, picking), patch)).collect();
             ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -154,5 +155,7 @@ fn bands(powers: &[f32], patch: [usize; 3]) -> Vec<Band> {
         // The likelihood ratio of structure to noise.
         telling = means[0].iter().zip(&all).map(|(flat, all)| (1.0 / flat - 1.0 / all).max(0.05 / flat)).collect();
     }
-    (1..len).map(|at| Band { patch, index: indices[at], flattest: means[0][at], next: means[1][at], all: all[at] }).collect()
+    (1..len)
+        .map(|at| Band { patch, index: indices[at], flattest: means[0][at], next: means[1][at], all: all[at] })
+        .collect()
 }

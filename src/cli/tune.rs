@@ -1,0 +1,63 @@
+//! `stillvox tune`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{
+    Outcome, console,
+    options::{InputFlags, ProblemFlags, ResourceFlags},
+    table,
+};
+use crate::{
+    Report, Result,
+    job::{Job, show_weight},
+};
+
+#[derive(clap::Args)]
+#[command(mut_arg("weight", |flag| flag.help("The weight in the middle, or auto to choose it from the noise")))]
+#[command(mut_arg("region", |flag| flag.help("The box whose middle slice is shown [default: a crop with content in it]")))]
+pub(super) struct Args {
+    /// Anything that denoise reads
+    #[arg(value_name = "IN")]
+    input: PathBuf,
+
+    /// The picture to write
+    #[arg(value_name = "PNG")]
+    picture: PathBuf,
+
+    /// Replace the picture if it exists
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    reading: InputFlags,
+
+    #[command(flatten)]
+    problem: ProblemFlags,
+
+    #[command(flatten)]
+    resources: ResourceFlags,
+}
+
+pub(super) fn run(Args { input, picture, force, reading, problem, resources }: &Args) -> Result<Outcome> {
+    let job = Job { output: picture.clone(), force: *force, ..problem.job(input, reading, resources) };
+    let tuning = job.tune(problem.settings(resources), &resources.open_devices()?, &mut console::watcher())?;
+    let each = |value: fn(&Report) -> f64| tuning.reports.iter().map(value).collect::<Vec<_>>();
+    let weights = each(|report| report.weight);
+    let origin = if problem.weight.0.is_some() { "as given" } else { "automatic" };
+    let text = table(&[
+        ("wrote", picture.display().to_string()),
+        ("region", tuning.region.clone()),
+        ("weight", format!("{} ({origin})", show_weight(tuning.weight))),
+        ("shown", weights.iter().copied().map(show_weight).collect::<Vec<_>>().join(", ")),
+    ]);
+    let json = json!({
+        "picture": picture.to_string_lossy(),
+        "region": tuning.region,
+        "weight": tuning.weight,
+        "weights": weights,
+        "rms_changes": each(|report| report.rms_change),
+    });
+    Ok(Outcome::new(text, json))
+}

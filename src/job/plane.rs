@@ -1,0 +1,132 @@
+//! Slices through the middle of a region, thinned to what a picture can show.
+
+use std::ops::Range;
+
+use super::{Task, picture::Slice};
+use crate::{
+    DType, Samples, Sink, Source,
+    error::{Result, err},
+    volume::{Lattice, Region, spread},
+};
+
+/// However thin a slice is, it gets this many pixels.
+const THINNEST: usize = 16;
+
+pub(super) struct Plane {
+    /// Its length is 1 but along the rows, the columns and the colours.
+    pub region: Region,
+    /// Where it lies along the other axes, such as `Z=12`.
+    pub place: String,
+    pub pixels: [usize; 2],
+    /// The axes of its rows and its columns.
+    across: [Option<usize>; 2],
+    colours: usize,
+}
+
+/// The spatial axes along which `region` has some length, each with its spacing.
+pub(super) fn long_axes(task: &Task, region: &[Range<usize>]) -> Vec<(usize, f64)> {
+    let spatial = task.axes.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis));
+    let spacing = |index: usize| task.header.spacing.as_ref().map_or(1.0, |spacing| spacing[index]);
+    spatial
+        .enumerate()
+        .map(|(index, axis)| (axis, spacing(index)))
+        .filter(|&(axis, _)| region[axis].len() > 1)
+        .collect()
+}
+
+impl Plane {
+    /// One for each pair of long axes, the last pair first, of the first time point and channel.
+    /// They share one scale, at which no side is over `most` pixels.
+    pub fn through(task: &Task, region: &[Range<usize>], most: usize) -> Vec<Self> {
+        let long = long_axes(task, region);
+        let extent = |(axis, spacing): (usize, f64)| region[axis].len() as f64 * spacing;
+        let finest = long.iter().map(|&(_, spacing)| spacing).fold(f64::MAX, f64::min);
+        let zoom = most as f64 * finest / long.iter().copied().map(extent).fold(finest, f64::max);
+        // At a whole number of pixels to the voxel, noise is drawn without a pattern.
+        let scale = if zoom > 1.0 { zoom.floor() } else { zoom } / finest;
+        let pairs = match long[..] {
+            [z, y, x] => vec![[Some(y), Some(x)], [Some(z), Some(x)], [Some(z), Some(y)]],
+            [y, x] => vec![[Some(y), Some(x)]],
+            _ => vec![[None, long.first().copied()]],
+        };
+        let letters: Vec<(char, bool)> = task.axes.as_str().chars().zip(task.axes.spatial()).collect();
+        let last = region.len() - 1;
+        let is_rgb = matches!((letters[last].0, region[last].start, region[last].len()), ('C' | 'S', 0, 3 | 4));
+        let colours = if is_rgb { 3 } else { 1 };
+
+        let plane = |pair: [Option<(usize, f64)>; 2]| {
+            let across = pair.map(|side| side.map(|(axis, _)| axis));
+            let (mut region, mut place) = (region.to_vec(), Vec::new());
+            for (axis, range) in region.iter_mut().enumerate().filter(|(axis, _)| !across.contains(&Some(*axis))) {
+                let (letter, spatial) = letters[axis];
+                let at = range.start + if spatial { range.len() / 2 } else { 0 };
+                *range = at..at + if axis == last { colours } else { 1 };
+                if range.len() == 1 && task.input.header.shape[axis] > 1 {
+                    place.push(format!("{letter}={at}"));
+                }
+            }
+            let pixels = pair.map(|side| (side.map_or(0.0, extent) * scale).round() as usize);
+            Self {
+                region,
+                place: place.join(" "),
+                pixels: pixels.map(|side| side.clamp(THINNEST, most)),
+                across,
+                colours,
+            }
+        };
+        pairs.into_iter().map(plane).collect()
+    }
+
+    fn count(&self, side: usize) -> usize {
+        self.across[side].map_or(1, |axis| self.region[axis].len().min(self.pixels[side]))
+    }
+
+    /// For a volume that holds `frame` of the input.
+    pub fn lattice(&self, frame: &[Range<usize>]) -> Lattice<f32> {
+        let picks = |(axis, range): (usize, &Range<usize>)| {
+            let count =
+                self.across.iter().position(|&own| own == Some(axis)).map_or(range.len(), |side| self.count(side));
+            spread(range, count, 1).map(|at| at - frame[axis].start).collect()
+        };
+        Lattice::new(self.region.iter().enumerate().map(picks).collect())
+    }
+
+    pub fn slice(&self, lattice: &Lattice<f32>) -> Result<Slice> {
+        let values = lattice.view()?.iter().copied().collect();
+        Slice::from_shape_vec((self.count(0), self.count(1), self.colours), values)
+            .map_err(|cause| err!(InvalidArgument, "{cause}"))
+    }
+}
+
+/// A source or a sink whose samples are seen by some lattices on their way.
+pub(super) struct Tap<'a, V: ?Sized>(pub &'a mut V, pub &'a mut [Lattice<f32>]);
+
+impl<V: Source + ?Sized> Source for Tap<'_, V> {
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+        self.0.read(region, out)?;
+        self.1.iter_mut().try_for_each(|lattice| lattice.take(region, out))
+    }
+}
+
+impl<V: Sink + ?Sized> Sink for Tap<'_, V> {
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
+        self.0.write(region, samples)?;
+        self.1.iter_mut().try_for_each(|lattice| lattice.take(region, samples))
+    }
+}

@@ -1,0 +1,80 @@
+//! `--preview`: orthogonal slices of the input, the output and their difference.
+
+use std::path::Path;
+
+use super::{
+    Job, Task,
+    picture::{self, Panel, Picture, Slice},
+    plane::{self, Plane},
+    task::reader_bytes,
+    whole_of,
+};
+use crate::{
+    Report,
+    error::{Result, ensure},
+    formats::{self, Header, Opening},
+    volume::{Lattice, show_shape},
+};
+
+/// The longest side of a panel in pixels, for a volume and for an image.
+const SIDES: [usize; 2] = [420, 640];
+
+pub(super) struct Preview {
+    picture: Picture,
+    planes: Vec<Plane>,
+    /// A lattice for each plane, to [tap](plane::Tap) the source and the sink with.
+    pub input: Vec<Lattice<f32>>,
+    pub output: Vec<Lattice<f32>>,
+    buffer_bytes: u64,
+}
+
+impl Preview {
+    pub fn new(path: &Path, job: &Job, task: &Task) -> Result<Self> {
+        let picture = Picture::new(path, job.force, &[&job.input, &job.output])?;
+        let side = SIDES[usize::from(plane::long_axes(task, &task.region).len() < 3)];
+        let (planes, whole) = (Plane::through(task, &task.region, side), whole_of(&*task.input.source));
+        let [input, output] =
+            [&whole, &task.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
+        Ok(Self { picture, planes, input, output, buffer_bytes: reader_bytes(task.host_budget) })
+    }
+
+    /// Takes the slices from the files, for a run that did not stream all of them.
+    pub fn read_files(&mut self, job: &Job, output: &Header) -> Result<()> {
+        let buffer_bytes = self.buffer_bytes;
+        let fill = |lattices: &mut [Lattice<f32>], mut file: formats::Input| {
+            lattices.iter_mut().try_for_each(|lattice| lattice.fill(&mut *file.source, buffer_bytes.min(1 << 20)))
+        };
+        fill(&mut self.input, formats::open(&job.input, &Opening { buffer_bytes, ..job.opening.clone() })?)?;
+        let raw = format!("{}:{}", show_shape(&output.shape).replace('×', ","), output.dtype);
+        let open = |raw| formats::open(&job.output, &Opening { buffer_bytes, raw, ..Opening::default() });
+        let written = open(None).or_else(|error| open(Some(raw)).map_err(|_| error))?;
+        let shown = show_shape(&written.header.shape);
+        ensure!(written.header.shape == output.shape, InvalidData, "its format gives it back as {shown}");
+        fill(&mut self.output, written)
+    }
+
+    pub fn write(self, report: &Report) -> Result<()> {
+        let slices = |lattices: Vec<Lattice<f32>>| {
+            self.planes.iter().zip(lattices).map(|(plane, lattice)| plane.slice(&lattice)).collect::<Result<Vec<_>>>()
+        };
+        let (input, output) = (slices(self.input)?, slices(self.output)?);
+        let removed: Vec<Slice> = input.iter().zip(&output).map(|(input, output)| input - output).collect();
+        let (window, centred) = (picture::window(&input), picture::centred_window(&removed));
+
+        let mut rows: Vec<Vec<Panel>> = self.planes.iter().map(|_| Vec::new()).collect();
+        for (name, slices, window) in
+            [("input", input, &window), ("output", output, &window), ("removed", removed, &centred)]
+        {
+            for ((row, plane), slice) in rows.iter_mut().zip(&self.planes).zip(slices) {
+                let label = format!("{name} {}", plane.place);
+                row.push(Panel { label, slice, window: window.clone(), pixels: plane.pixels });
+            }
+        }
+        let notes = [
+            format!("weight {}, {} iterations", super::tune::show(report.weight), report.iterations),
+            picture::legend("input, output", &window),
+            picture::legend("removed (input - output)", &centred),
+        ];
+        self.picture.write(&rows, &notes)
+    }
+}

@@ -1,0 +1,167 @@
+//! One slice at several weights, side by side.
+
+use std::{ops::Range, slice};
+
+use ndarray::{ArrayViewD, Slice as Span};
+
+use super::{
+    Job, Task, Watcher, crop,
+    output::folder_of,
+    picture::{self, Panel, Picture, Slice},
+    plane::{self, Plane, Tap},
+    restage::Restaging,
+    task::reader_bytes,
+    whole_of,
+};
+use crate::{
+    DType, DenoiserBuilder, Device, Report, Samples, Sink,
+    error::{Result, ensure},
+    formats::Access,
+    volume::{Lattice, Region, region_shape, spread},
+};
+
+const FACTORS: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
+/// The side of the default crop in voxels, and the longest side of a panel in pixels.
+const CROP: usize = 192;
+const SIDE: usize = 2 * CROP;
+
+pub(crate) struct Tuning {
+    /// The one that the others lie around.
+    pub weight: f64,
+    /// The slice that is shown, as `--region` takes it.
+    pub region: String,
+    pub reports: Vec<Report>,
+}
+
+/// A weight, as short as it can be written.
+pub(crate) fn show(weight: f64) -> String {
+    if weight == 0.0 || (1e-4..1e7).contains(&weight) { weight.to_string() } else { format!("{weight:e}") }
+}
+
+impl Job {
+    /// The job's output is the picture.
+    pub fn tune(&self, settings: DenoiserBuilder, devices: &[Device], watcher: &mut Watcher<'_>) -> Result<Tuning> {
+        let picture = Picture::new(&self.output, self.force, &[&self.input])?;
+        let mut task = Task::new(self)?;
+        let scratch = self.scratch.as_deref().unwrap_or(folder_of(&self.output));
+        let (settings, buffer_bytes) = (settings.scratch(scratch), reader_bytes(task.host_budget).min(1 << 20));
+        let region = if self.region.is_some() { task.region.clone() } else { busy_crop(&mut task, buffer_bytes)? };
+        let plane = Plane::through(&task, &region, SIDE).swap_remove(0);
+
+        let (denoiser, plan) = task.denoiser(settings.clone(), &plane.region, devices)?;
+        let weight = denoiser.choose_weight(&mut *task.input.source)?;
+        ensure!(weight > 0.0, InvalidArgument, "there are no weights around 0; give a positive one (--weight)");
+        let reach = denoiser.reach(&task.input.header.shape)?;
+        let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, reader_bytes(task.host_budget));
+        if restaging.of_input || task.input.access == Access::InOrder {
+            let budget = task.own_bytes(task.host_budget);
+            restaging.copy_input(&mut task.input, reach, scratch, budget, &mut |done| watcher("reading", done))?;
+        }
+
+        let mut input = plane.lattice(&whole_of(&*task.input.source));
+        let (mut outputs, mut reports) = (Vec::new(), Vec::new());
+        for (done, factor) in FACTORS.into_iter().enumerate() {
+            let (mut denoiser, _) = task.denoiser(settings.clone().weight(factor * weight), &plane.region, devices)?;
+            let (mut output, mut nowhere) =
+                (plane.lattice(&plane.region), Nowhere(region_shape(&plane.region), task.header.dtype));
+            denoiser.hush();
+            reports.push(denoiser.run_with_progress(
+                &mut Tap(&mut *task.input.source, slice::from_mut(&mut input)),
+                &mut Tap(&mut nowhere, slice::from_mut(&mut output)),
+                |progress| watcher("denoising", (done as f64 + progress.fraction()) / FACTORS.len() as f64),
+            )?);
+            outputs.push(plane.slice(&output)?);
+        }
+
+        let input = plane.slice(&input)?;
+        let removed: Vec<Slice> = outputs.iter().map(|output| &input - output).collect();
+        let (window, centred) = (picture::window([&input]), picture::centred_window([&removed[FACTORS.len() / 2]]));
+        let centred = 1.5 * centred.start..1.5 * centred.end;
+        let panel =
+            |label, slice, window: &Range<f32>| Panel { label, slice, window: window.clone(), pixels: plane.pixels };
+        let mut rows = [vec![], vec![]];
+        for ((report, output), removed) in reports.iter().zip(outputs).zip(removed) {
+            let (shown, mark) = (show(report.weight), if report.weight == weight { " *" } else { "" });
+            rows[0].push(panel(format!("weight {shown}{mark}"), output, &window));
+            rows[1].push(panel("removed".into(), removed, &centred));
+        }
+        rows[0].insert(0, panel("input".into(), input, &window));
+        rows[1].insert(0, Panel { pixels: [0; 2], ..panel(String::new(), Slice::zeros((0, 0, 1)), &window) });
+        let region = crop::show(&plane.region);
+        let notes = [
+            format!("region {region} ({}); * is the automatic or the given weight", task.axes),
+            picture::legend("above", &window),
+            picture::legend("removed (input - output)", &centred),
+        ];
+        picture.write(&rows, &notes)?;
+        Ok(Tuning { weight, region, reports })
+    }
+}
+
+/// The central crop, unless another has far more in it.
+fn busy_crop(task: &mut Task, buffer_bytes: u64) -> Result<Region> {
+    const PLACES: usize = 5;
+    let long = plane::long_axes(task, &task.region);
+    // For each axis, where a crop may start and how long it is.
+    let mut choices: Vec<(Vec<usize>, usize)> = task.region.iter().map(|_| (vec![0], 1)).collect();
+    for (index, &(axis, _)) in long.iter().rev().enumerate() {
+        let len = task.region[axis].len();
+        let side = if index < 2 { len.min(CROP) } else { 1 };
+        choices[axis] = (spread(&(0..len - side + 1), PLACES.min(len - side + 1), 1).collect(), side);
+    }
+    let picks = |(starts, side): &(Vec<usize>, usize)| {
+        let mut picks: Vec<usize> =
+            starts.iter().flat_map(|&start| start..start + side).filter(|at| *side < 16 || at % 4 == 0).collect();
+        picks.sort_unstable();
+        picks.dedup();
+        picks
+    };
+    let picks: Vec<Vec<usize>> = choices.iter().map(picks).collect();
+    let mut lattice = Lattice::<f32>::new(picks.clone());
+    lattice.fill(&mut *task.input.source, buffer_bytes)?;
+    let values = lattice.view()?;
+
+    let crop = |at: &dyn Fn(usize) -> usize| -> Region {
+        choices.iter().enumerate().map(|(axis, (starts, side))| starts[at(axis)]..starts[at(axis)] + side).collect()
+    };
+    let content = |crop: &Region| {
+        let count_before = |axis: usize, end: usize| picks[axis].partition_point(|&at| at < end);
+        let span = |axis: usize| count_before(axis, crop[axis].start)..count_before(axis, crop[axis].end);
+        deviation(values.slice_each_axis(|axis| Span::from(span(axis.axis.0))))
+    };
+    let counts: Vec<usize> = choices.iter().map(|(starts, _)| starts.len()).collect();
+    let central = crop(&|axis| counts[axis] / 2);
+    let others = ndarray::indices(&counts[..]).into_iter().map(|at| crop(&|axis| at[axis]));
+    let busiest = others.max_by(|a, b| content(a).total_cmp(&content(b)));
+    let mut region = busiest.filter(|crop| content(crop) > 2.0 * content(&central)).unwrap_or(central);
+    task.axes
+        .spatial()
+        .enumerate()
+        .filter(|(_, spatial)| !spatial)
+        .for_each(|(axis, _)| region[axis] = task.region[axis].clone());
+    Ok(region)
+}
+
+/// The mean distance from the mean, to which a NaN adds nothing.
+fn deviation(values: ArrayViewD<'_, f32>) -> f64 {
+    let finite = || values.iter().filter(|value| value.is_finite()).map(|&value| f64::from(value));
+    let mean = finite().sum::<f64>() / finite().count().max(1) as f64;
+    finite().map(|value| (value - mean).abs()).sum::<f64>() / values.len().max(1) as f64
+}
+
+/// A sink that keeps nothing.
+struct Nowhere(Vec<usize>, DType);
+
+impl Sink for Nowhere {
+    fn shape(&self) -> &[usize] {
+        &self.0
+    }
+
+    fn dtype(&self) -> DType {
+        self.1
+    }
+
+    fn write(&mut self, _: &[Range<usize>], _: &Samples) -> Result<()> {
+        Ok(())
+    }
+}

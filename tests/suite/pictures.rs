@@ -1,0 +1,86 @@
+//! `--preview` and `tune`.
+
+use std::collections::HashMap;
+
+use ndarray::{ArrayD, IxDyn, s};
+use serde_json::json;
+
+use crate::{
+    files::{Sandbox, npy},
+    support::noise,
+};
+
+const WHITE: [u8; 3] = [255; 3];
+
+fn with_input(input: &ArrayD<f32>) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.npy", npy(input));
+    sandbox
+}
+
+/// How many pixels have each colour.
+fn colours(sandbox: &Sandbox, name: &str) -> HashMap<[u8; 3], usize> {
+    let mut reader = png::Decoder::new(std::io::Cursor::new(sandbox.read(name))).read_info().unwrap();
+    let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+    reader.next_frame(&mut bytes).unwrap();
+    let mut counts = HashMap::new();
+    bytes.as_chunks().0.iter().for_each(|&pixel| *counts.entry(pixel).or_default() += 1);
+    counts
+}
+
+#[test]
+fn a_preview_shows_three_slices_in_proportion_whatever_the_budget() {
+    let mut input = noise(&[21, 60, 70], 1);
+    input[[10, 30, 35]] = f32::NAN;
+    let sandbox = with_input(&input);
+    let line = "denoise in.npy out.npy --weight 0.1 --iterations 4 --nan keep --spacing 2,1,1 --device cpu --force";
+    sandbox.json(&format!("{line} --preview a.png"));
+    let tight = sandbox.json(&format!("{line} --preview b.png --device-memory 200KiB"));
+    assert!(tight["plan"]["tiles"].as_u64().unwrap() > 1 && sandbox.read("a.png") == sandbox.read("b.png"));
+    // 420 pixels for 70 voxels make the NaN 6×6 in one slice and 12×6 in two, in each of three columns.
+    assert_eq!(colours(&sandbox, "a.png")[&[0, 70, 140]], 3 * (36 + 2 * 72));
+
+    sandbox.json(&format!("{line} --preview c.png --region 9:12,20:41,33:38"));
+    assert_eq!(colours(&sandbox, "c.png")[&[0, 70, 140]], 3 * (400 + 2 * 800));
+}
+
+#[test]
+fn a_preview_of_a_large_colour_image_is_thinned_and_keeps_its_colours() {
+    let mut input = ArrayD::zeros(IxDyn(&[100, 1280, 3]));
+    input.slice_mut(s![.., ..640, 0]).fill(1.0);
+    let sandbox = with_input(&input);
+    sandbox.json("denoise in.npy out.npy --weight 0 --axes YXC --preview p.png");
+    assert_eq!(colours(&sandbox, "p.png")[&[255, 0, 0]], 2 * 50 * 320);
+}
+
+#[test]
+fn a_bad_name_for_a_picture_is_refused_before_any_work() {
+    let sandbox = with_input(&noise(&[8, 8], 1));
+    sandbox.write("old.png", "mine");
+    sandbox.write("volume.png", npy(&noise(&[8, 8], 1)));
+    sandbox.refuses("denoise in.npy out.npy --preview old.png", 1, "--force");
+    sandbox.refuses("denoise in.npy out.npy --preview p.jpg", 2, "must end in .png");
+    sandbox.refuses("denoise in.npy out.npy --preview no/p.png", 1, "cannot write");
+    sandbox.refuses("denoise in.npy out/ --preview out/p.png", 2, "over or into");
+    sandbox.refuses("denoise volume.png out.npy --preview ./volume.png --force", 2, "over or into");
+    sandbox.refuses("tune volume.png volume.png --force", 2, "over or into");
+    sandbox.refuses("tune in.npy old.png", 1, "--force");
+    sandbox.refuses("tune in.npy new.png --weight 0", 2, "positive");
+    assert_eq!(sandbox.read("old.png"), b"mine");
+}
+
+#[test]
+fn tune_finds_the_content_and_tries_weights_around_the_automatic_one() {
+    let mut input = ArrayD::zeros(IxDyn(&[40, 900]));
+    input.slice_mut(s![.., 50..200]).assign(&(noise(&[40, 150], 1) + 3.0));
+    let sandbox = with_input(&input);
+    let weight = sandbox.json("denoise in.npy out.npy --device cpu")["weight"].as_f64().unwrap();
+    let tuned = sandbox.json("tune in.npy t.png --device cpu");
+    assert_eq!(tuned["weights"], json!([0.25, 0.5, 1.0, 2.0, 4.0].map(|factor| factor * weight)));
+    assert_eq!(tuned["region"], "0:40,70:262");
+    assert!(colours(&sandbox, "t.png")[&WHITE] > 0);
+
+    let tuned = sandbox.json("tune in.npy t.png --device cpu --weight 0.02 --region 5:25,60:90 --force");
+    let whole = sandbox.json("denoise in.npy out.npy --device cpu --weight 0.04 --region 5:25,60:90 --force");
+    assert_eq!([&tuned["region"], &tuned["rms_changes"][3]], [&json!("5:25,60:90"), &whole["rms_change"]]);
+}
