@@ -21,7 +21,7 @@ SIGMAS = [0.03, 0.1, 0.2]
 
 
 def images(rng: np.random.Generator) -> Iterator[tuple[str, Image]]:
-    """Values run from 0 to 1. None of these had a part in choosing the estimator's constants."""
+    """Values run from 0 to 1."""
     for name in PHOTOS:
         photo = util.img_as_float(getattr(data, name)())
         grey = color.rgb2gray(photo) if photo.ndim == 3 else photo

@@ -24,7 +24,7 @@ const LINE: usize = LETTER + MARGIN;
 const BACKGROUND: [u8; 3] = [32; 3];
 const NOT_A_NUMBER: [u8; 3] = [0, 70, 140];
 /// The share of the values that a window leaves out at each end.
-const OUTLIERS: f64 = 0.002;
+const OUTLIERS: f64 = 0.005;
 
 /// Rows, columns, and either one channel or red, green and blue.
 pub(crate) type Slice = Array3<f32>;

@@ -19,16 +19,17 @@ fn chosen<T: Element>(settings: &DenoiserBuilder, input: &ArrayD<T>) -> f64 {
 fn shells(shape: &[usize]) -> ArrayD<f32> {
     ArrayD::from_shape_fn(shape, |at| {
         let radius = at.slice().iter().map(|&at| (at as f32 - 20.0).powi(2)).sum::<f32>().sqrt();
-        0.3 * ((radius / 13.0).floor() % 3.0) + 0.002 * at[0] as f32
+        0.3 * ((radius / 13.0).floor() % 3.0) + 0.002 * (at[0] % 128) as f32
     })
 }
 
-/// Each pass of `[1, 2, 1]` along every axis adds 0.5 to the variance of the blur.
-fn blurred_noise(shape: &[usize], sigma: f32, passes: usize) -> ArrayD<f32> {
-    let padded: Vec<usize> = shape.iter().map(|side| side + 2 * passes).collect();
+fn blurred_noise(shape: &[usize], sigma: f32, blur: f32) -> ArrayD<f32> {
+    let padded: Vec<usize> = shape.iter().map(|side| side + 10).collect();
     let mut field = (1..4).fold(noise(&padded, 0), |sum, seed| sum + noise(&padded, seed)) - 2.0;
-    for axis in (0..shape.len()).flat_map(|axis| std::iter::repeat_n(Axis(axis), 2 * passes)) {
-        field = &field.slice_axis(axis, (1..).into()) + &field.slice_axis(axis, (..-1).into());
+    for (axis, &side) in shape.iter().enumerate() {
+        let tap = |at: usize| (-0.5 * ((at as f32 - 5.0) / blur.max(0.01)).powi(2)).exp();
+        let terms = (0..11).map(|at| &field.slice_axis(Axis(axis), (at..at + side).into()) * tap(at));
+        field = terms.reduce(|sum, term| sum + term).unwrap();
     }
     sigma / field.std(0.0) * field
 }
@@ -36,25 +37,26 @@ fn blurred_noise(shape: &[usize], sigma: f32, passes: usize) -> ArrayD<f32> {
 #[test]
 fn the_weight_is_within_a_decibel_of_the_best() {
     let plain = Denoiser::builder;
-    let cases: [(&[usize], f32, usize, DenoiserBuilder); 8] = [
-        (&[3000], 0.1, 0, plain()),
-        (&[128, 128], 0.03, 0, plain()),
-        (&[128, 128], 0.1, 2, plain().norm(Norm::Anisotropic)),
-        (&[128, 128], 0.1, 4, plain()),
-        (&[3, 80, 80], 0.1, 1, plain()),
-        (&[3, 80, 80], 0.1, 0, plain().axes("CYX")),
-        (&[32, 40, 40], 0.2, 0, plain().spacing(&[3.0, 1.0, 1.0])),
-        (&[32, 40, 40], 0.1, 2, plain()),
+    let cases: [(&[usize], f32, f32, DenoiserBuilder); 9] = [
+        (&[128, 128], 0.2, 0.45, plain()),
+        (&[20_000], 0.1, 0.0, plain()),
+        (&[128, 128], 0.03, 0.0, plain()),
+        (&[128, 128], 0.1, 1.0, plain().norm(Norm::Anisotropic)),
+        (&[128, 128], 0.1, 1.5, plain()),
+        (&[3, 80, 80], 0.1, 0.5, plain()),
+        (&[3, 80, 80], 0.1, 0.0, plain().axes("CYX")),
+        (&[32, 40, 40], 0.2, 0.0, plain().spacing(&[3.0, 1.0, 1.0])),
+        (&[32, 40, 40], 0.1, 1.0, plain()),
     ];
-    for (shape, sigma, passes, settings) in cases {
+    for (shape, sigma, blur, settings) in cases {
         let truth = shells(shape);
-        let noisy = &truth + blurred_noise(shape, sigma, passes);
+        let noisy = &truth + blurred_noise(shape, sigma, blur);
         let decibels =
             |settings: DenoiserBuilder| -20.0 * rms_distance(&run(&settings, &cpu(), &noisy).0, &truth).log10();
         let weights = (-5..6).map(|power| f64::from(sigma) * 1.4f64.powi(power));
         let best = weights.map(|weight| decibels(settings.clone().weight(weight))).fold(0.0, f64::max);
         let automatic = decibels(settings);
-        assert!(automatic > best - 1.0, "{shape:?}, {sigma}, {passes}: {automatic} dB against {best}");
+        assert!(automatic > best - 1.0, "{shape:?}, {sigma}, {blur}: {automatic} dB against {best}");
     }
 }
 
@@ -73,7 +75,7 @@ fn the_bone_scan_gets_one_fitting_weight_in_any_budget() {
 #[test]
 fn scale_offset_type_and_borders_do_not_matter() {
     let settings = Denoiser::builder().keep_nan(true);
-    let noisy = (shells(&[96, 96]) + blurred_noise(&[96, 96], 0.1, 1)).mapv(f64::from);
+    let noisy = (shells(&[96, 96]) + blurred_noise(&[96, 96], 0.1, 0.7)).mapv(f64::from);
     let plain = chosen(&settings, &noisy);
     let near = |weight: f64, share: f64| assert!((weight / plain - 1.0).abs() < share, "{weight} against {plain}");
     for scale in [1e-25, 1e25, 1e-200] {

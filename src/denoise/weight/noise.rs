@@ -136,13 +136,16 @@ impl Spectrum {
         if self.is_plain {
             return best.noise;
         }
-        // What rises only a little above a white floor is likelier to be texture.
-        let (white, terms) = (self.fit_terms(vec![[0.0; 3]]), &best.noise.0);
-        if white.0 >= best.misfit && terms[0].0 <= 0.1 * terms[1].0 {
-            return best.noise;
-        }
-        // The terms for texture can explain all of it away.
-        Noise(vec![(white.1.0[0].0.max(0.5 * self.highest), [0.0; 3])])
+        let ((white_misfit, white), terms) = (self.fit_terms(vec![[0.0; 3]]), &best.noise.0);
+        // Over a white floor, a wide blur is likelier to be texture, and needs the most evidence.
+        let needed = match best.blur.iter().all(|&blur| blur < 0.65) {
+            _ if terms[0].0 <= 0.1 * terms[1].0 => 1.0,
+            true => 0.7,
+            false => 0.2,
+        };
+        // The terms for texture can explain all the noise away.
+        let white = Noise(vec![(white.0[0].0.max(0.5 * self.highest), [0.0; 3])]);
+        if best.misfit < needed * white_misfit { best.noise } else { white }
     }
 
     fn fit(&self, blur: [f64; 3]) -> Fit {

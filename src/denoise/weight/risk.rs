@@ -9,7 +9,7 @@ use super::{
     noise::{Noise, kernel},
     sample::Sample,
 };
-use crate::{Denoiser, Device, Norm, error::Result};
+use crate::{Denoiser, Device, Norm, backend::cpu, error::Result};
 
 const ITERATIONS: usize = 30;
 /// Large enough to smooth the solver's kinks, and small enough to add little noise.
@@ -32,7 +32,7 @@ pub(super) fn best_weight(sample: &Sample, noise: &Noise, norm: Norm) -> Result<
     // Every setting that has a default in the environment is given, so that none can have a say.
     let settings = Denoiser::builder().iterations(ITERATIONS).norm(norm).spacing(&sample.spacing);
     let settings = settings.keep_nan(sample.blocks.iter().flatten().any(|value| value.is_nan()));
-    let device = Device::options().name("cpu").threads(1).open()?;
+    let device = cpu::find(1).open().map(|(backend, info)| Device::new(backend, info))?;
     let mut denoiser = settings.device_memory(4 << 20).host_memory(6 << 20).build(&device)?;
     denoiser.hush();
 

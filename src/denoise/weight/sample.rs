@@ -52,13 +52,13 @@ impl Sample {
             spacing[place] = settings.spacing.as_ref().map_or(1.0, |spacing| spacing[given]);
         }
         let blocks = || values.exact_chunks(runs.iter().map(|[_, run]| *run).collect::<Vec<_>>()).into_iter();
-        let centre = median(values.iter().step_by(7).copied()).unwrap_or(0.0);
-        let mut steps = Vec::new();
+        // Neighbours that differ, as a blank border may be most of the sample.
+        let mut pairs = Vec::new();
         for block in blocks() {
-            let all = block.iter().zip(block.iter().skip(1)).map(|(a, b)| (a - b).abs());
-            steps.extend(all.filter(|&step| step > 0.0).step_by(7));
+            pairs.extend(block.iter().zip(block.iter().skip(1)).filter(|(a, b)| (*a - *b).abs() > 0.0).step_by(7));
         }
-        let unit = median(steps.into_iter()).unwrap_or(1.0);
+        let centre = median(pairs.iter().map(|(a, _)| **a)).unwrap_or(0.0);
+        let unit = median(pairs.iter().map(|(a, b)| (*a - *b).abs())).unwrap_or(1.0);
         let scaled = |value: &f64| match value.is_finite() {
             true => ((value - centre) / unit).clamp(-FARTHEST, FARTHEST) as f32,
             false => f32::NAN,
