@@ -9,7 +9,11 @@ use super::{
     options::{InputFlags, ProblemFlags, ResourceFlags},
     plan, table,
 };
-use crate::{DenoiserBuilder, Result, Size, job::Job, volume::show_shape};
+use crate::{
+    DenoiserBuilder, Result, Size,
+    job::{Finished, Job, Part},
+    volume::show_shape,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -28,6 +32,10 @@ pub(super) struct Args {
     /// Carry on from the checkpoint of an interrupted run, if there is one
     #[arg(long)]
     resume: bool,
+
+    /// Write only this share of a Zarr output, as one task of a job array; I counts from 0
+    #[arg(long, value_name = "I/N")]
+    part: Option<Part>,
 
     /// Replace the output and the preview if they exist
     #[arg(long)]
@@ -51,6 +59,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         force: args.force,
         resume: args.resume,
         preview: args.preview.clone(),
+        part: args.part,
         ..job
     };
     perform(&job, problem.settings(resources), resources)
@@ -58,10 +67,10 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 
 pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &ResourceFlags) -> Result<Outcome> {
     let started = Instant::now();
-    let (header, report) = job.run(settings, &resources.open_devices()?, &mut console::watcher())?;
+    let Finished { header, report, tally } = job.run(settings, &resources.open_devices()?, &mut console::watcher())?;
     let seconds = started.elapsed().as_secs_f64();
     let axes = header.axes.map(|axes| axes.to_string());
-    let certified = job.region.is_none();
+    let certified = job.region.is_none() && job.part.is_none();
     // Raised by half a unit of the last digit shown, so that rounding cannot lower it.
     let error = format!("{:.3e} RMS from the exact solution", report.rms_error_bound * 1.0005);
     let text = table(&[
@@ -79,7 +88,11 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
         ("change", format!("{:.3e} RMS", report.rms_change)),
         (
             "error",
-            if certified { format!("at most {error}") } else { format!("{error} (an estimate, as this is a crop)") },
+            if certified {
+                format!("at most {error}")
+            } else {
+                format!("{error} (an estimate, as this is not the whole)")
+            },
         ),
         ("memory", format!("{} on the device; {}", Size::from(report.peak_device_bytes), plan::cut(&report.plan))),
         ("time", format!("{seconds:.2} s on {}", report.devices.join(", "))),
@@ -101,5 +114,7 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
         "seconds": seconds,
         "plan": plan::to_json(&report.plan),
     });
-    Ok(Outcome::new(text, json))
+    let mut outcome = Outcome::new(text, json);
+    tally.iter().for_each(|tally| super::info::add_parts(&mut outcome, tally));
+    Ok(outcome)
 }

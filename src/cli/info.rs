@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Outcome, options::InputFlags, table};
 use crate::{
     Result, Size, formats,
+    job::Tally,
     volume::{Axes, show_shape},
 };
 
@@ -20,7 +21,11 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let formats::Input { header, format, .. } = formats::open(&args.file, &args.reading.opening())?;
+    let tally = Tally::of(&args.file)?;
+    let (header, format) = match tally.as_ref().filter(|tally| !tally.missing.is_empty()) {
+        Some(unfinished) => (unfinished.header.clone(), formats::Target::for_name(&args.file)?.format),
+        None => formats::open(&args.file, &args.reading.opening()).map(|input| (input.header, input.format))?,
+    };
     let axes = Axes::resolve(header.axes.as_ref(), &header.shape).ok();
     let axes_text = match (&axes, &header.axes) {
         (Some(axes), Some(_)) => axes.to_string(),
@@ -52,5 +57,19 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         "spacing": spacing,
         "unit": header.unit,
     });
-    Ok(Outcome::new(text, json))
+    let mut outcome = Outcome::new(text, json);
+    tally.iter().for_each(|tally| add_parts(&mut outcome, tally));
+    Ok(outcome)
+}
+
+/// Says how far the parts of a job array have come.
+pub(super) fn add_parts(outcome: &mut Outcome, tally: &Tally) {
+    outcome.text += &match tally.rms_error_bound {
+        Some(bound) => {
+            format!("\nAll {} parts are done, within {:.3e} RMS of the exact solution.\n", tally.count, bound * 1.0005)
+        }
+        None => format!("\nUnfinished: of {} parts, these are missing: {}\n", tally.count, tally.missing_ranges()),
+    };
+    outcome.json["parts"] =
+        json!({ "count": tally.count, "missing": tally.missing, "rms_error_bound": tally.rms_error_bound });
 }

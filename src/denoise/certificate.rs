@@ -25,7 +25,7 @@ pub(crate) struct Certificate {
     pub peak: f32,
 }
 
-pub(super) struct Verdict {
+pub(crate) struct Verdict {
     pub rms_error_bound: f64,
     pub rms_change: f64,
     /// Whether the bound is small beside the change, or as small as `f32` allows.
@@ -51,7 +51,7 @@ impl Certificate {
     }
 
     /// For a run with this weight. Zero stands for a copy, which is exact.
-    pub(super) fn verdict(self, weight: f64) -> Verdict {
+    pub fn verdict(self, weight: f64) -> Verdict {
         let rms = |sum: f64| (sum / self.samples.max(1) as f64).sqrt();
         if weight == 0.0 {
             return Verdict { rms_error_bound: 0.0, rms_change: rms(self.squared_change), converged: true, floor: 0.0 };

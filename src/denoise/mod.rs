@@ -198,6 +198,10 @@ impl Denoiser {
         }
     }
 
+    pub(crate) fn has_tolerance(&self) -> bool {
+        self.settings.tolerance.is_some()
+    }
+
     /// Every setting that has a say in the result, but for the region, by its flag. Checkpoints
     /// hold these, so their wording is part of that format.
     pub(crate) fn parameters(&self) -> Vec<(&'static str, String)> {

@@ -48,3 +48,21 @@ pub struct Report {
     /// How the work was cut.
     pub plan: Plan,
 }
+
+#[cfg(feature = "cli")]
+impl Report {
+    /// For a part that has no samples.
+    pub(crate) fn of_nothing(weight: f64, plan: Plan) -> Self {
+        Self {
+            weight,
+            iterations: 0,
+            rms_error_bound: 0.0,
+            rms_change: 0.0,
+            converged: true,
+            devices: Vec::new(),
+            peak_device_bytes: 0,
+            elapsed: Duration::ZERO,
+            plan,
+        }
+    }
+}

@@ -71,10 +71,14 @@ impl Denoiser {
         if let Some(course) = journal.course() {
             return Ok(course);
         }
-        let iterations = self.settings.tolerance.map_or(self.settings.iterations, |_| tolerance::FIRST_COUNT);
-        let course = Course { weight: self.choose_weight(source)?, iterations, shortfalls: Vec::new() };
+        let course = self.first_course(self.choose_weight(source)?);
         journal.begin(&course)?;
         Ok(course)
+    }
+
+    pub(crate) fn first_course(&self, weight: f64) -> Course {
+        let iterations = self.settings.tolerance.map_or(self.settings.iterations, |_| tolerance::FIRST_COUNT);
+        Course { weight, iterations, shortfalls: Vec::new() }
     }
 
     /// Returns the region that is wanted.

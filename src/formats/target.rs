@@ -64,7 +64,7 @@ impl Target {
         !matches!(self.format, Format::Slices | Format::PngSlices) && is_packed(&self.name)
     }
 
-    fn is_store(&self) -> bool {
+    pub fn is_store(&self) -> bool {
         matches!(self.format, Format::Zarr | Format::OmeZarr)
     }
 

@@ -131,6 +131,10 @@ impl Checkpoint {
         self.done.boxes.samples()
     }
 
+    pub fn sums(&self) -> Certificate {
+        self.done.sums
+    }
+
     pub fn is_worth_keeping(&self) -> bool {
         let tried = self.done.course.as_ref().is_some_and(|course| !course.shortfalls.is_empty());
         tried || self.samples() > 0 || self.done.state.is_some()

@@ -1,6 +1,6 @@
 //! What a job's flags and its input's header come to, together.
 
-use super::{Job, crop};
+use super::{Job, Tally, crop};
 use crate::{
     Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Size,
     error::{Result, err},
@@ -26,6 +26,14 @@ pub(super) fn reader_bytes(host_budget: u64) -> u64 {
 
 impl Task {
     pub fn new(job: &Job) -> Result<Self> {
+        if let Some(tally) = Tally::of(&job.input)?.filter(|tally| !tally.missing.is_empty()) {
+            return Err(err!(
+                InvalidData,
+                "{} is unfinished; run its parts {}",
+                job.input.display(),
+                tally.missing_ranges()
+            ));
+        }
         let host_budget = memory::host_budget(job.host_memory)?;
         let input =
             formats::open(&job.input, &Opening { buffer_bytes: reader_bytes(host_budget), ..job.opening.clone() })?;

@@ -17,6 +17,8 @@ mod files;
 mod formats;
 mod options;
 #[cfg(feature = "cli")]
+mod parts;
+#[cfg(feature = "cli")]
 mod pictures;
 #[path = "../support/reference.rs"]
 mod reference;

@@ -53,7 +53,15 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
     let write_part = |slices: std::ops::Range<usize>| {
         let mut source = values.slice_axis(ndarray::Axis(0), Slice::from(slices.clone()));
         let encoding = Encoding { buffer_bytes: 8 << 20, tick: &mut |_| Ok(()) };
-        write::write_chunks(&target, folder.path(), &header, &[slices, 0..70, 0..129], &mut source, encoding)
+        write::write_chunks(
+            &target,
+            folder.path(),
+            folder.path(),
+            &header,
+            &[slices, 0..70, 0..129],
+            &mut source,
+            encoding,
+        )
     };
     let cut = write::chunk_shape(&header).unwrap()[0];
     assert!(write_part(0..cut - 1).is_err());

@@ -22,6 +22,8 @@ use crate::{
     volume::{Axes, Region, blocks, region_len, slab_shape},
 };
 
+/// The folder in which the parts of a job array keep their records.
+pub(crate) const PARTS: &str = "stillvox-parts";
 const CHUNK_BYTES: usize = 1 << 20;
 const MAX_BLOCK_BYTES: u64 = 64 << 20;
 /// Noisy samples gain next to nothing from a higher one.
@@ -30,8 +32,6 @@ const LEVEL: i32 = 1;
 const WINDOW_LOG: u32 = 17;
 const COMPRESSOR_BYTES: u64 = 1 << 20;
 const KEYS: Keys = Keys { prefixed: true, separator: '/' };
-/// Where files are written before they get their names, so that a killed run leaves none elsewhere.
-const UNFINISHED: &str = "chunks.partial";
 
 /// The shape of an output's chunks: near cubes of up to 1 MiB. It depends on the header alone.
 pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
@@ -51,9 +51,11 @@ pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
 
 /// Writes the chunks of `region`, which must start and end where chunks or the volume do, from a
 /// source with the region's shape. Each file appears whole and flushed, so it is safe to repeat.
+/// Until then it lies in `unfinished`.
 pub(crate) fn write_chunks(
     target: &Target,
     folder: &Path,
+    unfinished: &Path,
     header: &Header,
     region: &[Range<usize>],
     source: &mut dyn Source,
@@ -75,8 +77,7 @@ pub(crate) fn write_chunks(
         return Ok(());
     }
     let unwritten = |cause| Error::file("write", &target.name, cause);
-    let (array, unfinished) = (array_folder(target, folder), folder.join(target.file_name()).join(UNFINISHED));
-    fs::create_dir_all(&unfinished).map_err(unwritten)?;
+    let array = array_folder(target, folder);
 
     // Half the budget reads a row of chunks at once, which makes long runs; the rest compresses.
     let (chunk_bytes, half) = (chunk.iter().product::<usize>() * dtype.bytes(), encoding.buffer_bytes / 2);
@@ -97,7 +98,7 @@ pub(crate) fn write_chunks(
         share(threads, chunks_of(&block, &chunk), |at| {
             let mut bytes = vec![0; chunk_bytes];
             paste(Patch::Samples(samples.as_bytes(), &order), &block, &mut bytes, &extent(&at, &chunk))?;
-            put(&unfinished, &array.join(KEYS.name(&at)), |file| compress(&bytes, file)).map_err(unwritten)
+            put(unfinished, &array.join(KEYS.name(&at)), |file| compress(&bytes, file)).map_err(unwritten)
         })?;
         flush_names(folder, chunks_of(&block, &chunk).map(|at| array.join(KEYS.name(&at))));
         done += samples.len() as f64;
@@ -132,10 +133,6 @@ pub(crate) fn write_metadata(target: &Target, folder: &Path, header: &Header) ->
         nodes.push((store.clone(), group));
     }
     let write = || {
-        match fs::remove_dir_all(store.join(UNFINISHED)) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause),
-            _ => {}
-        }
         for (node, metadata) in nodes {
             let path = node.join("zarr.json");
             put(&store, &path, |file| file.write_all(format!("{metadata:#}\n").as_bytes()))?;
@@ -154,7 +151,7 @@ pub(in crate::formats) fn encode(
     encoding: Encoding<'_>,
 ) -> Result<()> {
     let whole: Region = header.shape.iter().map(|&side| 0..side).collect();
-    write_chunks(target, folder, header, &whole, source, encoding)?;
+    write_chunks(target, folder, folder, header, &whole, source, encoding)?;
     write_metadata(target, folder, header)
 }
 
@@ -175,7 +172,9 @@ pub(in crate::formats) fn check(header: &Header) -> Result<()> {
 pub(in crate::formats) fn could_have_written(entries: &[PathBuf]) -> bool {
     let Some(Ok(Some(node))) = entries.first().and_then(|entry| entry.parent()).map(Node::at) else { return false };
     let inner = if node.is_array() { Some("c") } else { ome::finest_level(&node.attributes) };
-    inner.is_some_and(|inner| entries.iter().all(|path| path.ends_with("zarr.json") || path.ends_with(inner)))
+    inner.is_some_and(|inner| {
+        entries.iter().all(|path| path.ends_with("zarr.json") || path.ends_with(inner) || path.ends_with(PARTS))
+    })
 }
 
 fn array_folder(target: &Target, folder: &Path) -> PathBuf {

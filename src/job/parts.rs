@@ -1,0 +1,251 @@
+//! Job arrays: runs that each write a share of one Zarr store, in any order or at once.
+//!
+//! They meet only in the store's `stillvox-parts` folder. The first leaves `run.json` there, which
+//! the others must agree with, and each leaves `I.json` when its chunks are on the disk. Whichever
+//! then sees them all writes the metadata, so an unfinished store is not one that any reader opens.
+
+use std::{
+    fmt, fs, io,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    output::{WorkFolder, entries},
+    record::{self, Identity},
+};
+use crate::{
+    Source,
+    denoise::Certificate,
+    error::{Error, Result, ensure, err},
+    formats::{Encoding, Header, Target, zarr::write as zarr},
+    volume::{Axes, Region},
+};
+
+const RUN: &str = "run.json";
+const MAX_PARTS: usize = 100_000;
+
+/// `I/N`, with `I` from 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Part {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl FromStr for Part {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let part = |(index, count): (&str, &str)| {
+            Some(Self { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
+        };
+        let part =
+            text.split_once('/').and_then(part).filter(|part| part.index < part.count && part.count <= MAX_PARTS);
+        part.ok_or_else(|| {
+            err!(InvalidArgument, "`{text}` is not a part; give I/N, with I from 0 to N-1 and N at most {MAX_PARTS}")
+        })
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+impl Part {
+    /// This part's box of a grid of chunks, found by halving. It is empty if the chunks run out.
+    /// Stores that are under way depend on this rule, so a change needs a new format version.
+    fn chunks(mut self, counts: &[usize], spatial: &[bool]) -> Region {
+        let mut region: Region = counts.iter().map(|&count| 0..count).collect();
+        while self.count > 1 {
+            // Cuts between images need no halo, and cuts across the slowest axes keep slices whole.
+            let even =
+                |axis: &usize| region[*axis].len().is_multiple_of(self.count) || region[*axis].len() >= 4 * self.count;
+            let axis = (0..counts.len()).filter(even).min_by_key(|&axis| spatial[axis]);
+            let axis = axis.or((0..counts.len()).rev().max_by_key(|&axis| region[axis].len())).unwrap_or(0);
+            let (range, half) = (&mut region[axis], self.count / 2);
+            let taken = ((range.len() * half + self.count / 2) / self.count).max(range.len().min(1));
+            // The parts are shared out as the chunks were, so that none is idle while another has two.
+            let first = ((self.count * taken + range.len() / 2) / range.len().max(1)).clamp(1, self.count - 1);
+            if self.index < first {
+                (range.end, self.count) = (range.start + taken, first);
+            } else {
+                (range.start, self.index, self.count) = (range.start + taken, self.index - first, self.count - first);
+            }
+        }
+        region
+    }
+}
+
+/// One part's place in a store.
+pub(super) struct Share<'a> {
+    part: Part,
+    target: &'a Target,
+    /// The whole store's.
+    header: Header,
+    pub region: Region,
+    records: PathBuf,
+    pub work: WorkFolder,
+}
+
+impl<'a> Share<'a> {
+    pub fn new(part: Part, target: &'a Target, header: &Header, axes: &Axes) -> Result<Self> {
+        let (store, shown) = (&target.name, target.name.display());
+        ensure!(target.is_store(), InvalidArgument, "parts can share only a Zarr store; end {shown} in .zarr (--part)");
+        let (records, unwritable) = (store.join(zarr::PARTS), |cause| Error::file("write", store, cause));
+        // The folder comes before all else in a store of parts, so it is looked for last.
+        let vacant = !entries(store).is_ok_and(|found| !found.is_empty()) || records.is_dir();
+        ensure!(vacant, Io, "{shown} exists, and was not made by parts, which never replace anything; delete it first");
+        fs::create_dir_all(&records).map_err(unwritable)?;
+
+        let chunk = zarr::chunk_shape(header)?;
+        let counts: Vec<usize> = header.shape.iter().zip(&chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
+        let mut region = part.chunks(&counts, &axes.spatial().collect::<Vec<_>>());
+        for ((range, chunk), &side) in region.iter_mut().zip(chunk).zip(&header.shape) {
+            *range = side.min(range.start * chunk)..side.min(range.end * chunk);
+        }
+        let work =
+            WorkFolder::claim(records.join(format!("{}.partial", part.index)), &store.join(format!("part {part}")))?;
+        Ok(Self { part, target, header: header.clone(), region, records, work })
+    }
+
+    /// Checks that this part is of the store's run, and returns that run's weight.
+    pub fn join(&self, identity: &Identity, choose_weight: impl FnOnce() -> Result<f64>) -> Result<f64> {
+        let (path, header) = (self.records.join(RUN), &self.header);
+        if !path.exists() {
+            let run = identity.record(json!({
+                "parts": self.part.count,
+                "weight": choose_weight()?,
+                "shape": header.shape,
+                "dtype": header.dtype.to_string(),
+                "axes": header.axes.as_ref().map(Axes::as_str),
+                "spacing": header.spacing,
+                "unit": header.unit,
+            }));
+            match record::draft(&path, &run).and_then(|file| Ok(file.persist_noclobber(&path)?)) {
+                Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(Error::file("write", &path, cause));
+                }
+                _ => {}
+            }
+        }
+        let run = record::read(&path)?.unwrap_or_default();
+        let recounted = (run["parts"] != self.part.count).then(|| format!("it has {} parts", run["parts"]));
+        if let Some(difference) = recounted.or_else(|| identity.difference(&run)) {
+            let shown = self.target.name.display();
+            return Err(err!(
+                InvalidData,
+                "{shown} belongs to another run: {difference}; delete it, or name another output"
+            ));
+        }
+        run["weight"].as_f64().filter(|&weight| weight >= 0.0).ok_or_else(|| record::damaged(&path))
+    }
+
+    /// `results` has the shape of the part's region.
+    pub fn write(&self, results: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
+        zarr::write_chunks(self.target, self.folder(), &self.work.path, &self.header, &self.region, results, encoding)
+    }
+
+    fn folder(&self) -> &Path {
+        self.target.name.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Records the part as done, and completes the store if it is the last.
+    pub fn finish(mut self, identity: &Identity, kernels: &str, sums: &Certificate) -> Result<Tally> {
+        let done = identity.record(json!({ "kernels": kernels, "sums": record::sums_to_json(sums) }));
+        record::write(&self.records.join(format!("{}.json", self.part.index)), &done)?;
+        self.work.kept = false;
+        let tally = Tally::of(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
+        if tally.missing.is_empty() {
+            zarr::write_metadata(self.target, self.folder(), &self.header)?;
+        }
+        if tally.kernels.len() > 1 {
+            log::warn!("the parts ran on {}; they agree to 1e-5, but not in every bit", tally.kernels.join(" and on "));
+        }
+        Ok(tally)
+    }
+}
+
+/// How far the parts of a store have come.
+pub(crate) struct Tally {
+    pub count: usize,
+    pub missing: Vec<usize>,
+    /// For the whole store, once no part is missing.
+    pub rms_error_bound: Option<f64>,
+    pub header: Header,
+    kernels: Vec<String>,
+}
+
+impl Tally {
+    /// `None` if this is no store of parts.
+    pub fn of(store: &Path) -> Result<Option<Self>> {
+        let path = store.join(zarr::PARTS).join(RUN);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let run = record::read(&path)?.unwrap_or_default();
+        let (mut tally, weight) =
+            Self::planned(&run).zip(run["weight"].as_f64()).ok_or_else(|| record::damaged(&path))?;
+        let mut sums = Certificate::default();
+        for index in 0..tally.count {
+            let path = path.with_file_name(format!("{index}.json"));
+            let Some(done) = record::read(&path)? else {
+                tally.missing.push(index);
+                continue;
+            };
+            sums.merge(record::sums_from_json(&done["sums"]).ok_or_else(|| record::damaged(&path))?);
+            let kernels =
+                done["kernels"].as_str().filter(|&kernels| !tally.kernels.iter().any(|known| known == kernels));
+            tally.kernels.extend(kernels.map(String::from));
+        }
+        tally.rms_error_bound = tally.missing.is_empty().then(|| sums.verdict(weight).rms_error_bound);
+        Ok(Some(tally))
+    }
+
+    fn planned(run: &Value) -> Option<Self> {
+        let shape = serde_json::from_value(run["shape"].clone()).ok()?;
+        let header = Header {
+            axes: run["axes"].as_str()?.parse().ok(),
+            spacing: serde_json::from_value(run["spacing"].clone()).ok()?,
+            unit: run["unit"].as_str().map(String::from),
+            ..Header::bare(shape, run["dtype"].as_str()?.parse().ok()?)
+        };
+        let count = run["parts"].as_u64().filter(|&count| count <= MAX_PARTS as u64)? as usize;
+        Some(Self { count, missing: Vec::new(), rms_error_bound: None, header, kernels: Vec::new() })
+    }
+
+    /// The missing parts as SLURM's `--array` takes them, such as `0,3-7`.
+    pub fn missing_ranges(&self) -> String {
+        let show = |run: &[usize]| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        };
+        self.missing.chunk_by(|a, b| a + 1 == *b).map(show).collect::<Vec<_>>().join(",")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{job::boxes::Boxes, volume::volume_len};
+
+    #[test]
+    fn parts_cover_the_chunks_once_and_about_evenly() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..500 {
+            let counts: Vec<usize> = (0..rng.usize(1..5)).map(|_| rng.usize(1..20)).collect();
+            let spatial: Vec<bool> = counts.iter().map(|_| rng.bool()).collect();
+            let (count, total) = (rng.usize(1..40), counts.iter().product::<usize>() as u64);
+            let mut covered = Boxes::default();
+            for region in (0..count).map(|index| Part { index, count }.chunks(&counts, &spatial)) {
+                let chunks = volume_len(&region);
+                assert!(chunks == 0 || covered.insert(&region) == chunks);
+                assert!(chunks <= 2 * total.div_ceil(count as u64), "{counts:?} in {count}: {region:?}");
+            }
+            assert_eq!(covered.samples(), total);
+        }
+    }
+}

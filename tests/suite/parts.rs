@@ -1,0 +1,63 @@
+//! Job arrays.
+
+use std::process::Stdio;
+
+use serde_json::json;
+
+use crate::{
+    files::{Sandbox, npy},
+    support::noise,
+};
+
+const FLAGS: &str = "--iterations 6 --dtype f64";
+
+fn with_input() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.npy", npy(&noise(&[100, 70, 66], 1)));
+    sandbox
+}
+
+#[test]
+fn three_parts_at_once_have_the_bits_of_a_single_run() {
+    let sandbox = with_input();
+    let single = sandbox.json(&format!("denoise in.npy single.npy {FLAGS}"));
+    let start = |index| {
+        let line = format!("denoise in.npy out.zarr {FLAGS} --part {index}/3");
+        sandbox.command(&line, "".as_ref()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+    };
+    for child in [0, 1, 2].map(start) {
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    assert_eq!(sandbox.values("out.zarr"), sandbox.values("single.npy"));
+    let parts = &sandbox.json("info out.zarr")["parts"];
+    let ratio = parts["rms_error_bound"].as_f64().unwrap() / single["rms_error_bound"].as_f64().unwrap();
+    assert!(parts["missing"] == json!([]) && (ratio - 1.0).abs() < 1e-3, "{parts}");
+}
+
+#[test]
+fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
+    let sandbox = with_input();
+    let flags = format!("{FLAGS} --weight 0.2 --region 20:90,:,:64");
+    let line = |part: &str| format!("denoise in.npy out.ome.zarr {flags} --part {part}");
+    for part in ["6/7", "1/7", "1/7"] {
+        sandbox.json(&line(part));
+    }
+    let info = sandbox.json("info out.ome.zarr");
+    assert_eq!([&info["shape"], &info["parts"]["missing"]], [&json!([70, 70, 64]), &json!([0, 2, 3, 4, 5])]);
+    assert!(!sandbox.path("out.ome.zarr/zarr.json").exists());
+    sandbox.refuses("denoise out.ome.zarr copy.npy", 1, "run its parts 0,2-5");
+    sandbox.refuses(&line("0/8"), 1, "it has 7 parts");
+    sandbox.refuses(&line("0/7 --min 0"), 1, "--min was -inf");
+    sandbox.refuses(&line("7/7"), 2, "is not a part");
+    sandbox.refuses("denoise in.npy out.tif --part 0/2", 2, "only a Zarr store");
+    sandbox.refuses("denoise in.npy new.zarr --part 0/2 --tolerance 1", 2, "give --iterations");
+
+    for part in ["5/7", "0/7", "3/7", "2/7", "4/7", "0/7"] {
+        sandbox.json(&line(part));
+    }
+    sandbox.json(&format!("denoise in.npy single.zarr {flags}"));
+    assert_eq!(sandbox.values("out.ome.zarr"), sandbox.values("single.zarr"));
+    sandbox.refuses("denoise in.npy single.zarr --part 0/2 --force", 1, "was not made by parts");
+    sandbox.json("denoise in.npy out.ome.zarr --weight 0 --force");
+}
