@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from common import build
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter  # type: ignore[import-untyped]
 from skimage import color, data, util
 
 Image = NDArray[np.float64]
@@ -23,16 +23,18 @@ SIGMAS = [0.03, 0.1, 0.2]
 def images(rng: np.random.Generator) -> Iterator[tuple[str, Image]]:
     """Values run from 0 to 1."""
     for name in PHOTOS:
-        photo = util.img_as_float(getattr(data, name)())
+        photo = util.img_as_float(getattr(data, name)())  # type: ignore[no-untyped-call]
         grey = color.rgb2gray(photo) if photo.ndim == 3 else photo
         y, x = (max(0, side // 2 - 160) for side in grey.shape)
         yield name, grey[y : y + 320, x : x + 320]
-    yield "blobs 3D", data.binary_blobs(64, 0.15, n_dim=3, volume_fraction=0.3, rng=1).astype(float)
+    blobs = data.binary_blobs(64, 0.15, n_dim=3, volume_fraction=0.3, rng=1)  # type: ignore[no-untyped-call]
+    yield "blobs 3D", blobs.astype(float)
     z, y, x = np.indices((56, 100, 100)) / 50 - 1
     yield "shells 3D", np.floor(4 * np.sqrt((z + 0.4) ** 2 + y**2 + x**2)) % 3 * 0.3 + 0.1 * (x + 1)
     beads = gaussian_filter((rng.random((24, 96, 96)) < 5e-4).astype(float), 2)
     yield "beads 3D", beads / beads.max()
-    yield "pan 3D", np.stack([data.astronaut()[60 + z : 188 + z, 150:278, 1] / 255 for z in range(6)])
+    astronaut = data.astronaut()  # type: ignore[no-untyped-call]
+    yield "pan 3D", np.stack([astronaut[60 + z : 188 + z, 150:278, 1] / 255 for z in range(6)])
 
 
 def loss(binary: str, folder: Path, truth: Image, noisy: Image, sigma: float) -> float:

@@ -55,10 +55,17 @@ impl Sample {
         // Neighbours that differ, as a blank border may be most of the sample.
         let mut pairs = Vec::new();
         for block in blocks() {
-            pairs.extend(block.iter().zip(block.iter().skip(1)).filter(|(a, b)| (*a - *b).abs() > 0.0).step_by(7));
+            pairs.extend(
+                block
+                    .iter()
+                    .copied()
+                    .zip(block.iter().copied().skip(1))
+                    .filter(|(a, b)| (a - b).abs() > 0.0)
+                    .step_by(7),
+            );
         }
-        let centre = median(pairs.iter().map(|(a, _)| **a)).unwrap_or(0.0);
-        let unit = median(pairs.iter().map(|(a, b)| (*a - *b).abs())).unwrap_or(1.0);
+        let centre = median(pairs.iter().map(|(a, _)| *a)).unwrap_or(0.0);
+        let unit = median(pairs.iter().map(|(a, b)| (a - b).abs())).unwrap_or(1.0);
         let scaled = |value: &f64| match value.is_finite() {
             true => ((value - centre) / unit).clamp(-FARTHEST, FARTHEST) as f32,
             false => f32::NAN,
