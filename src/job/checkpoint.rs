@@ -179,7 +179,7 @@ impl Checkpoint {
 
 fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
     let mut copy = RawVolume::named(path, state.shape(), DType::F32)?;
-    let whole: Region = state.shape().iter().map(|&side| 0..side).collect();
+    let whole = super::whole_of(state);
     restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| ControlFlow::Continue(()))?;
     Ok(sync(path)?)
 }

@@ -31,7 +31,7 @@ use self::{
     underway::{Underway, salvage, waiting_path},
 };
 use crate::{
-    DType, Denoiser, DenoiserBuilder, Device, Report, Size,
+    DType, Denoiser, DenoiserBuilder, Device, Report, Size, Source,
     denoise::{Certificate, Journal},
     error::{Result, ensure},
     formats::{Access, Encoding, Header, Opening, Target},
@@ -121,7 +121,7 @@ impl Job {
             // An earlier run may have stopped in the middle of this.
             std::fs::remove_dir_all(&drafts).and_then(|()| std::fs::create_dir(&drafts))?;
             if target.in_place() {
-                let whole: Region = header.shape.iter().map(|&side| 0..side).collect();
+                let whole = whole_of(&results);
                 let tick = &mut |done| watcher("writing", done);
                 restage::copy(
                     &mut results,
@@ -205,6 +205,10 @@ impl Job {
         parameters.extend(denoiser.parameters());
         Identity::new(&self.input_files(task), parameters)
     }
+}
+
+fn whole_of(source: &dyn Source) -> Region {
+    source.shape().iter().map(|&side| 0..side).collect()
 }
 
 /// Refuses an output that is, or holds, or has as a companion, one of the input's files.
