@@ -275,10 +275,12 @@ def save_slices(array: np.ndarray, steps: list[float], folder: str, **tags: obje
 )
 def test_a_dicom_series_is_what_itk_makes_of_it(syntax: str) -> None:
     array = noise(5, 6, 8, dtype="int16") - 2000
-    save_slices(array, [3, 0, 4, 1, 2], "study/series", syntax=syntax, RescaleSlope=20, RescaleIntercept=-1024)
+    # ITK gets a plain copy, because it cannot decode all of these.
+    for folder, coding in [("study/series", syntax), ("plain", uid.ExplicitVRLittleEndian)]:
+        save_slices(array, [3, 0, 4, 1, 2], folder, syntax=coding, RescaleSlope=20, RescaleIntercept=-1024)
     Path("study/series/notes.txt").write_text("notes")
     copy("study", "out.nii.gz")
-    expected = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames("study/series"))
+    expected = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames("plain"))
     assert_array_equal(sitk.GetArrayFromImage(expected), array[[1, 3, 4, 0, 2]] * 20.0 - 1024)
     assert_same("out.nii.gz", expected)
 

@@ -65,10 +65,18 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     };
     let header_bytes = fields.number::<i64>("HeaderSize")?.unwrap_or(0);
     let start = header_bytes.max(0) as u64;
-    let files = match fields.need("ElementDataFile")? {
+    let files: Vec<_> = match fields.need("ElementDataFile")? {
         name if name.eq_ignore_ascii_case("local") => vec![(path.into(), start.max(lines.position()))],
         name => lines.data_files(path, name)?.into_iter().map(|file| (file, start)).collect(),
     };
+    if let ([(file, start)], Ok(Some(claimed))) = (&files[..], fields.number::<u64>("CompressedDataSize")) {
+        let held = file.metadata()?.len().saturating_sub(*start);
+        if codec == Codec::Deflate && (1..held).contains(&claimed) {
+            log::warn!(
+                "CompressedDataSize is {claimed} of the {held} bytes there; all are read, where ITK stops short"
+            );
+        }
+    }
     let body = Body {
         files,
         codec,

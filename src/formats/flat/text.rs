@@ -109,7 +109,10 @@ impl Fields {
     }
 
     pub fn need(&self, key: &str) -> Result<&str> {
-        self.get(key).ok_or_else(|| err!(InvalidData, "its header is damaged: it has no `{key}`"))
+        self.get(key).ok_or_else(|| match self.0.iter().any(|field| field.1.contains('\r')) {
+            true => err!(InvalidData, "the lines of its header end in CR alone; save it with LF or CRLF"),
+            false => err!(InvalidData, "its header is damaged: it has no `{key}`"),
+        })
     }
 
     /// Exactly `count` numbers, or none.
