@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// A .tif or .npy file, or a folder of TIFF slices
+    /// A file or folder in any format that denoise reads
     file: PathBuf,
 
     #[command(flatten)]
@@ -36,11 +36,15 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         let sizes: Vec<String> = spacing.iter().map(|size| (*size as f32).to_string()).collect();
         format!("{} {}", sizes.join(" × "), header.unit.as_deref().unwrap_or_default())
     });
+    let read_as = header.dtype;
     let text = table(&[
         ("format", format.name().into()),
         ("shape", format!("{} ({})", show_shape(&header.shape), Size::from(header.bytes()?))),
         ("axes", axes_text),
-        ("type", header.dtype.to_string()),
+        (
+            "type",
+            header.extras.stored_dtype.map_or(read_as.to_string(), |stored| format!("{stored}, scaled to {read_as}")),
+        ),
         ("spacing", spacing_text.trim_end().into()),
     ]);
 
@@ -53,7 +57,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         "format": format.name(),
         "shape": header.shape,
         "axes": axes.map(|axes| axes.to_string()),
-        "dtype": header.dtype.to_string(),
+        "dtype": header.extras.stored_dtype.unwrap_or(read_as).to_string(),
+        "scaled_dtype": header.extras.stored_dtype.map(|_| read_as.to_string()),
         "spacing": spacing,
         "unit": header.unit,
     });

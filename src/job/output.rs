@@ -184,11 +184,7 @@ fn check_replaceable(target: &Target, destination: &Path, force: bool) -> Result
         }
         let shown = path.display();
         if target.is_folder() {
-            ensure!(
-                path.is_dir(),
-                Io,
-                "{shown} exists and is not a folder; end the name in .tif or .npy to write a file"
-            );
+            ensure!(path.is_dir(), Io, "{shown} exists and is not a folder; move it, or name another output");
             let found = contents(&path).map_err(|cause| Error::file("read", &path, cause))?;
             if found.is_empty() {
                 continue;

@@ -18,7 +18,8 @@ fn check(entry: &Value, path: &Path) {
     // The manifest has the type that is stored, and the values that a slope and an intercept make of it.
     let scaled =
         [("slope", 1.0), ("inter", 0.0)].map(|(key, none)| entry["details"][key].as_f64().is_some_and(|is| is != none));
-    assert!(info["dtype"] == entry["dtype"] || (scaled.contains(&true) && info["dtype"] == "float32"), "{info}");
+    assert_eq!(info["dtype"], entry["dtype"]);
+    assert_eq!(info["scaled_dtype"] == "float32", scaled.contains(&true), "{info}");
     let axes = info["axes"].as_str().unwrap();
     if entry["format"] != "npy" {
         assert_eq!(axes, entry["axes"].as_str().unwrap().replace(['I', 'Q'], "Z").replace('S', "C"));

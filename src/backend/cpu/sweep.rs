@@ -32,11 +32,11 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool
     let parallel = windows.iter().map(voxels).sum::<usize>() >= PARALLEL_FROM;
     wavefront::run(tiling.counts(), parallel.then_some(pool), &|task| {
         let skewed = tiling.skewed_box(task);
-        // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
-        // boxes as share no written value with it (see `tiling`).
-        let sum = processor::flushing_denormals(
-            || dispatch!(level, simd => unsafe { sweep.run_box(simd, &skewed, &windows) }),
-        );
+        let sum = processor::flushing_denormals(|| {
+            // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
+            // boxes as share no written value with it (see `tiling`).
+            dispatch!(level, simd => unsafe { sweep.run_box(simd, &skewed, &windows) })
+        });
         if sum != [0.0; 2] {
             lock(&sums).insert(task, sum);
         }
