@@ -9,7 +9,7 @@ var<workgroup> sums: array<vec2<f32>, WORKGROUP>;
 // Twice this voxel's share of the duality gap, and its squared change.
 fn certify(site: Site) -> vec2<f32> {
     let value = u[site.here];
-    let data = f[site.here];
+    let data = f[site.single];
     let p = dual_at(vec3(site.here));
 
     let next = vec3(u[site.next.x], u[site.next.y], u[site.next.z]);
@@ -19,7 +19,7 @@ fn certify(site: Site) -> vec2<f32> {
     let variation = params.weight * select(sqrt(squared), dot(abs(slope), vec3(1.0)), by_sum);
     let alignment = max(variation - dot(slope, p), 0.0) + ROUNDING * variation;
 
-    let terms = divergence_terms(site, p);
+    let terms = rise_at(site, p) * params.inverse_spacing;
     let divergence = terms.x + terms.y + terms.z;
     let change = value - data;
     let residual = change - divergence;
@@ -62,7 +62,7 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             }
             if CARRY == STATE {
                 save(2u + u32(HAS_Y), i, u[site.here]);
-                save(3u + u32(HAS_Y), i, ahead[site.here]);
+                save(3u + u32(HAS_Y), i, ahead[site.single]);
             } else {
                 packed_samples |= encode(u[site.here] * params.scale) << (i % per_word * SAMPLE_BITS);
                 sum += certify(site);

@@ -1,5 +1,5 @@
 // One iteration over a window, as two launches. Each writes only its own voxel, in fields that it
-// does not read at any other, so both work in place.
+// does not read at any other, so both work in place. `dual` only runs on the ring's first side.
 
 fn offset_of(group: vec3<u32>, lane: u32) -> vec3<u32> {
     let log2_side = params.group_log2;
@@ -15,7 +15,7 @@ fn dual(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let site = site_at(offset);
     let next = vec3(ahead[site.next.x], ahead[site.next.y], ahead[site.next.z]);
-    set_dual(site.here, dual_step(dual_at(vec3(site.here)), ahead[site.here], next, params.sigma));
+    set_dual(site.here, dual_step(dual_at(vec3(site.here)), ahead[site.here], next, params.stages[0].sigma));
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -25,9 +25,9 @@ fn primal(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
         return;
     }
     let site = site_at(offset);
-    let terms = divergence_terms(site, dual_at(vec3(site.here)));
+    let rise = rise_at(site, dual_at(vec3(site.here)));
     let old = u[site.here];
-    let moved = primal_step(old, f[site.here], terms, params.b);
+    let moved = primal_step(old, f[site.single], rise, params.stages[0].b);
     u[site.here] = moved;
-    ahead[site.here] = moved + params.theta * (moved - old);
+    ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
 }

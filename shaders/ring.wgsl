@@ -1,6 +1,12 @@
 // What the sweep's shaders share: their parameters, the ring of slices, and the divergence.
 // This file goes in front of each of the others.
 
+// The step sizes of a primal step and of a dual one, whose sigma is over the spacing.
+struct Stage {
+    sigma: vec3<f32>,
+    b: f32,
+}
+
 struct Params {
     // The window's first voxel within the tile.
     origin: vec3<u32>,
@@ -21,9 +27,8 @@ struct Params {
     weight: f32,
     lower: f32,
     upper: f32,
-    sigma: f32,
-    b: f32,
-    theta: f32,
+    // Where the side of the ring that is read starts, in u and p.
+    side: u32,
     // Zero for an image, which has no py.
     has_y: u32,
     // Which fields travel beside the samples: none, DUAL or STATE.
@@ -37,6 +42,15 @@ struct Params {
     // The width of a sample in the inbox or outbox. Below 32 it is an integer, with this least value.
     sample_bits: u32,
     sample_min: i32,
+    // For a blocked launch: the part of the window that it keeps, the side that it writes, and the
+    // slices that each workgroup keeps.
+    kept_from: vec3<u32>,
+    other_side: u32,
+    kept_to: vec3<u32>,
+    march: u32,
+    // The plain kernel has only the first.
+    stages: array<Stage, 4>,
+    thetas: vec4<f32>,
 }
 
 const WORKGROUP = 256u;
@@ -63,8 +77,10 @@ override SAMPLE_BITS: u32;
 @group(0) @binding(7) var<storage, read_write> outbox: array<u32>;
 @group(0) @binding(8) var<uniform> params: Params;
 
-// A voxel's index in the ring, and its neighbours'. Across a face the neighbour is the voxel itself.
+// A voxel's index in u and p, and its neighbours'. Across a face the neighbour is the voxel itself.
 struct Site {
+    // Its index in f and ahead, which have one side.
+    single: u32,
     here: u32,
     next: vec3<u32>,
     previous: vec3<u32>,
@@ -78,12 +94,13 @@ fn slice_start(slot: u32) -> u32 {
 fn site_at(offset: vec3<u32>) -> Site {
     let at = params.origin + offset;
     let slot = params.slot + offset.z;
-    let in_slice = at.y * params.pitch + at.x;
+    let in_slice = params.side + at.y * params.pitch + at.x;
     let here = slice_start(slot) + in_slice;
     let below = select(slot, params.ring_slices, slot == 0u) - 1u;
     let next = vec3(here + 1u, here + params.pitch, slice_start(slot + 1u) + in_slice);
     let previous = vec3(here - 1u, here - params.pitch, slice_start(below) + in_slice);
     return Site(
+        here - params.side,
         here,
         select(vec3(here), next, at + 1u < params.size),
         select(vec3(here), previous, at > vec3(0u)),
@@ -134,24 +151,32 @@ fn set_dual(index: u32, p: vec3<f32>) {
     }
 }
 
-// The divergence of the dual field is the sum of these.
-fn divergence_terms(site: Site, p: vec3<f32>) -> vec3<f32> {
-    let before = select(dual_at(site.previous), vec3(0.0), site.previous == vec3(site.here));
-    return (p - before) * params.inverse_spacing;
+// Over the spacing, these sum to the divergence of the dual field.
+fn rise_at(site: Site, p: vec3<f32>) -> vec3<f32> {
+    return p - select(dual_at(site.previous), vec3(0.0), site.previous == vec3(site.here));
 }
 
+// The steps below leave a compiler no product to fuse with a sum and no sum to reorder, so that
+// every kernel that calls them gives the same bits.
+
 // The new p of a voxel, from `ahead` there and at its three next neighbours.
-fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: f32) -> vec3<f32> {
-    let p = on_edges(old + (next - here) * (sigma * params.inverse_spacing), here, next);
+fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: vec3<f32>) -> vec3<f32> {
+    let p = on_edges(fma(next - here, sigma, old), here, next);
+    let w = params.weight;
     if ANISOTROPIC {
-        return clamp(p, vec3(-params.weight), vec3(params.weight));
+        return clamp(p, vec3(-w), vec3(w));
     }
-    let norm = sqrt(dot(p, p));
-    return p * select(1.0, params.weight / max(norm, params.weight), norm > params.weight);
+    let squared = fma(p.z, p.z, fma(p.y, p.y, p.x * p.x));
+    return select(p, p * min(w * inverseSqrt(squared), 1.0), squared > w * w);
 }
 
 // The new u of a voxel.
-fn primal_step(old: f32, data: f32, terms: vec3<f32>, b: f32) -> f32 {
-    let pull = (data - old) + (terms.x + terms.y + terms.z);
-    return select(clamp(old + b * pull, params.lower, params.upper), data, is_outside(data));
+fn primal_step(old: f32, data: f32, rise: vec3<f32>, b: f32) -> f32 {
+    let h = params.inverse_spacing;
+    let pull = fma(rise.z, h.z, fma(rise.y, h.y, fma(rise.x, h.x, data - old)));
+    return select(clamp(fma(b, pull, old), params.lower, params.upper), data, is_outside(data));
+}
+
+fn extrapolate(moved: f32, old: f32, theta: f32) -> f32 {
+    return fma(theta, moved - old, moved);
 }

@@ -12,20 +12,21 @@ INLINE float sum_of_magnitudes(Vec3 v) {
 }
 
 INLINE Sums certify(const Ring& ring, const Params& params, const Site& site) {
-    float data = ring.f[site.here], value = ring.u[site.here];
+    float data = ring.f[site.single], value = ring.u[site.here];
     if (is_outside(params.rule, data)) {
         return {0.0f, 0.0f};
     }
-    Vec3 p = dual_at(ring, params, site.here);
+    Vec3 p = dual_at(ring, params.has_y, site.here);
 
     Vec3 next = neighbours(ring.u, site);
-    Vec3 slope = on_edges(params.rule, gradient(params, value, next), value, next);
+    Vec3 slope = over_spacing(params, {next.x - value, next.y - value, next.z - value});
+    slope = on_edges(params.rule, slope, value, next);
     float squared = dot(slope, slope);
     bool by_sum = (params.rule & ANISOTROPIC) || squared < UNDERFLOW;
     float variation = params.weight * (by_sum ? sum_of_magnitudes(slope) : sqrtf(squared));
     float alignment = fmaxf(variation - dot(slope, p), 0.0f) + ROUNDING * variation;
 
-    Vec3 terms = divergence_terms(ring, params, site, p);
+    Vec3 terms = over_spacing(params, rise_at(ring, site, p));
     float divergence = terms.x + terms.y + terms.z;
     float change = value - data;
     float residual = change - divergence;
@@ -49,23 +50,23 @@ KERNEL emit(Ring ring, Params params) {
     __shared__ Sums sums[WORKGROUP];
     u32 n = window_voxels(params), lane = threadIdx.x;
     u32 words = sample_words(params), per_word = 32 / params.sample_bits;
-    u32* saved = ring.outbox + (params.carry == STATE ? 0 : words + 2 * params.groups);
+    u32 saved = params.carry == STATE ? 0 : words + 2 * params.groups;
     Sums sum = {0.0f, 0.0f};
     for (u32 word = blockIdx.x * WORKGROUP + lane; word < words; word += params.groups * WORKGROUP) {
         u32 packed_samples = 0;
         for (u32 i = word * per_word; i < (word + 1) * per_word && i < n; i++) {
             Site site = site_at(params, unpack(params, i));
-            auto save = [&](u32 field, const float* from) { saved[field * n + i] = __float_as_uint(from[site.here]); };
+            auto save = [&](u32 field, float value) { ring.outbox[saved + field * n + i] = __float_as_uint(value); };
             if (params.carry >= DUAL) {
-                save(0, ring.px);
-                save(1, ring.pz);
+                save(0, ring.px[site.here]);
+                save(1, ring.pz[site.here]);
                 if (params.has_y) {
-                    save(2, ring.py);
+                    save(2, ring.py[site.here]);
                 }
             }
             if (params.carry == STATE) {
-                save(2 + params.has_y, ring.u);
-                save(3 + params.has_y, ring.ahead);
+                save(2 + params.has_y, ring.u[site.here]);
+                save(3 + params.has_y, ring.ahead[site.single]);
             } else {
                 packed_samples |= encode(params, ring.u[site.here] * params.scale) << (i % per_word * params.sample_bits);
                 Sums own = certify(ring, params, site);

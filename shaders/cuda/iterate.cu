@@ -18,8 +18,9 @@ KERNEL dual(Ring ring, Params params) {
     if (!find_site(params, site)) {
         return;
     }
-    Vec3 old = dual_at(ring, params, site.here), next = neighbours(ring.ahead, site);
-    set_dual(ring, params, site.here, dual_step(params, params.rule, old, ring.ahead[site.here], next, params.sigma));
+    Vec3 old = dual_at(ring, params.has_y, site.here), next = neighbours(ring.ahead, site);
+    Vec3 p = dual_step(params, params.rule, old, ring.ahead[site.here], next, params.stages[0].sigma);
+    set_dual(ring, params.has_y, site.here, p);
 }
 
 KERNEL primal(Ring ring, Params params) {
@@ -27,9 +28,9 @@ KERNEL primal(Ring ring, Params params) {
     if (!find_site(params, site)) {
         return;
     }
-    Vec3 terms = divergence_terms(ring, params, site, dual_at(ring, params, site.here));
+    Vec3 rise = rise_at(ring, site, dual_at(ring, params.has_y, site.here));
     float old = ring.u[site.here];
-    float moved = primal_step(params, params.rule, old, ring.f[site.here], terms, params.b);
+    float moved = primal_step(params, params.rule, old, ring.f[site.single], rise, params.stages[0].b);
     ring.u[site.here] = moved;
-    ring.ahead[site.here] = moved + params.theta * (moved - old);
+    ring.ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
 }

@@ -2,6 +2,7 @@
 
 #include "ring.cu"
 
+#include "blocked.cu"
 #include "emit.cu"
 #include "iterate.cu"
 #include "load.cu"

@@ -17,16 +17,17 @@ KERNEL load(Ring ring, Params params) {
         float value = sample_at(ring, params, i) * params.scale;
         ring.f[here] = value;
         if (params.carry >= DUAL) {
-            set_dual(ring, params, here, {restored(0), restored(1 + params.has_y), restored(1)});
+            set_dual(ring, params.has_y, here, {restored(0), restored(1 + params.has_y), restored(1)});
         } else {
-            set_dual(ring, params, here, {0.0f, 0.0f, 0.0f});
+            set_dual(ring, params.has_y, here, {0.0f, 0.0f, 0.0f});
         }
         if (params.carry == STATE) {
             ring.u[here] = restored(2 + params.has_y);
             ring.ahead[here] = restored(3 + params.has_y);
         } else {
             float start = is_outside(params.rule, value) ? value : clamp(value, params.lower, params.upper);
-            ring.u[here] = ring.ahead[here] = start;
+            ring.u[here] = start;
+            ring.ahead[here] = start;
         }
     }
 }

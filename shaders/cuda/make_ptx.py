@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -19,6 +20,8 @@ PTX = HERE / "kernels.ptx"
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 PTXAS = NVIDIA / "cuda_nvcc/bin/ptxas"
 OLDEST_CARD = 50
+# Jetson TX1, Nano and TX2, whose drivers end at CUDA 10.2. A block has half the registers there.
+WITHOUT_DRIVER = {53, 62}
 # A driver refuses PTX that is newer than itself, and 7.0 is CUDA 11.0's. The compiler stamps its
 # own version whatever it used; ptxas checks below that nothing newer than this was used.
 PTX_VERSION = "7.0"
@@ -52,11 +55,14 @@ def assemble_for_every_card() -> None:
     cards = sorted({int(number) for number in re.findall(r"'sm_(\d+)'", usage)})
     if OLDEST_CARD not in cards:
         sys.exit(f"this ptxas does not know sm_{OLDEST_CARD}")
-    cards = cards[cards.index(OLDEST_CARD) :]
-    with tempfile.TemporaryDirectory() as folder:
-        for card in cards:
+    cards = [card for card in cards if card >= OLDEST_CARD and card not in WITHOUT_DRIVER]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+
+        def assemble(card: int) -> None:
             flags = [f"--gpu-name=sm_{card}", "--warn-on-spills", "--warning-as-error"]
-            subprocess.run([str(PTXAS), *flags, "-o", f"{folder}/out", str(PTX)], check=True)
+            subprocess.run([str(PTXAS), *flags, "-o", f"{folder}/{card}", str(PTX)], check=True)
+
+        list(pool.map(assemble, cards))
     print("assembled with no spills for", ", ".join(f"sm_{card}" for card in cards))
 
 

@@ -2,12 +2,32 @@
 
 typedef unsigned int u32;
 
+// The emulator in tests/ has its own, to count traffic and to do without PTX.
+#ifdef __CUDACC__
+template <class T>
+using Global = T*;
+
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+// One instruction, with a relative error of at most 2^-22.9.
+__device__ __forceinline__ float inverse_sqrt(float value) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+#endif
+
 struct Index3 {
     u32 x, y, z;
 };
 
 struct Vec3 {
     float x, y, z;
+};
+
+struct Stage {
+    Vec3 sigma;
+    float b;
 };
 
 struct Params {
@@ -23,9 +43,7 @@ struct Params {
     float weight;
     float lower;
     float upper;
-    float sigma;
-    float b;
-    float theta;
+    u32 side;
     u32 has_y;
     u32 carry;
     u32 groups;
@@ -33,15 +51,21 @@ struct Params {
     u32 rule;
     u32 sample_bits;
     int sample_min;
+    alignas(16) Index3 kept_from;
+    u32 other_side;
+    Index3 kept_to;
+    u32 march;
+    Stage stages[4];
+    float thetas[4];
 };
 
 struct Ring {
-    float *f, *u, *ahead, *px, *pz, *py;
-    u32 *inbox, *outbox;
+    Global<float> f, u, ahead, px, pz, py;
+    Global<u32> inbox, outbox;
 };
 
 struct Site {
-    u32 here;
+    u32 single, here;
     Index3 next, previous;
 };
 
@@ -69,7 +93,7 @@ INLINE u32 slice_start(const Params& params, u32 slot) {
 INLINE Site site_at(const Params& params, Index3 offset) {
     Index3 at = {params.origin.x + offset.x, params.origin.y + offset.y, params.origin.z + offset.z};
     u32 slot = params.slot + offset.z;
-    u32 in_slice = at.y * params.pitch + at.x;
+    u32 in_slice = params.side + at.y * params.pitch + at.x;
     u32 here = slice_start(params, slot) + in_slice;
     u32 below = (slot == 0 ? params.ring_slices : slot) - 1;
     Index3 next = {
@@ -82,7 +106,7 @@ INLINE Site site_at(const Params& params, Index3 offset) {
         at.y > 0 ? here - params.pitch : here,
         at.z > 0 ? slice_start(params, below) + in_slice : here,
     };
-    return {here, next, previous};
+    return {here - params.side, here, next, previous};
 }
 
 INLINE Index3 unpack(const Params& params, u32 index) {
@@ -111,49 +135,54 @@ INLINE Vec3 on_edges(u32 rule, Vec3 v, float here, Vec3 next) {
     };
 }
 
-INLINE Vec3 dual_at(const Ring& ring, const Params& params, u32 index) {
-    return {ring.px[index], params.has_y ? ring.py[index] : 0.0f, ring.pz[index]};
+INLINE Vec3 dual_at(const Ring& ring, bool has_y, u32 index) {
+    return {ring.px[index], has_y ? ring.py[index] : 0.0f, ring.pz[index]};
 }
 
-INLINE void set_dual(const Ring& ring, const Params& params, u32 index, Vec3 p) {
+INLINE void set_dual(const Ring& ring, bool has_y, u32 index, Vec3 p) {
     ring.px[index] = p.x;
     ring.pz[index] = p.z;
-    if (params.has_y) {
+    if (has_y) {
         ring.py[index] = p.y;
     }
 }
 
-INLINE Vec3 neighbours(const float* field, const Site& site) {
+INLINE Vec3 neighbours(Global<float> field, const Site& site) {
     return {field[site.next.x], field[site.next.y], field[site.next.z]};
 }
 
-INLINE Vec3 gradient(const Params& params, float here, Vec3 next) {
+INLINE Vec3 over_spacing(const Params& params, Vec3 v) {
     Vec3 h = params.inverse_spacing;
-    return {(next.x - here) * h.x, (next.y - here) * h.y, (next.z - here) * h.z};
+    return {v.x * h.x, v.y * h.y, v.z * h.z};
 }
 
-INLINE Vec3 divergence_terms(const Ring& ring, const Params& params, const Site& site, Vec3 p) {
-    Vec3 h = params.inverse_spacing;
+INLINE Vec3 rise_at(const Ring& ring, const Site& site, Vec3 p) {
     return {
-        (p.x - (site.previous.x != site.here ? ring.px[site.previous.x] : 0.0f)) * h.x,
-        (p.y - (site.previous.y != site.here ? ring.py[site.previous.y] : 0.0f)) * h.y,
-        (p.z - (site.previous.z != site.here ? ring.pz[site.previous.z] : 0.0f)) * h.z,
+        p.x - (site.previous.x != site.here ? ring.px[site.previous.x] : 0.0f),
+        p.y - (site.previous.y != site.here ? ring.py[site.previous.y] : 0.0f),
+        p.z - (site.previous.z != site.here ? ring.pz[site.previous.z] : 0.0f),
     };
 }
 
 // `rule` is the parameters' own, apart so that a kernel can fix it when it is compiled.
-INLINE Vec3 dual_step(const Params& params, u32 rule, Vec3 old, float here, Vec3 next, float sigma) {
-    Vec3 slope = gradient(params, here, next);
-    Vec3 p = on_edges(rule, {old.x + sigma * slope.x, old.y + sigma * slope.y, old.z + sigma * slope.z}, here, next);
+INLINE Vec3 dual_step(const Params& params, u32 rule, Vec3 old, float here, Vec3 next, Vec3 sigma) {
+    Vec3 p = {fmaf(next.x - here, sigma.x, old.x), fmaf(next.y - here, sigma.y, old.y), fmaf(next.z - here, sigma.z, old.z)};
+    p = on_edges(rule, p, here, next);
     float w = params.weight;
     if (rule & ANISOTROPIC) {
         return {clamp(p.x, -w, w), clamp(p.y, -w, w), clamp(p.z, -w, w)};
     }
-    float shrink = w / fmaxf(sqrtf(dot(p, p)), w);
-    return {p.x * shrink, p.y * shrink, p.z * shrink};
+    // `__fmul_rn` is never fused with a sum that follows.
+    float shrink = fminf(w * inverse_sqrt(fmaf(p.z, p.z, fmaf(p.y, p.y, p.x * p.x))), 1.0f);
+    return {__fmul_rn(p.x, shrink), __fmul_rn(p.y, shrink), __fmul_rn(p.z, shrink)};
 }
 
-INLINE float primal_step(const Params& params, u32 rule, float old, float data, Vec3 terms, float b) {
-    float pull = (data - old) + (terms.x + terms.y + terms.z);
-    return is_outside(rule, data) ? data : clamp(old + b * pull, params.lower, params.upper);
+INLINE float primal_step(const Params& params, u32 rule, float old, float data, Vec3 rise, float b) {
+    Vec3 h = params.inverse_spacing;
+    float pull = fmaf(rise.z, h.z, fmaf(rise.y, h.y, fmaf(rise.x, h.x, data - old)));
+    return is_outside(rule, data) ? data : clamp(fmaf(b, pull, old), params.lower, params.upper);
+}
+
+INLINE float extrapolate(float moved, float old, float theta) {
+    return fmaf(theta, moved - old, moved);
 }

@@ -1,7 +1,7 @@
 //! What the planner and the sweep need to know about a device.
 
 use super::DeviceKind;
-use crate::kernel::Layout;
+use crate::kernel::{Blocking, Layout, Scheme};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Limits {
@@ -24,6 +24,7 @@ pub(crate) struct Limits {
     /// A submission holds a multiple of this many levels, so that the backend can block them.
     pub level_block: usize,
     pub costs: Costs,
+    pub blocking: Blocking,
 }
 
 /// Rough prices in voxel-iterations. They only rank plans, all of which give the same result.
@@ -62,6 +63,25 @@ impl Limits {
             submission_work,
             level_block: 1,
             costs,
+            blocking: Blocking::default(),
+        }
+    }
+
+    /// The limits when iterating with `scheme`, which the device must have.
+    pub fn with(self, scheme: Scheme, has_y: bool) -> Self {
+        let Some(block) = scheme.block(has_y) else { return self };
+        // Each march warms up on `2 × stages` slices, and an iteration costs about a third.
+        let Costs { transfer, level, step, .. } = self.costs;
+        Self {
+            slab_slices: self.slab_slices.max(if self.shares_host_memory { 8 } else { 12 } * block.stages),
+            costs: Costs {
+                transfer: 3.0 * transfer,
+                level: level / 2.0,
+                step: 3.0 * step,
+                shallow: 2.0 * block.stages as f64,
+            },
+            blocking: Blocking { scheme, ..self.blocking },
+            ..self
         }
     }
 
@@ -84,6 +104,6 @@ impl Limits {
                 slice += 400;
             }
         }
-        Layout { pitch, slice, ring_slices }
+        Layout { pitch, slice, ring_slices, blocking: self.blocking }
     }
 }

@@ -110,6 +110,7 @@ pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &Resource
         "rms_change": report.rms_change,
         "converged": report.converged,
         "devices": report.devices,
+        "kernels": report.kernels,
         "peak_device_bytes": report.peak_device_bytes,
         "seconds": seconds,
         "plan": plan::to_json(&report.plan),

@@ -166,6 +166,11 @@ pub(super) struct ResourceFlags {
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
 
+    /// The GPU's kernel: plain, blocked or blocked-large, or auto to time them once
+    /// [default: $STILLVOX_KERNEL, or auto]
+    #[arg(long, value_name = "NAME")]
+    kernel: Option<String>,
+
     /// Folder for temporary files [default: the output's folder]
     #[arg(long, value_name = "DIR")]
     pub scratch: Option<PathBuf>,
@@ -173,6 +178,7 @@ pub(super) struct ResourceFlags {
 
 impl ResourceFlags {
     pub fn apply(&self, settings: DenoiserBuilder) -> DenoiserBuilder {
+        let settings = self.kernel.iter().fold(settings, |settings, name| settings.kernel(name));
         let settings = self.device_memory.into_iter().fold(settings, DenoiserBuilder::device_memory);
         self.host_memory.into_iter().fold(settings, DenoiserBuilder::host_memory)
     }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Outcome, devices};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, DeviceInfo, Method, Report, Result, Size, error::ensure, job::phantom,
-    reference::Reference,
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Method, Report, Result, Size, denoise::tuning, error::ensure,
+    job::phantom, reference::Reference,
 };
 
 #[derive(clap::Args)]
@@ -20,6 +20,10 @@ pub(super) struct Args {
 
 const TOLERANCE: f64 = 1e-5;
 
+/// A case's name, the kernel's, and what came of it.
+type Check = (&'static str, Option<&'static str>, Result<String>);
+
+#[derive(Clone)]
 struct Case {
     name: &'static str,
     input: ArrayD<f32>,
@@ -76,15 +80,22 @@ impl Case {
         Ok(format!("same bits {how}"))
     }
 
-    fn check(&self, device: &Device) -> Vec<(&'static str, Result<String>)> {
-        let results = match self.run(device, 256 << 20) {
+    fn check_every_kernel(&self, device: &Device) -> Vec<Check> {
+        let check = |scheme: crate::kernel::Scheme| {
+            let results = Self { settings: self.settings.clone().kernel(scheme.name()), ..self.clone() }.check(device);
+            results.into_iter().map(move |result| (self.name, Some(tuning::kernel_name(device, scheme)), result))
+        };
+        tuning::kernels(device, self.input.shape()[0] > 1).into_iter().flat_map(check).collect()
+    }
+
+    fn check(&self, device: &Device) -> Vec<Result<String>> {
+        match self.run(device, 256 << 20) {
             Err(error) => vec![Err(error)],
             Ok((whole, report)) => {
                 let cut = [1536 << 10, 640 << 10].map(|budget_bytes| self.check_cut(device, &whole, budget_bytes));
                 std::iter::once(self.check_whole(&whole, &report)).chain(cut).collect()
             }
-        };
-        results.into_iter().map(|result| (self.name, result)).collect()
+        }
     }
 }
 
@@ -108,17 +119,20 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 
     for (listed, opened) in targets {
         let (info, checks) = match opened.map_or_else(|| Device::open(listed.id()), Ok) {
-            Ok(device) => (device.info().clone(), cases.iter().flat_map(|case| case.check(&device)).collect()),
-            Err(error) => (listed, vec![("open", Err(error))]),
+            Ok(device) => {
+                (device.info().clone(), cases.iter().flat_map(|case| case.check_every_kernel(&device)).collect())
+            }
+            Err(error) => (listed, vec![("open", None, Err(error))]),
         };
         text += &format!("\n{}", devices::describe(&info));
         let mut report = devices::to_json(&info);
-        let mut record = |(name, result): (&str, Result<String>)| {
+        let mut record = |(name, kernel, result): Check| {
             let passed = result.is_ok();
             let detail = result.unwrap_or_else(|error| error.to_string());
+            let by = kernel.map(|kernel| format!(" ({kernel})")).unwrap_or_default();
             failures += usize::from(!passed);
-            text += &format!("  {:6}  {name}: {detail}\n", if passed { "ok" } else { "FAILED" });
-            json!({ "name": name, "passed": passed, "detail": detail })
+            text += &format!("  {:6}  {name}{by}: {detail}\n", if passed { "ok" } else { "FAILED" });
+            json!({ "name": name, "kernel": kernel, "passed": passed, "detail": detail })
         };
         report["checks"] = checks.into_iter().map(&mut record).collect::<Value>();
         reports.push(report);

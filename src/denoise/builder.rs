@@ -6,6 +6,7 @@ use super::{Denoiser, Method, Norm};
 use crate::{
     Device, Size,
     error::{Result, ensure},
+    kernel::Scheme,
     volume::{Axes, Region},
 };
 
@@ -31,6 +32,7 @@ pub struct DenoiserBuilder {
     device_memory: Option<Size>,
     host_memory: Option<Size>,
     scratch: Option<PathBuf>,
+    kernel: Option<String>,
 }
 
 /// The settings, checked.
@@ -53,6 +55,8 @@ pub(super) struct Settings {
     pub device_memory: Option<Size>,
     pub host_memory: Option<Size>,
     pub scratch: PathBuf,
+    /// `None` leaves it to timing.
+    pub kernel: Option<Scheme>,
 }
 
 impl DenoiserBuilder {
@@ -159,11 +163,19 @@ impl DenoiserBuilder {
         self
     }
 
-    /// Makes a denoiser for one device. Nothing is allocated until it runs.
+    /// Pins the kernel that GPUs iterate with: `plain`, `blocked` or `blocked-large`. The CPU has
+    /// only its own. The default is `STILLVOX_KERNEL`, or else `auto`: the first large job times
+    /// them, and the winner is remembered in the user's cache folder, or `STILLVOX_CACHE_DIR`.
+    pub fn kernel(mut self, name: &str) -> Self {
+        self.kernel = Some(name.into());
+        self
+    }
+
+    /// Makes a denoiser for one device. Its buffers are not allocated until it runs.
     ///
     /// # Errors
     ///
-    /// If a setting is out of range, or excludes another.
+    /// If a setting is out of range, or excludes another, or a GPU lacks the kernel that is pinned.
     pub fn build(&self, device: &Device) -> Result<Denoiser> {
         self.build_on(std::slice::from_ref(device))
     }
@@ -218,7 +230,17 @@ impl DenoiserBuilder {
                 "with {iterations} iterations the tigre method is worse than no denoising; use 30 or more, or the default method"
             );
         }
+        let pin = |name: &str| match name.trim().to_ascii_lowercase().as_str() {
+            "" | "auto" => Ok(None),
+            _ => name.parse::<Scheme>().map(Some),
+        };
+        let kernel = match &self.kernel {
+            Some(name) => pin(name)?,
+            None => pin(&std::env::var("STILLVOX_KERNEL").unwrap_or_default())
+                .map_err(|error| error.about("STILLVOX_KERNEL"))?,
+        };
         Ok(Settings {
+            kernel,
             weight: self.weight,
             iterations,
             tolerance: self.tolerance,

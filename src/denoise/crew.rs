@@ -15,10 +15,11 @@ use super::{
     round::{Round, Run, Shipment},
     spill::Spill,
     sweep::Sweep,
+    tuning::{self, Preference},
     workspace::{Side, Workspace},
 };
 use crate::{
-    Device, DeviceKind, Size,
+    Device, DeviceArray, DeviceKind, Size,
     error::{Error, ErrorKind, Result, ensure, err, lock},
     memory::{self, Budget},
     volume::volume_len,
@@ -30,6 +31,9 @@ const THREADS_FROM_VOXELS: u64 = 1 << 20;
 pub(super) struct Crew {
     pub members: Vec<Member>,
     pub host_budget: u64,
+    pub preference: Preference,
+    /// The integrated GPU whose place the CPU has taken.
+    displaced: Option<Device>,
     /// What the members' workspaces were allocated for.
     prepared: Option<(Task, Plan, Budget)>,
 }
@@ -55,6 +59,27 @@ impl Failure {
 
 impl Crew {
     pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
+        match devices {
+            [gpu]
+                if settings.kernel.is_none()
+                    && let Some(cpu) = tuning::faster_than(gpu) =>
+            {
+                Ok(Self { displaced: Some(gpu.clone()), ..Self::of(settings, &[cpu])? })
+            }
+            _ => Self::of(settings, devices),
+        }
+    }
+
+    /// Goes back to the GPU if that is where an array lies.
+    pub fn follow(&mut self, array: Option<&DeviceArray>, settings: &Settings) -> Result<()> {
+        if let Some(gpu) = self.displaced.take_if(|gpu| array.is_some_and(|array| gpu.is(array.device()))) {
+            *self = Self::of(settings, &[gpu])?;
+        }
+        Ok(())
+    }
+
+    fn of(settings: &Settings, devices: &[Device]) -> Result<Self> {
+        let preference = Preference::new(settings, devices)?;
         let host_budget = memory::host_budget(settings.host_memory)?;
         let member = |device: &Device| {
             let info = device.info();
@@ -66,7 +91,22 @@ impl Crew {
             };
             Member { device: device.clone(), budget_bytes, space: None }
         };
-        Ok(Self { members: devices.iter().map(member).collect(), host_budget, prepared: None })
+        Ok(Self {
+            members: devices.iter().map(member).collect(),
+            host_budget,
+            preference,
+            displaced: None,
+            prepared: None,
+        })
+    }
+
+    /// Runs whatever trials the choice of kernels for `task` still needs. Plans run none.
+    pub fn tune(&self, task: &Task) {
+        for Member { device, budget_bytes, .. } in &self.members {
+            let shared = device.backend().limits().shares_host_memory;
+            let host_room = if shared { self.host_budget.saturating_sub(task.held_bytes[0]) } else { u64::MAX };
+            self.preference.choose(device, task, host_room.min(*budget_bytes));
+        }
     }
 
     pub fn plan(&self, task: &Task) -> Result<Plan> {
@@ -88,7 +128,7 @@ impl Crew {
         let plan_from = |least: u64, raised_to: u64| {
             let taking_part = self.members.iter().filter(|member| member.budget_bytes >= least);
             let target = |member: &Member| Target {
-                limits: member.device.backend().limits(),
+                limits: self.preference.limits(&member.device, task),
                 budget_bytes: member.budget_bytes.max(raised_to),
             };
             plan::plan(task, &taking_part.map(target).collect::<Vec<_>>(), self.host_budget)
@@ -122,6 +162,7 @@ impl Crew {
         let intact = self.members.iter().all(|member| member.space.is_some());
         if !intact || self.prepared.as_ref().is_some_and(|(prepared, ..)| prepared != task) {
             self.release();
+            self.tune(task);
         }
         // The last allocation that failed, and the budget before it was halved.
         let mut last: Option<(Failure, u64)> = None;
@@ -272,6 +313,11 @@ fn side_by_side(
 }
 
 impl Member {
+    /// The name of the kernel that its buffers are laid out for.
+    pub fn kernel(&self) -> Option<&'static str> {
+        Some(tuning::kernel_name(&self.device, self.space.as_ref()?.share.layout.blocking.scheme))
+    }
+
     fn sweep(&mut self, round: &Round<'_, '_>, tick: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         // Taken out, so that an error or a panic leaves no half-used workspace behind.
         let mut space = self.space.take().ok_or_else(|| err!(Cancelled, "the run was stopped"))?;

@@ -18,6 +18,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod tolerance;
+pub(crate) mod tuning;
 mod weight;
 mod workspace;
 
@@ -121,7 +122,8 @@ impl Denoiser {
     }
 
     /// How a run from a source of type `input` to a sink of type `output` would be cut. It
-    /// allocates nothing. With a tolerance, it is the plan for 50 iterations.
+    /// allocates nothing. With a tolerance, it is the plan for 50 iterations. Unless a kernel is
+    /// pinned, it is the plain one's until a run on the device has tried the others.
     ///
     /// # Errors
     ///
@@ -225,10 +227,21 @@ impl Denoiser {
         ]
     }
 
+    /// Settles the kernels, so that [`plan`](Self::plan) gives the plan that a run will have.
+    pub(crate) fn tune(&self, shape: &[usize], dtypes: [DType; 2]) -> Result<()> {
+        let problem = self.typical_problem(shape, dtypes)?;
+        if !problem.is_copy {
+            self.crew.tune(&self.task(&problem, dtypes));
+        }
+        Ok(())
+    }
+
     /// Names what does the arithmetic. Runs that agree in this agree in every bit.
     pub(crate) fn kernels(&self) -> String {
-        let name =
-            |member: &crew::Member| format!("{} on {}", member.device.info().backend(), member.device.info().name());
+        let name = |crew::Member { device, .. }: &crew::Member| {
+            let (info, kernel) = (device.info(), self.crew.preference.arithmetic(device));
+            format!("{} on {} ({kernel})", info.backend(), info.name())
+        };
         let names: std::collections::BTreeSet<String> = self.crew.members.iter().map(name).collect();
         format!("stillvox {}, {}", env!("CARGO_PKG_VERSION"), Vec::from_iter(names).join(" and "))
     }

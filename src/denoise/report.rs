@@ -41,6 +41,9 @@ pub struct Report {
     pub converged: bool,
     /// The [ids](crate::DeviceInfo::id) of the devices that saw the run to its end.
     pub devices: Vec<String>,
+    /// The [kernel](crate::DenoiserBuilder::kernel) that each of them ran, which on the CPU is
+    /// `wavefront`. It is empty if there was nothing to smooth.
+    pub kernels: Vec<String>,
     /// The most that the solver's buffers took on any one device.
     pub peak_device_bytes: u64,
     /// From the call to its return.

@@ -32,6 +32,7 @@ impl Denoiser {
     ) -> Result<Report> {
         let started = Instant::now();
         let frame = self.check_ends(source, sink)?;
+        self.crew.follow(source.resident().or(sink.resident()), &self.settings)?;
         let mut course = self.set_course(source, journal)?;
         let mut ends = Ends { source, outlet: Outlet { sink, frame, journal } };
         let (plan, verdict) = loop {
@@ -60,6 +61,11 @@ impl Denoiser {
             rms_change,
             converged,
             devices: members.iter().map(|member| member.device.info().id().into()).collect(),
+            kernels: members
+                .iter()
+                .filter(|_| !plan.is_copy())
+                .filter_map(|member| Some(member.kernel()?.into()))
+                .collect(),
             peak_device_bytes: peaks.max().unwrap_or(0),
             elapsed: started.elapsed(),
             plan,
@@ -170,7 +176,7 @@ impl Denoiser {
         Ok((plan, sums))
     }
 
-    fn task(&self, problem: &Problem, [input, output]: [DType; 2]) -> Task {
+    pub(super) fn task(&self, problem: &Problem, [input, output]: [DType; 2]) -> Task {
         let warm = self.settings.warm_start;
         Task {
             size: problem.size,

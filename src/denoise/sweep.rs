@@ -305,7 +305,7 @@ fn out_of_step() -> Error {
 
 /// Groups the levels that have anything to do into short submissions, each with the number of
 /// core voxels that it takes through a level.
-fn submissions(step: &Step, limits: &Limits) -> Vec<(Range<usize>, f64)> {
+pub(super) fn submissions(step: &Step, limits: &Limits) -> Vec<(Range<usize>, f64)> {
     let mut groups: Vec<(Range<usize>, f64)> = Vec::new();
     let mut work = 0;
     let behind = step.front.start.saturating_sub(step.size[0]);

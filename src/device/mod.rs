@@ -5,12 +5,12 @@ mod choice;
 use std::{
     any::Any,
     fmt,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use self::choice::Wish;
 use crate::{
-    backend::{Backend, Candidate, DeviceInfo, cpu},
+    backend::{Backend, Candidate, DeviceInfo, DeviceKind, cpu},
     error::{ErrorKind, Result, ensure, err, lock},
 };
 
@@ -30,6 +30,8 @@ const USABLE_BYTES: u64 = 32 << 20;
 /// | `vulkan`, `metal`, `dx12`, `gl`, `cuda` | the best device of that API, software included |
 /// | `wgpu` | the best of the first four |
 ///
+/// A denoiser that is given an integrated GPU by `auto` uses the CPU instead if that times faster.
+///
 /// `:N` after an API or `gpu` picks by number, from 0. Without it, a card that will not open,
 /// or that other programs have all but filled, is passed over for the next.
 ///
@@ -44,6 +46,8 @@ pub struct Device(Arc<Open>);
 struct Open {
     backend: Box<dyn Backend>,
     info: DeviceInfo,
+    /// Threads for the CPU, if this is an integrated GPU that `auto` chose.
+    rival_threads: OnceLock<usize>,
     attachments: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -83,7 +87,19 @@ impl Device {
     }
 
     pub(crate) fn new(backend: Box<dyn Backend>, info: DeviceInfo) -> Self {
-        Self(Arc::new(Open { backend, info, attachments: Mutex::default() }))
+        Self(Arc::new(Open { backend, info, rival_threads: OnceLock::new(), attachments: Mutex::default() }))
+    }
+
+    /// Notes that nobody asked for this device by name.
+    pub(crate) fn mark_automatic(&self, threads: usize) {
+        if self.info().kind == DeviceKind::Integrated {
+            self.0.rival_threads.get_or_init(|| threads);
+        }
+    }
+
+    /// Opens the CPU, if it may take over this device's denoising.
+    pub(crate) fn rival(&self) -> Option<Self> {
+        open_best(&[cpu::find(*self.0.rival_threads.get()?)]).ok()
     }
 
     /// Whether the two are clones of one handle.
@@ -220,6 +236,9 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
             if gpus.is_empty() {
                 log::info!("found no usable GPU");
                 return grant(Wish::Cpu, threads, 1);
+            }
+            if wish == Wish::Auto {
+                gpus[0].mark_automatic(threads);
             }
             gpus
         }

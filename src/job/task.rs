@@ -59,6 +59,7 @@ impl Task {
         let settings = self.header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
         let within = |host_budget: u64| -> Result<_> {
             let denoiser = settings.clone().host_memory(self.own_bytes(host_budget)).build_on(devices)?;
+            denoiser.tune(&self.input.header.shape, [self.input.header.dtype, self.header.dtype])?;
             let plan = denoiser.plan(&self.input.header.shape, self.input.header.dtype, self.header.dtype)?;
             Ok((denoiser, plan))
         };

@@ -1,8 +1,12 @@
 //! Turns a [`Step`] into the launches that a GPU runs in order, whatever its API.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 
-use super::{Carry, Step, Window, Wire, sum_pairs, voxels};
+use super::{
+    Block, Step, Window,
+    params::{SweepParams, Variant, xyz},
+    sum_pairs, voxels,
+};
 
 /// Invocations in a workgroup: the most that WebGPU guarantees.
 pub(crate) const WORKGROUP: usize = 256;
@@ -15,59 +19,15 @@ pub(crate) enum Entry {
     Primal,
     Emit,
     Unpack,
+    Blocked,
 }
 
 impl Entry {
     #[cfg(any(test, feature = "cuda"))]
-    pub const ALL: [Self; 5] = [Self::Load, Self::Dual, Self::Primal, Self::Emit, Self::Unpack];
+    pub const ALL: [Self; 6] = [Self::Load, Self::Dual, Self::Primal, Self::Emit, Self::Unpack, Self::Blocked];
 
     pub fn name(self) -> &'static str {
-        ["load", "dual", "primal", "emit", "unpack"][self as usize]
-    }
-}
-
-/// `Params` in the shaders, which documents the fields. Vectors are in the order x, y, z.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct SweepParams {
-    pub origin: [u32; 3],
-    pub pitch: u32,
-    pub extent: [u32; 3],
-    pub slice: u32,
-    pub size: [u32; 3],
-    pub ring_slices: u32,
-    pub group_log2: [u32; 3],
-    pub slot: u32,
-    pub inverse_spacing: [f32; 3],
-    pub weight: f32,
-    pub lower: f32,
-    pub upper: f32,
-    pub sigma: f32,
-    pub b: f32,
-    pub theta: f32,
-    pub has_y: u32,
-    pub carry: u32,
-    pub groups: u32,
-    pub scale: f32,
-    pub rule: u32,
-    pub sample_bits: u32,
-    pub sample_min: i32,
-}
-
-/// What a shader is specialised for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Variant {
-    has_y: u32,
-    carry: u32,
-    rule: u32,
-    sample_bits: u32,
-}
-
-impl Variant {
-    /// The values of the shaders' pipeline constants.
-    pub fn constants(self) -> Vec<(&'static str, f64)> {
-        let values = [self.has_y, self.carry, self.rule & 1, self.rule >> 1, self.sample_bits].map(f64::from);
-        ["HAS_Y", "CARRY", "ANISOTROPIC", "MASKED", "SAMPLE_BITS"].into_iter().zip(values).collect()
+        ["load", "dual", "primal", "emit", "unpack", "blocked"][self as usize]
     }
 }
 
@@ -77,25 +37,36 @@ pub(crate) struct Launch {
     pub params: [u32; Self::PARAM_WORDS],
     pub variant: Option<Variant>,
     pub grid: [u32; 3],
+    /// Invocations in each workgroup.
+    pub lanes: u32,
+    /// What it moves to and from memory, if it iterates.
+    pub modelled_bytes: usize,
 }
 
 impl Launch {
-    pub const PARAM_WORDS: usize = 32;
+    pub const PARAM_WORDS: usize = 60;
 
     pub(super) fn new<P: Pod>(entry: Entry, params: &P, grid: [u32; 3]) -> Self {
-        let mut launch = Self { entry, params: [0; Self::PARAM_WORDS], variant: None, grid };
-        bytemuck::bytes_of_mut(&mut launch.params)[..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(params));
-        launch
+        let mut words = [0; Self::PARAM_WORDS];
+        bytemuck::bytes_of_mut(&mut words)[..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(params));
+        Self { entry, params: words, variant: None, grid, lanes: WORKGROUP as u32, modelled_bytes: 0 }
     }
 
-    fn of_sweep(entry: Entry, params: SweepParams, grid: [u32; 3]) -> Self {
-        let SweepParams { has_y, carry, rule, sample_bits, .. } = params;
-        Self { variant: Some(Variant { has_y, carry, rule, sample_bits }), ..Self::new(entry, &params, grid) }
+    fn of_sweep(entry: Entry, params: &SweepParams, grid: [u32; 3], block: Option<Block>) -> Self {
+        Self { variant: Some(Variant::of(params, block)), ..Self::new(entry, params, grid) }
     }
 }
 
 impl Step {
-    pub(super) fn launches(&self, max_groups: u32) -> Vec<Launch> {
+    /// A blocked launch belongs to the last of its levels, so the levels can be cut anywhere.
+    pub fn launches(&self, max_groups: u32) -> Vec<Launch> {
+        let (last, max_groups) = (self.iterations.len(), max_groups as usize);
+        let block = self.layout.blocking.scheme.block(self.model.has_y).filter(|block| last > block.stages);
+        let stages = block.map_or(1, |block| block.stages);
+        // The last level whose dual step is the plain kernel's.
+        let plain = if block.is_some() { 1 + (last - 1) % stages } else { last };
+        let side = |level: usize| level.min(last).saturating_sub(plain) / stages % 2;
+
         let mut launches = Vec::new();
         for level in self.levels.clone() {
             let window = self.window(level);
@@ -105,65 +76,65 @@ impl Step {
             if level == 0 || level == self.emit_level() {
                 // These stride over the window with a grid of bounded size.
                 let entry = if level == 0 { Entry::Load } else { Entry::Emit };
-                let groups = sum_pairs(voxels(&window)) as u32;
-                let params = SweepParams { groups, ..self.params(level, &window) };
-                launches.push(Launch::of_sweep(entry, params, [groups, 1, 1]));
+                let mut params = self.params(level, &window, side(level));
+                params.groups = sum_pairs(voxels(&window)) as u32;
+                launches.push(Launch::of_sweep(entry, &params, [params.groups, 1, 1], None));
                 continue;
             }
-            let group = group_shape(&window);
-            let pieces = split(&window, group.map(|side| side * max_groups as usize));
-            for entry in [Entry::Dual, Entry::Primal] {
-                launches.extend(pieces.iter().map(|piece| {
-                    let group_log2 = xyz(group.map(|side| side.ilog2() as usize));
-                    let grid = xyz([0, 1, 2].map(|axis| piece[axis].len().div_ceil(group[axis])));
-                    Launch::of_sweep(entry, SweepParams { group_log2, ..self.params(level, piece) }, grid)
-                }));
+            if level <= plain {
+                launches.extend(self.plain(Entry::Dual, level, 0, max_groups));
+            } else if let Some(block) = block.filter(|_| (level - plain).is_multiple_of(stages)) {
+                launches.extend(self.blocked(block, level, side(level - stages), max_groups));
+            }
+            if level < plain || level == last {
+                launches.extend(self.plain(Entry::Primal, level, side(level), max_groups));
             }
         }
         launches
     }
 
-    fn params(&self, level: usize, [z, y, x]: &Window) -> SweepParams {
-        // A shader only asks whether there is a slice before or after, so z is counted from the
-        // slice before the window. That keeps it within 32 bits in a volume of any depth.
-        let z_origin = z.start.min(1);
-        let z_size = z_origin + (self.size[0] - z.start).min(z.len() + 1);
-        let [hz, hy, hx] = self.model.inverse_spacing;
-        let rates = self.rates(level);
-        let (carry, wire) = match level {
-            0 => (self.restores, self.model.wires[0]),
-            _ if level == self.emit_level() => (self.saves, self.model.wires[1]),
-            _ => (Carry::Nothing, Wire::F32),
-        };
-        SweepParams {
-            origin: xyz([z_origin, y.start, x.start]),
-            pitch: self.layout.pitch as u32,
-            extent: xyz([z.len(), y.len(), x.len()]),
-            slice: self.layout.slice as u32,
-            size: xyz([z_size, self.size[1], self.size[2]]),
-            ring_slices: self.layout.ring_slices as u32,
-            group_log2: [0; 3],
-            slot: (z.start % self.layout.ring_slices) as u32,
-            inverse_spacing: [hx, hy, hz],
-            weight: self.model.weight,
-            lower: self.model.lower,
-            upper: self.model.upper,
-            sigma: rates.sigma,
-            b: rates.b,
-            theta: rates.theta,
-            has_y: self.model.has_y.into(),
-            carry: carry as u32,
-            groups: 0,
-            scale: if level == 0 { self.model.scale_in } else { self.model.scale_out },
-            rule: u32::from(self.model.anisotropic) | u32::from(self.model.masked) << 1,
-            sample_bits: wire.bits() as u32,
-            sample_min: wire.min(),
-        }
+    /// Components of `p`.
+    fn duals(&self) -> usize {
+        2 + usize::from(self.model.has_y)
     }
-}
 
-fn xyz([z, y, x]: [usize; 3]) -> [u32; 3] {
-    [x as u32, y as u32, z as u32]
+    fn plain(&self, entry: Entry, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
+        let window = self.window(level);
+        let group = group_shape(&window);
+        let floats = self.duals() + if entry == Entry::Dual { self.duals() + 1 } else { 4 };
+        split(&window, group.map(|side| side * max_groups)).into_iter().map(move |piece| {
+            let mut params = self.params(level, &piece, side);
+            params.group_log2 = xyz(group.map(|side| side.ilog2() as usize));
+            let grid = xyz([0, 1, 2].map(|axis| piece[axis].len().div_ceil(group[axis])));
+            Launch { modelled_bytes: 4 * floats * voxels(&piece), ..Launch::of_sweep(entry, &params, grid, None) }
+        })
+    }
+
+    fn blocked(&self, block: Block, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
+        // Wherever there are several tiles along an axis, each keeps at least four voxels of it.
+        split(&self.window(level), [usize::MAX, 4 * max_groups, 4 * max_groups]).into_iter().map(move |kept| {
+            let reach = block.reach(&kept, self.size);
+            let tiling = block.tiling([reach[1].len(), reach[2].len()], [self.size[1], self.size[2]]);
+            let march = block.march(kept[0].len(), tiling, self.layout.blocking.resident_lanes, max_groups);
+            let (grid, [height, width]) =
+                ([kept[0].len().div_ceil(march), tiling.tiles[0], tiling.tiles[1]], tiling.lanes);
+
+            let mut params = self.params(level, &reach, side);
+            params.group_log2 = [width.ilog2(), height.ilog2(), 0];
+            params.kept_from = xyz([0, 1, 2].map(|axis| kept[axis].start - reach[axis].start));
+            params.kept_to = xyz([0, 1, 2].map(|axis| kept[axis].end - reach[axis].start));
+            params.march = march as u32;
+            for (stage, level) in (level - block.stages..level).enumerate() {
+                params.set_stage(stage, self.rates(level), self.rates(level + 1));
+            }
+            let read: usize = (0..3).map(|axis| reach[axis].len() + 2 * block.stages * (grid[axis] - 1)).product();
+            Launch {
+                lanes: (height * width) as u32,
+                modelled_bytes: 4 * ((self.duals() + 2) * read + (self.duals() + 1) * voxels(&kept)),
+                ..Launch::of_sweep(Entry::Blocked, &params, xyz(grid), Some(block))
+            }
+        })
+    }
 }
 
 /// A workgroup's sides along z, y and x: 64 along a row for coalescing, and then along whichever
@@ -178,7 +149,7 @@ fn group_shape([z, y, x]: &Window) -> [usize; 3] {
 fn split(window: &Window, most: [usize; 3]) -> Vec<Window> {
     let along = |axis: usize| {
         let end = window[axis].end;
-        window[axis].clone().step_by(most[axis]).map(move |at| at..end.min(at + most[axis]))
+        window[axis].clone().step_by(most[axis]).map(move |at| at..end.min(at.saturating_add(most[axis])))
     };
     let mut pieces = Vec::new();
     for z in along(0) {

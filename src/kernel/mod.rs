@@ -1,14 +1,16 @@
 //! What a backend can run, as data.
 
+mod blocking;
 mod launch;
+mod params;
 mod step;
 mod unpack;
 
+pub(crate) use blocking::{Block, Blocking, Scheme};
+pub(crate) use launch::{Entry, Launch};
 #[cfg(test)]
-pub(crate) use launch::SweepParams;
-#[cfg(feature = "cuda")]
-pub(crate) use launch::WORKGROUP;
-pub(crate) use launch::{Entry, Launch, Variant};
+pub(crate) use params::SweepParams;
+pub(crate) use params::Variant;
 pub(crate) use step::{Carry, Layout, Model, Rates, SWEEP_BUFFERS, Step, Window, Wire, sum_pairs, voxels};
 pub(crate) use unpack::{Encoding, Operation, Unpack};
 

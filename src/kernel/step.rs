@@ -6,6 +6,8 @@
 
 use std::{ops::Range, sync::Arc};
 
+use super::Blocking;
+
 /// Six fields, the inbox and the outbox.
 pub(crate) const SWEEP_BUFFERS: usize = 8;
 
@@ -28,6 +30,8 @@ pub(crate) struct Layout {
     pub pitch: usize,
     pub slice: usize,
     pub ring_slices: usize,
+    /// With a blocked kernel, `u` and `p` have a second such ring behind the first.
+    pub blocking: Blocking,
 }
 
 /// The problem's constants, scaled so that the weight is near 1.

@@ -2,12 +2,13 @@
 #include "device.h"
 
 #include <math.h>
-#include <setjmp.h>
 #include <string.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
+#include <numeric>
 #include <vector>
 
 static Dim3 threadIdx, blockIdx;
@@ -20,32 +21,63 @@ static To same_bits(From from) {
     return to;
 }
 
+// A pointer to the card's memory, which counts the bytes that are loaded and stored through it.
+static size_t bytes_moved;
+
+template <class T>
+struct Global {
+    struct Cell {
+        T& value;
+        operator T() const { return bytes_moved += sizeof(T), value; }
+        void operator=(T to) const { bytes_moved += sizeof(T), value = to; }
+    };
+    T* start;
+    Cell operator[](unsigned index) const { return {start[index]}; }
+};
+
+using std::max, std::min;
+// As the card's, these return the other operand if the first is NaN. The C library's are calls.
+#define fminf(a, b) [](float x, float y) { return x < y ? x : y; }(a, b)
+#define fmaxf(a, b) [](float x, float y) { return x > y ? x : y; }(a, b)
+#define inverse_sqrt(value) (1.0f / sqrtf(value))
+#define __fmul_rn(a, b) ((a) * (b))
+#define UNROLL _Pragma("GCC unroll 16")
+#define ROLLED
 #define __float_as_uint same_bits<unsigned, float>
 #define __uint_as_float same_bits<float, unsigned>
 #define __global__
 #define __device__
 #define __forceinline__ static inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // One block runs at a time, so it can have the variable to itself.
 #define __shared__ static
 #include "../../shaders/cuda/kernels.cu"
 
 namespace {
 
+// For the compiler's own setjmp, which saves three words and so is far quicker than the library's.
+using Jump = void* [5];
+
+[[gnu::noinline]] void jump(Jump to) {
+    __builtin_longjmp(to, 1);
+}
+
 // A thread of a block that has barriers. It runs the kernel again each time it is resumed at its end.
 struct Fibre {
-    jmp_buf resume_at;
+    Jump resume_at;
     bool finished = true;
-    std::vector<char> stack = std::vector<char>(64 << 10);
+    std::vector<char> stack = std::vector<char>((64 << 10) + 576 * (count++ % 64));
+    // Stacks of one size would all start in the same cache sets.
+    static inline unsigned count;
 };
 
 std::vector<std::unique_ptr<Fibre>> fibres;
 Fibre* running;
-jmp_buf scheduler;
+Jump scheduler;
 const std::function<void()>* fibre_body;
 
-void yield() {
-    if (!_setjmp(running->resume_at)) _longjmp(scheduler, 1);
+[[gnu::noinline]] void yield() {
+    if (!__builtin_setjmp(running->resume_at)) jump(scheduler);
 }
 
 void fibre_main() {
@@ -63,22 +95,23 @@ void fibre_main() {
     getcontext(&context);
     context.uc_stack = {running->stack.data(), 0, running->stack.size()};
     makecontext(&context, fibre_main, 0);
-    if (!_setjmp(scheduler)) setcontext(&context);
+    if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
 [[gnu::noinline]] void resume(unsigned thread) {
     threadIdx = {thread, 0, 0};
     running = fibres[thread].get();
-    if (!_setjmp(scheduler)) _longjmp(running->resume_at, 1);
+    if (!__builtin_setjmp(scheduler)) jump(running->resume_at);
 }
 
-void run_with_barriers(unsigned threads, const std::function<void()>& body) {
+void run_with_barriers(unsigned threads, bool backwards, const std::function<void()>& body) {
     while (fibres.size() < threads) add_fibre();
     fibre_body = &body;
     for (unsigned thread = 0; thread < threads; thread++) fibres[thread]->finished = false;
     for (bool busy = true; busy;) {
         busy = false;
-        for (unsigned thread = 0; thread < threads; thread++) {
+        for (unsigned turn = 0; turn < threads; turn++) {
+            unsigned thread = backwards ? threads - 1 - turn : turn;
             if (!fibres[thread]->finished) resume(thread);
             busy |= !fibres[thread]->finished;
         }
@@ -86,18 +119,21 @@ void run_with_barriers(unsigned threads, const std::function<void()>& body) {
 }
 
 template <auto kernel, bool barriers, class Buffers, class Parameters>
-Launcher launcher_with(void (*)(Buffers, Parameters)) {
-    return [](Dim3 grid, unsigned threads, void** arguments) {
+Launcher launcher_with(const char* name, void (*)(Buffers, Parameters)) {
+    return [name](Dim3 grid, unsigned threads, void** arguments) {
         return [=, buffers = *(Buffers*)arguments[0], parameters = *(Parameters*)arguments[1]] {
-            // A card runs blocks in any order, so a kernel that depends on one is caught out.
+            // A card runs blocks, and threads between barriers, in any order. Here blocks go forwards,
+            // backwards or scattered, and threads either way, so a kernel that depends on one is caught out.
             static unsigned launches;
-            bool backwards = launches++ % 3 == 0;
-            size_t blocks = size_t(grid.x) * grid.y * grid.z;
+            unsigned order = launches++ % 3;
+            size_t blocks = size_t(grid.x) * grid.y * grid.z, stride = order == 0 ? 1 : order == 1 ? blocks - 1 : blocks * 5 / 8;
+            while (std::gcd(stride, blocks) != 1) stride++;
+            bytes_moved = 0;
             for (size_t turn = 0; turn < blocks; turn++) {
-                size_t block = backwards ? blocks - 1 - turn : turn;
+                size_t block = (turn * stride + (order ? stride : 0)) % blocks;
                 blockIdx = {unsigned(block % grid.x), unsigned(block / grid.x % grid.y), unsigned(block / grid.x / grid.y)};
                 if (barriers) {
-                    run_with_barriers(threads, [&] { kernel(buffers, parameters); });
+                    run_with_barriers(threads, (launches + turn) % 2, [&] { kernel(buffers, parameters); });
                     continue;
                 }
                 for (unsigned thread = 0; thread < threads; thread++) {
@@ -105,6 +141,7 @@ Launcher launcher_with(void (*)(Buffers, Parameters)) {
                     kernel(buffers, parameters);
                 }
             }
+            traffic()[name] += bytes_moved;
         };
     };
 }
@@ -115,15 +152,26 @@ static void __syncthreads() {
     yield();
 }
 
+std::map<std::string, size_t>& traffic() {
+    static auto* bytes = new std::map<std::string, size_t>;
+    return *bytes;
+}
+
 const Launcher* find_kernel(const std::string& name) {
     using unpacking::unpack;
-#define ENTRY(kernel, barriers) {#kernel, launcher_with<kernel, barriers>(kernel)}
+#define ENTRY(kernel, barriers) {#kernel, launcher_with<kernel, barriers>(#kernel, kernel)}
     static const std::map<std::string, Launcher> kernels = {
         ENTRY(load, false),
         ENTRY(dual, false),
         ENTRY(primal, false),
         ENTRY(emit, true),
         ENTRY(unpack, false),
+        ENTRY(blocked_256x1x4, true),
+        ENTRY(blocked_256x3x3, true),
+        ENTRY(blocked_512x3x4, true),
+        ENTRY(blocked_256x1x4_any, true),
+        ENTRY(blocked_256x3x3_any, true),
+        ENTRY(blocked_512x3x4_any, true),
     };
     auto found = kernels.find(name);
     return found == kernels.end() ? nullptr : &found->second;

@@ -128,7 +128,9 @@ thread_local std::vector<Card*> current;
                 &card == &driver().cards[0] ? "" : ", ", card.retains, card.launches, card.pooled_allocations, card.refusals,
                 card.leaked || card.references ? "true" : "false");
     }
-    fputs("]}", file);
+    fputs("], \"traffic\": {", file);
+    for (auto& [kernel, bytes] : traffic()) fprintf(file, "%s\"%s\": %zu", kernel == traffic().begin()->first ? "" : ", ", kernel.c_str(), bytes);
+    fputs("}}", file);
     fclose(file);
 }
 
@@ -244,7 +246,7 @@ int cuDeviceGetPCIBusId(char* id, int length, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     if (attribute == 115 && driver().version < 11020) return INVALID_VALUE;
     return on_card(device, [&](Card& card) {
-        std::map<int, int> known = {{1, 1024}, {8, 48 << 10}, {16, 1}, {18, 0}, {75, card.capability / 10}, {76, card.capability % 10}, {115, card.pools}};
+        std::map<int, int> known = {{1, 1024}, {8, 48 << 10}, {16, 132}, {18, 0}, {75, card.capability / 10}, {76, card.capability % 10}, {115, card.pools}};
         require(known.count(attribute), "an attribute that is not emulated");
         *value = known[attribute];
     });

@@ -16,7 +16,7 @@ struct Machine {
     expected: Vec<u8>,
 }
 
-const JOB: &str = "denoise in.npy out.npy --weight 0.1 --iterations 4 --force --json";
+const JOB: &str = "denoise in.npy out.npy --weight 0.1 --force --json";
 
 impl Machine {
     fn new(shape: &[usize]) -> Option<Self> {
@@ -34,7 +34,8 @@ impl Machine {
     /// Returns the driver's account too, in which nothing may have leaked.
     fn run(&self, flags: &str, settings: &[(&str, &str)]) -> (Ran, Value) {
         let _ = std::fs::remove_file(self.sandbox.path("out.npy"));
-        let mut command = self.sandbox.command(&format!("{JOB} {flags}"), Path::new(""));
+        let iterations = if flags.contains("--iterations") { "" } else { " --iterations 4" };
+        let mut command = self.sandbox.command(&format!("{JOB} {flags}{iterations}"), Path::new(""));
         command.env("LD_LIBRARY_PATH", &self.emulator).env("CUDA_EMULATOR_REPORT", "report.json");
         let ran =
             Ran::from(command.envs(settings.iter().map(|(name, value)| (format!("CUDA_EMULATOR_{name}"), value))));
@@ -175,6 +176,22 @@ fn a_loaders_threads_leave_the_other_cards_untouched() {
     assert_eq!(Ran::from(again.env("CUDA_EMULATOR_REPORT", sandbox.path("report.json"))).code, Some(0));
     let report = serde_json::from_slice(&sandbox.read("report.json")).unwrap();
     assert!(each_card(&report, "retains") == [0, 1, 0] && each_card(&report, "leaked") == [false; 3], "{report}");
+}
+
+/// The emulated card has an H100's 132 multiprocessors. The planner sweeps this volume in two steps.
+#[test]
+fn the_blocked_kernel_moves_at_most_20_bytes_a_voxel_iteration() {
+    const SHAPE: [usize; 3] = [96, 600, 600];
+    let Some(machine) = Machine::new(&[2, 2]) else { return };
+    machine.sandbox.write("in.npy", npy(&noise(&SHAPE, 1)));
+    // One plain iteration, and a blocked launch of four.
+    let (ran, report) = machine.run("--device cuda --kernel blocked-large --iterations 5", &[]);
+    assert_eq!(serde_json::from_str::<Value>(&ran.stdout).unwrap()["kernels"], json!(["blocked-large"]));
+    let bytes = |kernel: &str| report["traffic"][kernel].as_f64().unwrap() / SHAPE.iter().product::<usize>() as f64;
+    let (plain, blocked) = (bytes("dual") + bytes("primal"), bytes("blocked_512x3x4") / 4.0);
+    let in_all = (bytes("load") + 2.0 * plain + 48.0 * blocked + bytes("emit")) / 50.0;
+    println!("bytes a voxel-iteration: plain {plain:.1}, blocked {blocked:.1}, a run of 50 in all {in_all:.1}");
+    assert!(blocked > 36.0 / 4.0 && in_all <= 20.0);
 }
 
 #[test]

@@ -70,6 +70,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
     Limits {
         max_buffer_bytes: isize::MAX as u64,
         shares_host_memory: true,
+        blocking: Default::default(),
         mailboxes: 1,
         row_align: rows::LINE,
         avoids_aliasing: true,

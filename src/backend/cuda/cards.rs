@@ -61,7 +61,8 @@ fn card(ordinal: i32, driver_version: i32, driver: &str) -> Candidate {
         let mut open = || {
             let pools = driver_version >= POOLS_FROM_DRIVER
                 && attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
-            let cuda = Cuda::new(device, info.kind, pools)?;
+            let multiprocessors = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+            let cuda = Cuda::new(device, info.kind, multiprocessors as usize, pools)?;
             let [free, total] = cuda.context.memory()?;
             info.memory = Some(Memory { total, free: Some(free) });
             Ok(cuda)

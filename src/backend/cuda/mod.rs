@@ -9,6 +9,7 @@ mod driver;
 mod memory;
 
 use std::{
+    collections::HashMap,
     ffi::{CString, c_void},
     ptr,
     sync::{Arc, Mutex, OnceLock},
@@ -26,7 +27,7 @@ use super::{
 };
 use crate::{
     error::{Result, err, lock},
-    kernel::{Entry, Kernel, WORKGROUP},
+    kernel::{Block, Blocking, Entry, Kernel},
 };
 
 const PTX: &str = concat!(include_str!("../../../shaders/cuda/kernels.ptx"), "\0");
@@ -38,9 +39,8 @@ pub(crate) struct Cuda {
     upload: Stream,
     compute: Stream,
     download: Stream,
-    /// In the order of [`Entry::ALL`].
-    functions: Vec<Shared<sys::CUfunction>>,
-    kind: DeviceKind,
+    functions: HashMap<Symbol, Shared<sys::CUfunction>>,
+    limits: Limits,
     /// Whether both the driver and the card have stream-ordered allocation.
     pools: bool,
     /// Held for a whole submission, so that each has its place in one order.
@@ -48,24 +48,50 @@ pub(crate) struct Cuda {
     failure: OnceLock<String>,
 }
 
+/// A function in the PTX. The blocked entry has one for each shape, for the usual rule and for any.
+type Symbol = (Entry, Option<(Block, bool)>);
+
+fn name_of((entry, shape): Symbol) -> CString {
+    let suffix = |(Block { lanes, rows, stages }, any_rule)| {
+        format!("_{lanes}x{rows}x{stages}{}", if any_rule { "_any" } else { "" })
+    };
+    CString::new(entry.name().to_owned() + &shape.map(suffix).unwrap_or_default()).unwrap_or_default()
+}
+
 /// The end of each command of a submission.
 struct Submission(Vec<Arc<Event>>);
 
 impl Cuda {
-    fn new(device: sys::CUdevice, kind: DeviceKind, pools: bool) -> Result<Self> {
+    fn new(device: sys::CUdevice, kind: DeviceKind, multiprocessors: usize, pools: bool) -> Result<Self> {
+        // Every card has room for the largest shape, whose registers leave none for a second block.
+        let blocking = Blocking::within(1024, 48 << 10, 512 * multiprocessors);
+        let limits = Limits { mailboxes: 2, blocking, ..Limits::gpu(kind, u64::MAX) };
         let mut context = Context::retain(device)?;
         let (upload, compute, download) = (context.add_stream()?, context.add_stream()?, context.add_stream()?);
         let mut module = ptr::null_mut();
         let loaded = context.enter(|| call!(cuModuleLoadData(&mut module, PTX.as_ptr().cast())));
         context.module = Shared(module);
         loaded?;
-        let function = |entry: &Entry| {
-            let (name, mut function) = (CString::new(entry.name()).unwrap_or_default(), ptr::null_mut());
-            call!(cuModuleGetFunction(&mut function, module, name.as_ptr())).map(|()| Shared(function))
+        let function = |symbol: Symbol| {
+            let (name, mut function) = (name_of(symbol), ptr::null_mut());
+            call!(cuModuleGetFunction(&mut function, module, name.as_ptr())).map(|()| (symbol, Shared(function)))
         };
-        let functions = context.enter(|| Entry::ALL.iter().map(function).collect())?;
+        let shapes = Block::ALL.into_iter().flat_map(|block| [false, true].map(|any_rule| Some((block, any_rule))));
+        let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked).map(|entry| (entry, None));
+        let symbols = shapes.map(|shape| (Entry::Blocked, shape)).chain(others);
+        let functions = context.enter(|| symbols.map(function).collect())?;
         let (submitting, failure) = Default::default();
-        Ok(Self { context: Arc::new(context), upload, compute, download, functions, kind, pools, submitting, failure })
+        Ok(Self {
+            context: Arc::new(context),
+            upload,
+            compute,
+            download,
+            functions,
+            limits,
+            pools,
+            submitting,
+            failure,
+        })
     }
 
     fn check(&self) -> Result<()> {
@@ -136,13 +162,14 @@ impl Cuda {
     fn launch(&self, kernel: &Kernel, mut addresses: Vec<sys::CUdeviceptr>) -> Result<()> {
         for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];
-            let (function, [x, y, z]) = (self.functions[launch.entry as usize].0, launch.grid);
+            let shape = launch.variant.and_then(|variant| Some((variant.block?, variant.rule != 0)));
+            let (function, [x, y, z]) = (self.functions[&(launch.entry, shape)].0, launch.grid);
             call!(cuLaunchKernel(
                 function,
                 x,
                 y,
                 z,
-                WORKGROUP as u32,
+                launch.lanes,
                 1,
                 1,
                 0,
@@ -176,7 +203,7 @@ pub(crate) fn end_loans(buffer: &Buffer) {
 
 impl Backend for Cuda {
     fn limits(&self) -> Limits {
-        Limits { mailboxes: 2, ..Limits::gpu(self.kind, u64::MAX) }
+        self.limits
     }
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {

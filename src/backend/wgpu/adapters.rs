@@ -1,6 +1,6 @@
 //! Finds adapters and opens them.
 
-use super::{Wgpu, memory};
+use super::{Wgpu, memory, unified};
 use crate::{
     backend::{Candidate, DeviceInfo, DeviceKind},
     error::{Result, err},
@@ -39,6 +39,11 @@ fn open(adapter: &wgpu::Adapter, required_limits: wgpu::Limits, kind: DeviceKind
     let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
         label: Some("stillvox"),
         required_limits,
+        required_features: if kind == DeviceKind::Discrete {
+            Default::default()
+        } else {
+            adapter.features() & unified::FEATURE
+        },
         // The default sets aside blocks of hundreds of megabytes, which no budget would see.
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()

@@ -6,6 +6,7 @@
 pub(crate) mod adapters;
 mod memory;
 mod pipelines;
+mod unified;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -23,16 +24,34 @@ use super::{
 use crate::{
     Size,
     error::{Error, Result, ensure, err, lock},
+    kernel::Blocking,
 };
 
 pub(crate) struct Wgpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     limits: Limits,
+    /// Whether kernels can be given staging buffers, at no loss of speed.
+    unified: bool,
     /// Locked for a whole submission, because it holds the buffer of kernel parameters.
     pipelines: Mutex<Pipelines>,
     /// Why the device can no longer be trusted.
     failure: Arc<OnceLock<String>>,
+}
+
+/// A buffer, and the bind groups that start with it. Those keep all their buffers alive, so they
+/// live here, and go when it does.
+struct Held {
+    buffer: wgpu::Buffer,
+    groups: Mutex<Vec<(Vec<wgpu::Buffer>, wgpu::BindGroup)>>,
+}
+
+fn hold(buffer: wgpu::Buffer) -> Handle {
+    Handle::new(Held { buffer, groups: Mutex::default() })
+}
+
+fn raw(handle: &Handle) -> Result<&wgpu::Buffer> {
+    handle.get::<Held>().map(|held| &held.buffer)
 }
 
 struct Submission {
@@ -53,8 +72,27 @@ impl Wgpu {
             device.on_uncaptured_error(Arc::new(move |error| drop(uncaptured.set(error.to_string()))));
         }
         let pipelines = Mutex::new(scoped(&device, || Ok(Pipelines::new(&device)))?);
-        let limits = Limits::gpu(kind, limits.max_storage_buffer_binding_size.min(limits.max_buffer_size));
-        Ok(Self { device, queue, limits, pipelines, failure })
+        let blocking = Blocking::within(
+            limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
+            limits.max_compute_workgroup_storage_size as usize,
+            // No API tells, so these are a large card's and a laptop's, and enough for a few cores.
+            match kind {
+                DeviceKind::Discrete => 1 << 16,
+                DeviceKind::Integrated => 1 << 13,
+                DeviceKind::Software | DeviceKind::Cpu => 1 << 7,
+            },
+        );
+        let limits = Limits {
+            blocking,
+            ..Limits::gpu(kind, limits.max_storage_buffer_binding_size.min(limits.max_buffer_size))
+        };
+        let unified = limits.shares_host_memory && device.features().contains(unified::FEATURE);
+        Ok(Self { device, queue, limits, unified, pipelines, failure })
+    }
+
+    #[cfg(test)]
+    pub fn tally(&self) -> pipelines::Tally {
+        lock(&self.pipelines).tally
     }
 
     fn check(&self) -> Result<()> {
@@ -75,7 +113,7 @@ impl Wgpu {
         let descriptor = wgpu::BufferDescriptor { label: Some("stillvox"), size, usage, mapped_at_creation: false };
         let buffer = scoped(&self.device, || Ok(self.device.create_buffer(&descriptor)))?;
         self.check()?;
-        Ok(Handle::new(buffer))
+        Ok(hold(buffer))
     }
 
     /// Submits, then maps the staging buffers again, so that they are ready once the fence is.
@@ -117,7 +155,7 @@ impl Wgpu {
 
 impl Buffer {
     pub fn from_wgpu(buffer: wgpu::Buffer) -> Self {
-        Self(Handle::new(buffer))
+        Self(hold(buffer))
     }
 
     /// Whether it can be copied from, and to. Only an application's own buffers may refuse.
@@ -127,7 +165,7 @@ impl Buffer {
     }
 
     pub fn as_wgpu(&self) -> Option<&wgpu::Buffer> {
-        self.0.get().ok()
+        raw(&self.0).ok()
     }
 }
 
@@ -161,23 +199,24 @@ impl Backend for Wgpu {
 
     fn allocate_staging(&self, bytes: u64, direction: Direction) -> Result<Staging> {
         use wgpu::BufferUsages as Usage;
+        let bound = if self.unified { Usage::STORAGE } else { Usage::empty() };
         if direction == Direction::Download {
-            return self.create(bytes, Usage::MAP_READ | Usage::COPY_DST).map(Staging);
+            return self.create(bytes, Usage::MAP_READ | Usage::COPY_DST | bound).map(Staging);
         }
         // Mapping at creation would panic when memory is short, so it is a step of its own.
-        let handle = self.create(bytes, Usage::MAP_WRITE | Usage::COPY_SRC)?;
+        let handle = self.create(bytes, Usage::MAP_WRITE | Usage::COPY_SRC | bound)?;
         let encoder = || self.device.create_command_encoder(&Default::default());
-        self.block_on(&scoped(&self.device, || self.finish(encoder(), &[handle.get()?]))?)?;
+        self.block_on(&scoped(&self.device, || self.finish(encoder(), &[raw(&handle)?]))?)?;
         Ok(Staging(handle))
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        let mut view = staging.0.get::<wgpu::Buffer>()?.get_mapped_range_mut(..).map_err(lost)?;
+        let mut view = raw(&staging.0)?.get_mapped_range_mut(..).map_err(lost)?;
         fill(Filler(view.slice(..)))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        drain(&staging.0.get::<wgpu::Buffer>()?.get_mapped_range(..).map_err(lost)?)
+        drain(&raw(&staging.0)?.get_mapped_range(..).map_err(lost)?)
     }
 
     fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
@@ -186,34 +225,37 @@ impl Backend for Wgpu {
         let submission = scoped(&self.device, || {
             let mut recorder = pipelines.recorder(&self.device, &self.queue);
             let mut staged = Vec::new();
+            let shortcuts = if self.unified { unified::shortcuts(&commands) } else { Vec::new() };
+            let stand_in = |buffer: &Buffer| shortcuts.iter().find(|transfer| transfer.buffer.is(buffer));
             for command in &commands {
                 match command {
                     Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, .. }) => {
-                        let (staging, buffer) = (staging.0.get::<wgpu::Buffer>()?, buffer.0.get()?);
+                        let needless = stand_in(buffer).is_some();
+                        let (staging, buffer) = (raw(&staging.0)?, raw(&buffer.0)?);
                         staging.unmap();
                         match direction {
-                            Direction::Upload => {
-                                recorder.encoder.copy_buffer_to_buffer(staging, 0, buffer, *offset, *bytes)
-                            }
-                            Direction::Download => {
-                                recorder.encoder.copy_buffer_to_buffer(buffer, *offset, staging, 0, *bytes)
-                            }
+                            _ if needless => {}
+                            Direction::Upload => recorder.transfer((staging, 0), (buffer, *offset), *bytes),
+                            Direction::Download => recorder.transfer((buffer, *offset), (staging, 0), *bytes),
                         }
                         staged.push(staging);
                     }
                     Command::Copy { from, to, spans } => {
                         for span in spans {
                             recorder.encoder.copy_buffer_to_buffer(
-                                from.0.get()?,
+                                raw(&from.0)?,
                                 span.from,
-                                to.0.get()?,
+                                raw(&to.0)?,
                                 span.to,
                                 span.bytes,
                             );
                         }
                     }
                     Command::Run { kernel, buffers } => {
-                        let buffers = buffers.iter().map(|buffer| buffer.0.get()).collect::<Result<Vec<_>>>()?;
+                        let handles = buffers
+                            .iter()
+                            .map(|buffer| stand_in(buffer).map_or(&buffer.0, |transfer| &transfer.staging.0));
+                        let buffers = handles.map(Handle::get).collect::<Result<Vec<_>>>()?;
                         recorder.run(kernel, &buffers)?;
                     }
                 }

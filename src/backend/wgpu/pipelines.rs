@@ -2,8 +2,9 @@
 
 use std::{collections::HashMap, num::NonZero};
 
+use super::Held;
 use crate::{
-    error::{Result, ensure},
+    error::{Result, ensure, lock},
     kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS, Variant},
 };
 
@@ -21,6 +22,7 @@ fn source(entry: Entry) -> &'static str {
     match entry {
         Entry::Load => with_ring!("load.wgsl"),
         Entry::Dual | Entry::Primal => with_ring!("iterate.wgsl"),
+        Entry::Blocked => with_ring!("blocked.wgsl"),
         Entry::Emit => with_ring!("emit.wgsl"),
         Entry::Unpack => include_str!("../../../shaders/unpack.wgsl"),
     }
@@ -39,11 +41,20 @@ pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
     Ok(())
 }
 
+/// What has been made, and copied on the way to or from the host.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Tally {
+    pub pipelines: usize,
+    pub bind_groups: usize,
+    pub copies: usize,
+}
+
 pub(super) struct Pipelines {
     params: wgpu::Buffer,
     /// By the number of storage buffers, which the parameters follow.
     bindings: HashMap<usize, wgpu::BindGroupLayout>,
-    compiled: HashMap<(Entry, Option<Variant>), wgpu::ComputePipeline>,
+    compiled: HashMap<(Entry, Option<Variant>, u32), wgpu::ComputePipeline>,
+    pub tally: Tally,
 }
 
 impl Pipelines {
@@ -54,7 +65,7 @@ impl Pipelines {
             usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
             mapped_at_creation: false,
         });
-        Self { params, bindings: HashMap::new(), compiled: HashMap::new() }
+        Self { params, bindings: HashMap::new(), compiled: HashMap::new(), tally: Tally::default() }
     }
 
     pub fn recorder<'a>(&'a mut self, device: &'a wgpu::Device, queue: &'a wgpu::Queue) -> Recorder<'a> {
@@ -86,12 +97,13 @@ impl Pipelines {
         launch: &Launch,
         bindings: &wgpu::BindGroupLayout,
     ) -> &wgpu::ComputePipeline {
-        self.compiled.entry((launch.entry, launch.variant)).or_insert_with(|| {
+        self.compiled.entry((launch.entry, launch.variant, launch.lanes)).or_insert_with(|| {
+            self.tally.pipelines += 1;
             let label = Some(launch.entry.name());
             let source = wgpu::ShaderSource::Wgsl(source(launch.entry).into());
             let layout =
                 wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(bindings)], immediate_size: 0 };
-            let constants = launch.variant.map(Variant::constants).unwrap_or_default();
+            let constants = launch.variant.map(|variant| variant.constants(launch.lanes)).unwrap_or_default();
             device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label,
                 layout: Some(&device.create_pipeline_layout(&layout)),
@@ -118,9 +130,17 @@ pub(super) struct Recorder<'a> {
 }
 
 impl Recorder<'_> {
-    pub fn run(&mut self, kernel: &Kernel, buffers: &[&wgpu::Buffer]) -> Result<()> {
-        let launches = kernel.launches(self.device.limits().max_compute_workgroups_per_dimension);
-        let layout = &self.pipelines.bindings(self.device, buffers.len());
+    pub fn transfer(&mut self, (from, start): (&wgpu::Buffer, u64), (to, offset): (&wgpu::Buffer, u64), bytes: u64) {
+        self.pipelines.tally.copies += 1;
+        self.encoder.copy_buffer_to_buffer(from, start, to, offset, bytes);
+    }
+
+    fn bind(&mut self, layout: &wgpu::BindGroupLayout, held: &[&Held]) -> wgpu::BindGroup {
+        let buffers: Vec<_> = held.iter().map(|held| held.buffer.clone()).collect();
+        let groups = &mut *lock(&held[0].groups);
+        if let Some((_, group)) = groups.iter().find(|(known, _)| *known == buffers) {
+            return group.clone();
+        }
         let size = NonZero::new(4 * Launch::PARAM_WORDS as u64);
         let params =
             wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &self.pipelines.params, offset: 0, size });
@@ -129,6 +149,15 @@ impl Recorder<'_> {
             (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
         let group =
             self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
+        self.pipelines.tally.bind_groups += 1;
+        groups.push((buffers, group.clone()));
+        group
+    }
+
+    pub fn run(&mut self, kernel: &Kernel, buffers: &[&Held]) -> Result<()> {
+        let launches = kernel.launches(self.device.limits().max_compute_workgroups_per_dimension);
+        let layout = &self.pipelines.bindings(self.device, buffers.len());
+        let group = self.bind(layout, buffers);
         for launches in launches.chunks(PARAM_SLOTS) {
             if self.params.len() / PARAM_STRIDE + launches.len() > PARAM_SLOTS {
                 self.flush()?;
@@ -186,7 +215,8 @@ mod tests {
             };
         }
         let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot inverse_spacing
-            weight lower upper sigma b theta has_y carry groups scale rule sample_bits sample_min);
+            weight lower upper side has_y carry groups scale rule sample_bits sample_min kept_from other_side kept_to march
+            stages thetas);
         let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
             fill table channels channel_stride values groups);
         for entry in Entry::ALL {
@@ -194,12 +224,8 @@ mod tests {
             let mut validator =
                 naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::empty());
             validator.validate(&module).unwrap();
-            assert!(
-                module
-                    .entry_points
-                    .iter()
-                    .any(|point| point.name == entry.name() && point.workgroup_size == [256, 1, 1])
-            );
+            let point = module.entry_points.iter().find(|point| point.name == entry.name()).unwrap();
+            assert!(point.workgroup_size == [256, 1, 1] || entry == Entry::Blocked);
 
             let (_, params) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Params")).unwrap();
             let naga::TypeInner::Struct { members, span } = &params.inner else { panic!("Params is no struct") };

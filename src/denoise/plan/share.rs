@@ -4,7 +4,7 @@
 use super::{Cut, Task};
 use crate::{
     backend::Limits,
-    kernel::{Carry, Layout, Wire, sum_pairs},
+    kernel::{Carry, Layout, Scheme, Wire, sum_pairs},
 };
 
 /// Host buffers at each stage of the pipeline: one being filled while the other is emptied.
@@ -32,9 +32,11 @@ pub(crate) struct Share {
 impl Share {
     pub fn new(task: &Task, cut: &Cut, limits: &Limits, depth: usize) -> Self {
         let ([slices, rows, columns], core) = (cut.largest_tile(), cut.largest_core());
-        // Beyond the step's own slices: one for each level that trails, and one for `pz` behind.
-        let ring_slices = (depth + cut.longest_pass() + 2).min(slices);
         let has_y = task.size[1] > 1;
+        // Beyond the step's own slices: one for each level that trails, and then what is read behind
+        // the last iteration, by the level that emits or by a blocked launch.
+        let behind = limits.blocking.scheme.block(has_y).map_or(2, |block| block.stages);
+        let ring_slices = (depth + cut.longest_pass() + behind).min(slices);
         Self {
             layout: limits.layout(ring_slices, rows, columns),
             depth,
@@ -52,7 +54,9 @@ impl Share {
 
     /// `f, u, ahead, px, pz, py`. An image's `py` is a stub, there only to be bound.
     pub fn field_bytes(&self) -> [u64; 6] {
-        let mut fields = [4 * self.layout.ring_slices as u64 * self.layout.slice as u64; 6];
+        let sides = if self.layout.blocking.scheme == Scheme::Plain { 1 } else { 2 };
+        let ring = 4 * self.layout.ring_slices as u64 * self.layout.slice as u64;
+        let mut fields = [1, sides, 1, sides, sides, sides].map(|sides| sides * ring);
         if !self.has_y {
             fields[5] = 4;
         }
@@ -74,7 +78,7 @@ impl Share {
     }
 
     pub fn largest_buffer_bytes(&self) -> u64 {
-        self.field_bytes()[0].max(self.inbox_bytes()).max(self.outbox_bytes())
+        self.field_bytes()[1].max(self.inbox_bytes()).max(self.outbox_bytes())
     }
 
     pub fn device_bytes(&self) -> u64 {

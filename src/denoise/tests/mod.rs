@@ -2,3 +2,4 @@
 
 mod chunking;
 mod faults;
+mod kernels;

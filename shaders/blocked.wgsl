@@ -1,0 +1,167 @@
+// Several iterations for one trip to memory. A workgroup takes a tile of the window and marches
+// along z. Each slice goes through STAGES stages, each a primal step and then the next iteration's
+// dual step, so `ahead` never leaves the workgroup. The window's faces and the tile's are treated as
+// the volume's own, and what that spoils, STAGES voxels deep, is not kept.
+//
+// It reads one side of the ring and writes the other, so no workgroup sees another's results.
+//
+// Rows and stages are spelt out: a loop that a driver did not unroll would put them in slow memory.
+
+override LANES: u32;
+override STAGES: u32;
+
+// Each invocation has three neighbouring rows of a volume, or one voxel of an image's row.
+const ROWS = 3u;
+
+// What invocations tell their neighbours, as planes of LANES floats: `ahead` for each row, px for
+// each row, and the last row's py. Two sets take turns, so that a stage needs only one barrier.
+const PLANES = 2u * ROWS + 1u;
+var<workgroup> posts: array<f32, 2u * PLANES * LANES>;
+
+struct Voxel {
+    f: f32,
+    u: f32,
+    ahead: f32,
+    p: vec3<f32>,
+}
+
+alias Column = array<Voxel, ROWS>;
+
+// The invocation's first row within the tile and within the window, and its place in `posts`.
+var<private> in_tile: vec2<u32>;
+var<private> in_window: vec2<u32>;
+var<private> post: u32;
+
+fn index_of(z: u32, row: u32) -> u32 {
+    let at = params.origin.xy + in_window;
+    return slice_start(params.slot + z) + (at.y + row) * params.pitch + at.x;
+}
+
+fn fetch(voxel: ptr<function, Voxel>, z: u32, row: u32) {
+    if all(in_window + vec2(0u, row) < params.extent.xy) {
+        let index = index_of(z, row);
+        *voxel = Voxel(f[index], u[params.side + index], 0.0, dual_at(vec3(params.side + index)));
+    }
+}
+
+fn fetch_column(z: u32) -> Column {
+    var first: Voxel;
+    var second: Voxel;
+    var third: Voxel;
+    fetch(&first, z, 0u);
+    if HAS_Y {
+        fetch(&second, z, 1u);
+        fetch(&third, z, 2u);
+    }
+    return Column(first, second, third);
+}
+
+fn keep(voxel: Voxel, z: u32, row: u32, own_from: vec2<u32>, own_to: vec2<u32>) {
+    let at = in_window + vec2(0u, row);
+    if all(at >= own_from) && all(at < own_to) {
+        let index = params.other_side + index_of(z, row);
+        u[index] = voxel.u;
+        set_dual(index, voxel.p);
+    }
+}
+
+// The primal step of `fresh`, which takes the place of `held`, and the dual step of `held`, a slice
+// before it, which is returned.
+fn advance(
+    stage: u32,
+    row: u32,
+    fresh: Voxel,
+    held: ptr<function, Voxel>,
+    py_before: f32,
+    ahead_after: f32,
+    has_next_slice: bool,
+) -> Voxel {
+    let old = *held;
+    let rates = params.stages[stage];
+    let px_before = select(0.0, posts[post + (ROWS + row) * LANES - 1u], in_tile.x > 0u);
+    let moved = primal_step(fresh.u, fresh.f, fresh.p - vec3(px_before, py_before, old.p.z), rates.b);
+    let ahead = extrapolate(moved, fresh.u, params.thetas[stage]);
+    *held = Voxel(fresh.f, moved, ahead, fresh.p);
+
+    let has_next = in_window + vec2(1u, row + 1u) < params.extent.xy;
+    let neighbours = vec3(posts[post + row * LANES + 1u], ahead_after, ahead);
+    let next = select(vec3(old.ahead), neighbours, vec3(has_next.x, HAS_Y && has_next.y, has_next_slice));
+    return Voxel(old.f, old.u, 0.0, dual_step(old.p, old.ahead, next, rates.sigma));
+}
+
+// `taken` slices have entered the first stage before this one, of `slices` in all.
+fn run_stage(stage: u32, fresh: Column, held: ptr<function, Column>, taken: u32, slices: u32) -> Column {
+    var first = (*held)[0];
+    var second = (*held)[1];
+    var third = (*held)[2];
+    post = select(post + PLANES * LANES, post - PLANES * LANES, post >= PLANES * LANES);
+    posts[post] = first.ahead;
+    posts[post + ROWS * LANES] = fresh[0].p.x;
+    if HAS_Y {
+        posts[post + LANES] = second.ahead;
+        posts[post + 2u * LANES] = third.ahead;
+        posts[post + (ROWS + 1u) * LANES] = fresh[1].p.x;
+        posts[post + (ROWS + 2u) * LANES] = fresh[2].p.x;
+        posts[post + 2u * ROWS * LANES] = fresh[2].p.y;
+    }
+    workgroupBarrier();
+
+    // Until the first slice gets here, the difference wraps round.
+    let has_next_slice = taken - stage - 1u < slices - 1u;
+    var done: Column;
+    if HAS_Y {
+        let width = 1u << params.group_log2.x;
+        let py_before = select(0.0, posts[post + 2u * ROWS * LANES - width], in_tile.y > 0u);
+        done[0] = advance(stage, 0u, fresh[0], &first, py_before, second.ahead, has_next_slice);
+        done[1] = advance(stage, 1u, fresh[1], &second, fresh[0].p.y, third.ahead, has_next_slice);
+        done[2] = advance(stage, 2u, fresh[2], &third, fresh[1].p.y, posts[post + width], has_next_slice);
+    } else {
+        done[0] = advance(stage, 0u, fresh[0], &first, 0.0, 0.0, has_next_slice);
+    }
+    *held = Column(first, second, third);
+    return done;
+}
+
+@compute @workgroup_size(LANES)
+fn blocked(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let rows = select(1u, ROWS, HAS_Y);
+    let tile = vec2(1u << params.group_log2.x, rows << params.group_log2.y);
+    let corner = group.xy * (tile - 2u * STAGES);
+    in_tile = vec2(lane & (tile.x - 1u), (lane >> params.group_log2.x) * rows);
+    in_window = corner + in_tile;
+    post = lane;
+    let own_from = select(corner + STAGES, params.kept_from.xy, group.xy == vec2(0u));
+    let own_to = select(corner + tile - STAGES, params.kept_to.xy, corner + tile >= params.extent.xy);
+
+    let first_kept = params.kept_from.z + group.z * params.march;
+    let end = min(first_kept + params.march, params.kept_to.z) + STAGES;
+    let start = max(first_kept, STAGES) - STAGES;
+    let slices = min(end, params.extent.z) - start;
+
+    var first: Column;
+    var second: Column;
+    var third: Column;
+    var fourth: Column;
+    var coming = fetch_column(start);
+    for (var taken = 0u; start + taken < end; taken++) {
+        var column = coming;
+        // The next slice is on its way while this one is worked on.
+        if taken + 1u < slices {
+            coming = fetch_column(start + taken + 1u);
+        }
+        column = run_stage(0u, column, &first, taken, slices);
+        column = run_stage(1u, column, &second, taken, slices);
+        column = run_stage(2u, column, &third, taken, slices);
+        if STAGES > 3u {
+            column = run_stage(3u, column, &fourth, taken, slices);
+        }
+        if start + taken >= first_kept + STAGES {
+            let z = start + taken - STAGES;
+            keep(column[0], z, 0u, own_from, own_to);
+            if HAS_Y {
+                keep(column[1], z, 1u, own_from, own_to);
+                keep(column[2], z, 2u, own_from, own_to);
+            }
+        }
+    }
+}

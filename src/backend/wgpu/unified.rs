@@ -1,0 +1,30 @@
+//! Where the GPU shares the host's memory, a sweep reads and writes the staging buffers themselves.
+
+use crate::{
+    backend::{Command, Direction, Transfer},
+    kernel::Kernel,
+};
+
+pub(super) const FEATURE: wgpu::Features = wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
+
+/// The transfers whose staging buffers can stand in for their device buffers, throughout a
+/// submission: those that fill an inbox or empty an outbox, for one sweep and nothing else.
+pub(super) fn shortcuts(commands: &[Command]) -> Vec<&Transfer> {
+    let qualifies = |transfer: &Transfer| {
+        let mut users = commands.iter().filter(|command| match command {
+            Command::Transfer(other) => !std::ptr::eq(other, transfer) && other.buffer.is(&transfer.buffer),
+            Command::Copy { from, to, .. } => from.is(&transfer.buffer) || to.is(&transfer.buffer),
+            Command::Run { buffers, .. } => buffers.iter().any(|buffer| buffer.is(&transfer.buffer)),
+        });
+        let (Some(Command::Run { kernel: Kernel::Sweep(step), buffers }), None) = (users.next(), users.next()) else {
+            return false;
+        };
+        let (level, mailbox) = if transfer.direction == Direction::Upload { (0, 6) } else { (step.emit_level(), 7) };
+        transfer.moves && transfer.offset == 0 && step.levels.contains(&level) && buffers[mailbox].is(&transfer.buffer)
+    };
+    let shortcut = |command| match command {
+        &Command::Transfer(ref transfer) if qualifies(transfer) => Some(transfer),
+        _ => None,
+    };
+    commands.iter().filter_map(shortcut).collect()
+}

@@ -1,0 +1,95 @@
+//! The GPU kernels against each other. With `STILLVOX_KERNEL` set, every other test runs on one too.
+
+use std::any::Any;
+
+use crate::{
+    DType, Denoiser, Device, ErrorKind, Norm,
+    backend::{probe::Probe, wgpu::Wgpu},
+    denoise::tuning::kernels,
+    support::{assert_same_bits, is_slow, noise, offered_budget, on, on_every_backend, run},
+};
+
+on_every_backend!(every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut);
+
+fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Device) {
+    let mut rng = fastrand::Rng::with_seed(6);
+    // Several workgroups along each axis; narrow, flat and tiny slices; images; a line.
+    let shapes: [&[usize]; 8] =
+        [&[21, 53, 59], &[9, 420, 3], &[8, 2, 530], &[70, 3, 4], &[45, 510], &[60, 7], &[900], &[14, 50, 35]];
+    let (mut swept, mut tiled, mut in_passes) = (false, false, false);
+    for (case, shape) in shapes.into_iter().enumerate() {
+        let spacing: Vec<f64> = shape.iter().map(|_| 1.0 + rng.f64()).collect();
+        let iterations = if is_slow(device) && shape.len() == 3 { 9 + case % 4 } else { 17 + case };
+        let mut settings = Denoiser::builder().weight(0.1).iterations(iterations).spacing(&spacing).min(0.1).max(0.9);
+        let mut input = noise(shape, case as u64);
+        if case % 3 == 1 && case > 1 {
+            input.mapv_inplace(|value| if value > 0.9 { f32::NAN } else { value });
+            settings = settings.keep_nan(true).norm([Norm::Isotropic, Norm::Anisotropic][case % 2]);
+        }
+        let (plain, plain_report) = run(&settings.clone().kernel("plain"), device, &input);
+
+        for scheme in kernels(device, shape.len() == 3).into_iter().skip(1) {
+            let settings = settings.clone().kernel(scheme.name());
+            let (whole, report) = run(&settings, device, &input);
+            assert_same_bits(&whole, &plain);
+            assert!(report.kernels == [scheme.name()] && report.rms_error_bound == plain_report.rms_error_bound);
+
+            let mut probe = Probe::new(device);
+            (probe.limits.submission_work, probe.limits.blocking.resident_lanes) =
+                (1 << rng.u32(8..16), 1 << rng.u32(6..16));
+            let mut settings = settings.device_memory(report.peak_device_bytes / [2, 3][case % 2]);
+            if let Err(error) = settings.build(&probe.device()).unwrap().plan(shape, DType::F32, DType::F32) {
+                settings = settings.device_memory(offered_budget(&error));
+            }
+            let (cut, report) = run(&settings, &probe.device(), &input);
+            assert_same_bits(&cut, &plain);
+            swept |= report.plan.shares[0].layout.ring_slices < report.plan.cut.size[0];
+            tiled |= report.plan.tiles() > 1;
+            in_passes |= report.plan.passes() > 1;
+        }
+    }
+    assert!(device.info().backend() == "cpu" || (swept && tiled && in_passes), "{swept} {tiled} {in_passes}");
+}
+
+/// A device of this test's own, so that no other test's work is counted.
+fn with_default_limits(features: wgpu::Features, test: impl FnOnce(&Device)) {
+    on("wgpu", |_| {
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
+        let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
+        let descriptor = wgpu::DeviceDescriptor { required_features: features, ..Default::default() };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+        test(&crate::interop::device_from_wgpu(&device, &queue).unwrap());
+    });
+}
+
+#[test]
+fn webgpus_default_limits_allow_the_smaller_blocked_kernel_and_refuse_the_larger() {
+    with_default_limits(wgpu::Features::empty(), |device| {
+        let (input, settings) = (noise(&[9, 30, 40], 1), Denoiser::builder().weight(0.1).iterations(7));
+        let [plain, blocked] = ["plain", "blocked"].map(|name| run(&settings.clone().kernel(name), device, &input).0);
+        assert_same_bits(&blocked, &plain);
+        let error = settings.kernel("blocked-large").build(device).unwrap_err();
+        assert!(error.kind() == ErrorKind::InvalidArgument && error.to_string().contains("use blocked or auto"));
+    });
+}
+
+#[test]
+fn a_repeated_call_builds_nothing_and_shared_memory_is_not_copied() {
+    let mut results = Vec::new();
+    for features in [wgpu::Features::empty(), wgpu::Features::MAPPABLE_PRIMARY_BUFFERS] {
+        with_default_limits(features, |device| {
+            let tally = || (device.backend() as &dyn Any).downcast_ref::<Wgpu>().unwrap().tally();
+            let settings = Denoiser::builder().weight(0.1).iterations(5).device_memory(100_000);
+            let (mut denoiser, input) = (settings.build(device).unwrap(), noise(&[40, 12, 13], 1));
+            let mut output = input.clone();
+            let [_, second, third] = [(); 3].map(|()| {
+                denoiser.run(&mut input.view(), &mut output.view_mut()).unwrap();
+                tally()
+            });
+            assert_eq!((third.pipelines, third.bind_groups), (second.pipelines, second.bind_groups));
+            assert_eq!(third.copies == 0, !features.is_empty() && device.backend().limits().shares_host_memory);
+            results.push(output);
+        });
+    }
+    results.windows(2).for_each(|pair| assert_same_bits(&pair[0], &pair[1]));
+}

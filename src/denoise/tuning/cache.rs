@@ -1,0 +1,65 @@
+//! What timings have settled, in one small file for each question. Whatever goes wrong here only
+//! means that the timing is done again.
+
+use std::{
+    env, fs,
+    io::{self, Read, Write},
+    path::PathBuf,
+};
+
+/// Starts each file. It is part of the file's name too, so that formats never meet.
+const FORMAT: &str = "stillvox tuning, format 1";
+
+pub(super) struct Cache(pub Option<PathBuf>);
+
+impl Cache {
+    pub fn of_user() -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let shared = || match env::consts::OS {
+            "windows" => variable("LOCALAPPDATA"),
+            "macos" => Some(variable("HOME")?.join("Library/Caches")),
+            _ => (variable("XDG_CACHE_HOME").filter(|path| path.is_absolute()))
+                .or_else(|| Some(variable("HOME")?.join(".cache"))),
+        };
+        Self(variable("STILLVOX_CACHE_DIR").or_else(|| Some(shared()?.join("stillvox"))))
+    }
+
+    /// A question's file, and all that it holds before the answer.
+    fn entry(&self, question: &str) -> Option<(PathBuf, String)> {
+        let preamble = format!("{FORMAT}\nversion {}\n{question}\n", env!("CARGO_PKG_VERSION"));
+        // FNV-1a: the standard library's hash may change with the compiler.
+        let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let hash = preamble.bytes().fold(0xcbf2_9ce4_8422_2325, mix);
+        Some((self.0.as_ref()?.join(format!("tuning-{hash:016x}.txt")), preamble))
+    }
+
+    /// The index of the answer on file, if it is one of `answers`.
+    pub fn recall(&self, question: &str, answers: &[&str]) -> Option<usize> {
+        let (path, preamble) = self.entry(question).filter(|(path, _)| path.is_file())?;
+        let mut text = String::new();
+        fs::File::open(path).ok()?.take(1 << 16).read_to_string(&mut text).ok()?;
+        let answer = text.strip_prefix(&preamble)?.strip_suffix('\n')?;
+        answers.iter().position(|&known| known == answer)
+    }
+
+    /// Files an answer. If another process was first, its answer stands, and is returned.
+    pub fn settle(&self, question: &str, answers: &[&str], own: usize) -> usize {
+        let Some((path, preamble)) = self.entry(question) else { return own };
+        let write = || -> io::Result<()> {
+            let folder = path.parent().unwrap_or(&path);
+            fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            writeln!(draft, "{preamble}{}", answers[own])?;
+            match draft.persist_noclobber(&path) {
+                Err(refusal) if self.recall(question, answers).is_none() => {
+                    Ok(refusal.file.persist(&path).map(drop)?)
+                }
+                _ => Ok(()),
+            }
+        };
+        if let Err(cause) = write() {
+            log::debug!("cannot write {}: {cause}", path.display());
+        }
+        self.recall(question, answers).unwrap_or(own)
+    }
+}

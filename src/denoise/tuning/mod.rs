@@ -1,0 +1,232 @@
+//! Chooses a GPU's kernel, and between an integrated GPU and the CPU, by timing them.
+//!
+//! A blocked kernel is chosen only after it has been seen to give the plain kernel's bits with this
+//! driver. So the choice never shows in a result, and small jobs can keep to the plain kernel.
+
+mod cache;
+#[cfg(test)]
+mod tests;
+mod trial;
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, OnceLock},
+    time::Duration,
+};
+
+pub(crate) use trial::{Exercise, Trial};
+
+use self::cache::Cache;
+use super::{Norm, builder::Settings, plan::Task};
+use crate::{
+    Device, DeviceKind,
+    backend::Limits,
+    error::{Result, ensure, lock},
+    kernel::Scheme,
+};
+
+/// A job is large from this many voxels in each image, and this many voxel-iterations in all.
+const LARGE: [f64; 2] = [(1 << 20) as f64, (1 << 28) as f64];
+/// Slices that leave a blocked kernel's workgroups emptier than this go to the plain kernel.
+const LEAST_EFFICIENCY: f64 = 0.35;
+/// One more than a multiple of every shape's stages, as the default 50 nearly is.
+const ITERATIONS: usize = 13;
+const TIME_FOR_EACH: Duration = Duration::from_millis(50);
+
+/// The kernels that a device has, for volumes or else for images. The first is the baseline.
+pub(crate) fn kernels(device: &Device, has_y: bool) -> Vec<Scheme> {
+    let largest = device.backend().limits().blocking.largest;
+    let mut schemes: Vec<_> = Scheme::ALL.into_iter().filter(|&scheme| scheme <= largest).collect();
+    schemes.dedup_by_key(|scheme| scheme.block(has_y));
+    schemes
+}
+
+fn is_cpu(device: &Device) -> bool {
+    device.info().backend() == "cpu"
+}
+
+pub(crate) fn kernel_name(device: &Device, scheme: Scheme) -> &'static str {
+    if is_cpu(device) { "wavefront" } else { scheme.name() }
+}
+
+/// What has been found out about a device, for as long as it is open.
+#[derive(Default)]
+struct Findings {
+    /// For images, and for volumes.
+    fastest: [Option<Scheme>; 2],
+    agrees: HashMap<(Scheme, Exercise), bool>,
+}
+
+/// The settings that have a say in the choice of a kernel.
+pub(super) struct Preference {
+    pinned: Option<Scheme>,
+    /// As set, so that the choice holds for every attempt of a run and for what is left of it.
+    iterations: usize,
+    anisotropic: bool,
+    keep_nan: bool,
+}
+
+impl Preference {
+    pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
+        let &Settings { kernel: pinned, iterations, norm, keep_nan, .. } = settings;
+        for device in devices.iter().filter(|device| !is_cpu(device)) {
+            let (wanted, largest) = (pinned.unwrap_or_default(), device.backend().limits().blocking.largest);
+            ensure!(
+                wanted <= largest,
+                InvalidArgument,
+                "the workgroups of {} are too small for the {wanted} kernel; use {largest} or auto (--kernel)",
+                device.info().id()
+            );
+        }
+        Ok(Self { pinned, iterations, anisotropic: norm == Norm::Anisotropic, keep_nan })
+    }
+
+    /// Trials take at most `room_bytes`. Where they cannot, nothing is settled, and the job gets the
+    /// plain kernel.
+    pub fn choose(&self, device: &Device, task: &Task, room_bytes: u64) -> Scheme {
+        let &Self { pinned, iterations, anisotropic, keep_nan } = self;
+        let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
+        let large = voxels >= LARGE[0] && voxels * task.images as f64 * iterations as f64 >= LARGE[1];
+        if is_cpu(device) || (pinned.is_none() && !large) {
+            return Scheme::Plain;
+        }
+        let job = Exercise { size: task.size, iterations, anisotropic, masked: keep_nan && task.input.family() == 'f' };
+        pinned.unwrap_or_else(|| Tuner::new(device, room_bytes).choose(&job))
+    }
+
+    /// A device's limits with the kernel that it would use, by what is known so far.
+    pub fn limits(&self, device: &Device, task: &Task) -> Limits {
+        device.backend().limits().with(self.choose(device, task, 0), task.size[1] > 1)
+    }
+
+    /// Names the kernel whose bits a device gives.
+    #[cfg(feature = "cli")]
+    pub fn arithmetic(&self, device: &Device) -> &'static str {
+        kernel_name(device, self.pinned.unwrap_or_default())
+    }
+}
+
+struct Tuner<'a> {
+    device: &'a Device,
+    cache: Cache,
+    room_bytes: u64,
+    /// Of the volume that is timed. An image has as many voxels.
+    size: [usize; 3],
+}
+
+/// Names the hardware and the driver.
+fn identity(device: &Device) -> String {
+    let info = device.info();
+    let limits: Vec<_> = info.limits().map(|(name, value)| format!("{name}={value}")).collect();
+    format!("{} on {}\ndriver {}\n{}", info.backend(), info.name(), info.driver(), limits.join(" "))
+}
+
+impl<'a> Tuner<'a> {
+    fn new(device: &'a Device, room_bytes: u64) -> Self {
+        // Large enough to fill such a device and overflow its caches.
+        let size = match device.info().kind() {
+            DeviceKind::Discrete => [64, 440, 440],
+            DeviceKind::Integrated | DeviceKind::Cpu => [32, 240, 240],
+            DeviceKind::Software => [24, 78, 78],
+        };
+        Self { device, cache: Cache::of_user(), room_bytes, size }
+    }
+
+    fn choose(&self, job: &Exercise) -> Scheme {
+        let [_, rows, columns] = job.size;
+        let has_y = rows > 1;
+        let suits = |scheme: &Scheme| {
+            let block = scheme.block(has_y);
+            block.is_some_and(|block| {
+                job.iterations > block.stages && block.efficiency([rows, columns]) >= LEAST_EFFICIENCY
+            })
+        };
+        if !kernels(self.device, has_y).iter().any(suits) {
+            return Scheme::Plain;
+        }
+        // Held throughout, so that threads do not time each other.
+        let findings = self.device.attachment(Mutex::<Findings>::default);
+        let Findings { fastest, agrees } = &mut *lock(&findings);
+        let fastest = &mut fastest[usize::from(has_y)];
+        *fastest = fastest.or_else(|| self.fastest(has_y));
+        let Some(scheme) = fastest.filter(suits) else { return Scheme::Plain };
+
+        // Several tiles and marches, in the very pipeline that the job will use.
+        let size = if has_y { [18, 50, 36] } else { [40, 1, 300] };
+        let check = Exercise { size, iterations: 10, ..*job };
+        if !agrees.contains_key(&(scheme, check)) {
+            agrees.extend(self.agrees(scheme, &check).map(|same| ((scheme, check), same)));
+        }
+        if agrees.get(&(scheme, check)) == Some(&true) { scheme } else { Scheme::Plain }
+    }
+
+    /// `None` if it does not fit, or fails.
+    fn attempt<T>(&self, scheme: Scheme, exercise: &Exercise, run: impl FnOnce(Trial<'_>) -> Result<T>) -> Option<T> {
+        let fits = exercise.bytes(self.device, scheme) <= self.room_bytes;
+        let outcome = fits.then(|| Trial::new(self.device, scheme, exercise).and_then(run))?;
+        outcome.inspect_err(|error| log::debug!("cannot try the {scheme} kernel: {error}")).ok()
+    }
+
+    fn agrees(&self, scheme: Scheme, check: &Exercise) -> Option<bool> {
+        let outcome = |scheme| self.attempt(scheme, check, |trial| trial.outcome());
+        let same = outcome(scheme)? == outcome(Scheme::Plain)?;
+        if !same {
+            log::info!(
+                "on {} the {scheme} kernel differs from the plain one, so it is not used",
+                self.device.info().id()
+            );
+        }
+        Some(same)
+    }
+
+    /// Each kernel's voxel-iterations a second, or `None` unless all could be timed.
+    fn rates(&self, has_y: bool) -> Option<Vec<f64>> {
+        let [slices, rows, columns] = self.size;
+        let size = if has_y { self.size } else { [slices * rows / 8, 1, 8 * columns] };
+        let exercise = Exercise { size, iterations: ITERATIONS, ..Exercise::default() };
+        let time = |scheme| {
+            let rate = self.attempt(scheme, &exercise, |trial| trial.rate(TIME_FOR_EACH))?;
+            let (id, name) = (self.device.info().id(), kernel_name(self.device, scheme));
+            log::debug!("{id}, {name} kernel: {rate:.3e} voxel-iterations a second");
+            Some(rate)
+        };
+        // The hungriest goes first, so that no time is lost if it does not fit.
+        let mut rates = kernels(self.device, has_y).into_iter().rev().map(time).collect::<Option<Vec<_>>>()?;
+        rates.reverse();
+        Some(rates)
+    }
+
+    fn fastest(&self, has_y: bool) -> Option<Scheme> {
+        let schemes = kernels(self.device, has_y);
+        let names: Vec<_> = schemes.iter().map(|scheme| scheme.name()).collect();
+        let question =
+            format!("{}\nthe fastest kernel for {}", identity(self.device), ["images", "volumes"][usize::from(has_y)]);
+        self.decide(&question, &names, || self.rates(has_y)).map(|index| schemes[index])
+    }
+
+    fn decide(&self, question: &str, names: &[&str], rates: impl FnOnce() -> Option<Vec<f64>>) -> Option<usize> {
+        self.cache.recall(question, names).or_else(|| {
+            let best = rates()?.into_iter().enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?.0;
+            Some(self.cache.settle(question, names, best))
+        })
+    }
+
+    fn loses_to(&self, cpu: &Device) -> bool {
+        let question = format!("{}\n{}\nthe faster device", identity(self.device), identity(cpu));
+        let best = |device| Tuner { device, cache: Cache(None), ..*self }.rates(true)?.into_iter().reduce(f64::max);
+        self.decide(&question, &["gpu", "cpu"], || Some(vec![best(self.device)?, best(cpu)?])) == Some(1)
+    }
+}
+
+/// The CPU, if it is faster than this integrated GPU that nobody asked for by name. The two differ
+/// in their last bits, so neither the job's size nor its budgets have a say.
+pub(super) fn faster_than(device: &Device) -> Option<Device> {
+    struct Verdict(OnceLock<Option<Device>>);
+    let decide = || {
+        device
+            .rival()
+            .filter(|cpu| Tuner::new(device, u64::MAX).loses_to(cpu))
+            .inspect(|_| log::info!("denoising on the CPU, which is faster than {} (--device)", device.info().name()))
+    };
+    device.attachment(|| Verdict(OnceLock::new())).0.get_or_init(decide).clone()
+}

@@ -1,0 +1,119 @@
+use std::{fs, path::Path};
+
+use super::*;
+use crate::{
+    Denoiser, DeviceArray, ErrorKind,
+    backend::probe::Probe,
+    support::{noise, on},
+};
+
+const ANSWERS: [&str; 3] = ["a", "b", "c"];
+const JOB: Exercise = Exercise { size: [500; 3], iterations: 50, anisotropic: false, masked: false };
+
+fn only_file(folder: &Path) -> std::path::PathBuf {
+    let [file] = &fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>()[..] else {
+        panic!("{folder:?} should hold one file");
+    };
+    file.clone()
+}
+
+#[test]
+fn the_first_answer_stands_whoever_else_is_writing() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = &Cache(Some(folder.path().join("new")));
+    let settled = std::thread::scope(|scope| {
+        [0, 1, 2, 0, 1, 2].map(|own| scope.spawn(move || cache.settle("q", &ANSWERS, own))).map(|t| t.join().unwrap())
+    });
+    assert!(settled.iter().all(|&answer| Some(answer) == cache.recall("q", &ANSWERS)));
+    assert_eq!(cache.recall("another", &ANSWERS), None);
+    only_file(&folder.path().join("new"));
+}
+
+#[test]
+fn a_damaged_cache_is_mended_and_an_unwritable_one_is_harmless() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache(Some(folder.path().into()));
+    cache.settle("q", &ANSWERS, 1);
+    let file = only_file(folder.path());
+    let whole = fs::read(&file).unwrap();
+    for damaged in (0..whole.len()).map(|length| &whole[..length]).chain([&b"\xff\xfe"[..]]) {
+        fs::write(&file, damaged).unwrap();
+        assert_eq!(cache.recall("q", &ANSWERS), None);
+        assert_eq!((cache.settle("q", &ANSWERS, 2), cache.recall("q", &ANSWERS)), (2, Some(2)));
+    }
+    for cache in [Cache(Some(file)), Cache(None)] {
+        assert_eq!((cache.settle("q", &ANSWERS, 1), cache.recall("q", &ANSWERS)), (1, None));
+    }
+}
+
+#[test]
+fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
+    on("wgpu", |device| {
+        let folder = tempfile::tempdir().unwrap();
+        // Each probe is the device as a new process sees it.
+        let choose = |job: &Exercise, room_bytes| {
+            let (probe, cache) = (Probe::new(device), Cache(Some(folder.path().into())));
+            let scheme = Tuner { device: &probe.device(), cache, room_bytes, size: [8, 60, 200] }.choose(job);
+            assert!(probe.counts().peak_device_bytes <= room_bytes);
+            (scheme, probe.counts().peak_device_bytes)
+        };
+        assert_eq!(choose(&JOB, 1 << 20), (Scheme::Plain, 0));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "a small budget must settle nothing");
+
+        let (winner, timing_bytes) = choose(&JOB, 8 << 20);
+        let (file, last_line) = (only_file(folder.path()), format!("\n{winner}\n"));
+        let text = fs::read_to_string(&file).unwrap();
+        assert!(text.ends_with(&last_line) && text.contains(device.info().driver()), "{text}");
+
+        fs::write(&file, text.replace(&last_line, "\nblocked\n")).unwrap();
+        let (remembered, checking_bytes) = choose(&JOB, 8 << 20);
+        assert!(remembered == Scheme::Blocked && (1..timing_bytes / 2).contains(&checking_bytes));
+        assert_eq!(choose(&Exercise { size: [1 << 20, 2, 2], ..JOB }, 8 << 20), (Scheme::Plain, 0));
+    });
+}
+
+#[test]
+fn the_model_counts_what_each_kernel_reads_and_writes() {
+    on("wgpu", |device| {
+        // One workgroup and no halo: a plain iteration, and a launch that reads five fields and writes four.
+        let exercise = Exercise { size: [5, 6, 7], iterations: 4, ..JOB };
+        let bytes = |device, scheme| Trial::new(device, scheme, &exercise).unwrap().modelled_bytes();
+        assert_eq!(
+            [Scheme::Plain, Scheme::Blocked].map(|scheme| bytes(device, scheme)),
+            [Some(56.0), Some(92.0 / 4.0)]
+        );
+        assert_eq!(bytes(&Device::open("cpu").unwrap(), Scheme::Plain), None);
+    });
+}
+
+#[test]
+fn a_slow_integrated_gpu_gives_way_to_the_cpu_unless_it_was_named_or_holds_the_data() {
+    on("wgpu", |device| {
+        // A name of its own keeps the made-up timing apart in the cache.
+        let mut info = device.info().clone();
+        (info.kind, info.name) = (DeviceKind::Integrated, "a slow GPU".into());
+        let mut probe = Probe::new(device);
+        probe.limits.blocking.largest = Scheme::Plain;
+        let [named, automatic] = [(); 2].map(|()| Device::new(Box::new(probe.clone()), info.clone()));
+        automatic.mark_automatic(1);
+
+        let cpu = automatic.rival().unwrap();
+        probe.fence_delay = Duration::from_millis(100);
+        let slow = Device::new(Box::new(probe), info);
+        assert!(Tuner { size: [6, 16, 16], ..Tuner::new(&slow, u64::MAX) }.loses_to(&cpu));
+
+        let (input, settings) = (noise(&[5, 6], 1), Denoiser::builder().weight(0.1).kernel("auto"));
+        let ran_on = |device: &Device| crate::support::run(&settings, device, &input).1.devices;
+        assert_eq!([ran_on(&automatic), ran_on(&named)], [["cpu"], [device.info().id()]]);
+        let [noisy, mut clean] = [(); 2].map(|()| DeviceArray::upload(&automatic, input.view()).unwrap());
+        let report = settings.build(&automatic).unwrap().run(&mut &noisy, &mut clean).unwrap();
+        assert_eq!(report.devices, [device.info().id()]);
+    });
+}
+
+#[test]
+fn a_pinned_kernel_must_exist_and_leaves_the_cpu_alone() {
+    let (cpu, settings) = (Device::open("cpu").unwrap(), Denoiser::builder().weight(0.1));
+    assert_eq!(settings.clone().kernel("fused").build(&cpu).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    assert_eq!(crate::support::run(&settings.kernel(" Blocked"), &cpu, &noise(&[5, 6], 1)).1.kernels, ["wavefront"]);
+}

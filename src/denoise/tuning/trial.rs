@@ -1,0 +1,147 @@
+//! Runs one kernel on noise that stays on the device.
+
+use std::time::{Duration, Instant};
+
+use crate::{
+    DType, Device, Method, Size,
+    backend::{Buffer, Command, Limits, Span},
+    denoise::{
+        plan::{Cut, Share, Task},
+        sweep::submissions,
+    },
+    error::{Result, ensure},
+    kernel::{Carry, Kernel, Model, Scheme, Step, Wire},
+    transfer,
+};
+
+/// The noise repeats after this many samples, a prime.
+const PERIOD: usize = 65_521;
+
+/// What a trial solves. An image has a size of `[rows, 1, columns]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Exercise {
+    pub size: [usize; 3],
+    pub iterations: usize,
+    pub anisotropic: bool,
+    pub masked: bool,
+}
+
+pub(crate) struct Trial<'a> {
+    device: &'a Device,
+    limits: Limits,
+    step: Step,
+    buffers: Vec<Buffer>,
+}
+
+impl Exercise {
+    fn share(&self, limits: &Limits) -> Share {
+        let Self { size, iterations, .. } = *self;
+        let (input, output, wires) = (DType::F32, DType::F32, [Wire::F32; 2]);
+        let task =
+            Task { size, images: 1, iterations, input, output, wires, carry: Carry::Nothing, held_bytes: [0; 2] };
+        Share::new(&task, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
+    }
+
+    /// What a trial takes on the device.
+    pub fn bytes(&self, device: &Device, scheme: Scheme) -> u64 {
+        let limits = Limits { mailboxes: 1, ..device.backend().limits().with(scheme, self.size[1] > 1) };
+        self.share(&limits).device_bytes() + 4 * PERIOD as u64
+    }
+}
+
+impl<'a> Trial<'a> {
+    /// Allocates [`Exercise::bytes`], which no budget sees, and loads the noise.
+    pub fn new(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
+        let &Exercise { size, iterations, anisotropic, masked } = exercise;
+        let (backend, has_y) = (device.backend(), size[1] > 1);
+        let limits = backend.limits().with(scheme, has_y);
+        let share = exercise.share(&limits);
+        let (largest, most) = (share.largest_buffer_bytes(), limits.max_buffer_bytes);
+        ensure!(largest <= most, OutOfMemory, "a buffer of this device holds at most {}", Size::from(most));
+        let sizes = share.field_bytes().into_iter().chain([share.inbox_bytes(), share.outbox_bytes()]);
+        let buffers = sizes.map(|bytes| backend.allocate(bytes)).collect::<Result<Vec<_>>>()?;
+
+        let sample = |index: usize| match (index as u32).wrapping_mul(0x9e37_79b9).wrapping_pow(3) >> 20 {
+            level if masked && level < 200 => Model::OUTSIDE,
+            level => level as f32 / 410.0,
+        };
+        let (noise, period) = ((0..PERIOD).map(sample).collect::<Vec<_>>(), 4 * PERIOD as u64);
+        let (seed, total) = (backend.allocate(period)?, share.inbox_bytes());
+        transfer::store(device, &seed, 0, bytemuck::cast_slice(&noise))?;
+        let spans = (0..total).step_by(4 * PERIOD).map(|to| Span { from: 0, to, bytes: period.min(total - to) });
+        backend.submit(vec![Command::Copy { from: seed, to: buffers[6].clone(), spans: spans.collect() }])?;
+
+        // No constant is a power of two, so that any difference in rounding shows.
+        let (weight, inverse_spacing) = (1.1, [0.7, 0.9, 0.95]);
+        let model = Model {
+            weight: weight as f32,
+            lower: 0.3,
+            upper: 9.7,
+            inverse_spacing: inverse_spacing.map(|value| value as f32),
+            has_y,
+            anisotropic,
+            masked,
+            wires: [Wire::F32; 2],
+            scale_in: 1.0,
+            scale_out: 1.0,
+        };
+        let step = Step {
+            layout: share.layout,
+            model,
+            size,
+            core: size.map(|side| 0..side),
+            front: 0..size[0] + iterations + 1,
+            levels: 0..iterations + 2,
+            schedule: Method::Accelerated.schedule(iterations, weight, &inverse_spacing).into(),
+            iterations: 0..iterations,
+            restores: Carry::Nothing,
+            saves: Carry::Nothing,
+        };
+        let trial = Self { device, limits, step, buffers };
+        trial.run(0..1).map(|()| trial)
+    }
+
+    fn run(&self, wanted: std::ops::Range<usize>) -> Result<()> {
+        let (backend, mut last) = (self.device.backend(), None);
+        for (levels, _) in submissions(&self.step, &self.limits) {
+            let levels = levels.start.max(wanted.start)..levels.end.min(wanted.end);
+            if !levels.is_empty() {
+                let kernel = Kernel::Sweep(Step { levels, ..self.step.clone() });
+                last = Some(backend.submit(vec![Command::Run { kernel, buffers: self.buffers.clone() }])?);
+            }
+        }
+        last.map_or(Ok(()), |fence| pollster::block_on(backend.wait(&fence)))
+    }
+
+    /// Voxel-iterations a second: the best of as many runs as fill `duration`, and at least two,
+    /// since the first may have to compile.
+    pub fn rate(&self, duration: Duration) -> Result<f64> {
+        let (started, mut best, mut runs) = (Instant::now(), Duration::MAX, 0);
+        while runs < 2 || started.elapsed() < duration {
+            let start = Instant::now();
+            self.run(1..self.step.emit_level())?;
+            (best, runs) = (best.min(start.elapsed()), runs + 1);
+        }
+        Ok(self.work() / best.as_secs_f64())
+    }
+
+    fn work(&self) -> f64 {
+        self.step.size.iter().product::<usize>() as f64 * self.step.iterations.len() as f64
+    }
+
+    /// Bytes to and from a GPU's memory for each voxel-iteration, by a model in which caches serve
+    /// a voxel's neighbours but not a tile's halo. The CPU has no such figure.
+    #[cfg_attr(not(test), allow(dead_code, reason = "for `stillvox bench`"))]
+    pub fn modelled_bytes(&self) -> Option<f64> {
+        let launches = self.step.launches(u16::MAX.into());
+        let bytes = launches.iter().map(|launch| launch.modelled_bytes as f64).sum::<f64>();
+        (!super::is_cpu(self.device)).then(|| bytes / self.work())
+    }
+
+    /// The result, and the partial sums of its certificate.
+    pub fn outcome(self) -> Result<Vec<u8>> {
+        self.run(1..self.step.emit_level() + 1)?;
+        let mut bytes = vec![0; 4 * self.step.outbox_marks()[2]];
+        transfer::fetch(self.device, &self.buffers[7], 0, &mut bytes).map(|()| bytes)
+    }
+}

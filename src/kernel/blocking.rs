@@ -1,0 +1,152 @@
+//! The GPU kernels that iterate, and how the blocked ones cover a window.
+//!
+//! A blocked launch takes `(u, p)` from just after one level's dual step to the same point
+//! [`stages`](Block::stages) levels on, and from one *side* of the ring to the other. The plain
+//! kernel does what is left of a pass: the levels before the first launch, and the last primal step.
+//!
+//! A launch reads `stages` slices below its window, which the last step left. The launch after it
+//! writes to that side, but trails by `stages` more, and so stops just short of them.
+
+use std::{fmt, str::FromStr};
+
+use super::Window;
+use crate::error::{Error, Result, err};
+
+/// The most levels in one launch.
+pub(super) const MAX_STAGES: usize = 4;
+/// A workgroup for slices that would leave most of a full one idle.
+const FEW_LANES: usize = 32;
+
+/// How a GPU iterates. All do the same arithmetic in the same order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Scheme {
+    /// Two launches for each iteration, in place.
+    #[default]
+    Plain,
+    /// Fits WebGPU's default limits.
+    Blocked,
+    BlockedLarge,
+}
+
+impl Scheme {
+    /// In the order of what they ask of a device.
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Blocked, Self::BlockedLarge];
+
+    pub fn name(self) -> &'static str {
+        ["plain", "blocked", "blocked-large"][self as usize]
+    }
+
+    /// Halos cost an image so little that one shape serves.
+    pub fn block(self, has_y: bool) -> Option<Block> {
+        let [image, small, large] = Block::ALL;
+        match self {
+            Self::Plain => None,
+            _ if !has_y => Some(image),
+            Self::Blocked => Some(small),
+            Self::BlockedLarge => Some(large),
+        }
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Scheme {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|scheme| text.trim().eq_ignore_ascii_case(scheme.name()));
+        found
+            .ok_or_else(|| err!(InvalidArgument, "`{text}` is not a kernel; use auto, plain, blocked or blocked-large"))
+    }
+}
+
+/// The scheme in use on a device, and what the device allows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Blocking {
+    pub scheme: Scheme,
+    pub largest: Scheme,
+    /// Invocations of a blocked kernel that the device runs at once.
+    pub resident_lanes: usize,
+}
+
+impl Blocking {
+    pub fn within(workgroup_lanes: usize, workgroup_bytes: usize, resident_lanes: usize) -> Self {
+        // As `posts` in the shader.
+        let fits = |block: Block| block.lanes <= workgroup_lanes && 56 * block.lanes <= workgroup_bytes;
+        let largest = Scheme::ALL.into_iter().rfind(|scheme| scheme.block(true).is_some_and(fits));
+        Self { scheme: Scheme::Plain, largest: largest.unwrap_or_default(), resident_lanes }
+    }
+}
+
+/// A blocked kernel's shape.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Block {
+    /// Invocations in a workgroup, at most.
+    pub lanes: usize,
+    /// Neighbouring rows for each of them.
+    pub rows: usize,
+    /// Levels in a launch, and so the depth of its halo.
+    pub stages: usize,
+}
+
+/// How workgroups cover the rows and columns of a window.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tiling {
+    /// Invocations along y and x.
+    pub lanes: [usize; 2],
+    pub tiles: [usize; 2],
+}
+
+impl Block {
+    pub const ALL: [Self; 3] = [
+        Self { lanes: 256, rows: 1, stages: 4 },
+        Self { lanes: 256, rows: 3, stages: 3 },
+        Self { lanes: 512, rows: 3, stages: 4 },
+    ];
+
+    /// The fewest tiles for this many rows and columns, halo included, of a slice of size `slice`.
+    pub(super) fn tiling(self, sides: [usize; 2], slice: [usize; 2]) -> Tiling {
+        let few = slice[0].div_ceil(self.rows).saturating_mul(slice[1].next_power_of_two()) <= FEW_LANES;
+        let lanes = if few { FEW_LANES } else { self.lanes };
+        let along = |length: usize, tile: usize| match tile.checked_sub(2 * self.stages) {
+            _ if length <= tile => Some(1),
+            None | Some(0) => None,
+            Some(core) => Some((length - 2 * self.stages).div_ceil(core)),
+        };
+        let of_width = |width: usize| {
+            let tiles = [along(sides[0], lanes / width * self.rows)?, along(sides[1], width)?];
+            Some(Tiling { lanes: [lanes / width, width], tiles })
+        };
+        // Under 32 lanes along a row do not coalesce, unless they are all of it.
+        let widths = (0..=lanes.ilog2()).rev().map(|log2| 1 << log2).filter(|&width| width >= sides[1].min(32));
+        let fewest = widths.filter_map(of_width).min_by_key(|tiling| tiling.tiles[0].saturating_mul(tiling.tiles[1]));
+        fewest.expect("32 lanes across leave a core in every shape")
+    }
+
+    /// The share of a workgroup's voxels that are of use, on slices of this size.
+    pub fn efficiency(self, slice: [usize; 2]) -> f64 {
+        let Tiling { lanes, tiles } = self.tiling(slice, slice);
+        [0, 1].map(|axis| slice[axis] as f64 / (lanes[axis] * tiles[axis]) as f64).iter().product::<f64>()
+            / self.rows as f64
+    }
+
+    /// Slices that each workgroup keeps, of `depth`. Short marches repeat more work as they warm up,
+    /// and long ones leave the device idle, for about half a march, as the last ones end.
+    pub(super) fn march(self, depth: usize, tiling: Tiling, resident_lanes: usize, max_groups: usize) -> usize {
+        let Tiling { lanes: [height, width], tiles: [y, x] } = tiling;
+        let to_fill = resident_lanes as f64 / (height * width * y * x) as f64;
+        let balanced = (to_fill * depth as f64 / (4 * self.stages) as f64).sqrt().round();
+        depth.div_ceil((balanced.max(to_fill) as usize).min(depth / (2 * self.stages)).clamp(1, max_groups))
+    }
+
+    /// What a launch reads to make `window`, in a tile of this size.
+    pub(super) fn reach(self, window: &Window, size: [usize; 3]) -> Window {
+        [0, 1, 2].map(|axis| {
+            window[axis].start.saturating_sub(self.stages)..(window[axis].end + self.stages).min(size[axis])
+        })
+    }
+}

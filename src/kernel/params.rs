@@ -1,0 +1,117 @@
+//! What the sweep's shaders are told.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Block, Carry, Rates, Step, Window, Wire, blocking::MAX_STAGES};
+
+/// `Params` in the shaders, which documents the fields. Vectors are in the order x, y, z.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct SweepParams {
+    pub origin: [u32; 3],
+    pub pitch: u32,
+    pub extent: [u32; 3],
+    pub slice: u32,
+    pub size: [u32; 3],
+    pub ring_slices: u32,
+    pub group_log2: [u32; 3],
+    pub slot: u32,
+    pub inverse_spacing: [f32; 3],
+    pub weight: f32,
+    pub lower: f32,
+    pub upper: f32,
+    pub side: u32,
+    pub has_y: u32,
+    pub carry: u32,
+    pub groups: u32,
+    pub scale: f32,
+    pub rule: u32,
+    pub sample_bits: u32,
+    pub sample_min: i32,
+    padding: [u32; 2],
+    pub kept_from: [u32; 3],
+    pub other_side: u32,
+    pub kept_to: [u32; 3],
+    pub march: u32,
+    /// Sigma over the spacing, and then b.
+    pub stages: [[f32; 4]; MAX_STAGES],
+    pub thetas: [f32; MAX_STAGES],
+}
+
+impl SweepParams {
+    pub(super) fn set_stage(&mut self, stage: usize, primal: Rates, dual: Rates) {
+        let [x, y, z] = self.inverse_spacing.map(|inverse| dual.sigma * inverse);
+        (self.stages[stage], self.thetas[stage]) = ([x, y, z, primal.b], primal.theta);
+    }
+}
+
+/// What a shader is specialised for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    has_y: u32,
+    carry: u32,
+    pub rule: u32,
+    sample_bits: u32,
+    pub block: Option<Block>,
+}
+
+impl Variant {
+    pub(super) fn of(params: &SweepParams, block: Option<Block>) -> Self {
+        let &SweepParams { has_y, carry, rule, sample_bits, .. } = params;
+        Self { has_y, carry, rule, sample_bits, block }
+    }
+
+    /// The values of the shaders' pipeline constants.
+    pub fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
+        let values = [self.has_y, self.carry, self.rule & 1, self.rule >> 1, self.sample_bits];
+        let shape = self.block.into_iter().flat_map(|block| [("LANES", lanes), ("STAGES", block.stages as u32)]);
+        let named = ["HAS_Y", "CARRY", "ANISOTROPIC", "MASKED", "SAMPLE_BITS"].into_iter().zip(values).chain(shape);
+        named.map(|(name, value)| (name, value.into())).collect()
+    }
+}
+
+pub(super) fn xyz([z, y, x]: [usize; 3]) -> [u32; 3] {
+    [x as u32, y as u32, z as u32]
+}
+
+impl Step {
+    /// For a launch that reads the given side of the ring.
+    pub(super) fn params(&self, level: usize, [z, y, x]: &Window, side: usize) -> SweepParams {
+        // A shader only asks whether there is a slice before or after, so z is counted from the
+        // slice before the window. That keeps it within 32 bits in a volume of any depth.
+        let z_origin = z.start.min(1);
+        let z_size = z_origin + (self.size[0] - z.start).min(z.len() + 1);
+        let [hz, hy, hx] = self.model.inverse_spacing;
+        let (carry, wire) = match level {
+            0 => (self.restores, self.model.wires[0]),
+            _ if level == self.emit_level() => (self.saves, self.model.wires[1]),
+            _ => (Carry::Nothing, Wire::F32),
+        };
+        let [side, other_side] =
+            [side, 1 - side].map(|side| (side * self.layout.ring_slices * self.layout.slice) as u32);
+        let mut params = SweepParams {
+            origin: xyz([z_origin, y.start, x.start]),
+            pitch: self.layout.pitch as u32,
+            extent: xyz([z.len(), y.len(), x.len()]),
+            slice: self.layout.slice as u32,
+            size: xyz([z_size, self.size[1], self.size[2]]),
+            ring_slices: self.layout.ring_slices as u32,
+            slot: (z.start % self.layout.ring_slices) as u32,
+            inverse_spacing: [hx, hy, hz],
+            weight: self.model.weight,
+            lower: self.model.lower,
+            upper: self.model.upper,
+            side,
+            other_side,
+            has_y: self.model.has_y.into(),
+            carry: carry as u32,
+            scale: if level == 0 { self.model.scale_in } else { self.model.scale_out },
+            rule: u32::from(self.model.anisotropic) | u32::from(self.model.masked) << 1,
+            sample_bits: wire.bits() as u32,
+            sample_min: wire.min(),
+            ..SweepParams::zeroed()
+        };
+        params.set_stage(0, self.rates(level), self.rates(level));
+        params
+    }
+}
