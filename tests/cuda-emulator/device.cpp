@@ -58,7 +58,7 @@ namespace {
 // For the compiler's own setjmp, which saves three words and so is far quicker than the library's.
 using Jump = void* [5];
 
-[[gnu::noinline]] void jump(Jump to) {
+[[gnu::noipa]] void jump(Jump to) {
     __builtin_longjmp(to, 1);
 }
 
@@ -76,7 +76,7 @@ Fibre* running;
 Jump scheduler;
 const std::function<void()>* fibre_body;
 
-[[gnu::noinline]] void yield() {
+[[gnu::noipa]] void yield() {
     if (!__builtin_setjmp(running->resume_at)) jump(scheduler);
 }
 
@@ -89,7 +89,7 @@ void fibre_main() {
 }
 
 // swapcontext makes a system call each time, so it is only used to get onto a new stack.
-[[gnu::noinline]] void add_fibre() {
+[[gnu::noipa]] void add_fibre() {
     running = fibres.emplace_back(new Fibre).get();
     ucontext_t context;
     getcontext(&context);
@@ -98,7 +98,7 @@ void fibre_main() {
     if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-[[gnu::noinline]] void resume(unsigned thread) {
+[[gnu::noipa]] void resume(unsigned thread) {
     threadIdx = {thread, 0, 0};
     running = fibres[thread].get();
     if (!__builtin_setjmp(scheduler)) jump(running->resume_at);
