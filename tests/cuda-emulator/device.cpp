@@ -41,13 +41,13 @@ using std::max, std::min;
 #define fmaxf(a, b) [](float x, float y) { return x > y ? x : y; }(a, b)
 #define inverse_sqrt(value) (1.0f / sqrtf(value))
 #define __fmul_rn(a, b) ((a) * (b))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL
 #define ROLLED
 #define __float_as_uint same_bits<unsigned, float>
 #define __uint_as_float same_bits<float, unsigned>
 #define __global__
 #define __device__
-#define __forceinline__ static inline
+#define __forceinline__ [[gnu::always_inline]] static inline
 #define __launch_bounds__(...)
 // One block runs at a time, so it can have the variable to itself.
 #define __shared__ static
