@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Outcome, devices};
 use crate::{
     Denoiser, DenoiserBuilder, Device, DeviceInfo, Method, Report, Result, Size, denoise::tuning, error::ensure,
-    job::phantom, reference::Reference,
+    job::phantom, kernel::Scheme, reference::Reference,
 };
 
 #[derive(clap::Args)]
@@ -81,18 +81,21 @@ impl Case {
     }
 
     fn check_every_kernel(&self, device: &Device) -> Vec<Check> {
-        let check = |scheme: crate::kernel::Scheme| {
-            let results = Self { settings: self.settings.clone().kernel(scheme.name()), ..self.clone() }.check(device);
+        let check = |scheme: Scheme| {
+            // The plain kernel also tests the cutting itself, down to passes.
+            let budgets: &[u64] = if scheme == Scheme::Plain { &[1536 << 10, 640 << 10] } else { &[2560 << 10] };
+            let results =
+                Self { settings: self.settings.clone().kernel(scheme.name()), ..self.clone() }.check(device, budgets);
             results.into_iter().map(move |result| (self.name, Some(tuning::kernel_name(device, scheme)), result))
         };
         tuning::kernels(device, self.input.shape()[0] > 1).into_iter().flat_map(check).collect()
     }
 
-    fn check(&self, device: &Device) -> Vec<Result<String>> {
+    fn check(&self, device: &Device, budgets: &[u64]) -> Vec<Result<String>> {
         match self.run(device, 256 << 20) {
             Err(error) => vec![Err(error)],
             Ok((whole, report)) => {
-                let cut = [1536 << 10, 640 << 10].map(|budget_bytes| self.check_cut(device, &whole, budget_bytes));
+                let cut = budgets.iter().map(|&budget_bytes| self.check_cut(device, &whole, budget_bytes));
                 std::iter::once(self.check_whole(&whole, &report)).chain(cut).collect()
             }
         }

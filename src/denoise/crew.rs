@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     Device, DeviceArray, DeviceKind, Size,
+    backend::Limits,
     error::{Error, ErrorKind, Result, ensure, err, lock},
     memory::{self, Budget},
     volume::volume_len,
@@ -100,22 +101,23 @@ impl Crew {
         })
     }
 
-    /// Runs whatever trials the choice of kernels for `task` still needs. Plans run none.
-    pub fn tune(&self, task: &Task) {
-        for Member { device, budget_bytes, .. } in &self.members {
-            let shared = device.backend().limits().shares_host_memory;
-            let host_room = if shared { self.host_budget.saturating_sub(task.held_bytes[0]) } else { u64::MAX };
-            self.preference.choose(device, task, host_room.min(*budget_bytes));
-        }
+    /// With `tunes`, it first runs whatever trials the choice of kernels still needs.
+    pub fn plan(&self, task: &Task, tunes: bool) -> Result<Plan> {
+        Ok(self.roster(task, tunes)?.0)
     }
 
-    pub fn plan(&self, task: &Task) -> Result<Plan> {
-        Ok(self.roster(task)?.0)
+    /// A member's limits, with the kernel that it will use.
+    fn limits(&self, Member { device, budget_bytes, .. }: &Member, task: &Task, tunes: bool) -> Limits {
+        let limits = device.backend().limits();
+        let host_room =
+            if limits.shares_host_memory { self.host_budget.saturating_sub(task.held_bytes[0]) } else { u64::MAX };
+        limits
+            .with(self.preference.choose(device, task, tunes.then_some(host_room.min(*budget_bytes))), task.size[1] > 1)
     }
 
     /// The plan, and the members that it leaves out. All devices share one cut, so one with far less
     /// memory than the rest would make them all repeat work, or stop the job.
-    fn roster(&self, task: &Task) -> Result<(Plan, Vec<usize>)> {
+    fn roster(&self, task: &Task, tunes: bool) -> Result<(Plan, Vec<usize>)> {
         ensure!(
             !self.members.is_empty(),
             DeviceLost,
@@ -124,11 +126,12 @@ impl Crew {
         let mut budgets: Vec<u64> = self.members.iter().map(|member| member.budget_bytes).collect();
         budgets.sort_unstable();
         budgets.dedup();
+        let limits: Vec<_> = self.members.iter().map(|member| self.limits(member, task, tunes)).collect();
         // Members with less than `least` are left out, and the rest given at least `raised_to`.
         let plan_from = |least: u64, raised_to: u64| {
-            let taking_part = self.members.iter().filter(|member| member.budget_bytes >= least);
-            let target = |member: &Member| Target {
-                limits: self.preference.limits(&member.device, task),
+            let taking_part = self.members.iter().zip(&limits).filter(|(member, _)| member.budget_bytes >= least);
+            let target = |(member, &limits): (&Member, &Limits)| Target {
+                limits,
                 budget_bytes: member.budget_bytes.max(raised_to),
             };
             plan::plan(task, &taking_part.map(target).collect::<Vec<_>>(), self.host_budget)
@@ -148,7 +151,7 @@ impl Crew {
         if let Some((_, plan, _)) = &self.prepared {
             return Ok(plan.clone());
         }
-        let (plan, left_out) = self.roster(task)?;
+        let (plan, left_out) = self.roster(task, true)?;
         for index in left_out.into_iter().rev() {
             let budget = Size::from(self.members[index].budget_bytes);
             self.dismiss(Some(index), err!(BudgetTooSmall, "{budget} is too little memory to be of help"))?;
@@ -162,7 +165,6 @@ impl Crew {
         let intact = self.members.iter().all(|member| member.space.is_some());
         if !intact || self.prepared.as_ref().is_some_and(|(prepared, ..)| prepared != task) {
             self.release();
-            self.tune(task);
         }
         // The last allocation that failed, and the budget before it was halved.
         let mut last: Option<(Failure, u64)> = None;

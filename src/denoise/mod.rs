@@ -122,8 +122,8 @@ impl Denoiser {
     }
 
     /// How a run from a source of type `input` to a sink of type `output` would be cut. It
-    /// allocates nothing. With a tolerance, it is the plan for 50 iterations. Unless a kernel is
-    /// pinned, it is the plain one's until a run on the device has tried the others.
+    /// allocates nothing. With a tolerance, it is the plan for 50 iterations. On a GPU whose
+    /// [kernels](DenoiserBuilder::kernel) have yet to be timed, it is the plain one's.
     ///
     /// # Errors
     ///
@@ -231,7 +231,7 @@ impl Denoiser {
     pub(crate) fn tune(&self, shape: &[usize], dtypes: [DType; 2]) -> Result<()> {
         let problem = self.typical_problem(shape, dtypes)?;
         if !problem.is_copy {
-            self.crew.tune(&self.task(&problem, dtypes));
+            self.crew.plan(&self.task(&problem, dtypes), true)?;
         }
         Ok(())
     }
@@ -240,7 +240,7 @@ impl Denoiser {
     pub(crate) fn kernels(&self) -> String {
         let name = |crew::Member { device, .. }: &crew::Member| {
             let (info, kernel) = (device.info(), self.crew.preference.arithmetic(device));
-            format!("{} on {} ({kernel})", info.backend(), info.name())
+            format!("{} on {} (as the {kernel} kernel)", info.backend(), info.name())
         };
         let names: std::collections::BTreeSet<String> = self.crew.members.iter().map(name).collect();
         format!("stillvox {}, {}", env!("CARGO_PKG_VERSION"), Vec::from_iter(names).join(" and "))

@@ -192,7 +192,7 @@ impl Denoiser {
 
     pub(super) fn plan_for(&self, problem: &Problem, dtypes: [DType; 2]) -> Result<Plan> {
         if !problem.is_copy {
-            return self.crew.plan(&self.task(problem, dtypes));
+            return self.crew.plan(&self.task(problem, dtypes), false);
         }
         let block = volume_len(&problem.reach).min(copy::block_len(self.crew.host_budget) as u64);
         Ok(Plan::for_copy(problem.size, block * copy::BYTES_PER_SAMPLE))

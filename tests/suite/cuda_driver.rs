@@ -178,16 +178,26 @@ fn a_loaders_threads_leave_the_other_cards_untouched() {
     assert!(each_card(&report, "retains") == [0, 1, 0] && each_card(&report, "leaked") == [false; 3], "{report}");
 }
 
-/// The emulated card has an H100's 132 multiprocessors. The planner sweeps this volume in two steps.
+/// The emulated card has an H100's 132 multiprocessors, for which this one step is cut into marches
+/// of 32 slices.
 #[test]
 fn the_blocked_kernel_moves_at_most_20_bytes_a_voxel_iteration() {
-    const SHAPE: [usize; 3] = [96, 600, 600];
+    count_traffic(&[64, 300, 300]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_blocked_kernel_moves_as_little_in_a_sweep_of_several_steps() {
+    count_traffic(&[96, 600, 600]);
+}
+
+fn count_traffic(shape: &[usize]) {
     let Some(machine) = Machine::new(&[2, 2]) else { return };
-    machine.sandbox.write("in.npy", npy(&noise(&SHAPE, 1)));
+    machine.sandbox.write("in.npy", npy(&noise(shape, 1)));
     // One plain iteration, and a blocked launch of four.
     let (ran, report) = machine.run("--device cuda --kernel blocked-large --iterations 5", &[]);
     assert_eq!(serde_json::from_str::<Value>(&ran.stdout).unwrap()["kernels"], json!(["blocked-large"]));
-    let bytes = |kernel: &str| report["traffic"][kernel].as_f64().unwrap() / SHAPE.iter().product::<usize>() as f64;
+    let bytes = |kernel: &str| report["traffic"][kernel].as_f64().unwrap() / shape.iter().product::<usize>() as f64;
     let (plain, blocked) = (bytes("dual") + bytes("primal"), bytes("blocked_512x3x4") / 4.0);
     let in_all = (bytes("load") + 2.0 * plain + 48.0 * blocked + bytes("emit")) / 50.0;
     println!("bytes a voxel-iteration: plain {plain:.1}, blocked {blocked:.1}, a run of 50 in all {in_all:.1}");

@@ -152,7 +152,7 @@ fn repeated(settings: &DenoiserBuilder, device: &Device, input: &ArrayD<f32>, ru
 }
 
 fn a_warm_start_has_the_same_bits_in_any_budget(device: &Device) {
-    for (shape, axes, host) in [(&[2, 12, 30, 30][..], "TZYX", 1 << 20), (&[40, 90], "YX", 1 << 30)] {
+    for (shape, axes, host) in [(&[2, 12, 30, 30][..], "TZYX", 1_000_000), (&[40, 90], "YX", 1 << 30)] {
         let (input, settings) = (noise(shape, 1), Denoiser::builder().weight(0.15).iterations(17).axes(axes));
         let (cold, cold_report) = run(&settings, device, &input);
         assert_same_bits(&repeated(&settings, device, &input, 1).0, &cold);

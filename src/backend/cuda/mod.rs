@@ -33,6 +33,8 @@ use crate::{
 const PTX: &str = concat!(include_str!("../../../shaders/cuda/kernels.ptx"), "\0");
 /// CUDA's limit on a grid's y and z.
 const MAX_BLOCKS: u32 = 65_535;
+/// The kernels count samples with 32 bits, and a sample may be one byte.
+const MAX_BUFFER_BYTES: u64 = (1 << 32) - (1 << 24);
 
 pub(crate) struct Cuda {
     context: Arc<Context>,
@@ -65,7 +67,8 @@ impl Cuda {
     fn new(device: sys::CUdevice, kind: DeviceKind, multiprocessors: usize, pools: bool) -> Result<Self> {
         // Every card has room for the largest shape, whose registers leave none for a second block.
         let blocking = Blocking::within(1024, 48 << 10, 512 * multiprocessors);
-        let limits = Limits { mailboxes: 2, blocking, ..Limits::gpu(kind, u64::MAX) };
+        let limits =
+            Limits { mailboxes: 2, blocking, max_buffer_bytes: MAX_BUFFER_BYTES, ..Limits::gpu(kind, u64::MAX) };
         let mut context = Context::retain(device)?;
         let (upload, compute, download) = (context.add_stream()?, context.add_stream()?, context.add_stream()?);
         let mut module = ptr::null_mut();

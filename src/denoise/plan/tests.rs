@@ -1,5 +1,10 @@
 use super::*;
-use crate::{DeviceKind, backend::cpu, kernel::voxels, support::offered_budget};
+use crate::{
+    DeviceKind,
+    backend::cpu,
+    kernel::{Scheme, voxels},
+    support::offered_budget,
+};
 
 const GIB: u64 = 1 << 30;
 
@@ -43,6 +48,17 @@ fn a_2000_cube_repeats_little_work_in_little_memory() {
 }
 
 #[test]
+fn a_blocked_kernel_gets_steps_deep_enough_to_repay_its_warm_up() {
+    for (budget_bytes, most) in [(64 * GIB, 1.05), (4 * GIB, 1.2)] {
+        let targets = [Target { limits: card(0).limits.with(Scheme::BlockedLarge, true), budget_bytes }];
+        let plan = plan(&task([2000; 3], 50), &targets, 16 * GIB).unwrap();
+        assert_within_limits(&plan, &targets, 16 * GIB);
+        println!("{plan:?} {}", plan.work_ratio());
+        assert!(plan.work_ratio() <= most && plan.passes() == 1 && plan.shares[0].depth >= 24, "{plan:?}");
+    }
+}
+
+#[test]
 fn large_volumes_fit_every_card_with_no_copy_on_the_host() {
     let big = card(80_000_000_000);
     for side in (1000..=2000).step_by(100) {
@@ -61,6 +77,7 @@ fn random_plans_keep_their_limits_cover_the_image_and_count_their_work() {
     for _ in 0..300 {
         let task = task([0; 3].map(|_| rng.usize(1..1 << rng.clone().u32(1..9))), rng.usize(1..120));
         let limits = if rng.bool() { cpu::limits(2) } else { Limits::gpu(DeviceKind::Discrete, 1 << rng.u32(17..28)) };
+        let limits = limits.with(Scheme::ALL[rng.usize(..3)], task.size[1] > 1);
         let mut targets = vec![Target { limits, budget_bytes: 1 << rng.u32(10..26) }; rng.usize(1..4)];
         let mut host_budget = 1 << rng.u32(10..28);
         // Each refusal must offer a figure that lifts it.

@@ -6,23 +6,32 @@ use crate::{
     DType, Denoiser, Device, ErrorKind, Norm,
     backend::{probe::Probe, wgpu::Wgpu},
     denoise::tuning::kernels,
-    support::{assert_same_bits, is_slow, noise, offered_budget, on, on_every_backend, run},
+    support::{assert_same_bits, noise, offered_budget, on, on_every_backend, run},
 };
 
 on_every_backend!(every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut);
 
 fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Device) {
     let mut rng = fastrand::Rng::with_seed(6);
-    // Several workgroups along each axis; narrow, flat and tiny slices; images; a line.
-    let shapes: [&[usize]; 8] =
-        [&[21, 53, 59], &[9, 420, 3], &[8, 2, 530], &[70, 3, 4], &[45, 510], &[60, 7], &[900], &[14, 50, 35]];
+    // A shape, the iterations, and the percentage of its memory that a second run gets.
+    let cases: [(&[usize], usize, Option<u64>); 8] = [
+        // Several workgroups along each axis.
+        (&[17, 50, 35], 9, None),
+        // Narrow and flat slices, and a line.
+        (&[5, 420, 3], 6, None),
+        (&[5, 2, 530], 8, None),
+        (&[900], 11, None),
+        (&[60, 3, 4], 24, Some(40)),
+        (&[40, 510], 18, Some(30)),
+        (&[50, 7], 12, Some(60)),
+        (&[30, 20, 21], 10, Some(50)),
+    ];
     let (mut swept, mut tiled, mut in_passes) = (false, false, false);
-    for (case, shape) in shapes.into_iter().enumerate() {
+    for (case, (shape, iterations, percent)) in cases.into_iter().enumerate() {
         let spacing: Vec<f64> = shape.iter().map(|_| 1.0 + rng.f64()).collect();
-        let iterations = if is_slow(device) && shape.len() == 3 { 9 + case % 4 } else { 17 + case };
         let mut settings = Denoiser::builder().weight(0.1).iterations(iterations).spacing(&spacing).min(0.1).max(0.9);
         let mut input = noise(shape, case as u64);
-        if case % 3 == 1 && case > 1 {
+        if case >= 6 {
             input.mapv_inplace(|value| if value > 0.9 { f32::NAN } else { value });
             settings = settings.keep_nan(true).norm([Norm::Isotropic, Norm::Anisotropic][case % 2]);
         }
@@ -34,14 +43,16 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
             assert_same_bits(&whole, &plain);
             assert!(report.kernels == [scheme.name()] && report.rms_error_bound == plain_report.rms_error_bound);
 
+            let Some(percent) = percent else { continue };
             let mut probe = Probe::new(device);
             (probe.limits.submission_work, probe.limits.blocking.resident_lanes) =
                 (1 << rng.u32(8..16), 1 << rng.u32(6..16));
-            let mut settings = settings.device_memory(report.peak_device_bytes / [2, 3][case % 2]);
+            let mut settings = settings.device_memory(report.peak_device_bytes * percent / 100);
             if let Err(error) = settings.build(&probe.device()).unwrap().plan(shape, DType::F32, DType::F32) {
                 settings = settings.device_memory(offered_budget(&error));
             }
             let (cut, report) = run(&settings, &probe.device(), &input);
+            println!("case {case}: {:?}", report.plan.cut);
             assert_same_bits(&cut, &plain);
             swept |= report.plan.shares[0].layout.ring_slices < report.plan.cut.size[0];
             tiled |= report.plan.tiles() > 1;

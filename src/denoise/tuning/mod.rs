@@ -20,7 +20,6 @@ use self::cache::Cache;
 use super::{Norm, builder::Settings, plan::Task};
 use crate::{
     Device, DeviceKind,
-    backend::Limits,
     error::{Result, ensure, lock},
     kernel::Scheme,
 };
@@ -81,9 +80,9 @@ impl Preference {
         Ok(Self { pinned, iterations, anisotropic: norm == Norm::Anisotropic, keep_nan })
     }
 
-    /// Trials take at most `room_bytes`. Where they cannot, nothing is settled, and the job gets the
-    /// plain kernel.
-    pub fn choose(&self, device: &Device, task: &Task, room_bytes: u64) -> Scheme {
+    /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
+    /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
+    pub fn choose(&self, device: &Device, task: &Task, room_bytes: Option<u64>) -> Scheme {
         let &Self { pinned, iterations, anisotropic, keep_nan } = self;
         let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
         let large = voxels >= LARGE[0] && voxels * task.images as f64 * iterations as f64 >= LARGE[1];
@@ -92,11 +91,6 @@ impl Preference {
         }
         let job = Exercise { size: task.size, iterations, anisotropic, masked: keep_nan && task.input.family() == 'f' };
         pinned.unwrap_or_else(|| Tuner::new(device, room_bytes).choose(&job))
-    }
-
-    /// A device's limits with the kernel that it would use, by what is known so far.
-    pub fn limits(&self, device: &Device, task: &Task) -> Limits {
-        device.backend().limits().with(self.choose(device, task, 0), task.size[1] > 1)
     }
 
     /// Names the kernel whose bits a device gives.
@@ -109,7 +103,7 @@ impl Preference {
 struct Tuner<'a> {
     device: &'a Device,
     cache: Cache,
-    room_bytes: u64,
+    room_bytes: Option<u64>,
     /// Of the volume that is timed. An image has as many voxels.
     size: [usize; 3],
 }
@@ -122,7 +116,7 @@ fn identity(device: &Device) -> String {
 }
 
 impl<'a> Tuner<'a> {
-    fn new(device: &'a Device, room_bytes: u64) -> Self {
+    fn new(device: &'a Device, room_bytes: Option<u64>) -> Self {
         // Large enough to fill such a device and overflow its caches.
         let size = match device.info().kind() {
             DeviceKind::Discrete => [64, 440, 440],
@@ -151,32 +145,29 @@ impl<'a> Tuner<'a> {
         *fastest = fastest.or_else(|| self.fastest(has_y));
         let Some(scheme) = fastest.filter(suits) else { return Scheme::Plain };
 
-        // Several tiles and marches, in the very pipeline that the job will use.
+        // Several tiles and marches, in the very pipeline that the job will use. It takes under
+        // 2 MiB, outside the budgets, so that they have no say.
         let size = if has_y { [18, 50, 36] } else { [40, 1, 300] };
         let check = Exercise { size, iterations: 10, ..*job };
-        if !agrees.contains_key(&(scheme, check)) {
-            agrees.extend(self.agrees(scheme, &check).map(|same| ((scheme, check), same)));
+        if self.room_bytes.is_some() {
+            agrees.entry((scheme, check)).or_insert_with(|| self.agrees(scheme, &check));
         }
-        if agrees.get(&(scheme, check)) == Some(&true) { scheme } else { Scheme::Plain }
+        if agrees.get(&(scheme, check)) == Some(&false) { Scheme::Plain } else { scheme }
     }
 
-    /// `None` if it does not fit, or fails.
     fn attempt<T>(&self, scheme: Scheme, exercise: &Exercise, run: impl FnOnce(Trial<'_>) -> Result<T>) -> Option<T> {
-        let fits = exercise.bytes(self.device, scheme) <= self.room_bytes;
-        let outcome = fits.then(|| Trial::new(self.device, scheme, exercise).and_then(run))?;
+        let outcome = Trial::new(self.device, scheme, exercise).and_then(run);
         outcome.inspect_err(|error| log::debug!("cannot try the {scheme} kernel: {error}")).ok()
     }
 
-    fn agrees(&self, scheme: Scheme, check: &Exercise) -> Option<bool> {
-        let outcome = |scheme| self.attempt(scheme, check, |trial| trial.outcome());
-        let same = outcome(scheme)? == outcome(Scheme::Plain)?;
+    fn agrees(&self, scheme: Scheme, check: &Exercise) -> bool {
+        let [own, plain] = [scheme, Scheme::Plain].map(|scheme| self.attempt(scheme, check, |trial| trial.outcome()));
+        let same = own.is_some() && own == plain;
         if !same {
-            log::info!(
-                "on {} the {scheme} kernel differs from the plain one, so it is not used",
-                self.device.info().id()
-            );
+            let id = self.device.info().id();
+            log::info!("on {id} the {scheme} kernel did not give the plain one's bits, so it is not used (--kernel)");
         }
-        Some(same)
+        same
     }
 
     /// Each kernel's voxel-iterations a second, or `None` unless all could be timed.
@@ -190,10 +181,9 @@ impl<'a> Tuner<'a> {
             log::debug!("{id}, {name} kernel: {rate:.3e} voxel-iterations a second");
             Some(rate)
         };
-        // The hungriest goes first, so that no time is lost if it does not fit.
-        let mut rates = kernels(self.device, has_y).into_iter().rev().map(time).collect::<Option<Vec<_>>>()?;
-        rates.reverse();
-        Some(rates)
+        let (schemes, room_bytes) = (kernels(self.device, has_y), self.room_bytes?);
+        let fits = schemes.iter().all(|&scheme| exercise.bytes(self.device, scheme) <= room_bytes);
+        fits.then(|| schemes.into_iter().map(time).collect())?
     }
 
     fn fastest(&self, has_y: bool) -> Option<Scheme> {
@@ -225,7 +215,7 @@ pub(super) fn faster_than(device: &Device) -> Option<Device> {
     let decide = || {
         device
             .rival()
-            .filter(|cpu| Tuner::new(device, u64::MAX).loses_to(cpu))
+            .filter(|cpu| Tuner::new(device, Some(u64::MAX)).loses_to(cpu))
             .inspect(|_| log::info!("denoising on the CPU, which is faster than {} (--device)", device.info().name()))
     };
     device.attachment(|| Verdict(OnceLock::new())).0.get_or_init(decide).clone()

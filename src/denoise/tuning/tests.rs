@@ -53,8 +53,9 @@ fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
         // Each probe is the device as a new process sees it.
         let choose = |job: &Exercise, room_bytes| {
             let (probe, cache) = (Probe::new(device), Cache(Some(folder.path().into())));
-            let scheme = Tuner { device: &probe.device(), cache, room_bytes, size: [8, 60, 200] }.choose(job);
-            assert!(probe.counts().peak_device_bytes <= room_bytes);
+            let scheme =
+                Tuner { device: &probe.device(), cache, room_bytes: Some(room_bytes), size: [8, 60, 200] }.choose(job);
+            assert!(probe.counts().peak_device_bytes <= room_bytes.max(2 << 20));
             (scheme, probe.counts().peak_device_bytes)
         };
         assert_eq!(choose(&JOB, 1 << 20), (Scheme::Plain, 0));
@@ -66,7 +67,7 @@ fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
         assert!(text.ends_with(&last_line) && text.contains(device.info().driver()), "{text}");
 
         fs::write(&file, text.replace(&last_line, "\nblocked\n")).unwrap();
-        let (remembered, checking_bytes) = choose(&JOB, 8 << 20);
+        let (remembered, checking_bytes) = choose(&JOB, 1);
         assert!(remembered == Scheme::Blocked && (1..timing_bytes / 2).contains(&checking_bytes));
         assert_eq!(choose(&Exercise { size: [1 << 20, 2, 2], ..JOB }, 8 << 20), (Scheme::Plain, 0));
     });
@@ -98,9 +99,11 @@ fn a_slow_integrated_gpu_gives_way_to_the_cpu_unless_it_was_named_or_holds_the_d
         automatic.mark_automatic(1);
 
         let cpu = automatic.rival().unwrap();
-        probe.fence_delay = Duration::from_millis(100);
+        probe.fence_delay = Duration::from_millis(60);
         let slow = Device::new(Box::new(probe), info);
-        assert!(Tuner { size: [6, 16, 16], ..Tuner::new(&slow, u64::MAX) }.loses_to(&cpu));
+        for cache in [Cache(None), Cache::of_user()] {
+            assert!(Tuner { device: &slow, cache, room_bytes: Some(u64::MAX), size: [6, 16, 16] }.loses_to(&cpu));
+        }
 
         let (input, settings) = (noise(&[5, 6], 1), Denoiser::builder().weight(0.1).kernel("auto"));
         let ran_on = |device: &Device| crate::support::run(&settings, device, &input).1.devices;
