@@ -10,6 +10,8 @@ mod info;
 mod limits;
 #[cfg(test)]
 pub(crate) mod probe;
+#[cfg(feature = "cli")]
+pub(crate) mod simulated;
 pub(crate) mod wgpu;
 
 use std::{any::Any, pin::Pin, sync::Arc};

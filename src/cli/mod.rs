@@ -1,5 +1,6 @@
 //! The command line. It is public only so that a `main` can call it, and is no part of the API.
 
+mod bench;
 mod console;
 mod demo;
 mod denoise;
@@ -45,6 +46,8 @@ enum Command {
     Demo(demo::Args),
     /// Check every device against the reference, and print a report fit for a bug report
     Selftest(selftest::Args),
+    /// Time denoising and staging on every device
+    Bench(bench::Args),
 }
 
 /// A subcommand's result, in both its forms.
@@ -77,6 +80,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Info(args) => info::run(args),
         Command::Devices => Ok(devices::run()),
         Command::Demo(args) => demo::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Selftest(args) => selftest::run(args),
     };
     let (code, Outcome { text, json, .. }) = match result {

@@ -154,8 +154,9 @@ impl Denoiser {
     }
 
     /// Leaves out the advice to iterate more, for a run that is only a trial.
-    pub(crate) fn hush(&mut self) {
+    pub(crate) fn hush(&mut self) -> &mut Self {
         self.has_warned = true;
+        self
     }
 
     /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.

@@ -63,6 +63,7 @@ impl Report {
             rms_change: 0.0,
             converged: true,
             devices: Vec::new(),
+            kernels: Vec::new(),
             peak_device_bytes: 0,
             elapsed: Duration::ZERO,
             plan,

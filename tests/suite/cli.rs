@@ -12,7 +12,7 @@ use crate::{
     support::{assert_same_bits, data, noise, on_every_backend, run},
 };
 
-on_every_backend!(every_flag_reaches_the_solver, the_selftest_passes);
+on_every_backend!(every_flag_reaches_the_solver, the_selftest_passes, the_bench_measures_everything);
 
 fn with_input(input: &ArrayD<f32>) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -46,6 +46,22 @@ fn every_flag_reaches_the_solver(device: &Device) {
 fn the_selftest_passes(device: &Device) {
     let report = Sandbox::new().json(&format!("selftest --device {}", device.info().id()));
     assert!(report["passed"] == true && report["devices"][0]["checks"].as_array().unwrap().len() >= 6, "{report}");
+}
+
+fn the_bench_measures_everything(device: &Device) {
+    let report = Sandbox::new().json(&format!("bench --seconds 0.2 --device {}", device.info().id()));
+    let figures = &report["devices"][0];
+    for figure in [
+        &figures["bandwidth"]["copy_bytes_per_second"],
+        &figures["kernels"][0]["bandwidth_share"],
+        &figures["streams"][0]["transfer_seconds"],
+        &figures["repeated_call"]["kernel_seconds"],
+        &figures["staging"]["bytes_per_second"],
+    ] {
+        assert!(figure.as_f64().is_some_and(|figure| figure > 0.0), "{report}");
+    }
+    // No run can be quicker than its slowest stage.
+    assert!((0..5).all(|stage| report["overlaps"][stage]["ratio"].as_f64().unwrap() >= 1.0), "{report}");
 }
 
 #[test]

@@ -131,7 +131,7 @@ impl<'a> Trial<'a> {
 
     /// Bytes to and from a GPU's memory for each voxel-iteration, by a model in which caches serve
     /// a voxel's neighbours but not a tile's halo. The CPU has no such figure.
-    #[cfg_attr(not(test), allow(dead_code, reason = "for `stillvox bench`"))]
+    #[cfg(any(test, feature = "cli"))]
     pub fn modelled_bytes(&self) -> Option<f64> {
         let launches = self.step.launches(u16::MAX.into());
         let bytes = launches.iter().map(|launch| launch.modelled_bytes as f64).sum::<f64>();
