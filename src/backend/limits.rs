@@ -18,6 +18,8 @@ pub(crate) struct Limits {
     /// A step gains nothing from being larger than both of these.
     pub slab_voxels: usize,
     pub slab_slices: usize,
+    /// A blocked kernel also wants this many slices for each of its stages, to repay its warm-up.
+    pub slices_per_stage: usize,
     /// Voxel-iterations in one submission: well under the two seconds after which Windows resets
     /// a GPU, and short enough for a cancellation to be felt.
     pub submission_work: u64,
@@ -60,6 +62,7 @@ impl Limits {
             avoids_aliasing: false,
             slab_voxels,
             slab_slices: 1,
+            slices_per_stage: if kind == DeviceKind::Discrete { 12 } else { 8 },
             submission_work,
             level_block: 1,
             costs,
@@ -73,7 +76,7 @@ impl Limits {
         // Each march warms up on `2 × stages` slices, and an iteration costs about a third.
         let Costs { transfer, level, step, .. } = self.costs;
         Self {
-            slab_slices: self.slab_slices.max(if self.shares_host_memory { 8 } else { 12 } * block.stages),
+            slab_slices: self.slab_slices.max(self.slices_per_stage * block.stages),
             costs: Costs {
                 transfer: 3.0 * transfer,
                 level: level / 2.0,

@@ -71,6 +71,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
         max_buffer_bytes: isize::MAX as u64,
         shares_host_memory: true,
         blocking: Default::default(),
+        slices_per_stage: 0,
         mailboxes: 1,
         row_align: rows::LINE,
         avoids_aliasing: true,

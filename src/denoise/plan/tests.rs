@@ -53,7 +53,6 @@ fn a_blocked_kernel_gets_steps_deep_enough_to_repay_its_warm_up() {
         let targets = [Target { limits: card(0).limits.with(Scheme::BlockedLarge, true), budget_bytes }];
         let plan = plan(&task([2000; 3], 50), &targets, 16 * GIB).unwrap();
         assert_within_limits(&plan, &targets, 16 * GIB);
-        println!("{plan:?} {}", plan.work_ratio());
         assert!(plan.work_ratio() <= most && plan.passes() == 1 && plan.shares[0].depth >= 24, "{plan:?}");
     }
 }

@@ -51,6 +51,7 @@ fn no_cut_changes_a_bit(device: &Device) {
         probe.limits.max_buffer_bytes = 1 << rng.u32(17..24);
         probe.limits.slab_voxels = 1 << rng.u32(8..20);
         probe.limits.slab_slices = rng.usize(1..30);
+        probe.limits.slices_per_stage = 0;
         probe.limits.submission_work = 1 << rng.u32(14..24);
         probe.limits.level_block = rng.usize(1..9);
         probe.limits.mailboxes = rng.usize(1..3);

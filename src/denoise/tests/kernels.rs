@@ -52,7 +52,6 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
                 settings = settings.device_memory(offered_budget(&error));
             }
             let (cut, report) = run(&settings, &probe.device(), &input);
-            println!("case {case}: {:?}", report.plan.cut);
             assert_same_bits(&cut, &plain);
             swept |= report.plan.shares[0].layout.ring_slices < report.plan.cut.size[0];
             tiled |= report.plan.tiles() > 1;
