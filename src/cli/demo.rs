@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ndarray::{Array3, ArrayView3, s};
 use serde_json::json;
 
-use super::{Outcome, denoise, options::ResourceFlags};
+use super::{Outcome, console, denoise, options::ResourceFlags};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
     formats::{self, Header, Target},
@@ -41,7 +41,12 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
 
     let (scratch, host_memory) = (resources.scratch.clone(), resources.host_memory);
     let job = Job { input, output, force: true, scratch, host_memory, ..Job::default() };
-    let mut outcome = denoise::perform(&job, resources.apply(Denoiser::builder().weight(WEIGHT)), resources)?;
+    let mut outcome = denoise::perform(
+        &job,
+        resources.apply(Denoiser::builder().weight(WEIGHT)),
+        resources,
+        &mut console::watcher(),
+    )?;
 
     formats::open(&job.output, &job.opening)?.source.read(&whole, &mut samples)?;
     let values = samples.as_slice::<f32>()?;

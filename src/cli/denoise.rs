@@ -5,13 +5,13 @@ use std::{path::PathBuf, time::Instant};
 use serde_json::json;
 
 use super::{
-    Outcome, console,
+    Outcome,
     options::{InputFlags, ProblemFlags, ResourceFlags},
     plan, table,
 };
 use crate::{
     DenoiserBuilder, Result, Size,
-    job::{Finished, Job, Part},
+    job::{Finished, Job, Part, Watcher},
     volume::show_shape,
 };
 
@@ -51,7 +51,7 @@ pub(super) struct Args {
     resources: ResourceFlags,
 }
 
-pub(super) fn run(args: &Args) -> Result<Outcome> {
+pub(super) fn run(args: &Args, watcher: &mut Watcher<'_>) -> Result<Outcome> {
     let Args { problem, resources, .. } = args;
     let job = problem.job(&args.input, &args.reading, resources);
     let job = Job {
@@ -62,12 +62,17 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         part: args.part,
         ..job
     };
-    perform(&job, problem.settings(resources), resources)
+    perform(&job, problem.settings(resources), resources, watcher)
 }
 
-pub(super) fn perform(job: &Job, settings: DenoiserBuilder, resources: &ResourceFlags) -> Result<Outcome> {
+pub(super) fn perform(
+    job: &Job,
+    settings: DenoiserBuilder,
+    resources: &ResourceFlags,
+    watcher: &mut Watcher<'_>,
+) -> Result<Outcome> {
     let started = Instant::now();
-    let Finished { header, report, tally } = job.run(settings, &resources.open_devices()?, &mut console::watcher())?;
+    let Finished { header, report, tally } = job.run(settings, &resources.open_devices()?, watcher)?;
     let seconds = started.elapsed().as_secs_f64();
     let axes = header.axes.map(|axes| axes.to_string());
     let certified = job.region.is_none() && job.part.is_none();

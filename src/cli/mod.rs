@@ -16,7 +16,7 @@ use std::{ffi::OsString, io::Write};
 use clap::{Parser, Subcommand};
 use serde_json::{Value, json};
 
-use crate::ErrorKind;
+use crate::{ErrorKind, Result, error::err, job::Watcher};
 
 /// Total-variation denoising of volumes of any size, on any GPU or on the CPU
 #[derive(Parser)]
@@ -74,7 +74,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     console::start_logging();
     let result = match &cli.command {
-        Command::Denoise(args) => denoise::run(args),
+        Command::Denoise(args) => denoise::run(args, &mut console::watcher()),
         Command::Plan(args) => plan::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Info(args) => info::run(args),
@@ -99,6 +99,21 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
         _ => code,
     }
+}
+
+/// Runs `denoise` with these arguments and returns its JSON. It prints nothing and handles no signal.
+///
+/// # Errors
+///
+/// Whatever the command would report.
+pub fn denoise(arguments: Vec<OsString>, watcher: &mut Watcher<'_>) -> Result<String> {
+    let line = ["stillvox", "denoise"].map(OsString::from).into_iter().chain(arguments);
+    let cli = Cli::try_parse_from(line).map_err(|error| {
+        let text = error.to_string();
+        err!(InvalidArgument, "{}", text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+    })?;
+    let Command::Denoise(args) = cli.command else { unreachable!("the subcommand is given above") };
+    Ok(denoise::run(&args, watcher)?.json.to_string())
 }
 
 /// Lines of a label and a value, with the values aligned.

@@ -50,7 +50,8 @@ pub fn items_that_fit(wanted: usize, item_bytes: u64) -> Result<usize> {
 }
 
 /// The host budget: the size given, else the one in the environment, else all that is usable.
-pub(crate) fn host_budget(given: Option<Size>) -> Result<u64> {
+#[doc(hidden)]
+pub fn host_budget(given: Option<Size>) -> Result<u64> {
     Ok(Size::or_env(given, OVERRIDE)?.map_or_else(usable_bytes, |size| size.bytes(usable_bytes)))
 }
 

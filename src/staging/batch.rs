@@ -6,7 +6,7 @@ use std::{
     marker::PhantomData,
     sync::{Arc, mpsc},
     thread::JoinHandle,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use super::{
@@ -67,6 +67,14 @@ impl Batch {
     pub fn text(&self, name: &str) -> Result<&[String]> {
         find(&self.text, name, "text").map(Vec::as_slice)
     }
+
+    /// For Python, whose objects go to any thread. The arrays still count as held by this one, so a
+    /// wait for them may be refused too early, or be endless: see [`Batches::is_ready_within`].
+    #[doc(hidden)]
+    #[expect(clippy::type_complexity, reason = "they are the fields")]
+    pub fn into_parts(self) -> (Vec<(String, DeviceArray)>, Vec<(String, Vec<String>)>, Vec<usize>) {
+        (self.arrays, self.text, self.indices)
+    }
 }
 
 fn find<'a, T>(named: &'a [(String, T)], name: &str, what: &str) -> Result<&'a T> {
@@ -113,6 +121,25 @@ impl Batches {
     /// The figures of the stager or loader that these come from.
     pub fn statistics(&self) -> Statistics {
         self.line.station.statistics()
+    }
+
+    /// Waits a while for the next item, or the end, so that Python can heed Ctrl-C between tries.
+    #[doc(hidden)]
+    pub fn is_ready_within(&mut self, patience: Duration) -> bool {
+        let is_over = self.epoch.as_ref().is_some_and(|epoch| epoch.count == self.next);
+        let (Some(inbox), false, started) = (&self.inbox, is_over, Instant::now()) else { return true };
+        self.line.demand();
+        let ready = loop {
+            if self.early.contains_key(&self.next) {
+                break true;
+            }
+            match inbox.recv_timeout(patience.saturating_sub(started.elapsed())) {
+                Ok((ticket, shelf)) => self.early.insert(ticket, shelf),
+                Err(cause) => break cause == mpsc::RecvTimeoutError::Disconnected,
+            };
+        };
+        lock(&self.line.station.statistics).consumer_wait += started.elapsed();
+        ready
     }
 
     fn receive(&mut self) -> Option<Result<Batch>> {

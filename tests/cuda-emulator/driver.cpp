@@ -86,6 +86,7 @@ struct Card {
     bool shut_out = false;
     Blocks device, pinned;
     std::vector<std::shared_ptr<Stream>> streams;
+    Stream* legacy = nullptr;
 };
 
 std::string variable(const char* name, const char* otherwise) {
@@ -156,6 +157,11 @@ Card& here() {
 }
 
 Stream& own(Stream* stream) {
+    // The legacy default stream, which is PyTorch's. Unlike the real one, it waits for no other.
+    if (Address(stream) == 1) {
+        if (!here().legacy) (here().legacy = here().streams.emplace_back(std::make_shared<Stream>()).get())->card = &here();
+        return *here().legacy;
+    }
     require(stream && stream->card == &here(), "the stream is not of the current context");
     return *stream;
 }

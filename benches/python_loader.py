@@ -1,0 +1,128 @@
+"""`stillvox.Loader` beside PyTorch's `DataLoader`, on the CPU, over one dataset of point clouds in .npz files.
+
+Both give the same tensors: rows joined, integers normalised to floats, and each row's sample. Each setting runs
+in a process of its own, with PyTorch imported. The rate is over all epochs, the first included. Memory is the
+peak of the proportional set sizes of the process and its workers, summed. It needs Linux, the wheel and PyTorch.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+CLOUDS, BATCH, EPOCHS = 480, 8, 10
+TARGET = 2
+SETTINGS = {
+    "DataLoader, no workers": ("torch", 0),
+    "DataLoader, 2 workers": ("torch", 2),
+    "DataLoader, no workers, data kept in RAM": ("torch-kept", 0),
+    "DataLoader, 2 workers, data kept in RAM": ("torch-kept", 2),
+    "stillvox.Loader, no cache": ("uncached", 2),
+    "stillvox.Loader": ("cached", 2),
+}
+
+
+class Clouds:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def __len__(self) -> int:
+        return CLOUDS
+
+    def __getitem__(self, index: int) -> dict[str, NDArray[Any]]:
+        with np.load(f"{self.folder}/{index}.npz") as file:
+            return dict(file)
+
+
+def write_clouds(folder: str) -> int:
+    """Returns the number of points."""
+    rng = np.random.default_rng(1)
+    counts = rng.integers(8000, 12000, CLOUDS)
+    for index, points in enumerate(counts):
+        np.savez(
+            f"{folder}/{index}.npz",
+            coords=rng.random((points, 3), np.float32),
+            feats=rng.integers(-32768, 32768, (points, 4), np.int16),
+            rgb=rng.integers(0, 256, (points, 3), np.uint8),
+            targets=rng.integers(0, 20, points, np.int32),
+        )
+    return int(counts.sum())
+
+
+def consume(folder: str, kind: str, workers: str) -> None:
+    """Prints the seconds taken and the points seen."""
+    import stillvox
+    import torch
+    from stillvox import Field
+
+    def collate(samples: list[dict[str, NDArray[Any]]]) -> dict[str, Any]:
+        batch = {name: torch.cat([torch.from_numpy(sample[name]) for sample in samples]) for name in samples[0]}
+        counts = torch.tensor([len(sample["coords"]) for sample in samples], dtype=torch.int32)
+        owners = torch.repeat_interleave(counts)
+        return batch | {"feats": batch["feats"] / 32768, "rgb": batch["rgb"] / 255, "coords.batch": owners}
+
+    started, points = time.perf_counter(), 0
+    dataset: Any = Clouds(folder)
+    loader: Iterable[Mapping[str, Any]]
+    if kind.startswith("torch"):
+        dataset = [dataset[index] for index in range(CLOUDS)] if kind == "torch-kept" else dataset
+        options: dict[str, Any] = {"num_workers": int(workers), "persistent_workers": workers != "0"}
+        loader = torch.utils.data.DataLoader(dataset, BATCH, shuffle=True, collate_fn=collate, **options)
+    else:
+        schema = {
+            "coords": Field.ragged(np.float32, [3]),
+            "feats": Field.ragged(np.int16, [4], deviation=32768),
+            "rgb": Field.ragged(np.uint8, [3], deviation=255),
+            "targets": Field.ragged(np.int32),
+        }
+        cache = None if kind == "cached" else 0
+        loader = stillvox.Loader(dataset, schema, BATCH, shuffle=1, workers=int(workers), cache=cache, device="cpu")
+    for _ in range(EPOCHS):
+        for batch in loader:
+            arrays = (batch[name] for name in ("coords", "feats", "rgb", "targets", "coords.batch"))
+            points += min(len(array if torch.is_tensor(array) else torch.from_dlpack(array)) for array in arrays)
+    print(time.perf_counter() - started, points)
+
+
+def resident_bytes(process: int) -> int:
+    with suppress(OSError, IndexError):
+        own = int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) << 10
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+        return own + sum(resident_bytes(int(child)) for child in children)
+    return 0
+
+
+def main() -> None:
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        points = write_clouds(folder)
+        print(f"{'':44}samples/s   peak MiB")
+        for name, (kind, workers) in SETTINGS.items():
+            child, peak = subprocess.Popen([sys.executable, __file__, folder, kind, str(workers)], stdout=-1), 0
+            while child.poll() is None:
+                peak = max(peak, resident_bytes(child.pid))
+                time.sleep(0.1)
+            seconds, seen = child.communicate()[0].split()
+            assert int(seen) == EPOCHS * points
+            results[name] = EPOCHS * CLOUDS / float(seconds), peak
+            print(f"{name:44}{results[name][0]:9.0f}{peak >> 20:11}", flush=True)
+
+    (rate, peak), rival = (
+        results["stillvox.Loader"],
+        max((name for name in results if "DataLoader" in name), key=results.__getitem__),
+    )
+    for name in ("DataLoader, 2 workers", rival):
+        print(f"beside {name}: {rate / results[name][0]:.2f} times the rate, {peak / results[name][1]:.2f} the memory")
+    if rate < TARGET * results["DataLoader, 2 workers"][0] or peak >= results["DataLoader, 2 workers"][1]:
+        sys.exit(f"the target is {TARGET} times the rate of a DataLoader with as many workers, in less memory")
+
+
+if __name__ == "__main__":
+    consume(*sys.argv[1:]) if sys.argv[1:] else main()

@@ -1,0 +1,134 @@
+//! Lends a staged array to other libraries through DLPack, in its 0.x and 1.0 forms.
+#![expect(unsafe_code, reason = "DLPack is a C interface")]
+
+use std::{
+    ffi::{CStr, c_void},
+    ptr::{self, NonNull},
+};
+
+use pyo3::{ffi, prelude::*, types::PyCapsule};
+use stillvox::{DeviceArray, interop};
+
+use crate::{
+    handle::Handle,
+    runtime::Result,
+    samples::{Bytes, copy, with_element},
+};
+
+#[repr(C)]
+struct Tensor {
+    data: *mut c_void,
+    device: [i32; 2],
+    ndim: i32,
+    code: u8,
+    bits: u8,
+    lanes: u16,
+    shape: *mut i64,
+    strides: *mut i64,
+    byte_offset: u64,
+}
+
+#[repr(C)]
+struct Legacy {
+    tensor: Tensor,
+    context: *mut c_void,
+    deleter: unsafe extern "C" fn(*mut Self),
+}
+
+#[repr(C)]
+struct Versioned {
+    version: [u32; 2],
+    context: *mut c_void,
+    deleter: unsafe extern "C" fn(*mut Self),
+    flags: u64,
+    tensor: Tensor,
+}
+
+trait Managed {
+    /// A consumer renames the capsule, and with that takes on calling the deleter.
+    const NAME: &CStr;
+}
+
+impl Managed for Legacy {
+    const NAME: &CStr = c"dltensor";
+}
+
+impl Managed for Versioned {
+    const NAME: &CStr = c"dltensor_versioned";
+}
+
+/// What the consumer sees, and behind it what keeps its pointers good.
+#[repr(C)]
+struct Loan<M> {
+    managed: M,
+    kept: (Handle<DeviceArray>, [Vec<i64>; 2]),
+}
+
+/// Any thread may call this, with or without the GIL.
+unsafe extern "C" fn delete<M>(managed: *mut M) {
+    // SAFETY: `managed` is the start of a boxed loan, and DLPack has it deleted once.
+    drop(unsafe { Box::from_raw(managed.cast::<Loan<M>>()) });
+}
+
+unsafe extern "C" fn delete_if_unclaimed<M: Managed>(capsule: *mut ffi::PyObject) {
+    // SAFETY: Python passes the live capsule. While it has its first name, the loan is still its own.
+    unsafe {
+        if ffi::PyCapsule_IsValid(capsule, M::NAME.as_ptr()) != 0 {
+            delete::<M>(ffi::PyCapsule_GetPointer(capsule, M::NAME.as_ptr()).cast());
+        }
+    }
+}
+
+fn capsule<M: Managed>(py: Python<'_>, loan: Loan<M>) -> Result<Bound<'_, PyCapsule>> {
+    let loan = NonNull::from(Box::leak(Box::new(loan))).cast();
+    // SAFETY: the loan lives until the destructor, or else the consumer, deletes it.
+    Ok(unsafe { PyCapsule::new_with_pointer_and_destructor(py, loan, M::NAME, Some(delete_if_unclaimed::<M>)) }?)
+}
+
+/// `place` is DLPack's device type and number. `stream` is the consumer's on CUDA, else `None`.
+pub fn export(
+    py: Python<'_>,
+    array: Handle<DeviceArray>,
+    place: [i32; 2],
+    stream: Option<usize>,
+    versioned: bool,
+) -> Result<Bound<'_, PyCapsule>> {
+    let address = py.detach(|| -> stillvox::Result<usize> {
+        Ok(match stream {
+            // SAFETY: the protocol has the consumer name a stream of its own on this device, and
+            // the manual has it keep that for as long as the batch.
+            Some(stream) => unsafe { interop::cuda_pointer(&array, stream as *mut c_void) }? as usize,
+            None => with_element!(array.dtype(), T => array.view::<T>()?.as_ptr() as usize),
+        })
+    })?;
+    let mut shape: Vec<i64> = array.shape().iter().map(|&side| side as i64).collect();
+    let mut strides: Vec<i64> = (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect();
+    let name = array.dtype().to_string();
+    let tensor = Tensor {
+        data: address as *mut c_void,
+        device: place,
+        ndim: shape.len() as i32,
+        code: u8::from(name.starts_with("uint")) + 2 * u8::from(name.starts_with("float")),
+        bits: 8 * array.dtype().bytes() as u8,
+        lanes: 1,
+        shape: shape.as_mut_ptr(),
+        strides: strides.as_mut_ptr(),
+        byte_offset: 0,
+    };
+    let (context, kept) = (ptr::null_mut(), (array, [shape, strides]));
+    if versioned {
+        capsule(py, Loan { managed: Versioned { version: [1, 0], context, deleter: delete, flags: 0, tensor }, kept })
+    } else {
+        capsule(py, Loan { managed: Legacy { tensor, context, deleter: delete }, kept })
+    }
+}
+
+/// Copies an array from any device.
+pub fn download(py: Python<'_>, array: Handle<DeviceArray>, mut bytes: Bytes) -> Result<()> {
+    Ok(py.detach(|| {
+        with_element!(array.dtype(), T => {
+            let samples = array.to_array::<T>()?;
+            copy(bytemuck::cast_slice(samples.as_slice().unwrap_or_default()), bytes.as_mut_slice()?)
+        })
+    })?)
+}

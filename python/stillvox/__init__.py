@@ -1,0 +1,33 @@
+"""Total-variation denoising of volumes of any size, and batch staging, on any GPU or on the CPU.
+
+`stillvox.tigre` and `stillvox.skimage` stand in for those libraries' denoisers, and `stillvox.dask`,
+which must be imported by name, runs on a cluster.
+"""
+
+from . import skimage, tigre
+from ._denoise import Denoiser, denoise, denoise_file
+from ._devices import DeviceInfo, devices
+from ._native import VERSION as __version__
+from ._options import Options, Plan, Report
+from ._runtime import DeviceError, NotConvergedError
+from .staging import Batch, Field, Loader, stage
+
+__all__ = [
+    "Batch",
+    "Denoiser",
+    "DeviceError",
+    "DeviceInfo",
+    "Field",
+    "Loader",
+    "NotConvergedError",
+    "Options",
+    "Plan",
+    "Report",
+    "__version__",
+    "denoise",
+    "denoise_file",
+    "devices",
+    "skimage",
+    "stage",
+    "tigre",
+]

@@ -1,0 +1,190 @@
+"""Reads and writes anything that slices as NumPy does, a region at a time."""
+
+import math
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Region: TypeAlias = Sequence[tuple[int, int]]
+
+SPARE_IN_RAM_BYTES = 64 << 20
+
+
+class Sliceable(Protocol):
+    """A NumPy array or memmap, an h5py dataset, a Zarr array, or the like."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...  # noqa: ANN401
+    def __getitem__(self, key: Any, /) -> Any: ...  # noqa: ANN401
+
+
+def sliceable(array: Sliceable | ArrayLike) -> Any:  # noqa: ANN401
+    """The array itself if it can be read in parts, and otherwise NumPy's view of it."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError("a mask would be ignored; pass array.filled(np.nan) with keep_nan=True")
+    is_lazy = isinstance(getattr(array, "dtype", None), np.dtype) and hasattr(array, "__getitem__")
+    return array if is_lazy and not isinstance(array, np.generic) else np.asarray(array)
+
+
+def working_type(dtype: DTypeLike) -> np.dtype[Any]:
+    """The nearest type that the library has, in this machine's byte order."""
+    given = np.dtype(dtype)
+    if given.kind not in "buif":
+        raise TypeError(f"samples must be integers or real numbers, not {given}")
+    return np.dtype("u1" if given.kind == "b" else f"{given.kind}{min(given.itemsize, 8)}")
+
+
+def result_type(dtype: DTypeLike | None, source: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype is None:
+        return np.dtype(np.float32) if source.kind == "b" else working_type(source)
+    if np.dtype(dtype).kind == "b":
+        raise TypeError("the result cannot be bool; take floats, and threshold them")
+    return working_type(dtype)
+
+
+def as_bytes(array: ArrayLike, dtype: np.dtype[Any]) -> NDArray[np.uint8]:
+    """A view, unless the type, the order or the alignment calls for a copy."""
+    packed = np.asarray(array, dtype=dtype, order="C")
+    return (packed if packed.flags.aligned else packed.copy()).reshape(-1).view(np.uint8)
+
+
+def _key(region: Region, within: Region | None = None) -> tuple[slice, ...]:
+    corner = [start for start, _ in within] if within else [0] * len(region)
+    return tuple(slice(start - at, end - at) for (start, end), at in zip(region, corner, strict=True))
+
+
+def _shape(region: Region) -> list[int]:
+    return [end - start for start, end in region]
+
+
+def _contains(outer: Region, inner: Region) -> bool:
+    return all(a <= start and end <= b for (a, b), (start, end) in zip(outer, inner, strict=True))
+
+
+def chunks_of(array: object, name: str = "chunks") -> tuple[int, ...] | None:
+    """The chunk shape of an h5py dataset or a Zarr array."""
+    chunks = getattr(array, name, None)
+    return chunks if isinstance(chunks, tuple) and all(isinstance(side, int) for side in chunks) else None
+
+
+class Mapped:
+    """A function of each sample of an array, worked out as it is read."""
+
+    def __init__(self, array: Sliceable, function: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike) -> None:
+        self.array, self.function = array, function
+        self.shape, self.dtype, self.chunks = array.shape, np.dtype(dtype), chunks_of(array)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
+        return self.function(np.asarray(self.array[key]))
+
+
+class Reader:
+    """Slabs are thinner than chunks, so it keeps the last layer of whole chunks if that fits in `room` bytes."""
+
+    def __init__(self, array: Sliceable, room: int = 0) -> None:
+        self.array, self.shape, self.dtype = array, tuple(array.shape), working_type(array.dtype)
+        self.chunks, self.room = chunks_of(array), room
+        self.kept: tuple[Region, NDArray[Any]] | None = None
+
+    def read(self, region: Region) -> NDArray[np.uint8]:
+        if self.chunks and not (self.kept and _contains(self.kept[0], region)):
+            axes = zip(region, self.chunks, self.shape, strict=True)
+            wide = [(start - start % chunk, min(end + -end % chunk, side)) for (start, end), chunk, side in axes]
+            self.kept = None
+            if math.prod(_shape(wide)) * self.array.dtype.itemsize <= self.room:
+                self.kept = wide, np.asarray(self.array[_key(wide)])
+        return as_bytes(self.kept[1][_key(region, self.kept[0])] if self.kept else self.array[_key(region)], self.dtype)
+
+
+class Writer:
+    """`open` gives the bytes to fill: the array's own if it can, else a copy for `commit` to store.
+
+    Writing part of a chunk means decoding and encoding all of it, so slabs that follow one another wait
+    for the rest of their chunks while they fit in `room` bytes. `flush` stores any that are left.
+    """
+
+    def __init__(self, array: Any, room: int = 0) -> None:  # noqa: ANN401
+        self.array, self.shape, self.dtype = array, tuple(array.shape), result_type(array.dtype, array.dtype)
+        self.chunks, self.room = chunks_of(array, "shards") or chunks_of(array), room
+        self.waiting: list[NDArray[Any]] = []
+        self.region: list[tuple[int, int]] = []
+        self.axis = 0
+
+    def open(self, region: Region) -> NDArray[np.uint8]:
+        if isinstance(self.array, np.ndarray) and self.array.dtype == self.dtype:
+            part = np.asarray(self.array)[_key(region)]
+            if part.flags.c_contiguous and part.flags.aligned:
+                return as_bytes(part, self.dtype)
+        if self.waiting:
+            moved = [axis for axis, ends in enumerate(region) if ends != self.region[axis]]
+            follows = len(moved) == 1 and region[moved[0]][0] == self.region[moved[0]][1]
+            if follows and (len(self.waiting) == 1 or moved == [self.axis]):
+                self.axis = moved[0]
+                self.region[self.axis] = (self.region[self.axis][0], region[self.axis][1])
+            else:
+                self.flush()
+        if not self.waiting:
+            self.region = list(region)
+        self.waiting.append(np.empty(_shape(region), self.dtype))
+        return as_bytes(self.waiting[-1], self.dtype)
+
+    def commit(self) -> None:
+        # Joining them takes as much again.
+        if not self.chunks or 2 * sum(part.nbytes for part in self.waiting) > self.room:
+            self.flush()
+        elif len(self.waiting) > 1 and _shape(self.region)[self.axis] >= self.chunks[self.axis]:
+            self.flush()
+
+    def flush(self) -> None:
+        parts, self.waiting = self.waiting, []
+        if parts:
+            self.array[_key(self.region)] = parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
+
+
+def _storage(array: object) -> object:
+    """Names where an array on a disk is, so that two handles on it compare equal."""
+    if hasattr(array, "store"):
+        return os.path.realpath(f"{array.store}/{getattr(array, 'path', '')}".removeprefix("file://"))
+    if type(array).__module__.startswith("h5py"):
+        return getattr(array, "id", None)
+    while isinstance(array, np.ndarray) and not getattr(array, "filename", None):
+        array = array.base
+    if isinstance(array, np.memmap) and array.filename and os.path.exists(array.filename):
+        status = os.stat(array.filename)
+        return status.st_dev, status.st_ino
+    return None
+
+
+def may_overlap(source: Sliceable, out: Sliceable) -> bool:
+    if source is out or (_storage(source) is not None and _storage(source) == _storage(out)):
+        return True
+    if chunks_of(source) or chunks_of(out):
+        return False
+    # A wrapper, such as xarray's, shows the memory behind it in a slice: here its corners.
+    one, other = (array[tuple(slice(None, None, max(side - 1, 1)) for side in array.shape)] for array in (source, out))
+    return np.may_share_memory(np.asarray(one), np.asarray(other))
+
+
+def spare(shape: Sequence[int], dtype: np.dtype[Any], folder: str | os.PathLike[str] | None) -> NDArray[Any]:
+    """An array for results to wait in. A large one lies in a nameless file."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= SPARE_IN_RAM_BYTES:
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        # A disk that fills up under a mapping would kill the process.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.memmap(file, dtype, "w+", shape=tuple(shape))
+
+
+def copy_into(out: Any, results: NDArray[Any]) -> None:  # noqa: ANN401
+    layer = (chunks_of(out) or [1])[0]
+    step = max(SPARE_IN_RAM_BYTES * len(results) // results.nbytes // layer, 1) * layer
+    for start in range(0, len(results), step):
+        out[start : start + step] = results[start : start + step]

@@ -1,0 +1,201 @@
+"""Denoising arrays and files."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, cast, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _arrays, _devices, _native
+from ._arrays import Reader, Sliceable, Writer
+from ._options import Options, Plan, Report, Weight, axes_of, checked, region_of, slices_of
+from ._runtime import size
+
+if TYPE_CHECKING:
+    from ._native import Handle
+
+Out = TypeVar("Out", bound=Sliceable)
+Input: TypeAlias = Sliceable | ArrayLike
+Progress: TypeAlias = Callable[[float], object] | None
+
+
+class Denoiser:
+    """Minimises `½‖u − f‖² + weight·TV(u)`, and keeps its buffers from one run to the next.
+
+    With `warm_start`, each run starts from the dual field that the last one of the same shape ended with,
+    so inputs that are alike need fewer iterations. Threads that share a denoiser take turns. In another
+    process, by a fork or by pickling, it starts afresh.
+    """
+
+    report: Report | None = None
+    """The account of the last run, if that succeeded."""
+
+    def __init__(self, weight: Weight = "auto", *, warm_start: bool = False, **options: Unpack[Options]) -> None:
+        self._start(checked(options, weight=weight, warm_start=warm_start))
+        self._build(self._options.get("axes"), None, None)
+
+    def _start(self, options: dict[str, Any]) -> None:
+        self._options, self._process, self._turn = options, os.getpid(), threading.RLock()
+        self._built: tuple[object, Handle] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._options
+
+    __setstate__ = _start
+
+    def __repr__(self) -> str:
+        return f"Denoiser({', '.join(f'{name}={value!r}' for name, value in self._options.items())})"
+
+    def _build(self, axes: str | None, region: _arrays.Region | None, host_bytes: int | None) -> "Handle":
+        get = self._options.get
+        devices = _devices.opened(get("device"), get("threads"), get("fallback", False))
+        budgets = {"device_memory": size(get("device_memory")), "host_memory": size(host_bytes or get("host_memory"))}
+        return _native.new_denoiser(self._options | budgets | {"axes": axes, "region": region}, devices)
+
+    @contextmanager
+    def _native_for(self, shape: Sequence[int], is_chunked: bool = False) -> "Iterator[tuple[Handle, int]]":
+        """Also gives the bytes that a chunked array at either end may buffer, out of the host budget."""
+        if self._process != os.getpid():
+            self._start(self._options)
+        if not shape:
+            raise ValueError("the array needs at least one dimension")
+        axes, region = axes_of(self._options, len(shape)), region_of(self._options, shape)
+        with self._turn:
+            room = _native.host_budget(size(self._options.get("host_memory"))) // 8 if is_chunked else 0
+            if self._built is None or self._built[0] != (axes, region, is_chunked):
+                self._built = (axes, region, is_chunked), self._build(axes, region, 6 * room)
+            yield self._built[1], room
+
+    @overload
+    def run(self, array: Input, *, out: None = None, progress: Progress = None) -> NDArray[Any]: ...
+    @overload
+    def run(self, array: Input, *, out: Out, progress: Progress = None) -> Out: ...
+    def run(self, array: Input, *, out: Sliceable | None = None, progress: Progress = None) -> Sliceable:
+        """As `denoise`, and sets `report`."""
+        source, self.report = _arrays.sliceable(array), None
+        region = region_of(self._options, source.shape)
+        shape = tuple(end - start for start, end in region) if region else tuple(source.shape)
+        dtype = _arrays.result_type(self._options.get("dtype"), source.dtype)
+        if out is None:
+            out = results = np.empty(shape, dtype)
+        else:
+            dtype = _check_out(out, shape, dtype if "dtype" in self._options else None)
+            # Halos, passes and a tolerance all read again what an earlier result would have overwritten.
+            apart = not shape or 0 in shape or not _arrays.may_overlap(source, out)
+            results = cast(Any, out) if apart else _arrays.spare(shape, dtype, self._options.get("scratch"))
+
+        is_chunked = bool(_arrays.chunks_of(source) or _arrays.chunks_of(results))
+        with self._native_for(source.shape, is_chunked) as (native, room):
+            writer = Writer(results, room)
+            facts = _native.denoise(
+                native, Reader(source, room), writer, None if progress is None else lambda _, done: progress(done)
+            )
+            writer.flush()
+        if results is not out:
+            _arrays.copy_into(out, results)
+        self.report = Report(plan=Plan(**facts.pop("plan")), **facts)
+        if progress is not None:
+            progress(1.0)
+        return out
+
+    def choose_weight(self, array: Input) -> float:
+        """The weight that a run would use. An automatic one comes from a fixed sample, so it is quick."""
+        source = _arrays.sliceable(array)
+        with self._native_for(source.shape, bool(_arrays.chunks_of(source))) as (native, room):
+            return _native.choose_weight(native, Reader(source, room))
+
+    def plan(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Plan:
+        """How a run on an array of this shape and type would be cut. It allocates nothing."""
+        types = _arrays.working_type(dtype), _arrays.result_type(self._options.get("dtype"), np.dtype(dtype))
+        with self._native_for(shape) as (native, _):
+            return Plan(**_native.plan(native, shape, types[0].name, types[1].name))
+
+    def reset(self) -> None:
+        """Frees the buffers and forgets a warm start. After a `DeviceError`, it lets the device open again."""
+        self._start(self._options)
+
+
+def _check_out(out: Sliceable, shape: tuple[int, ...], wanted: np.dtype[Any] | None) -> np.dtype[Any]:
+    if _arrays.sliceable(out) is not out or not hasattr(out, "__setitem__"):
+        raise TypeError(f"out must be a NumPy array or slice like one, unlike a {type(out).__name__}")
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has the shape {tuple(out.shape)}, and the result has {shape}")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only")
+    dtype = _arrays.result_type(out.dtype, out.dtype)
+    if wanted is not None and wanted != dtype:
+        raise ValueError(f"out is {dtype}, and dtype is {wanted}; leave dtype out")
+    return dtype
+
+
+@overload
+def denoise(
+    array: Input, weight: Weight = "auto", *, out: None = None, progress: Progress = None, **options: Unpack[Options]
+) -> NDArray[Any]: ...
+@overload
+def denoise(
+    array: Input, weight: Weight = "auto", *, out: Out, progress: Progress = None, **options: Unpack[Options]
+) -> Out: ...
+def denoise(
+    array: Input,
+    weight: Weight = "auto",
+    *,
+    out: Sliceable | None = None,
+    progress: Progress = None,
+    **options: Unpack[Options],
+) -> Sliceable:
+    """Denoises an array of any size and layout, within the memory budgets.
+
+    Args:
+        array: A NumPy array, or a memmap, an h5py dataset or a Zarr array, which is read in slabs.
+        weight: The strength, in the data's own units. "auto" chooses it from the noise, and 0 copies.
+        out: Where the result goes, of the same kinds. It may be `array` itself.
+        progress: Called on this thread with the share that is done. An exception from it stops the run.
+        options: `iterations`, `spacing`, `channel_axis`, `device` and the rest of `Options`.
+
+    Returns:
+        `out`, or else a new array of the input's type. A `Denoiser` also reports the error.
+    """
+    result: Sliceable = Denoiser(weight, **options).run(array, out=cast(Any, out), progress=progress)
+    return result
+
+
+def denoise_file(
+    input: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    weight: Weight = "auto",
+    *,
+    progress: Callable[[str, float], object] | None = None,
+    **options: object,
+) -> dict[str, Any]:
+    """Does what `stillvox denoise` does, and returns what its `--json` prints.
+
+    Each flag is a keyword, such as `force=True`, `dataset="/exchange/data"` or `device_memory="4GiB"`, and
+    `Options` are taken in their Python forms too. `progress` is given the stage and the share of it that is done.
+    """
+    options = {name: value for name, value in options.items() if value is not None and value is not False}
+    if options.pop("keep_nan", False):
+        options["nan"] = "keep"
+    if not isinstance(dtype := options.get("dtype", ""), str):
+        options["dtype"] = np.dtype(cast(Any, dtype)).name
+    if not isinstance(region := options.get("region", ""), str):
+        ends = ((part.start or 0, "" if part.stop is None else part.stop) for part in slices_of(cast(Any, region)))
+        options["region"] = [f"{start}:{stop}" for start, stop in ends]
+    if isinstance(part := options.get("part"), tuple):
+        options["part"] = "/".join(map(str, part))
+    options |= {
+        "weight": "auto" if weight is None else weight,
+        "device": _devices.usable(cast(Any, options.get("device"))),
+    }
+
+    def flag(name: str, value: object) -> str:
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
+        return f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}")
+
+    arguments = [*map(flag, options, options.values()), "--", os.fspath(input), os.fspath(output)]
+    report: dict[str, Any] = json.loads(_native.denoise_file(arguments, progress))
+    return report

@@ -1,0 +1,83 @@
+"""Devices stay open from call to call, and are forgotten at a fork."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from . import _native
+from ._runtime import DeviceError, logger
+
+if TYPE_CHECKING:
+    from ._native import Handle
+
+Name: TypeAlias = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """One device. `id` is what `device=` takes, and `kind` is discrete, integrated, cpu or software."""
+
+    id: str
+    name: str
+    backend: str
+    kind: str
+    driver: str
+    memory_bytes: int
+    free_memory_bytes: int
+    limits: dict[str, int]
+
+
+_open: "dict[object, Handle]" = {}
+# The process that first asked a GPU driver anything. Drivers do not survive a fork, and some hang.
+_prober: int | None = None
+_has_used_a_gpu = False
+
+forget = _open.clear
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=forget)
+
+
+def _may_probe() -> bool:
+    global _prober
+    _prober = _prober or os.getpid()
+    return _prober == os.getpid()
+
+
+def spelt(device: Name) -> str:
+    """The name, or names, with the default filled in."""
+    if device is None:
+        device = os.environ.get("STILLVOX_DEVICE", "").strip() or "auto"
+    return (device if isinstance(device, str) else ",".join(device)).strip().lower()
+
+
+def usable(device: Name) -> str:
+    """As `spelt`, for something that is about to be opened."""
+    name = spelt(device)
+    if set(name.split(",")) <= {"cpu", "cpu:0"} or _may_probe():
+        return name
+    advice = "GPU drivers do not survive a fork; start processes with multiprocessing's `spawn`"
+    if name not in ("auto", "all"):
+        raise DeviceError(f"device `{name}` is not available: {advice}")
+    if _has_used_a_gpu:
+        logger.warning("using the CPU: %s", advice)
+    return "cpu"
+
+
+def opened(device: Name, threads: int | None = None, fallback: bool = False, purpose: object = None) -> "Handle":
+    """Calls with the same arguments share one handle, and so its queue and its staging budgets."""
+    global _has_used_a_gpu
+    key = (spelt(device), threads, fallback, purpose)
+    if (handle := _open.get(key)) is None:
+        handle = _open.setdefault(key, _native.open_devices(usable(device), threads, fallback))
+        _has_used_a_gpu |= any(info.kind != "cpu" for info in described(handle))
+    return handle
+
+
+def described(handle: "Handle | None") -> list[DeviceInfo]:
+    return [DeviceInfo(**facts) for facts in _native.describe_devices(handle)]
+
+
+def devices() -> list[DeviceInfo]:
+    """Every device on this machine, best API first. A card is listed once for each API that reaches it."""
+    return described(None if _may_probe() else opened("cpu"))

@@ -1,0 +1,81 @@
+"""Turns the library's errors and log records into Python's. The native module calls this."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+logger = logging.getLogger("stillvox")
+
+
+class DeviceError(RuntimeError):
+    """A device is not there, cannot be opened, or failed while it was working."""
+
+    __module__ = "stillvox"
+
+
+class NotConvergedError(RuntimeError):
+    """The error bound stalled short of the tolerance."""
+
+    __module__ = "stillvox"
+
+
+_CLASSES: dict[str, type[Exception]] = {
+    "InvalidArgument": ValueError,
+    "InvalidData": ValueError,
+    "Io": OSError,
+    "BudgetTooSmall": MemoryError,
+    "OutOfMemory": MemoryError,
+    "DeviceUnavailable": DeviceError,
+    "DeviceLost": DeviceError,
+    "NotConverged": NotConvergedError,
+}
+
+_in_a_loop = ContextVar("in_a_loop", default=False)
+_said: set[str] = set()
+
+
+def _reworded(message: str) -> str:
+    """Names keywords where the library names flags."""
+    message = message.replace("--nan keep", "keep_nan=True").replace("`staging::set_budgets`", "budget=")
+    return re.sub(r"(?<![^\s('`])--([a-z][a-z-]*) ?(?=[ ,)';:]|$)", lambda m: m[1].replace("-", "_") + "=", message)
+
+
+def exception(kind: str, message: str, raised: BaseException | None, errno: int | None) -> BaseException:
+    """`raised` is what the user's own code raised, if that was the cause."""
+    if raised is not None:
+        if sample := re.match(r"sample \d+", message):
+            raised.add_note(f"while loading {sample[0]}")
+        return raised
+    if kind.startswith("Device"):
+        from ._devices import forget
+
+        forget()
+    if errno is not None:
+        return OSError(errno, _reworded(message).removesuffix(f" (os error {errno})"))
+    return _CLASSES.get(kind, RuntimeError)(_reworded(message))
+
+
+def log(level: int, message: str) -> None:
+    if _in_a_loop.get():
+        wording = re.sub(r"\d[\d.e+-]*", "", message)
+        if wording in _said:
+            return
+        _said.add(wording)
+    logger.log(level, _reworded(message))
+
+
+@contextmanager
+def saying_things_once() -> Iterator[None]:
+    """For what is called a thousand times with a new denoiser each time."""
+    token = _in_a_loop.set(True)
+    try:
+        yield
+    finally:
+        _in_a_loop.reset(token)
+
+
+def size(amount: int | float | str | None) -> str | None:
+    """A budget, as the library parses it."""
+    return amount if amount is None or isinstance(amount, str) else str(int(amount))

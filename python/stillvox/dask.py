@@ -1,0 +1,193 @@
+"""Denoising past one machine: lazy, and with the bits of a single run for any chunking."""
+
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any, Unpack
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.graph_manipulation import bind
+from numpy.typing import NDArray
+
+from . import _arrays, _devices, _native
+from ._denoise import Denoiser
+from ._options import Options, Weight, axes_of, checked, region_of
+from ._runtime import saying_things_once
+
+__all__ = ["choose_weight", "denoise"]
+
+# Tasks that denoise at once in one process. They share its devices, so more would only divide the memory.
+_AT_ONCE = 2
+_turns = threading.Semaphore(_AT_ONCE)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_turns=threading.Semaphore(_AT_ONCE)))
+
+_PROBLEM = ("iterations", "method", "norm", "keep_nan", "spacing", "min", "max", "axes")
+
+
+def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]) -> da.Array:
+    """As `stillvox.denoise`, with the input's chunks. Nothing is computed until the result is.
+
+    It takes `iterations`, and no `tolerance`. Budgets that you give are for each task. By default the workers of a
+    host share out its GPUs and its memory.
+    """
+    given = checked(options, weight=weight)
+    if "tolerance" in given:
+        raise ValueError("a tolerance needs the whole array's error; give iterations, found on a region if need be")
+    array, problem = _posed(array, given)
+    dtype = _arrays.result_type(given.get("dtype"), array.dtype)
+    # Mistakes show here, and not in a thousand tasks.
+    Denoiser(weight, device="cpu", dtype=dtype, **problem).plan(array.shape, array.dtype)
+    region = region_of(given, array.shape)
+    chosen = given.get("weight")
+    source = array
+    if chosen is None:
+        chosen = choose_weight(array, **options)
+        # Without this, chunks would be loaded, and held, while the weight is still unknown.
+        source = bind(array, chosen)
+
+    halo = given.get("iterations", 50) + 1
+    labels = problem.get("axes", "X" * array.ndim).upper()
+    spatial = [axis for axis, label in enumerate(labels) if label in "ZYX" and array.shape[axis] > 1]
+    # Small chunks are joined, or most of the work would go on halos.
+    least = max(halo, min(4 * halo, round(2 ** (24 / max(len(spatial), 1)))))
+    chunks = tuple(_joined(sides, least if axis in spatial else 1) for axis, sides in enumerate(array.chunks))
+    depth = {axis: halo if axis in spatial and len(sides) > 1 else 0 for axis, sides in enumerate(chunks)}
+    blocks = da.overlap.overlap(source.rechunk(chunks), depth, "none")
+
+    rest = {name: value for name, value in given.items() if name not in ("weight", "region", "channel_axis")}
+    settings = _Settings(rest | problem | {"dtype": dtype}, chunks, depth)
+    result: da.Array = da.map_blocks(
+        _denoise_block, blocks, chosen, settings, chunks=chunks, meta=np.empty((0,) * array.ndim, dtype)
+    )
+    result = result.rechunk(array.chunks)
+    return result[tuple(slice(*ends) for ends in region)] if region else result
+
+
+def choose_weight(array: da.Array, **options: Unpack[Options]) -> da.Array:
+    """The weight that a single run would choose, as a lazy scalar. Only the chunks that it samples are loaded."""
+    array, problem = _posed(array, checked(options))
+    picks = Denoiser(device="cpu", **problem)._weight_sample(array.shape)
+    sample = array
+    for axis, indices in enumerate(picks):
+        runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
+        sample = da.concatenate([sample[(slice(None),) * axis + (slice(run[0], run[-1] + 1),)] for run in runs], axis)
+    weight: da.Array = da.from_delayed(dask.delayed(_weigh, pure=True)(sample, array.shape, problem), (), float)
+    return weight
+
+
+def _posed(array: da.Array, given: dict[str, Any]) -> tuple[da.Array, dict[str, Any]]:
+    """The array, and the options that decide the result."""
+    if not isinstance(array, da.Array):
+        raise TypeError(f"this takes a Dask array, not a {type(array).__name__}; see dask.array.from_array")
+    if any(math.isnan(side) for side in array.shape):
+        raise ValueError("the array's chunks are of unknown size; call compute_chunk_sizes() first")
+    given = given | {"axes": axes_of(given, array.ndim)}
+    return array, {name: given[name] for name in _PROBLEM if given.get(name) is not None}
+
+
+def _joined(sides: Sequence[int], least: int) -> tuple[int, ...]:
+    """Neighbouring chunks, joined until each is `least` long."""
+    joined = [0]
+    for side in sides:
+        if joined[-1] >= least:
+            joined.append(0)
+        joined[-1] += side
+    return (*joined[:-2], sum(joined[-2:])) if joined[-1] < least else tuple(joined)
+
+
+class _Sampled:
+    """An array that is zero wherever the weight does not look."""
+
+    def __init__(self, sample: NDArray[Any], shape: tuple[int, ...], picks: list[list[int]]) -> None:
+        self.sample, self.shape, self.dtype, self.picks = sample, shape, sample.dtype, list(map(np.array, picks))
+
+    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
+        part = np.zeros([ends.stop - ends.start for ends in key], self.dtype)
+        axes = list(zip(self.picks, key, strict=True))
+        inside = tuple(slice(*np.searchsorted(picks, [ends.start, ends.stop])) for picks, ends in axes)
+        places = (picks[own] - ends.start for (picks, ends), own in zip(axes, inside, strict=True))
+        part[np.ix_(*places)] = self.sample[inside]
+        return part
+
+
+def _weigh(sample: NDArray[Any], shape: tuple[int, ...], problem: dict[str, Any]) -> NDArray[np.float64]:
+    denoiser = Denoiser(device="cpu", **problem)
+    return np.array(denoiser.choose_weight(_Sampled(sample, shape, denoiser._weight_sample(shape))))
+
+
+class _Settings:
+    """One object, so that Dask does not look for tasks in it."""
+
+    def __init__(self, options: dict[str, Any], chunks: tuple[tuple[int, ...], ...], depth: dict[int, int]) -> None:
+        self.options, self.chunks, self.depth = options, chunks, depth
+        self.starts = [list(accumulate(sides, initial=0)) for sides in chunks]
+
+
+def _denoise_block(
+    block: NDArray[Any], weight: float, settings: _Settings, block_id: tuple[int, ...] = ()
+) -> NDArray[Any]:
+    before = [settings.depth[axis] if index else 0 for axis, index in enumerate(block_id)]
+    region = [slice(at, at + sides[i]) for at, sides, i in zip(before, settings.chunks, block_id, strict=True)]
+    with _turns, saying_things_once():
+        share = _share(settings.options.get("device"))
+        options: dict[str, Any] = share | settings.options | {"region": region, "device": share["device"]}
+        try:
+            return Denoiser(float(weight), **options).run(block)
+        except ValueError as error:
+            corner = [starts[i] - at for starts, i, at in zip(settings.starts, block_id, before, strict=True)]
+            error.add_note(f"in the block that starts at {tuple(corner)}")
+            raise
+
+
+@lru_cache(1)
+def _cards() -> list[str]:
+    """This host's best GPUs, each once: those of the best kind, through the best API that has any."""
+    real = sorted(
+        (info for info in _devices.devices() if info.kind in ("discrete", "integrated")), key=lambda i: i.kind
+    )
+    return [info.id for info in real if (info.kind, info.backend) == (real[0].kind, real[0].backend)]
+
+
+def _cards_of(name: str, rank: int, workers: int) -> tuple[str, int]:
+    """The devices of one of a host's workers, and how many workers use them. A name with a number stands."""
+    if name in ("auto", "all", "gpu", "cuda") and (cards := _cards()) and (name != "cuda" or "cuda" in cards[0]):
+        first = rank % len(cards)
+        return ",".join(cards[first::workers]), len(range(first, workers, len(cards)))
+    return "cpu" if name in ("auto", "all") else name, workers
+
+
+@lru_cache(1)
+def _neighbours(address: str, _moment: int) -> list[str]:
+    """The workers on this one's host, itself included."""
+    from distributed import get_client
+    from distributed.comm import get_address_host
+
+    workers = {address, *get_client().nthreads()}
+    return sorted(other for other in workers if get_address_host(other) == get_address_host(address))
+
+
+def _share(device: _devices.Name) -> dict[str, Any]:
+    """The devices, threads and budgets of one task of this worker."""
+    rank, workers, threads, host_bytes = 0, 1, None, _native.host_budget(None)
+    try:
+        worker = sys.modules["distributed"].get_worker()
+    except (KeyError, ValueError):
+        pass
+    else:
+        neighbours = _neighbours(worker.address, int(time.monotonic() / 10))
+        rank, workers, threads = neighbours.index(worker.address), len(neighbours), worker.state.nthreads
+        # Dask needs the rest of a worker's limit for chunks, and pauses the worker before it is reached.
+        host_bytes = min(host_bytes // workers, (worker.memory_manager.memory_limit or 3 * host_bytes) // 3)
+    tasks, (name, sharers) = min(threads or _AT_ONCE, _AT_ONCE), _cards_of(_devices.spelt(device), rank, workers)
+    share: dict[str, Any] = {"device": name, "threads": threads, "host_memory": host_bytes // tasks}
+    if name != "cpu" and not os.environ.get("STILLVOX_DEVICE_MEMORY"):
+        share["device_memory"] = f"{80 / sharers / tasks:f}%"
+    return share

@@ -1,0 +1,165 @@
+"""Where batches come from: an iterable of whole ones, or a dataset of samples."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+from .. import _devices, _native
+from .._runtime import DeviceError, size
+from . import _fields
+from ._batch import Batches, Statistics
+from ._fields import Field
+
+if TYPE_CHECKING:
+    from .._native import Handle, Text, Value
+
+Budget: TypeAlias = int | str | tuple[int | str, int | str] | None
+
+
+class Dataset(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
+
+
+def _pool(device: str | None, budget: Budget) -> "tuple[Handle, str]":
+    """Those that name the same device and the same budget share a pool. Returns the device's id too."""
+    budgets = None if budget is None else tuple(map(size, budget if isinstance(budget, tuple) else (budget, budget)))
+    opened = partial(_devices.opened, threads=1, purpose=("staging", budgets))
+    if _devices.spelt(device) != "auto":
+        handle = opened(device)
+    else:
+        # DLPack reaches no other kind of device.
+        try:
+            handle = opened("cuda")
+        except DeviceError:
+            handle = opened("cpu")
+    if budgets:
+        _native.set_budgets(handle, *map(str, budgets))
+    return handle, _devices.described(handle)[0].id
+
+
+def stage(
+    batches: Iterable[Mapping[str, Any]],
+    device: str | None = None,
+    budget: Budget = None,
+    *,
+    schema: Mapping[str, Field] | None = None,
+) -> Batches:
+    """Moves whole batches to a device, a few ahead of their use.
+
+    Args:
+        batches: Dicts of arrays, which a thread of its own goes through. Each is copied before the next is
+            asked for, so a generator may reuse its buffers. A ragged or sparse field is a list with an array
+            for each sample, or `x` joined beside `x.offsets`, or a SciPy sparse matrix.
+        device: "auto" is CUDA, or else the CPU. The default is `STILLVOX_DEVICE`, or "auto".
+        budget: The most pinned memory and the most device memory: one size for each, or a pair.
+        schema: By default the first batch decides it.
+    """
+    handle, device_id = _pool(device, budget)
+    items: Iterator[dict[str, Any]] = map(_fields.given, batches)
+    loose: set[str] = set()
+    if schema is None:
+        first = list(islice(items, 1))
+        schema, loose = _fields.infer(first[0]) if first else ({"nothing": Field.text()}, loose)
+        items = chain(iter(first), items)
+    fields = _fields.checked(schema)
+    producer, flow = _native.new_channel(handle, fields)
+    failures: list[BaseException] = []
+
+    def produce() -> None:
+        try:
+            for item in items:
+                _native.send(producer, *_fields.of_batch(fields, loose, item))
+        except BaseException as error:
+            failures.append(error)
+        finally:
+            _native.close(producer)
+
+    def at_the_end() -> None:
+        if failures:
+            raise failures.pop()
+
+    hidden = frozenset(f"{name}.{extra}" for name in loose for extra in ("offsets", "batch"))
+    staged = Batches(flow, device_id, hidden, at_the_end)
+    threading.Thread(target=produce, name="stillvox-stage", daemon=True).start()
+    return staged
+
+
+def _load(dataset: Dataset, schema: dict[str, Field], index: int) -> "tuple[list[Value], Text]":
+    try:
+        return _fields.of_sample(schema, dataset[index])
+    except StopIteration as error:
+        raise RuntimeError("the dataset raised StopIteration, which would pass for the epoch's end") from error
+
+
+class Loader:
+    """Makes batches from a dataset on worker threads, and stages them. Each `for` loop is the next epoch.
+
+    Args:
+        dataset: Anything with a length, whose items are dicts that suit `schema`. Several threads call it at once.
+        shuffle: A seed, or `True` for seed 0. The order depends on it and the epoch alone.
+        shard: `(rank, ranks)`, to take one share of each epoch.
+        workers: One for each core by default, up to 4.
+        prefetch: Batches kept ready on the device.
+        cache: The budget for keeping samples, a quarter of the RAM by default. A cached sample is never asked
+            for again, so **give 0 if the dataset augments at random**.
+        device, budget: As for `stage`.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        schema: Mapping[str, Field],
+        batch_size: int = 1,
+        *,
+        shuffle: int | None = None,
+        drop_last: bool = False,
+        shard: tuple[int, int] = (0, 1),
+        workers: int | None = None,
+        prefetch: int = 2,
+        cache: int | str | None = None,
+        device: str | None = None,
+        budget: Budget = None,
+    ) -> None:
+        self.dataset, self._schema, self._place = dataset, _fields.checked(schema), (device, budget)
+        self._settings = {
+            "batch_size": batch_size,
+            "shuffle": {True: 0, False: None}[shuffle] if isinstance(shuffle, bool) else shuffle,
+            "drop_last": drop_last,
+            "shard": tuple(shard),
+            "workers": workers,
+            "prefetch": prefetch,
+            "cache": size(cache),
+        }
+        self._next_epoch = 0
+        self._build()
+
+    def _build(self) -> None:
+        handle, self.device = _pool(*self._place)
+        get = partial(_load, self.dataset, self._schema)
+        self._loader, self._len = _native.new_loader(handle, self._schema, len(self.dataset), get, self._settings)
+        self._process = os.getpid()
+
+    def _here(self) -> "Handle":
+        if self._process != os.getpid():
+            self._build()
+        return self._loader
+
+    def __len__(self) -> int:
+        return self._len
+
+    def __iter__(self) -> Batches:
+        return self.epoch(self._next_epoch)
+
+    def epoch(self, epoch: int, first_batch: int = 0) -> Batches:
+        """Starts this epoch, without loading the batches before `first_batch`. Later loops go on from it."""
+        flow = _native.start_epoch(self._here(), epoch, first_batch)
+        self._next_epoch = epoch + 1
+        return Batches(flow, self.device)
+
+    def statistics(self) -> Statistics:
+        """The figures so far, over all epochs."""
+        return Statistics(**_native.statistics(self._here()))

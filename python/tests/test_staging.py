@@ -1,0 +1,190 @@
+import gc
+import itertools
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from stillvox import Batch, Field, Loader, stage
+
+
+def lists(batch: Batch) -> dict[str, Any]:
+    return {name: np.from_dlpack(array).tolist() for name, array in batch.items()}
+
+
+def stamped(count: int) -> Iterator[dict[str, Any]]:
+    """Batches of 4 KiB, all in one buffer."""
+    buffer = np.empty((4, 256), np.int32)
+    for stamp in range(count):
+        buffer[...] = stamp
+        yield {"x": buffer}
+
+
+def test_the_first_batch_gives_the_schema() -> None:
+    clouds = [np.zeros((0, 2), "f4"), np.float32([[1, 2], [3, 4]]), np.zeros((0, 2), "f4")]
+    matrix = scipy.sparse.csr_array([[0, 2.0, 0], [0, 0, 0], [1, 0, 3]])
+    given = {"label": np.array([7, 8, 9], ">i2"), "points": clouds, "words": matrix, "file": ["a", "b", "c"]}
+    [batch] = stage([given | {"whole": np.arange(10)[::2], "step": 3}])
+    assert lists(batch) == {
+        "label": [7, 8, 9],
+        "points": [[1, 2], [3, 4]],
+        "points.offsets": [0, 0, 2, 2],
+        "points.batch": [1, 1],
+        "words": [1, 0, 2],
+        "words.values": [2, 1, 3],
+        "words.offsets": [0, 1, 1, 3],
+        "words.batch": [0, 2, 2],
+        "whole": [0, 2, 4, 6, 8],
+        "step": [3],
+    }
+    assert (batch.text, batch.indices) == ({"file": ["a", "b", "c"]}, [0, 1, 2])
+    assert list(stage([])) == []
+
+
+def test_a_stager_and_a_loader_expand_each_kind_of_field_alike() -> None:
+    schema = {
+        "pixel": Field.dense("u1", [2], mean=[100, 0], deviation=2),
+        "rows": Field.ragged("f2", padded="longest", to_f32=True),
+        "words": Field.sparse(9, padded=3, wide_indices=True),
+        "bag": Field.sparse(3, scattered=True, with_values=True),
+        "absent": Field.dense("f4", optional=True),
+    }
+    samples = [
+        {"pixel": [96, 10], "rows": [1.5], "words": [8, 2], "bag": [2, 2], "bag.values": [1, 0.5], "absent": None},
+        {"pixel": [110, 0], "rows": [2, 3], "words": [], "bag": [0], "bag.values": [4]},
+    ]
+    whole = {name: [sample[name] for sample in samples] for name in samples[1]}
+    joined = whole | {"words": np.array([8, 2]), "words.offsets": [0, 2, 2]}
+    for batch in [*stage([whole, joined], schema=schema), *Loader(samples, schema, 2)]:
+        assert batch["words"].dtype == np.int64 and batch["rows"].dtype == np.float32
+        assert lists(batch) == {
+            "pixel": [[-2, 5], [5, 0]],
+            "rows": [[1.5, 0], [2, 3]],
+            "rows.mask": [[1, 0], [1, 1]],
+            "words": [[8, 2, -1], [-1, -1, -1]],
+            "bag": [[0, 0, 1.5], [4, 0, 0]],
+            "absent": [0, 0],
+            "absent.present": [0, 0],
+        }
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"])
+def test_both_forms_of_dlpack_share_the_samples(dtype: str) -> None:
+    given = np.arange(24, dtype=dtype).reshape(2, 3, 4)
+    array = next(stage([{"x": given}]))["x"]
+
+    class Legacy:
+        __dlpack_device__ = array.__dlpack_device__
+
+        def __dlpack__(self, **_: object) -> object:
+            return array.__dlpack__()
+
+    views = np.from_dlpack(array), np.from_dlpack(Legacy()), np.asarray(array)
+    for view in views:
+        assert_array_equal(view, given, strict=True)
+        assert np.shares_memory(view, views[0])
+    assert not np.shares_memory(np.from_dlpack(array, copy=True), views[0])
+
+
+def test_a_tensor_outlives_its_batch_and_its_stager_while_the_other_slots_are_reused() -> None:
+    batches, kept = stage(stamped(300), budget="24KiB"), {}
+    for stamp, batch in enumerate(batches):
+        view = np.from_dlpack(batch["x"])
+        batch["x"].__dlpack__()  # A capsule that nobody claims must let go too.
+        assert (view == stamp).all()
+        if stamp % 100 == 0:
+            kept[stamp] = view[1:]
+    figures = batches.statistics()
+    assert figures.batches == 300 and max(figures.peak_pinned_bytes, figures.peak_device_bytes) <= 24 << 10
+    del batches, batch, view
+    gc.collect()
+    assert all((view == stamp).all() for stamp, view in kept.items())
+
+
+def test_hoarding_batches_is_an_error_and_any_thread_may_let_them_go() -> None:
+    hoard = []
+    with pytest.raises(MemoryError, match="drop some first.*budget="):
+        hoard.extend(stage(stamped(10), budget="16KiB"))
+    assert len(hoard) == 4
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hoard.clear).result()
+    assert sum(1 for _ in stage(stamped(10), budget="16KiB")) == 10
+
+
+def test_a_producers_failure_follows_its_batches() -> None:
+    def failing() -> Iterator[dict[str, Any]]:
+        yield from stamped(3)
+        raise ConnectionResetError
+
+    for source, error in [(failing(), ConnectionResetError), (itertools.chain(stamped(3), [{"x": [1.5]}]), ValueError)]:
+        batches = stage(source)
+        assert [lists(next(batches))["x"][0][0] for _ in range(3)] == [0, 1, 2]
+        pytest.raises(error, next, batches)
+        assert list(batches) == []
+
+
+class Clouds:
+    def __init__(self, fault: Any = None) -> None:
+        self.fault = fault
+
+    def __len__(self) -> int:
+        return 40
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        if index == 29 and self.fault:
+            return self.fault()
+        return {"points": np.full((index % 5, 3), index, "f4"), "file": f"{index}.ply"}
+
+
+SCHEMA = {"points": Field.ragged("f4", [3]), "file": Field.text()}
+
+
+def test_each_loop_is_an_epoch_whose_order_depends_on_the_seed_alone() -> None:
+    def order(batches: Iterator[Batch]) -> list[int]:
+        indices = []
+        for batch in batches:
+            owners = np.take(batch.indices, batch["points.batch"])
+            assert_allclose(np.from_dlpack(batch["points"])[:, 0], owners)
+            assert batch.text["file"] == [f"{index}.ply" for index in batch.indices]
+            indices += batch.indices
+        return indices
+
+    loader, other = (Loader(Clouds(), SCHEMA, 6, shuffle=5, workers=workers) for workers in (1, 4))
+    first, second = order(loader), order(loader)
+    assert len(loader) == 7 and first != second and sorted(first) == sorted(second) == list(range(40))
+    assert order(other.epoch(1, first_batch=2)) == second[12:]
+    assert (loader.statistics().cache_misses, loader.statistics().cache_hits) == (40, 40)
+    shards = [order(Loader(Clouds(), SCHEMA, 6, shard=(rank, 2), drop_last=True)) for rank in (0, 1)]
+    assert len(set(shards[0] + shards[1])) == 36
+
+
+@pytest.mark.parametrize(
+    ("fault", "error"),
+    [
+        (lambda: {}["key"], KeyError),
+        (lambda: next(iter(())), RuntimeError),
+        (lambda: {"points": np.zeros((2, 3)), "file": ""}, ValueError),
+        (lambda: (1, 2), TypeError),
+    ],
+)
+def test_a_bad_sample_is_named_after_the_batches_before_it(fault: Any, error: type[Exception]) -> None:
+    seen = []
+    with pytest.raises(error, match="sample 29"):
+        seen.extend(batch.indices[0] for batch in Loader(Clouds(fault), SCHEMA, 4))
+    assert seen == list(range(0, 28, 4))
+
+
+def test_leaving_a_loop_early_leaks_nothing() -> None:
+    loader = Loader(Clouds(), SCHEMA, 4, cache=0, budget="8KiB")
+    for _ in range(100):
+        for batches in (loader, stage(stamped(1000), budget="20KiB")):
+            assert next(iter(batches)).indices == [0, 1, 2, 3]
+    del batches
+    for thread in threading.enumerate():
+        if thread.name == "stillvox-stage":
+            thread.join(30)
+            assert not thread.is_alive()
