@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 
 CLOUDS, BATCH, EPOCHS = 480, 8, 10
 TARGET = 2
+# Like the loader with its cache, it has two workers and reads each file once.
+RIVAL = "DataLoader, 2 workers, data kept in RAM"
 SETTINGS = {
     "DataLoader, no workers": ("torch", 0),
     "DataLoader, 2 workers": ("torch", 2),
@@ -114,14 +116,13 @@ def main() -> None:
             results[name] = EPOCHS * CLOUDS / float(seconds), peak
             print(f"{name:44}{results[name][0]:9.0f}{peak >> 20:11}", flush=True)
 
-    (rate, peak), rival = (
-        results["stillvox.Loader"],
-        max((name for name in results if "DataLoader" in name), key=results.__getitem__),
-    )
-    for name in ("DataLoader, 2 workers", rival):
-        print(f"beside {name}: {rate / results[name][0]:.2f} times the rate, {peak / results[name][1]:.2f} the memory")
-    if rate < TARGET * results["DataLoader, 2 workers"][0] or peak >= results["DataLoader, 2 workers"][1]:
-        sys.exit(f"the target is {TARGET} times the rate of a DataLoader with as many workers, in less memory")
+    rate, peak = results["stillvox.Loader"]
+    print(f"\n{'stillvox.Loader over':44}     rate     memory")
+    for name, (their_rate, their_peak) in results.items():
+        if "DataLoader" in name:
+            print(f"{name:44}{rate / their_rate:9.2f}{peak / their_peak:11.2f}")
+    if rate < TARGET * results[RIVAL][0] or peak >= results[RIVAL][1]:
+        sys.exit(f"the target is {TARGET} times the rate of `{RIVAL}`, in less memory")
 
 
 if __name__ == "__main__":

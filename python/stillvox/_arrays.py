@@ -138,8 +138,13 @@ class Writer:
         # Joining them takes as much again.
         if not self.chunks or 2 * sum(part.nbytes for part in self.waiting) > self.room:
             self.flush()
-        elif len(self.waiting) > 1 and _shape(self.region)[self.axis] >= self.chunks[self.axis]:
-            self.flush()
+        elif len(self.waiting) > 1:
+            start, end = self.region[self.axis]
+            if (border := end - end % self.chunks[self.axis]) > start:
+                whole, rest = np.split(np.concatenate(self.waiting, self.axis), [border - start], self.axis)
+                self.waiting, self.region[self.axis] = [whole], (start, border)
+                self.flush()
+                self.waiting, self.region[self.axis] = [rest.copy()] if rest.size else [], (border, end)
 
     def flush(self) -> None:
         parts, self.waiting = self.waiting, []

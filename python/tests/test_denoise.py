@@ -100,7 +100,7 @@ def test_arrays_on_disk_stream_into_others_and_into_themselves(kind: str, tmp_pa
         assert_array_equal(out()[...], expected)
 
 
-def test_a_sweep_in_thin_slabs_visits_each_chunk_at_most_twice() -> None:
+def test_a_sweep_in_thin_slabs_writes_each_chunk_once_and_reads_it_at_most_twice() -> None:
     class Chunked:
         def __init__(self, samples: NDArray[Any]) -> None:
             self.samples, self.shape, self.dtype, self.chunks = samples, samples.shape, samples.dtype, (64, 32, 32)
@@ -114,8 +114,9 @@ def test_a_sweep_in_thin_slabs_visits_each_chunk_at_most_twice() -> None:
             self[key][...] = value
 
     source, out = Chunked(noisy(256, 32, 32)), Chunked(np.zeros((256, 32, 32), "f4"))
-    stillvox.denoise(source, 0.1, out=out, iterations=4, device_memory="1MiB")
-    assert max(source.visits, out.visits) <= 8
+    denoiser = stillvox.Denoiser(0.1, iterations=4, device_memory="500KiB")
+    denoiser.run(source, out=out)
+    assert source.visits / 2 <= out.visits == 4 * denoiser.report.plan.tiles
     assert_array_equal(out.samples, stillvox.denoise(source.samples, 0.1, iterations=4))
 
 
