@@ -138,6 +138,10 @@ pub fn choose_weight(py: Python<'_>, denoiser: Shared, source: Bound<'_, PyAny>)
     Ok(py.detach(|| idle(&denoiser)?.choose_weight(&mut source))?)
 }
 
+pub fn weight_sample(py: Python<'_>, denoiser: Shared, shape: Vec<usize>) -> Result<Vec<Vec<usize>>> {
+    Ok(py.detach(|| idle(&denoiser)?.weight_sample(&shape))?)
+}
+
 pub fn plan(
     py: Python<'_>,
     denoiser: Shared,

@@ -37,6 +37,7 @@ fn populate(module: &Bound<'_, PyAny>) -> PyResult<()> {
         denoise::new_denoiser(settings, devices),
         denoise::denoise(denoiser, source, sink, progress),
         denoise::choose_weight(denoiser, source),
+        denoise::weight_sample(denoiser, shape),
         denoise::plan(denoiser, shape, input, output),
         denoise::denoise_file(arguments, progress),
         staging::set_budgets(devices, pinned, on_device),

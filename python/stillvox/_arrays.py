@@ -1,5 +1,6 @@
 """Reads and writes anything that slices as NumPy does, a region at a time."""
 
+import itertools
 import math
 import os
 import tempfile
@@ -82,6 +83,36 @@ class Mapped:
 
     def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
         return self.function(np.asarray(self.array[key]))
+
+
+def runs(indices: Sequence[int]) -> list[slice]:
+    """Ascending indices, as few slices."""
+    groups = np.split(np.array(indices), np.flatnonzero(np.diff(indices) > 1) + 1)
+    return [slice(int(group[0]), int(group[-1]) + 1) for group in groups]
+
+
+class Sampled:
+    """An array that has `sample` at the crossings of `picks`, which lists indices for each axis, and else zeros."""
+
+    def __init__(self, sample: NDArray[Any], shape: Sequence[int], picks: list[list[int]]) -> None:
+        self.sample, self.shape, self.dtype, self.picks = sample, tuple(shape), sample.dtype, list(map(np.array, picks))
+
+    @classmethod
+    def of(cls, array: Sliceable, picks: list[list[int]]) -> "Sampled":
+        sampled = cls(np.empty(list(map(len, picks)), array.dtype), array.shape, picks)
+        for key in itertools.product(*map(runs, picks)):
+            sampled.sample[sampled._inside(key)] = array[key]
+        return sampled
+
+    def _inside(self, key: tuple[slice, ...]) -> tuple[slice, ...]:
+        axes = zip(self.picks, key, strict=True)
+        return tuple(slice(*np.searchsorted(picks, [ends.start, ends.stop])) for picks, ends in axes)
+
+    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
+        part, inside = np.zeros([ends.stop - ends.start for ends in key], self.dtype), self._inside(key)
+        places = (picks[own] - ends.start for picks, own, ends in zip(self.picks, inside, key, strict=True))
+        part[np.ix_(*places)] = self.sample[inside]
+        return part
 
 
 class Reader:

@@ -36,7 +36,7 @@ class Denoiser:
 
     def __init__(self, weight: Weight = "auto", *, warm_start: bool = False, **options: Unpack[Options]) -> None:
         self._start(checked(options, weight=weight, warm_start=warm_start))
-        self._build(self._options.get("axes"), None, None)
+        self._build(region=None)
 
     def _start(self, options: dict[str, Any]) -> None:
         self._options, self._process, self._turn = options, os.getpid(), threading.RLock()
@@ -50,24 +50,27 @@ class Denoiser:
     def __repr__(self) -> str:
         return f"Denoiser({', '.join(f'{name}={value!r}' for name, value in self._options.items())})"
 
-    def _build(self, axes: str | None, region: _arrays.Region | None, host_bytes: int | None) -> "Handle":
-        get = self._options.get
-        devices = _devices.opened(get("device"), get("threads"), get("fallback", False))
-        budgets = {"device_memory": size(get("device_memory")), "host_memory": size(host_bytes or get("host_memory"))}
-        return _native.new_denoiser(self._options | budgets | {"axes": axes, "region": region}, devices)
+    def _build(self, **changes: object) -> "Handle":
+        settings: dict[str, Any] = self._options | changes
+        settings |= {name: size(settings.get(name)) for name in ("device_memory", "host_memory")}
+        devices = _devices.opened(settings.get("device"), settings.get("threads"), settings.get("fallback", False))
+        return _native.new_denoiser(settings, devices)
 
     @contextmanager
-    def _native_for(self, shape: Sequence[int], is_chunked: bool = False) -> "Iterator[tuple[Handle, int]]":
+    def _native_for(
+        self, shape: Sequence[int], is_chunked: bool = False, **changes: object
+    ) -> "Iterator[tuple[Handle, int]]":
         """Also gives the bytes that a chunked array at either end may buffer, out of the host budget."""
         if self._process != os.getpid():
             self._start(self._options)
         if not shape:
             raise ValueError("the array needs at least one dimension")
-        axes, region = axes_of(self._options, len(shape)), region_of(self._options, shape)
+        changes |= {"axes": axes_of(self._options, len(shape)), "region": region_of(self._options, shape)}
         with self._turn:
             room = _native.host_budget(size(self._options.get("host_memory"))) // 8 if is_chunked else 0
-            if self._built is None or self._built[0] != (axes, region, is_chunked):
-                self._built = (axes, region, is_chunked), self._build(axes, region, 6 * room)
+            if self._built is None or self._built[0] != (changes, is_chunked):
+                share = {"host_memory": 6 * room} if is_chunked else {}
+                self._built = (changes, is_chunked), self._build(**changes, **share)
             yield self._built[1], room
 
     @overload
@@ -89,7 +92,10 @@ class Denoiser:
             results = cast(Any, out) if apart else _arrays.spare(shape, dtype, self._options.get("scratch"))
 
         is_chunked = bool(_arrays.chunks_of(source) or _arrays.chunks_of(results))
-        with self._native_for(source.shape, is_chunked) as (native, room):
+        # `choose_weight` reads chunks in a better order than a run would, but a new weight ends a warm start.
+        weighs = _arrays.chunks_of(source) and "weight" not in self._options and not self._options["warm_start"]
+        changes = {"weight": self.choose_weight(source)} if weighs else {}
+        with self._native_for(source.shape, is_chunked, **changes) as (native, room):
             writer = Writer(results, room)
             facts = _native.denoise(
                 native, Reader(source, room), writer, None if progress is None else lambda _, done: progress(done)
@@ -105,8 +111,16 @@ class Denoiser:
     def choose_weight(self, array: Input) -> float:
         """The weight that a run would use. An automatic one comes from a fixed sample, so it is quick."""
         source = _arrays.sliceable(array)
-        with self._native_for(source.shape, bool(_arrays.chunks_of(source))) as (native, room):
-            return _native.choose_weight(native, Reader(source, room))
+        # One of its own leaves this one's buffers and warm start alone.
+        weigher = Denoiser(**self._options)
+        if _arrays.chunks_of(source) and "weight" not in self._options:
+            source = _arrays.Sampled.of(source, weigher._weight_sample(source.shape))
+        with weigher._native_for(source.shape) as (native, _):
+            return _native.choose_weight(native, Reader(source))
+
+    def _weight_sample(self, shape: Sequence[int]) -> list[list[int]]:
+        with self._native_for(shape) as (native, _):
+            return _native.weight_sample(native, shape)
 
     def plan(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Plan:
         """How a run on an array of this shape and type would be cut. It allocates nothing."""

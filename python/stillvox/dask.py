@@ -77,8 +77,7 @@ def choose_weight(array: da.Array, **options: Unpack[Options]) -> da.Array:
     picks = Denoiser(device="cpu", **problem)._weight_sample(array.shape)
     sample = array
     for axis, indices in enumerate(picks):
-        runs = np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1)
-        sample = da.concatenate([sample[(slice(None),) * axis + (slice(run[0], run[-1] + 1),)] for run in runs], axis)
+        sample = da.concatenate([sample[(slice(None),) * axis + (run,)] for run in _arrays.runs(indices)], axis)
     weight: da.Array = da.from_delayed(dask.delayed(_weigh, pure=True)(sample, array.shape, problem), (), float)
     return weight
 
@@ -103,24 +102,9 @@ def _joined(sides: Sequence[int], least: int) -> tuple[int, ...]:
     return (*joined[:-2], sum(joined[-2:])) if joined[-1] < least else tuple(joined)
 
 
-class _Sampled:
-    """An array that is zero wherever the weight does not look."""
-
-    def __init__(self, sample: NDArray[Any], shape: tuple[int, ...], picks: list[list[int]]) -> None:
-        self.sample, self.shape, self.dtype, self.picks = sample, shape, sample.dtype, list(map(np.array, picks))
-
-    def __getitem__(self, key: tuple[slice, ...]) -> NDArray[Any]:
-        part = np.zeros([ends.stop - ends.start for ends in key], self.dtype)
-        axes = list(zip(self.picks, key, strict=True))
-        inside = tuple(slice(*np.searchsorted(picks, [ends.start, ends.stop])) for picks, ends in axes)
-        places = (picks[own] - ends.start for (picks, ends), own in zip(axes, inside, strict=True))
-        part[np.ix_(*places)] = self.sample[inside]
-        return part
-
-
 def _weigh(sample: NDArray[Any], shape: tuple[int, ...], problem: dict[str, Any]) -> NDArray[np.float64]:
     denoiser = Denoiser(device="cpu", **problem)
-    return np.array(denoiser.choose_weight(_Sampled(sample, shape, denoiser._weight_sample(shape))))
+    return np.array(denoiser.choose_weight(_arrays.Sampled(sample, shape, denoiser._weight_sample(shape))))
 
 
 class _Settings:

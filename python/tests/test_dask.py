@@ -41,11 +41,17 @@ def test_any_chunking_has_the_bits_of_a_single_run(
 
 def test_the_weight_is_chosen_lazily_and_is_that_of_a_single_run() -> None:
     # The noise grows along the first axis, so no block would choose the whole's weight.
-    volume, loads = noisy(70, 90, 100) * np.linspace(1, 3, 70, dtype="f4")[:, None, None], []
-    lazy = da.from_array(volume, 35).map_blocks(lambda block: loads.append(1) or block, meta=volume[:0, :0, :0])
+    volume, loads = noisy(70, 130, 140) * np.linspace(1, 3, 70, dtype="f4")[:, None, None], []
+    lazy = da.from_array(volume, (35, 70, 70)).map_blocks(
+        lambda block: loads.append(1) or block, meta=volume[:0, :0, :0]
+    )
     result = stillvox.dask.denoise(lazy, iterations=4)
     assert not loads
-    assert_array_equal(result.compute(), stillvox.denoise(volume, iterations=4))
+    expected = stillvox.denoise(volume, iterations=4)
+    assert_array_equal(result.compute(), expected)
+    assert_array_equal(
+        stillvox.denoise(zarr.create_array({}, data=volume, chunks=(35, 70, 70)), iterations=4), expected
+    )
 
 
 def test_mistakes_show_before_anything_is_computed() -> None:

@@ -10,6 +10,15 @@ use self::{noise::Noise, sample::Sample};
 use super::builder::Settings;
 use crate::{Source, error::Result};
 
+impl super::Denoiser {
+    /// For each axis, the indices that have a say in the weight, so that Dask can gather only those.
+    #[doc(hidden)]
+    pub fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
+        self.typical_problem(shape, [crate::DType::F32; 2])?;
+        Sample::places(&self.settings, shape)
+    }
+}
+
 pub(super) fn choose(settings: &Settings, host_budget: u64, source: &mut dyn Source) -> Result<f64> {
     let sample = Sample::read(settings, source, (host_budget / 8).min(1 << 20))?;
     let Some(noise) = Noise::of(&sample.blocks).filter(|noise| noise.sigma() > sample.resolution) else {

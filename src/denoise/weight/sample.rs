@@ -33,16 +33,23 @@ pub(super) struct Sample {
 }
 
 impl Sample {
+    /// For each axis, the indices that are read.
+    pub fn places(settings: &Settings, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
+        let spatial: Vec<bool> = Axes::resolve(settings.axes.as_ref(), shape)?.spatial().collect();
+        let live: Vec<usize> = (0..shape.len()).filter(|&axis| spatial[axis] && shape[axis] > 1).collect();
+        let picks = |(&len, [count, run]): (&usize, [usize; 2])| {
+            spread(&(0..len), count, run).flat_map(|start| start..start + run).collect()
+        };
+        Ok(shape.iter().zip(runs(shape, &live)).map(picks).collect())
+    }
+
     pub fn read(settings: &Settings, source: &mut dyn Source, buffer_bytes: u64) -> Result<Self> {
         let shape = source.shape().to_vec();
         let spatial: Vec<bool> = Axes::resolve(settings.axes.as_ref(), &shape)?.spatial().collect();
         let spatial_axes = (0..shape.len()).filter(|&axis| spatial[axis]).enumerate();
         let (spacings, live): (Vec<usize>, Vec<usize>) = spatial_axes.filter(|&(_, axis)| shape[axis] > 1).unzip();
         let runs = runs(&shape, &live);
-        let picks = |(&len, &[count, run]): (&usize, &[usize; 2])| {
-            spread(&(0..len), count, run).flat_map(|start| start..start + run).collect()
-        };
-        let mut lattice = Lattice::<f64>::new(shape.iter().zip(&runs).map(picks).collect());
+        let mut lattice = Lattice::<f64>::new(Self::places(settings, &shape)?);
         lattice.fill(source, buffer_bytes)?;
         let values = lattice.view()?;
 
