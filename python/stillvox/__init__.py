@@ -1,8 +1,10 @@
 """Total-variation denoising of volumes of any size, and batch staging, on any GPU or on the CPU.
 
-`stillvox.tigre` and `stillvox.skimage` stand in for those libraries' denoisers, and `stillvox.dask`,
-which must be imported by name, runs on a cluster.
+`stillvox.tigre` and `stillvox.skimage` stand in for those libraries' denoisers, and `stillvox.dask` runs on a cluster.
 """
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from . import skimage, tigre
 from ._denoise import Denoiser, denoise, denoise_file
@@ -31,3 +33,12 @@ __all__ = [
     "stage",
     "tigre",
 ]
+
+if TYPE_CHECKING:
+    from . import dask as dask
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "dask":
+            raise AttributeError(f"module 'stillvox' has no attribute {name!r}")
+        return import_module(".dask", __name__)

@@ -33,14 +33,15 @@ class Denoiser:
 
     report: Report | None = None
     """The account of the last run, if that succeeded."""
+    _built: "tuple[object, Handle] | None"
 
     def __init__(self, weight: Weight = "auto", *, warm_start: bool = False, **options: Unpack[Options]) -> None:
         self._start(checked(options, weight=weight, warm_start=warm_start))
-        self._build(region=None)
+        self._built = ({"axes": self._options.get("axes"), "region": None}, False), self._build(region=None)
 
     def _start(self, options: dict[str, Any]) -> None:
         self._options, self._process, self._turn = options, os.getpid(), threading.RLock()
-        self._built: tuple[object, Handle] | None = None
+        self._built = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self._options

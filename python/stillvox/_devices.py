@@ -31,7 +31,7 @@ class DeviceInfo:
 _open: "dict[object, Handle]" = {}
 # The process that first asked a GPU driver anything. Drivers do not survive a fork, and some hang.
 _prober: int | None = None
-_has_used_a_gpu = False
+_may_have_a_gpu = True
 
 forget = _open.clear
 if hasattr(os, "register_at_fork"):
@@ -59,18 +59,19 @@ def usable(device: Name) -> str:
     advice = "GPU drivers do not survive a fork; start processes with multiprocessing's `spawn`"
     if name not in ("auto", "all"):
         raise DeviceError(f"device `{name}` is not available: {advice}")
-    if _has_used_a_gpu:
+    if _may_have_a_gpu:
         logger.warning("using the CPU: %s", advice)
     return "cpu"
 
 
 def opened(device: Name, threads: int | None = None, fallback: bool = False, purpose: object = None) -> "Handle":
     """Calls with the same arguments share one handle, and so its queue and its staging budgets."""
-    global _has_used_a_gpu
+    global _may_have_a_gpu
     key = (spelt(device), threads, fallback, purpose)
     if (handle := _open.get(key)) is None:
         handle = _open.setdefault(key, _native.open_devices(usable(device), threads, fallback))
-        _has_used_a_gpu |= any(info.kind != "cpu" for info in described(handle))
+        if key[0] in ("auto", "all") and _may_probe():
+            _may_have_a_gpu = described(handle)[0].kind != "cpu"
     return handle
 
 

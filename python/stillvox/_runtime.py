@@ -48,7 +48,7 @@ def exception(kind: str, message: str, raised: BaseException | None, errno: int 
         if sample := re.match(r"sample \d+", message):
             raised.add_note(f"while loading {sample[0]}")
         return raised
-    if kind.startswith("Device"):
+    if kind == "DeviceLost":
         from ._devices import forget
 
         forget()

@@ -43,7 +43,7 @@ def test_a_tensor_is_ordered_on_its_consumers_stream_at_both_ends(emulated: dict
 def test_gpuids_choose_the_cards_and_dask_workers_share_them_out(emulated: dict[str, str]) -> None:
     output = run_python(
         """
-        import logging, sys, numpy as np, stillvox.dask
+        import logging, sys, numpy as np, stillvox
         from stillvox.tigre import GpuIds, tvdenoise
         volume, ids = np.random.default_rng(0).random((4, 5, 6), "f4"), GpuIds("Emulated sm_90")
         assert ids.devices == [0, 1] and len(GpuIds("another")) == 0

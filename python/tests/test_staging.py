@@ -108,11 +108,13 @@ def test_a_tensor_outlives_its_batch_and_its_stager_while_the_other_slots_are_re
 def test_hoarding_batches_is_an_error_and_any_thread_may_let_them_go() -> None:
     hoard = []
     with pytest.raises(MemoryError, match="drop some first.*budget="):
-        hoard.extend(stage(stamped(10), budget="16KiB"))
+        hoard.extend(stage(stamped(10), "auto", "16KiB"))
     assert len(hoard) == 4
+    # Another with the same budget draws on the same pool.
+    pytest.raises(MemoryError, next, stage(stamped(1), "auto", "16KiB"))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(hoard.clear).result()
-    assert sum(1 for _ in stage(stamped(10), budget="16KiB")) == 10
+    assert sum(1 for _ in stage(stamped(10), "auto", "16KiB")) == 10
 
 
 def test_a_producers_failure_follows_its_batches() -> None:

@@ -128,7 +128,12 @@ class Batches(Iterator[Batch]):
         self._close = weakref.finalize(self, _native.close, flow)
 
     def __next__(self) -> Batch:
-        if (delivery := _native.next_batch(self._flow)) is None:
+        try:
+            delivery = _native.next_batch(self._flow)
+        except Exception:
+            self.close()
+            raise
+        if delivery is None:
             if self._close.alive:
                 self.close()
                 self._at_the_end()
