@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -77,10 +78,14 @@ def test_zarr_to_zarr_on_a_cluster_survives_a_killed_worker(tmp_path: Path) -> N
         return block
 
     private = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    # With no dashboard, the scheduler's health check still takes a port.
+    private["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="3GB", **private) as cluster,
         Client(cluster) as client,
     ):
+        # The survivor would otherwise keep trying to reach the dead worker for half a minute.
+        client.run(lambda: dask.config.set({"distributed.comm.timeouts.connect": "2s"}) and None)
         alone = stillvox.dask._share("cpu")["host_memory"]
         for worker in client.nthreads():
             share = client.submit(stillvox.dask._share, "cpu", workers=[worker], pure=False).result()

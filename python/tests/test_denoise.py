@@ -174,10 +174,10 @@ def test_a_warm_start_comes_closer_until_it_is_reset_or_pickled() -> None:
 
 
 def test_the_automatic_weight_follows_the_noise() -> None:
-    denoiser, volume = stillvox.Denoiser(), noisy(16, 32, 32)
+    denoiser, volume = stillvox.Denoiser(), np.random.default_rng(1).normal(STEP, 0.1, (16, 32, 32))
     result = denoiser.run(volume)
     assert 0.03 < denoiser.report.weight < 0.3 and denoiser.choose_weight(volume) == denoiser.report.weight
-    assert np.std(result - np.arange(32) // 8 % 2) < 0.04
+    assert np.std(result - STEP) < 0.04
 
 
 @pytest.mark.parametrize(

@@ -51,4 +51,4 @@ def test_the_command_is_installed() -> None:
     done = subprocess.run([*command, "--weight", "0.1"], capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["weight"] == 0.1 and "using cpu" in done.stderr
     assert_array_equal(np.load("out.npy"), stillvox.denoise(VOLUME, 0.1))
-    assert subprocess.run([*command, "--weight", "-1"], capture_output=True).returncode == 2
+    assert subprocess.run([*command, "--force", "--weight", "-1"], capture_output=True).returncode == 2
