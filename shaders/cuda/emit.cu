@@ -46,7 +46,8 @@ INLINE u32 encode(const Params& params, float value) {
     return int(rintf(clamp(value, least, least + all_set))) & all_set;
 }
 
-KERNEL emit(Ring ring, Params params) {
+// Unless told that four blocks at once will do, ptxas spills to make room for eight.
+extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Params params) {
     __shared__ Sums sums[WORKGROUP];
     u32 n = window_voxels(params), lane = threadIdx.x;
     u32 words = sample_words(params), per_word = 32 / params.sample_bits;
