@@ -22,9 +22,9 @@ pub(super) fn shortcuts(commands: &[Command]) -> Vec<&Transfer> {
         let (level, mailbox) = if transfer.direction == Direction::Upload { (0, 6) } else { (step.emit_level(), 7) };
         transfer.moves && transfer.offset == 0 && step.levels.contains(&level) && buffers[mailbox].is(&transfer.buffer)
     };
-    let shortcut = |command| match command {
-        &Command::Transfer(ref transfer) if qualifies(transfer) => Some(transfer),
+    let transfers = commands.iter().filter_map(|command| match command {
+        Command::Transfer(transfer) => Some(transfer),
         _ => None,
-    };
-    commands.iter().filter_map(shortcut).collect()
+    });
+    transfers.filter(|transfer| qualifies(transfer)).collect()
 }
