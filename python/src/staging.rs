@@ -61,8 +61,8 @@ fn schema(fields: &Bound<'_, PyDict>) -> Result<Schema> {
             ("sparse", &[dimension]) => Field::sparse(dimension),
             _ => Field::text(),
         };
-        let switches: [(_, fn(Field) -> Field); _] = [
-            ("optional", Field::optional),
+        let switches = [
+            ("optional", Field::optional as fn(Field) -> Field),
             ("to_f32", Field::to_f32),
             ("scattered", Field::scattered),
             ("with_values", Field::with_values),
