@@ -97,6 +97,7 @@ pub fn new_denoiser(py: Python<'_>, settings: Bound<'_, PyDict>, devices: Device
         device_memory: String => |size| size.parse::<Size>()?,
         host_memory: String => |size| size.parse::<Size>()?,
         scratch: PathBuf,
+        kernel: String => |name| &name,
     );
     Ok(Handle::new(Mutex::new(py.detach(|| builder.build_on(&devices))?)))
 }
@@ -127,6 +128,7 @@ pub fn denoise<'py>(
         rms_change: report.rms_change,
         converged: report.converged,
         devices: report.devices,
+        kernels: report.kernels,
         peak_device_bytes: report.peak_device_bytes,
         seconds: report.elapsed.as_secs_f64(),
         plan: describe(py, &report.plan)?,

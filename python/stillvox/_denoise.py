@@ -189,8 +189,8 @@ def denoise_file(
 ) -> dict[str, Any]:
     """Does what `stillvox denoise` does, and returns what its `--json` prints.
 
-    Each flag is a keyword, such as `force=True`, `dataset="/exchange/data"` or `device_memory="4GiB"`, and
-    `Options` are taken in their Python forms too. `progress` is given the stage and the share of it that is done.
+    Each flag is a keyword, such as `force=True`, `dataset="/exchange/data"` or `part=(0, 4)`. `keep_nan`, `region`
+    and `dtype` are also taken as in `Options`. `progress` is given the stage and the share of it that is done.
     """
     options = {name: value for name, value in options.items() if value is not None and value is not False}
     if options.pop("keep_nan", False):

@@ -38,6 +38,8 @@ class Options(TypedDict, total=False):
     fallback: bool
     """Whether a missing device is only a warning."""
     threads: int | None
+    kernel: str | None
+    """Pins the kernel that GPUs iterate with. By default the first large job times them."""
     device_memory: int | str | None
     """Bytes, or text such as "512MiB" or "50%"."""
     host_memory: int | str | None
@@ -69,6 +71,7 @@ class Report:
     converged: bool
     """Whether the bound is at most a tenth of the change."""
     devices: list[str]
+    kernels: list[str]
     peak_device_bytes: int
     seconds: float
     plan: Plan

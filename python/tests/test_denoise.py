@@ -196,6 +196,7 @@ def test_the_automatic_weight_follows_the_noise() -> None:
         (STEP, {"out": [0] * 32}, TypeError, "out must"),
         (STEP, {"out": np.broadcast_to(0.0, 32)}, ValueError, "read-only"),
         (STEP, {"device_memory": 16}, MemoryError, "needs at least .*device_memory="),
+        (STEP, {"kernel": "quick"}, ValueError, "quick"),
         (STEP, {"host_memory": "lots"}, ValueError, "not a size"),
         (STEP, {"device": "cuda:99"}, stillvox.DeviceError, "cuda:99"),
         (STEP * 1j, {}, TypeError, "complex"),
