@@ -109,9 +109,25 @@ fn on_edge<S: Simd>(simd: S, masked: bool, value: S::f32s, here: S::f32s, next: 
     if masked { here.max(next).simd_lt(Model::OUTSIDE).select(value, S::f32s::splat(simd, 0.0)) } else { value }
 }
 
-/// One iteration, in place, on each row in turn.
-#[inline(always)]
+/// One iteration, in place, on each row in turn. Each variant is a function of its own, which
+/// gives it all the registers, and compiles far sooner than one function with them all.
+#[inline(never)]
 pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const MODE: u8>(
+    simd: S,
+    rows: impl Iterator<Item = Row>,
+    columns: Range<usize>,
+    model: &Model,
+    rates: Rates,
+) {
+    // SAFETY: see the module's documentation.
+    simd.vectorize(
+        #[inline(always)]
+        || unsafe { iterate_rows::<S, HAS_Y, MODE>(simd, rows, columns, model, rates) },
+    );
+}
+
+#[inline(always)]
+unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const MODE: u8>(
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,

@@ -179,14 +179,15 @@ impl<'a> Sweep<'a> {
                 }
             } else {
                 let ys = ys.map(row);
-                match (model.has_y, self.mode) {
-                    (true, PLAIN) => rows::iterate::<S, true, PLAIN>(simd, ys, xs, model, rates),
-                    (true, WEIGHTED) => rows::iterate::<S, true, WEIGHTED>(simd, ys, xs, model, rates),
-                    (true, _) => rows::iterate::<S, true, ANY>(simd, ys, xs, model, rates),
-                    (false, PLAIN) => rows::iterate::<S, false, PLAIN>(simd, ys, xs, model, rates),
-                    (false, WEIGHTED) => rows::iterate::<S, false, WEIGHTED>(simd, ys, xs, model, rates),
-                    (false, _) => rows::iterate::<S, false, ANY>(simd, ys, xs, model, rates),
-                }
+                let iterate = match (model.has_y, self.mode) {
+                    (true, PLAIN) => rows::iterate::<S, true, PLAIN>,
+                    (true, WEIGHTED) => rows::iterate::<S, true, WEIGHTED>,
+                    (true, _) => rows::iterate::<S, true, ANY>,
+                    (false, PLAIN) => rows::iterate::<S, false, PLAIN>,
+                    (false, WEIGHTED) => rows::iterate::<S, false, WEIGHTED>,
+                    (false, _) => rows::iterate::<S, false, ANY>,
+                };
+                iterate(simd, ys, xs, model, rates);
             }
         }
     }
