@@ -1,6 +1,7 @@
 """What the benchmarks share: the release binary, test data and timing."""
 
 import json
+import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -13,7 +14,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def build() -> str:
-    """Builds the release binary and returns its path."""
+    """Builds the release binary and returns its path, unless STILLVOX_BIN names one."""
+    if named := os.environ.get("STILLVOX_BIN"):
+        return str(Path(named).resolve())
     command = ["cargo", "build", "--release", "--bin", "stillvox", "--message-format=json"]
     lines = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout.splitlines()
     return str(next(filter(None, (json.loads(line).get("executable") for line in lines))))

@@ -5,7 +5,6 @@ cache and the disk disturb least.
 """
 
 import argparse
-import shutil
 import struct
 import subprocess
 import sys
@@ -69,9 +68,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=NAMES, help="outputs to try, such as a.nii.gz")
     parser.add_argument("--budget", type=int, default=32, help="in MiB")
     parser.add_argument("--weight", default="40")
-    parser.add_argument("--binary", type=shutil.which, help="in place of a release build")
     arguments = parser.parse_args()
-    binary, budget = str(Path(arguments.binary or build()).resolve()), arguments.budget
+    binary, budget = build(), arguments.budget
     options = f"--device cpu --weight {arguments.weight} --iterations 3 --host-memory {budget}MiB"
     slices = 10 * budget * 2**20 // (2 * SIDE * SIDE)
 

@@ -15,7 +15,7 @@
 //! [`staging`] moves training batches to the same devices, through a bounded pool.
 //!
 //! The library logs through [`log`] and never prints. With default features off, it builds without
-//! the command line and the file formats.
+//! the command line, the file formats and CUDA.
 
 // Each module imports only from those before it.
 mod error;

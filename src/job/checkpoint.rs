@@ -137,7 +137,7 @@ impl Checkpoint {
 
     pub fn is_worth_keeping(&self) -> bool {
         let tried = self.done.course.as_ref().is_some_and(|course| !course.shortfalls.is_empty());
-        tried || self.samples() > 0 || self.done.state.is_some()
+        self.is_long() && (tried || self.samples() > 0 || self.done.state.is_some())
     }
 
     pub fn save(&mut self) -> Result<()> {
@@ -152,9 +152,13 @@ impl Checkpoint {
         Ok(())
     }
 
-    /// Saves unless the run has been too short for that to repay the flush.
+    /// A short run is quicker to repeat than to resume.
+    fn is_long(&self) -> bool {
+        self.done.seconds > 0.0 || self.started.elapsed() >= self.least_interval
+    }
+
     pub fn save_if_long(&mut self) -> Result<()> {
-        if self.started.elapsed() >= self.least_interval { self.save() } else { Ok(()) }
+        if self.is_long() { self.save() } else { Ok(()) }
     }
 
     fn next_due(&self, began: Instant) -> Instant {

@@ -119,7 +119,8 @@ fn three_unequal_cards_give_the_bits_of_one() {
     assert!(each_card(&report, "launches").iter().all(|launches| launches != 0), "{report}");
     assert_eq!(each_card(&report, "refusals"), [0, 0, 0], "the default budgets must heed what is free");
 
-    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:200")]).0;
+    // Within the card's first tile, the only one that it is sure to get.
+    let ran = machine.succeeds("--device all", &[THREE_CARDS, ("FAIL", "1:95")]).0;
     assert!(devices(&ran) == json!(["cuda:0", "cuda:2"]) && ran.stderr.contains("take over"), "{}", ran.stderr);
 }
 
@@ -223,6 +224,10 @@ fn a_failure_of_any_driver_call_gives_the_right_bits_or_an_error_and_no_file() {
             assert!(machine.sandbox.read("out.npy") == machine.expected, "call {call}");
             recovered += 1;
         } else {
+            // A run that took over a second keeps its work, and says so.
+            if ran.stderr.contains("add --resume") {
+                std::fs::remove_dir_all(machine.sandbox.path("out.npy.partial")).unwrap();
+            }
             assert!(
                 ran.stderr.contains("error: ") && machine.sandbox.names() == ["in.npy", "report.json"],
                 "call {call}: {}",

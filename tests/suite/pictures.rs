@@ -55,7 +55,7 @@ fn a_preview_of_a_large_colour_image_is_thinned_and_keeps_its_colours() {
 
 #[test]
 fn a_bad_name_for_a_picture_is_refused_before_any_work() {
-    let sandbox = with_input(&noise(&[8, 8], 1));
+    let sandbox = with_input(&noise(&[2, 8, 8], 1));
     sandbox.write("old.png", "mine");
     sandbox.write("volume.png", npy(&noise(&[8, 8], 1)));
     sandbox.refuses("denoise in.npy out.npy --preview old.png", 1, "--force");
