@@ -1,8 +1,7 @@
-"""How many dB of PSNR the automatic weight loses to the best one. An argument names the binary."""
+"""How many dB of PSNR the automatic weight loses to the best one."""
 
 import json
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,7 +54,7 @@ def loss(binary: str, folder: Path, truth: Image, noisy: Image, sigma: float) ->
 
 
 def main() -> None:
-    binary = str(Path(sys.argv[1]).resolve()) if len(sys.argv) > 1 else build()
+    binary = build()
     rng, losses = np.random.default_rng(1), []
     print(f"Each cell is for noise of {SIGMAS}.\n\n| Image |", " | ".join(f"blur {blur}" for blur in BLURS), "|")
     with tempfile.TemporaryDirectory() as folder:

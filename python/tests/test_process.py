@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,3 +82,19 @@ def test_python_exits_with_loaders_and_stagers_still_going() -> None:
         print(*kept)
     """)
     assert output == "[0 1 2 3] [0]\n"
+
+
+def test_a_forked_child_decodes_files_after_its_parent_has(tmp_path: Path) -> None:
+    output = run_python(
+        f"""
+        import os, numpy as np, stillvox
+        os.chdir({str(tmp_path)!r})
+        np.save("in.npy", np.random.default_rng(0).random((40, 64, 64)))
+        stillvox.denoise_file("in.npy", "parent.nii.gz", weight=0)
+        if not (child := os.fork()):
+            stillvox.denoise_file("parent.nii.gz", "child.nii.gz", weight=0)
+            os._exit(7)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        """
+    )
+    assert output.split() == ["7"]

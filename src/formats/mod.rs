@@ -14,6 +14,7 @@ mod slices;
 mod target;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod tiff;
 mod units;
 pub(crate) mod zarr;
@@ -69,7 +70,7 @@ pub(crate) struct Input {
     pub format: Format,
     pub access: Access,
     pub source: Box<dyn Source>,
-    /// The files that it reads besides the one that was named, such as a detached header's voxels.
+    /// The files that it reads besides the one that was named: a detached header's voxels, or a folder's slices.
     pub companions: Vec<PathBuf>,
 }
 

@@ -28,7 +28,7 @@ pub(super) const CODEC_BYTES: u64 = 1 << 20;
 pub(super) fn threads_within(budget: u64, bytes: u64) -> usize {
     match budget / bytes.max(1) {
         0 | 1 => 1,
-        fit => fit.min(rayon::current_num_threads() as u64) as usize,
+        fit => fit.min(crate::formats::threads::count() as u64) as usize,
     }
 }
 
@@ -40,9 +40,11 @@ pub(super) fn fill_each(
     fill: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
 ) -> Result<()> {
     let share = (out.len() / piece_bytes).div_ceil(threads).max(1);
-    out.par_chunks_mut(share * piece_bytes).enumerate().try_for_each(|(thread, out)| {
-        out.chunks_mut(piece_bytes).enumerate().try_for_each(|(index, out)| fill(thread * share + index, out))
-    })
+    super::threads::share(|| {
+        out.par_chunks_mut(share * piece_bytes).enumerate().try_for_each(|(thread, out)| {
+            out.chunks_mut(piece_bytes).enumerate().try_for_each(|(index, out)| fill(thread * share + index, out))
+        })
+    })?
 }
 
 pub(super) trait Pieces: Send + Sync {

@@ -226,7 +226,7 @@ pub(super) fn encode(
     }
     for first in (0..paths.len()).step_by(threads) {
         let end = paths.len().min(first + threads);
-        (first..end).into_par_iter().try_for_each(|index| write(index, &mut |_| Ok(())))?;
+        super::threads::share(|| (first..end).into_par_iter().try_for_each(|index| write(index, &mut |_| Ok(()))))??;
         (encoding.tick)(end as f64 / paths.len() as f64)?;
     }
     Ok(())

@@ -39,11 +39,12 @@ pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
         ensure!(others.len() * 2 <= files.len(), InvalidData, "the folder holds {counts}; move one kind out");
         log::info!("the folder holds {counts}, and the {kind} files are taken as the slices");
     }
-    match kind {
+    let input = match kind {
         "DICOM" => dicom::open(folder, &files, opening),
         "PNG" => png::open(folder, names::sort(&files, opening.dataset.as_deref())?, opening),
         _ => tiff::Stack::of_slices(&names::sort(&files, opening.dataset.as_deref())?, opening),
-    }
+    };
+    Ok(Input { companions: files, ..input? })
 }
 
 fn visible(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -51,6 +51,11 @@ pub(super) struct Checkpoint {
     identity: Identity,
     kernels: String,
     done: Done,
+    /// What has been written of the image whose state is kept. Its last pass is done again whole
+    /// after a break, so this counts only once it is complete.
+    last_pass: (Boxes, Certificate),
+    /// A flush that fails may have dropped data, and the next one would not say so.
+    flush_failed: bool,
     started: Instant,
     least_interval: Duration,
     /// When the next save of the boxes is due, and of a pass's state.
@@ -93,9 +98,7 @@ impl Checkpoint {
                     ));
                 }
                 done = Done::from_json(&found, wanted).ok_or_else(|| record::damaged(&path))?;
-                if Census::of(std::slice::from_ref(&results)).ok().map(|now| now.bytes)
-                    != found["result_bytes"].as_u64()
-                {
+                if Census::of(&results).ok().map(|now| now.bytes) != found["result_bytes"].as_u64() {
                     log::warn!("the results in {shown} are gone or cut short; starting again");
                     done = Done::default();
                 } else if let Some(earlier) = found["kernels"].as_str().filter(|&earlier| earlier != kernels) {
@@ -123,7 +126,18 @@ impl Checkpoint {
             log::info!("resuming with {:.0}% written", 100.0 * done.boxes.samples() as f64 / volume_len(wanted) as f64);
         }
         let due = [started + least_interval, started + 30 * least_interval];
-        Ok(Self { folder: work.path.clone(), results, identity, kernels, done, started, least_interval, due })
+        Ok(Self {
+            folder: work.path.clone(),
+            results,
+            identity,
+            kernels,
+            done,
+            last_pass: Default::default(),
+            flush_failed: false,
+            started,
+            least_interval,
+            due,
+        })
     }
 
     /// The samples that are written.
@@ -142,8 +156,11 @@ impl Checkpoint {
 
     pub fn save(&mut self) -> Result<()> {
         let began = Instant::now();
-        let measure = || sync(&self.results).and_then(|()| Census::of(std::slice::from_ref(&self.results)));
-        let census = measure().map_err(|cause| Error::file("write", &self.results, cause))?;
+
+        ensure!(!self.flush_failed, Io, "{} could not be flushed to the disk", self.results.display());
+        let census =
+            sync(&self.results).and_then(|()| Census::of(&self.results)).inspect_err(|_| self.flush_failed = true);
+        let census = census.map_err(|cause| Error::file("write", &self.results, cause))?;
         let mut found = self.identity.record(self.done.to_json());
         found["seconds"] = json!(self.done.seconds + self.started.elapsed().as_secs_f64());
         (found["kernels"], found["result_bytes"]) = (json!(self.kernels), json!(census.bytes));
@@ -182,10 +199,12 @@ impl Checkpoint {
 }
 
 fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
-    let mut copy = RawVolume::named(path, state.shape(), DType::F32)?;
+    let draft = tempfile::TempPath::try_from_path(path.with_extension("new"))?;
+    let mut copy = RawVolume::named(&draft, state.shape(), DType::F32)?;
     let whole = super::whole_of(state);
     restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| ControlFlow::Continue(()))?;
-    Ok(sync(path)?)
+    drop(copy);
+    Ok(sync(&draft).and_then(|()| Ok(draft.persist(path)?))?)
 }
 
 impl Journal for Checkpoint {
@@ -195,7 +214,7 @@ impl Journal for Checkpoint {
 
     fn begin(&mut self, course: &Course) -> Result<()> {
         let was_begun = self.done.course.replace(course.clone()).is_some();
-        (self.done.boxes, self.done.sums) = Default::default();
+        (self.done.boxes, self.done.sums, self.last_pass) = Default::default();
         // The old boxes are about to be overwritten.
         if was_begun && self.folder.join(RECORD).exists() { self.replace_state(None) } else { Ok(()) }
     }
@@ -204,17 +223,21 @@ impl Journal for Checkpoint {
         let mut covered = self.done.boxes.clone();
         let unfinished = self.done.state.iter().map(|(region, _)| region).filter(|region| covered.insert(region) > 0);
         let unfinished: Vec<Region> = unfinished.cloned().collect();
-        // What is done again is summed again, which can only raise the gap.
-        let again =
-            unfinished.iter().map(|region| volume_len(region)).sum::<u64>() + self.samples() - covered.samples();
-        let sums = share_of(self.done.sums, self.samples() - again, self.samples());
-        (sums, unfinished.into_iter().chain(covered.complement(wanted)).collect())
+        (self.done.sums, unfinished.into_iter().chain(covered.complement(wanted)).collect())
     }
 
     fn written(&mut self, region: &[Range<usize>], sums: Certificate) -> Result<()> {
-        let new = self.done.boxes.insert(region);
-        self.done.sums.merge(share_of(sums, new, volume_len(region)));
-        if Instant::now() >= self.due[0] { self.save() } else { Ok(()) }
+        let holds = |image: &Region| image.iter().zip(region).all(|(a, b)| a.start <= b.start && b.end <= a.end);
+        let Some((image, _)) = self.done.state.as_ref().filter(|(image, _)| holds(image)) else {
+            add(&mut self.done.boxes, &mut self.done.sums, region, sums);
+            return if Instant::now() >= self.due[0] { self.save() } else { Ok(()) };
+        };
+        add(&mut self.last_pass.0, &mut self.last_pass.1, region, sums);
+        if self.last_pass.0.samples() < volume_len(image) {
+            return Ok(());
+        }
+        add(&mut self.done.boxes, &mut self.done.sums, image, std::mem::take(&mut self.last_pass).1);
+        self.replace_state(None)
     }
 
     fn passed(&mut self, region: &[Range<usize>], steps: usize, state: &mut dyn Source) -> Result<()> {
@@ -231,7 +254,6 @@ impl Journal for Checkpoint {
             self.replace_state(Some(entry))?;
         } else {
             log::warn!("there is no room in {} to keep this pass for --resume", self.folder.display());
-            let _ = fs::remove_file(path);
         }
         self.due[1] = self.next_due(began).max(began + 30 * self.least_interval);
         Ok(())
@@ -246,13 +268,14 @@ impl Journal for Checkpoint {
     }
 }
 
-/// Sums over `whole` samples, of which only `part` count. The gap is kept whole, so that it still bounds.
-fn share_of(sums: Certificate, part: u64, whole: u64) -> Certificate {
-    if part == whole {
-        return sums;
+/// Of a region that comes twice, the gap counts twice, so that it is still a bound.
+fn add(boxes: &mut Boxes, total: &mut Certificate, region: &[Range<usize>], mut sums: Certificate) {
+    let (new, whole) = (boxes.insert(region), volume_len(region));
+    if new < whole {
+        let share = new as f64 / whole as f64;
+        (sums.squared_change, sums.samples) = (sums.squared_change * share, (sums.samples as f64 * share) as u64);
     }
-    let share = part as f64 / whole as f64;
-    Certificate { squared_change: sums.squared_change * share, samples: (sums.samples as f64 * share) as u64, ..sums }
+    total.merge(sums);
 }
 
 impl Done {

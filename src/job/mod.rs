@@ -191,7 +191,9 @@ impl Job {
     }
 
     fn input_files(&self, task: &Task) -> Vec<PathBuf> {
-        [std::slice::from_ref(&self.input), &task.input.companions].concat()
+        // A folder of slices may also hold logs that grow, and the output.
+        let itself = Some(self.input.clone()).filter(|path| !path.is_dir() || task.input.companions.is_empty());
+        itself.into_iter().chain(task.input.companions.iter().cloned()).collect()
     }
 
     fn identity(&self, task: &Task, denoiser: &Denoiser) -> Result<Identity> {
@@ -203,7 +205,7 @@ impl Job {
             ("--dtype", task.header.dtype.to_string()),
         ];
         parameters.extend(denoiser.parameters());
-        Identity::new(&self.input_files(task), parameters)
+        Identity::new(&self.input_files(task), &self.output, parameters)
     }
 }
 

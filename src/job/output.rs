@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io,
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
 };
 
@@ -32,6 +32,8 @@ pub(super) struct WorkFolder {
     pub path: PathBuf,
     pub kept: bool,
     lock: Option<File>,
+    /// What this run wrote in the lock file, if it could. Where locks do not work, a later run overwrites it.
+    token: Option<String>,
 }
 
 impl WorkFolder {
@@ -48,12 +50,25 @@ impl WorkFolder {
             }
             made => made.map_err(unwritable)?,
         }
-        let lock = File::options().append(true).create(true).open(path.join(LOCK)).map_err(unwritable)?;
+        let lock = File::options().read(true).write(true).create(true).truncate(false).open(path.join(LOCK));
+        let mut lock = lock.map_err(unwritable)?;
         // Some network file systems have no locks, which must not stop a run.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(err!(Io, "another run is writing {}; wait for it, or name another output", name.display()));
         }
-        Ok(Self { path, kept, lock: Some(lock) })
+        let token = Some(format!("{:016x}", fastrand::u64(..) ^ u64::from(std::process::id())));
+        let token = token.filter(|token| lock.write_all(token.as_bytes()).and_then(|()| lock.sync_data()).is_ok());
+        Ok(Self { path, kept, lock: Some(lock), token })
+    }
+
+    fn is_still_ours(&self) -> bool {
+        let (Some(token), Some(mut lock)) = (&self.token, self.lock.as_ref()) else { return true };
+        // A fresh handle sees what other machines wrote. Where locks forbid it, they also work.
+        let found = fs::read_to_string(self.path.join(LOCK)).or_else(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => Err(cause),
+            _ => lock.rewind().and_then(|()| io::read_to_string(lock)),
+        });
+        found.is_ok_and(|found| found == *token)
     }
 
     /// Removes all that it holds. The lock stays, since it marks the folder as ours.
@@ -65,7 +80,7 @@ impl WorkFolder {
 
 impl Drop for WorkFolder {
     fn drop(&mut self) {
-        if !self.kept && self.clear().is_ok() {
+        if !self.kept && self.is_still_ours() && self.clear().is_ok() {
             drop(self.lock.take());
             let _ = fs::remove_dir_all(&self.path);
         }
@@ -117,8 +132,16 @@ impl<'a> Pending<'a> {
     /// Flushes the draft to the disk and gives it its name. If that name cannot be had after all,
     /// the finished draft is kept, and the error says where.
     pub fn publish(mut self) -> Result<()> {
+        self.work.kept = true;
+        ensure!(
+            self.work.is_still_ours(),
+            Io,
+            "another run has taken over {}; leave it to that one",
+            self.target.name.display()
+        );
         let (drafts, target, destination) = (self.drafts()?, self.target, &self.destination);
         let unwritten = |cause| Error::file("write", destination, cause);
+        // Whatever failed to reach the disk may be gone, so the checkpoint of an earlier flush stays.
         sync(&drafts).map_err(unwritten)?;
         let draft = drafts.join(target.file_name());
         let replace = || {

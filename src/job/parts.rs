@@ -158,7 +158,7 @@ impl<'a> Share<'a> {
         let done = identity.record(json!({ "kernels": kernels, "sums": record::sums_to_json(sums) }));
         record::write(&self.records.join(format!("{}.json", self.part.index)), &done)?;
         self.work.kept = false;
-        let tally = Tally::of(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
+        let tally = Tally::of_records(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
         if tally.missing.is_empty() {
             zarr::write_metadata(self.target, self.folder(), &self.header)?;
         }
@@ -182,6 +182,17 @@ pub(crate) struct Tally {
 impl Tally {
     /// `None` if this is no store of parts.
     pub fn of(store: &Path) -> Result<Option<Self>> {
+        let mut tally = Self::of_records(store)?;
+        // The last to finish was stopped before it wrote the metadata, which any part will now do.
+        if let Some(tally) =
+            tally.as_mut().filter(|tally| tally.missing.is_empty() && !store.join("zarr.json").exists())
+        {
+            (tally.missing, tally.rms_error_bound) = (vec![0], None);
+        }
+        Ok(tally)
+    }
+
+    fn of_records(store: &Path) -> Result<Option<Self>> {
         let path = store.join(zarr::PARTS).join(RUN);
         if !path.is_file() {
             return Ok(None);

@@ -27,32 +27,46 @@ pub(super) struct Identity(Map<String, Value>);
 pub(super) struct Census {
     files: u64,
     pub bytes: u64,
+    /// What they take of the disk.
+    pub allocated: u64,
     changed: u64,
 }
 
 impl Census {
-    pub fn of(paths: &[PathBuf]) -> io::Result<Self> {
+    pub fn of(path: &Path) -> io::Result<Self> {
         let mut census = Self::default();
-        paths.iter().try_for_each(|path| census.add(path, 0)).map(|()| census)
+        census.add(path, 0, &|_| true).map(|()| census)
     }
 
     /// The depth is bounded, since links may form a loop.
-    fn add(&mut self, path: &Path, depth: usize) -> io::Result<()> {
+    fn add(&mut self, path: &Path, depth: usize, counts: &dyn Fn(&Path) -> bool) -> io::Result<()> {
         let metadata = path.metadata()?;
         if !metadata.is_dir() {
             let since_1970 = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
             self.changed = self.changed.wrapping_add(since_1970.as_nanos() as u64);
             (self.files, self.bytes) = (self.files + 1, self.bytes + metadata.len());
+            #[cfg(unix)]
+            let allocated = 512 * std::os::unix::fs::MetadataExt::blocks(&metadata);
+            #[cfg(not(unix))]
+            let allocated = metadata.len();
+            self.allocated += allocated;
         } else if depth < 10 {
-            entries(path)?.iter().filter(|path| path.exists()).try_for_each(|path| self.add(path, depth + 1))?;
+            for path in entries(path)?.iter().filter(|path| path.exists() && counts(path)) {
+                self.add(path, depth + 1, counts)?;
+            }
         }
         Ok(())
     }
 }
 
 impl Identity {
-    pub fn new(input_files: &[PathBuf], parameters: Vec<(&str, String)>) -> Result<Self> {
-        let Census { files, bytes, changed } = Census::of(input_files)?;
+    pub fn new(input_files: &[PathBuf], output: &Path, parameters: Vec<(&str, String)>) -> Result<Self> {
+        // The output may lie within an input that is a store.
+        let is_input =
+            |path: &Path| path.file_name() != output.file_name() && path.extension().is_none_or(|end| end != "partial");
+        let mut census = Census::default();
+        input_files.iter().try_for_each(|path| census.add(path, 0, &is_input))?;
+        let Census { files, bytes, changed, .. } = census;
         let input = (INPUT, format!("{files} files, {bytes} bytes, changed {changed}"));
         Ok(Self([input].into_iter().chain(parameters).map(|(key, value)| (key.into(), value.into())).collect()))
     }

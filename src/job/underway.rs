@@ -11,7 +11,7 @@ use super::{
     output::{WorkFolder, folder_of},
     plane::Tap,
     preview::Preview,
-    record::Identity,
+    record::{Census, Identity},
     restage::Restaging,
     room, task,
 };
@@ -71,7 +71,7 @@ impl Underway {
         let checkpoint =
             Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &task.region, intent)?;
         let copies = 1 + u64::from(results == waiting_path(work));
-        let output_bytes = copies * task.header.bytes()? - checkpoint.samples() * task.header.dtype.bytes() as u64;
+        let output_bytes = (copies * task.header.bytes()?).saturating_sub(Census::of(&work.path)?.allocated);
         let copy_bytes =
             u64::from(self.restaging.of_input) * volume_len(&self.reach) * task.input.header.dtype.bytes() as u64;
         room::check(folder_of(&work.path), output_bytes, &self.scratch, self.plan.scratch_bytes() + copy_bytes)?;

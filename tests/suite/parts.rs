@@ -53,9 +53,12 @@ fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
     sandbox.refuses("denoise in.npy out.tif --part 0/2", 2, "only a Zarr store");
     sandbox.refuses("denoise in.npy new.zarr --part 0/2 --tolerance 1", 2, "give --iterations");
 
-    for part in ["5/7", "0/7", "3/7", "2/7", "4/7", "0/7"] {
+    for part in ["5/7", "0/7", "3/7", "2/7", "4/7"] {
         sandbox.json(&line(part));
     }
+    std::fs::remove_file(sandbox.path("out.ome.zarr/zarr.json")).unwrap();
+    assert_eq!(sandbox.json("info out.ome.zarr")["parts"]["missing"], json!([0]));
+    sandbox.json(&line("0/7"));
     sandbox.json(&format!("denoise in.npy single.zarr {flags}"));
     assert_eq!(sandbox.values("out.ome.zarr"), sandbox.values("single.zarr"));
     sandbox.refuses("denoise in.npy single.zarr --part 0/2 --force", 1, "was not made by parts");

@@ -73,7 +73,7 @@ fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
             );
             let resumed: Value = serde_json::from_str(&ran.stdout).unwrap();
             let bounds = [&resumed, &unbroken].map(|report| report["rms_error_bound"].as_f64().unwrap());
-            assert!((0.999..1.5).contains(&(bounds[0] / bounds[1])), "{bounds:?}");
+            assert!((0.999..1.001).contains(&(bounds[0] / bounds[1])), "{bounds:?}");
         }
         assert!(sandbox.read(output) == expected, "{output}");
     }
@@ -129,4 +129,18 @@ fn ctrl_c_keeps_the_work_and_a_lost_draft_is_made_again() {
     let resumed = sandbox.read("out.npy");
     sandbox.json(&format!("{LINE} --resume --force"));
     assert!(resumed == sandbox.read("out.npy"));
+}
+
+#[test]
+fn a_run_resumes_when_its_output_and_a_log_lie_among_the_slices() {
+    let sandbox = with_input(&[400, 64, 64]);
+    sandbox.json("denoise in.npy slices/ --weight 0");
+    let line = format!("{} --resume", LINE.replace("in.npy out.npy", "slices slices/out.npy"));
+    let mut child = start(&sandbox, &line);
+    await_checkpoint(&sandbox, "slices/out.npy", &mut child);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    sandbox.write("slices/job.log", "killed");
+    let ran = sandbox.run(&line);
+    assert!(ran.code == Some(0) && ran.stderr.contains("resuming"), "{}", ran.stderr);
 }

@@ -31,7 +31,7 @@ pub(super) fn share<T>(
     let items = Mutex::new(Some(items));
     let next = || lock(&items).as_mut()?.next();
     let worker = |_| std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *lock(&items) = None);
-    if threads > 1 { (0..threads).into_par_iter().try_for_each(worker) } else { worker(0) }
+    if threads > 1 { super::threads::share(|| (0..threads).into_par_iter().try_for_each(worker))? } else { worker(0) }
 }
 
 /// The place in the grid of each chunk that a region touches, in C order.

@@ -95,7 +95,7 @@ impl Reader {
         let layer = self.shape.iter().zip(&self.chunking.chunk).skip_while(|(_, chunk)| **chunk == 1).skip(1);
         let layer: u64 = layer.map(|(side, chunk)| side.div_ceil(*chunk) as u64).product();
         let spare = self.budget_bytes.saturating_sub(layer.saturating_mul(self.chunk_bytes + ENTRY_BYTES));
-        let threads = (spare.max(self.budget_bytes / 4) / working).clamp(1, rayon::current_num_threads() as u64);
+        let threads = (spare.max(self.budget_bytes / 4) / working).clamp(1, crate::formats::threads::count() as u64);
         Ok((threads as usize, ((self.budget_bytes - threads * working) / (self.chunk_bytes + ENTRY_BYTES)) as usize))
     }
 

@@ -8,7 +8,10 @@ use std::{
 use flate2::{Compress, Compression, Crc, FlushCompress, bufread::GzDecoder};
 use rayon::prelude::*;
 
-use crate::formats::pieces::{CODEC_BYTES, Stream, threads_within};
+use crate::formats::{
+    pieces::{CODEC_BYTES, Stream, threads_within},
+    threads,
+};
 
 pub(super) const MAGIC: &[u8] = &[0x1f, 0x8b];
 /// Fixed, so that the file does not depend on the budget or the threads.
@@ -67,7 +70,7 @@ impl Encoder {
 
     fn flush(&mut self) -> io::Result<()> {
         let blocks = self.waiting.par_chunks(BLOCK_BYTES).with_min_len(Self::BLOCKS_PER_THREAD).map(deflate);
-        for (packed, crc) in blocks.collect::<io::Result<Vec<_>>>()? {
+        for (packed, crc) in threads::share(|| blocks.collect::<io::Result<Vec<_>>>()).map_err(io::Error::other)?? {
             self.file.write_all(&packed)?;
             self.crc.combine(&crc);
         }

@@ -81,7 +81,8 @@ pub(crate) fn write_chunks(
 
     // Half the budget reads a row of chunks at once, which makes long runs; the rest compresses.
     let (chunk_bytes, half) = (chunk.iter().product::<usize>() * dtype.bytes(), encoding.buffer_bytes / 2);
-    let threads = (half / (chunk_bytes as u64 + COMPRESSOR_BYTES)).min(rayon::current_num_threads() as u64) as usize;
+    let threads =
+        (half / (chunk_bytes as u64 + COMPRESSOR_BYTES)).min(crate::formats::threads::count() as u64) as usize;
     let counts: Vec<usize> = shape.iter().zip(&chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
     let together = slab_shape(&counts, half.min(MAX_BLOCK_BYTES) as usize / chunk_bytes);
     let block: Vec<usize> = together.iter().zip(&chunk).map(|(count, side)| count * side).collect();
