@@ -58,7 +58,10 @@ impl Workspace {
         };
         let pool = |bytes, direction| {
             let mut pool = Pool::pinned(host.clone(), direction);
-            (0..STAGES).try_for_each(|_| pool.add(backend, &Owner::default(), bytes)).map(|()| pool).map_err(on_host)
+            (0..share.staging_slots())
+                .try_for_each(|_| pool.add(backend, &Owner::default(), bytes))
+                .map(|()| pool)
+                .map_err(on_host)
         };
         let parcels = |dtype, voxels: u64| {
             let state_len = (voxels * share.state_fields) as usize;

@@ -91,8 +91,14 @@ impl Share {
         STAGES as u64 * (self.loaded * input + self.emitted * output)
     }
 
+    /// Each way. A slot is held until its whole step is over, so where the upload, the kernels and the
+    /// download have an engine each, it takes three to keep them all busy.
+    pub fn staging_slots(&self) -> usize {
+        self.mailboxes + 1
+    }
+
     pub fn host_bytes(&self) -> u64 {
-        let staging = STAGES as u64 * (self.inbox_bytes() + self.outbox_bytes());
+        let staging = self.staging_slots() as u64 * (self.inbox_bytes() + self.outbox_bytes());
         self.parcel_bytes() + staging + if self.shares_host_memory { self.device_bytes() } else { 0 }
     }
 }
