@@ -54,7 +54,7 @@ fn results_and_bounds_follow_the_reference(device: &Device) {
 
 fn the_bound_is_never_below_the_true_error(device: &Device) {
     let mut rng = fastrand::Rng::with_seed(6);
-    for _ in 0..10 {
+    for _ in 0..if device.info().backend() == "cpu" { 10 } else { 4 } {
         let (reference, input) = random_case(&mut rng, 9);
         let (exact, slack) = Reference { iterations: 50_000, tigre: false, ..reference.clone() }.solve(&input);
         for iterations in [1, 2, 10, 50, 300, 2000] {

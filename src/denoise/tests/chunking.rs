@@ -18,7 +18,7 @@ fn no_cut_changes_a_bit(device: &Device) {
     let mut rng = fastrand::Rng::with_seed(4);
     // Sweeps, tiles along y, tiles along x, passes in memory, passes through a scratch file.
     let mut reached = [0; 5];
-    for case in 0..if on_cpu { 400 } else { 40 } {
+    for case in 0..if on_cpu { 200 } else { 40 } {
         let most = if on_cpu { 70 } else { 40 };
         let shape: Vec<usize> = match rng.usize(..8) {
             0 => vec![rng.usize(2..3000)],

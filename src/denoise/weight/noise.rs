@@ -7,7 +7,10 @@ use std::f64::consts::PI;
 
 use ndarray::{Array2, Array3};
 
-use super::spectrum::{self, Band};
+use super::{
+    sample::median,
+    spectrum::{self, Band},
+};
 
 /// The least and the greatest blur, in voxels. Anything smoother is the image's own.
 const BLURS: [f64; 2] = [0.25, 2.0];
@@ -81,8 +84,8 @@ impl Spectrum {
     fn new(bands: Vec<Band>, live: [f64; 3]) -> Option<Self> {
         bands.first()?;
         let typical = |frequencies: std::ops::RangeInclusive<f64>, of: fn(&Band) -> f64| {
-            let mean = |band: &Band| band.frequencies().sum::<f64>() / band.frequencies().count() as f64;
-            let logs = bands.iter().filter(|band| frequencies.contains(&mean(band))).map(|band| of(band).ln());
+            let logs =
+                bands.iter().filter(|band| frequencies.contains(&band.mean_frequency())).map(|band| of(band).ln());
             (logs.clone().sum::<f64>() / logs.count() as f64).exp()
         };
         let [flattest, next, all] = [|band: &Band| band.flattest, |band: &Band| band.next, |band: &Band| band.all]
@@ -116,7 +119,24 @@ impl Spectrum {
         self.bands.chunk_by(|a, b| a.patch == b.patch).flat_map(of_patch).collect()
     }
 
+    /// Stripes may cross every patch and mislead the fit, but they fill few bands. Where most bands
+    /// are level from low frequencies to high, that level is white noise.
     fn noise(&self) -> Noise {
+        let level = |frequencies: std::ops::RangeInclusive<f64>| {
+            median(
+                self.bands.iter().filter(|band| frequencies.contains(&band.mean_frequency())).map(|band| band.flattest),
+            )
+        };
+        let fitted = self.fitted_noise();
+        match (level(0.125..=0.3), level(0.6..=1.0)) {
+            (Some(low), Some(high)) if low < 1.25 * high && fitted.sigma().powi(2) < 0.8 * low.min(high) => {
+                Noise(vec![(low.min(high), [0.0; 3])])
+            }
+            _ => fitted,
+        }
+    }
+
+    fn fitted_noise(&self) -> Noise {
         let better = |a: Fit, b: Fit| if b.misfit < 0.999 * a.misfit { b } else { a };
         let mut best = self.fit([0.4; 3]);
         best = [0.55, 0.75, 1.0, 1.3, 1.7].map(|blur| self.fit([blur; 3])).into_iter().fold(best, better);

@@ -114,12 +114,7 @@ fn runs(shape: &[usize], live: &[usize]) -> Vec<[usize; 2]> {
 
 /// Of those that are finite.
 pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    quantile(0.5, values)
-}
-
-/// Of the finite values. `share` is below 1.
-pub(super) fn quantile(share: f64, values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
-    let rank = (share * values.len() as f64) as usize;
-    (!values.is_empty()).then(|| *values.select_nth_unstable_by(rank, f64::total_cmp).1)
+    let middle = values.len() / 2;
+    (!values.is_empty()).then(|| *values.select_nth_unstable_by(middle, f64::total_cmp).1)
 }

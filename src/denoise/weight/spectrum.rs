@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use ndarray::{Array2, Array3, ArrayView3};
 
-use super::sample::quantile;
+use super::sample::median;
 
 /// Coefficients held at once.
 const MOST: usize = 1 << 19;
@@ -24,6 +24,10 @@ impl Band {
     /// Along each axis, as a share of the highest there can be.
     pub fn frequencies(&self) -> impl Iterator<Item = f64> {
         self.index.into_iter().zip(self.patch).filter(|&(_, side)| side > 1).map(|(k, side)| k as f64 / side as f64)
+    }
+
+    pub fn mean_frequency(&self) -> f64 {
+        self.frequencies().sum::<f64>() / self.frequencies().count() as f64
     }
 }
 
@@ -137,10 +141,7 @@ fn bands(powers: &[f32], patch: [usize; 3]) -> Vec<Band> {
     let groups = [0..ends[0], if ends[0] < ends[1] { ends[0] } else { 0 }..ends[1]];
 
     let mut means = [all.clone(), all.clone()];
-    // Edges at regular intervals fill the same few bands in half of the patches, and would pass for
-    // those bands' usual power. In noise, the lowest quarter of the powers lie below a tenth of the mean.
-    let quiet = |at: usize| quantile(0.25, patches.iter().map(|patch| f64::from(patch[at]))).unwrap_or(0.0) / 0.1;
-    let mut telling: Vec<f64> = (0..len).map(|at| (4.0 * quiet(at)).clamp(all[at] / 100.0, all[at]).recip()).collect();
+    let mut telling: Vec<f64> = all.iter().map(|power| power.recip()).collect();
     for _ in 0..3 {
         let score =
             |patch: &[f32], half: &[usize]| half.iter().map(|&at| telling[at] * f64::from(patch[at])).sum::<f64>();
@@ -150,9 +151,7 @@ fn bands(powers: &[f32], patch: [usize; 3]) -> Vec<Band> {
             for (means, group) in means.iter_mut().zip(&groups) {
                 let mut group: Vec<&[f32]> = ranked[group.clone()].iter().map(|&(_, patch)| patch).collect();
                 // A symmetric shape shows in one half only.
-                let at =
-                    |share| quantile(share, group.iter().map(|patch| score(patch, measured))).unwrap_or(f64::INFINITY);
-                let typical = at(0.5).min(2.0 * at(0.2));
+                let typical = median(group.iter().map(|patch| score(patch, measured))).unwrap_or(f64::INFINITY);
                 group.retain(|patch| score(patch, measured) <= 3.0 * typical);
                 measured.iter().for_each(|&at| means[at] = mean(&group, at));
             }
