@@ -9,7 +9,8 @@ pub(crate) struct Limits {
     pub max_buffer_bytes: u64,
     /// Whether device buffers come out of the host's RAM.
     pub shares_host_memory: bool,
-    /// Inboxes, and outboxes, worth having: two where copies run beside kernels.
+    /// Inboxes, and outboxes, worth having: two where copies run beside kernels, and none where
+    /// a staging buffer can [serve as one](super::Staging::as_mailbox).
     pub mailboxes: usize,
     /// Rows are padded to a multiple of this many floats.
     pub row_align: usize,

@@ -157,18 +157,18 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     async fn send(&mut self, unit: &Unit, step: Step) -> Result<()> {
         let mailbox = self.steps_sent % self.space.inboxes.len();
         self.steps_sent += 1;
-        let (inbox, outbox) = (self.space.inboxes[mailbox].clone(), self.space.outboxes[mailbox].clone());
-        let buffers: Vec<_> = self.space.fields.iter().chain([&inbox, &outbox]).cloned().collect();
 
         for (levels, progress) in submissions(&step, &self.backend.limits()) {
-            let mut commands = Vec::new();
+            let (mut inbox, mut outbox) = (self.space.inboxes[mailbox].clone(), self.space.outboxes[mailbox].clone());
+            let (mut commands, mut afterwards) = (Vec::new(), Vec::new());
             let (loads, emits) = (levels.start == 0, levels.contains(&step.emit_level()));
-            let upload = if loads { self.load(unit, &step, &inbox, &mut commands).await? } else { None };
+            let upload = if loads { self.load(unit, &step, &mut inbox, &mut commands).await? } else { None };
+            let delivery = if emits { Some(self.emit(unit, &step, &mut outbox, &mut afterwards).await?) } else { None };
             commands.push(Command::Run {
                 kernel: Kernel::Sweep(Step { levels, ..step.clone() }),
-                buffers: buffers.clone(),
+                buffers: self.space.fields.iter().cloned().chain([inbox, outbox]).collect(),
             });
-            let delivery = if emits { Some(self.emit(unit, &step, &outbox, &mut commands).await?) } else { None };
+            commands.append(&mut afterwards);
             while self.in_flight.len() >= MAX_IN_FLIGHT {
                 self.retire().await?;
             }
@@ -187,12 +187,20 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         &mut self,
         unit: &Unit,
         step: &Step,
-        inbox: &Buffer,
+        inbox: &mut Buffer,
         commands: &mut Vec<Command>,
     ) -> Result<Option<Slot>> {
-        let slot = if self.round.uploads() { Some(self.stage(unit, step).await?) } else { None };
-        let bytes = 4 * step.inbox_marks()[1] as u64;
-        commands.extend(slot.iter().map(|slot| Command::hand_over(Direction::Upload, &slot.buffer, inbox, 0, bytes)));
+        let (direct, bytes) = (self.space.share.mailboxes == 0, 4 * step.inbox_marks()[1] as u64);
+        let slot = match self.round.uploads() {
+            true => Some(self.stage(unit, step).await?),
+            false if direct => Some(self.space.uploads.take(self.backend).await?.ok_or_else(out_of_step)?),
+            false => None,
+        };
+        match &slot {
+            Some(slot) if direct => *inbox = slot.buffer.as_mailbox(),
+            Some(slot) => commands.push(Command::hand_over(Direction::Upload, &slot.buffer, inbox, 0, bytes)),
+            None => {}
+        }
         if let Some(source) = &self.round.run.resident_source {
             commands.push(
                 source.gather(&self.round.run.problem.region(unit.image, &unit.tile.place(&step.window(0))), inbox)?,
@@ -206,19 +214,23 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         &mut self,
         unit: &Unit,
         step: &Step,
-        outbox: &Buffer,
+        outbox: &mut Buffer,
         commands: &mut Vec<Command>,
     ) -> Result<Delivery> {
         let within_tile = step.window(step.emit_level());
         let (window, slot) = (unit.tile.place(&within_tile), self.download_slot().await?);
-        let (marks, mut kept_on_device) = (step.outbox_marks(), 0);
-        if let Some(sink) = self.round.resident_sink() {
-            commands.push(sink.scatter(&self.round.in_sink(unit.image, &window), outbox)?);
-            kept_on_device = marks[0];
+        let (direct, mut marks) = (self.space.share.mailboxes == 0, step.outbox_marks());
+        if direct {
+            *outbox = slot.buffer.as_mailbox();
         }
-        let marks = marks.map(|mark| mark - kept_on_device);
-        let (offset, bytes) = (4 * kept_on_device as u64, 4 * marks[2] as u64);
-        commands.push(Command::hand_over(Direction::Download, &slot.buffer, outbox, offset, bytes));
+        let sink = self.round.resident_sink();
+        commands.extend(sink.map(|sink| sink.scatter(&self.round.in_sink(unit.image, &window), outbox)).transpose()?);
+        if !direct {
+            let kept_on_device = sink.map_or(0, |_| marks[0]);
+            marks = marks.map(|mark| mark - kept_on_device);
+            let (offset, bytes) = (4 * kept_on_device as u64, 4 * marks[2] as u64);
+            commands.push(Command::hand_over(Direction::Download, &slot.buffer, outbox, offset, bytes));
+        }
         Ok(Delivery { slot, image: unit.image, window, marks, ends_unit: within_tile[0].end == step.core[0].end })
     }
 

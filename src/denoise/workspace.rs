@@ -76,8 +76,8 @@ impl Workspace {
         Ok(Self {
             share,
             fields: allocate(&share.field_bytes())?,
-            inboxes: allocate(&vec![share.inbox_bytes(); share.mailboxes])?,
-            outboxes: allocate(&vec![share.outbox_bytes(); share.mailboxes])?,
+            inboxes: allocate(&share.mailbox_bytes()[0])?,
+            outboxes: allocate(&share.mailbox_bytes()[1])?,
             uploads: pool(share.inbox_bytes(), Direction::Upload)?,
             downloads: pool(share.outbox_bytes(), Direction::Download)?,
             incoming: parcels(task.input, share.loaded)?,

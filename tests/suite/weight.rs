@@ -62,7 +62,7 @@ fn the_weight_is_within_a_decibel_of_the_best() {
 
 #[test]
 fn stripes_as_wide_as_a_patch_are_not_taken_for_noise() {
-    for width in [7, 8, 11] {
+    for width in [7, 8, 16] {
         let stripes = ArrayD::from_shape_fn(&[24, 32, 64][..], |at| (at[2] / width % 2) as f32);
         let weight = chosen(&Denoiser::builder(), &(stripes + blurred_noise(&[24, 32, 64], 0.1, 0.0)));
         assert!((0.05..0.3).contains(&weight), "{weight} for a width of {width}");

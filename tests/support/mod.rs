@@ -53,7 +53,9 @@ impl log::Log for Listener {
     fn log(&self, record: &log::Record<'_>) {
         let message = record.args().to_string();
         // Debug builds mark their SPIR-V as made from WGSL, a language that old layers have not heard of.
-        let layer_too_old = message.contains("Invalid source language operand: 10");
+        // Nor have they heard of all the properties that a new driver can be asked for.
+        let layer_too_old = message.contains("Invalid source language operand: 10")
+            || (message.contains("VkPhysicalDeviceProperties2-pNext") && message.contains("unknown VkStructureType"));
         if (message.starts_with("VALIDATION") && !layer_too_old) || message.starts_with("GLES: [API/Error]") {
             DRIVER_ERRORS.lock().unwrap().push(message);
         }

@@ -72,7 +72,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
         shares_host_memory: true,
         blocking: Default::default(),
         slices_per_stage: 0,
-        mailboxes: 1,
+        mailboxes: 0,
         row_align: rows::LINE,
         avoids_aliasing: true,
         slab_voxels: threads.max(2) << 20,
@@ -127,6 +127,13 @@ impl Buffer {
     /// while they are held.
     pub fn as_host(&self) -> Option<Arc<Block>> {
         Some(lock(self.0.get::<Memory>().ok()?).clone())
+    }
+}
+
+impl Staging {
+    /// The same bytes, for a kernel to work on. Only the CPU's staging is fit for that.
+    pub fn as_mailbox(&self) -> Buffer {
+        Buffer(self.0.clone())
     }
 }
 

@@ -76,7 +76,8 @@ impl<'a> Sweep<'a> {
             assert!(field.len() >= layout.ring_slices * layout.slice);
         }
         let ([restored, inbox_end], [_, saved, outbox_end]) = (step.inbox_marks(), step.outbox_marks());
-        assert!(buffers[6].len() >= inbox_end && buffers[7].len() >= outbox_end);
+        assert!(!step.levels.contains(&0) || buffers[6].len() >= inbox_end);
+        assert!(!step.levels.contains(&step.emit_level()) || buffers[7].len() >= outbox_end);
         let mut place = |buffer: usize, level: usize, carry: Carry, fields_start: usize| Place {
             mailbox: buffers[buffer].as_mut_ptr(),
             index: 0,

@@ -82,7 +82,8 @@ impl Share {
     }
 
     pub fn device_bytes(&self) -> u64 {
-        self.field_bytes().iter().sum::<u64>() + self.mailboxes as u64 * (self.inbox_bytes() + self.outbox_bytes())
+        self.field_bytes().iter().sum::<u64>()
+            + (self.mailboxes as u64 * (self.inbox_bytes() + self.outbox_bytes())).max(8)
     }
 
     /// The buffers that the source fills and the sink empties.
@@ -94,7 +95,13 @@ impl Share {
     /// Each way. A slot is held until its whole step is over, so where the upload, the kernels and the
     /// download have an engine each, it takes three to keep them all busy.
     pub fn staging_slots(&self) -> usize {
-        self.mailboxes + 1
+        STAGES.max(self.mailboxes + 1)
+    }
+
+    /// The inboxes, and the outboxes. Where the staging serves instead, a stub of each is there to be bound.
+    pub fn mailbox_bytes(&self) -> [Vec<u64>; 2] {
+        let each = |bytes| if self.mailboxes == 0 { vec![4] } else { vec![bytes; self.mailboxes] };
+        [self.inbox_bytes(), self.outbox_bytes()].map(each)
     }
 
     pub fn host_bytes(&self) -> u64 {

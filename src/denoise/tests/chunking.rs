@@ -54,7 +54,7 @@ fn no_cut_changes_a_bit(device: &Device) {
         probe.limits.slices_per_stage = 0;
         probe.limits.submission_work = 1 << rng.u32(14..24);
         probe.limits.level_block = rng.usize(1..9);
-        probe.limits.mailboxes = rng.usize(1..3);
+        probe.limits.mailboxes = rng.usize(usize::from(!on_cpu)..3);
         probe.limits.costs.transfer = 4.0 * rng.f64();
         let cut_device = probe.device();
 
@@ -110,7 +110,7 @@ fn thousands_of_frames_allocate_only_for_the_first(device: &Device) {
 
 fn each_voxel_crosses_the_bus_once_each_way(device: &Device) {
     let mut probe = Probe::new(device);
-    (probe.limits.slab_voxels, probe.limits.slab_slices) = (1, 8);
+    (probe.limits.slab_voxels, probe.limits.slab_slices, probe.limits.mailboxes) = (1, 8, 1);
     let input = noise(&[64, 20, 20], 1);
     run(&Denoiser::builder().weight(0.1).iterations(10), &probe.device(), &input);
     let (counts, bytes) = (probe.counts(), 4 * input.len() as u64);

@@ -129,7 +129,7 @@ impl Spectrum {
         };
         let fitted = self.fitted_noise();
         match (level(0.125..=0.3), level(0.6..=1.0)) {
-            (Some(low), Some(high)) if low < 1.25 * high && fitted.sigma().powi(2) < 0.8 * low.min(high) => {
+            (Some(low), Some(high)) if low < 1.25 * high && fitted.sigma().powi(2) < 0.92 * low.min(high) => {
                 Noise(vec![(low.min(high), [0.0; 3])])
             }
             _ => fitted,
