@@ -47,10 +47,11 @@ impl Task {
         Ok(Self { header: crop::header_of(&region, &whole, &axes), input, axes, region, host_budget })
     }
 
-    /// What is left of a host budget beside the reader's share.
+    /// What is left of a host budget beside the reader's share, and a margin for what no plan
+    /// counts, such as threads' stacks and a folder's names.
     pub(super) fn own_bytes(&self, host_budget: u64) -> u64 {
         let buffered = !matches!(self.input.access, Access::Any | Access::Transposed);
-        host_budget - if buffered { reader_bytes(host_budget) } else { 0 }
+        host_budget - (host_budget / 8).min(16 << 20) - if buffered { reader_bytes(host_budget) } else { 0 }
     }
 
     /// A denoiser for `region` of the input, and its plan.
@@ -64,9 +65,8 @@ impl Task {
             Ok((denoiser, plan))
         };
         within(self.host_budget).map_err(|error| {
-            // The denoiser's own figure for what would do leaves out the reader's share.
-            let shared =
-                error.kind() == ErrorKind::BudgetTooSmall && self.own_bytes(self.host_budget) < self.host_budget;
+            // The denoiser's own figure for what would do leaves out the reader's share and the margin.
+            let shared = error.kind() == ErrorKind::BudgetTooSmall && error.to_string().contains("--host-memory");
             let mut larger = (1..40)
                 .map(|doublings| self.host_budget.max(1 << 10) << doublings)
                 .take_while(|&bytes| shared && bytes < 1 << 34);

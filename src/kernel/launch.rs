@@ -40,6 +40,7 @@ pub(crate) struct Launch {
     /// Invocations in each workgroup.
     pub lanes: u32,
     /// What it moves to and from memory, if it iterates.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `stillvox bench` reports it"))]
     pub modelled_bytes: usize,
 }
 
