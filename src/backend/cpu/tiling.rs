@@ -47,8 +47,9 @@ impl Tiling {
         let lines = columns.div_ceil(LINE);
         // A box keeps levels + 2 slices of its rows and lines live as it marches through the slices.
         let area = cache_bytes / ((BOX_LEVELS + 2) * LINE_BYTES);
-        let box_lines = evenly(lines, if rows > 1 { area / 6 } else { area.min(96) });
-        let box_rows = (area / box_lines).clamp(1, rows);
+        // Cutting the rows of a volume halves the speed, which is worse than outgrowing the cache by a few rows.
+        let box_lines = evenly(lines, if rows > 1 { area } else { area.min(96) });
+        let box_rows = (area / box_lines).max(MIN_SIDE).min(rows);
         // An axis that is not cut needs room for the whole skew.
         let skewed = |length: usize, most: usize| {
             let extent = length + levels - 1;
@@ -61,7 +62,7 @@ impl Tiling {
             skewed(rows, box_rows),
         ]);
         // Smaller boxes cost memory traffic, so they are halved only while threads would stand idle.
-        for (axis, least) in [(0, 2 * MIN_SIDE), (3, MIN_SIDE), (1, 2 * MIN_SIDE), (0, MIN_SIDE), (2, MIN_SIDE)] {
+        for (axis, least) in [(0, 2 * MIN_SIDE), (3, MIN_SIDE), (0, MIN_SIDE), (2, MIN_SIDE), (1, 2 * MIN_SIDE)] {
             while threads > 1 && tiling.parallelism() < 2 * threads && tiling.0[axis].1 >= 2 * least {
                 tiling.0[axis].1 /= 2;
             }
@@ -100,6 +101,13 @@ mod tests {
             let depth = (limits.slab_voxels / rows / columns).max(limits.slab_slices).min(slices);
             let tiling = Tiling::of(0..depth, [rows, columns], 52, 64, 1 << 20);
             assert!(tiling.parallelism() >= 64, "{slices}×{rows}×{columns}: {:?}", tiling.counts());
+        }
+    }
+
+    #[test]
+    fn the_rows_of_a_large_volume_stay_whole() {
+        for side in [1024, 2000, 4096] {
+            assert_eq!(Tiling::of(0..24, [side, side], 52, 8, 1 << 20).counts()[1], 1, "{side}");
         }
     }
 }

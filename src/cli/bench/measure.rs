@@ -101,8 +101,16 @@ pub(super) fn repeated_call(device: &Device, side: usize, time: Duration) -> Res
     let settings =
         Denoiser::builder().weight(0.1).iterations(ITERATIONS).spacing(&[1.3, 1.1, 1.0]).min(0.0).kernel("plain");
     let (mut denoiser, mut clean) = (settings.build(device)?, noisy.clone());
-    let call = best_seconds(time / 2, || denoiser.hush().run(&mut noisy.view(), &mut clean.view_mut()).map(drop))?;
-    Ok([call, (noisy.len() * ITERATIONS) as f64 / kernel(device, Scheme::Plain, [side; 3], time / 2)?.0])
+    let exercise = Exercise { size: [side; 3], iterations: ITERATIONS, ..Exercise::default() };
+    let (trial, work) = (Trial::new(device, Scheme::Plain, &exercise)?, (noisy.len() * ITERATIONS) as f64);
+    // In turns, so that a busy spell of the machine falls on both alike.
+    let mut best = [f64::INFINITY; 2];
+    best_seconds(time, || {
+        let call = || denoiser.hush().run(&mut noisy.view(), &mut clean.view_mut()).map(drop);
+        best = [best[0].min(best_seconds(Duration::ZERO, call)?), best[1].min(work / trial.rate(Duration::ZERO)?)];
+        Ok(())
+    })?;
+    Ok(best)
 }
 
 /// Bytes a second, in dense batches of 4 MiB.
