@@ -62,8 +62,10 @@ def on_the_cpu(binary: str, folder: Path, large: bool) -> list[Ratio]:
     )
 
     rates = dict.fromkeys(runs, 0.0)
-    for _ in range(3):
-        for name, (work, run) in runs.items():
+    for turn in range(3):
+        # A virtual machine is slow to hand out memory that has lain idle, so no run always follows the peer.
+        for name in [*runs][turn:] + [*runs][:turn]:
+            work, run = runs[name]
             (folder / "out.npy").unlink(missing_ok=True)
             rates[name] = max(rates[name], work / best_seconds(run, repeats=1))
     for name, rate in rates.items():

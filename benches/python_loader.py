@@ -19,14 +19,19 @@ from numpy.typing import NDArray
 
 CLOUDS, BATCH, EPOCHS = 480, 8, 10
 TARGET = 2
-# Like the loader with its cache, it has two workers and reads each file once.
-RIVAL = "DataLoader, 2 workers, data kept in RAM"
+# A cache trades memory for speed, so there are two matches, all with two workers: with the data in RAM on both
+# sides, and against the usual DataLoader, which holds none of it.
+MATCHES = {
+    "stillvox.Loader": "DataLoader, 2 workers, data kept in RAM",
+    "stillvox.Loader, 2/3 of the data cached": "DataLoader, 2 workers",
+}
 SETTINGS = {
     "DataLoader, no workers": ("torch", 0),
     "DataLoader, 2 workers": ("torch", 2),
     "DataLoader, no workers, data kept in RAM": ("torch-kept", 0),
     "DataLoader, 2 workers, data kept in RAM": ("torch-kept", 2),
     "stillvox.Loader, no cache": ("uncached", 2),
+    "stillvox.Loader, 2/3 of the data cached": ("partly", 2),
     "stillvox.Loader": ("cached", 2),
 }
 
@@ -84,7 +89,8 @@ def consume(folder: str, kind: str, workers: str) -> None:
             "rgb": Field.ragged(np.uint8, [3], deviation=255),
             "targets": Field.ragged(np.int32),
         }
-        cache = None if kind == "cached" else 0
+        data_bytes = sum(file.stat().st_size for file in Path(folder).iterdir())
+        cache = {"uncached": 0, "partly": data_bytes * 2 // 3, "cached": None}[kind]
         loader = stillvox.Loader(dataset, schema, BATCH, shuffle=1, workers=int(workers), cache=cache, device="cpu")
     for _ in range(EPOCHS):
         for batch in loader:
@@ -116,13 +122,14 @@ def main() -> None:
             results[name] = EPOCHS * CLOUDS / float(seconds), peak
             print(f"{name:44}{results[name][0]:9.0f}{peak >> 20:11}", flush=True)
 
-    rate, peak = results["stillvox.Loader"]
-    print(f"\n{'stillvox.Loader over':44}     rate     memory")
-    for name, (their_rate, their_peak) in results.items():
-        if "DataLoader" in name:
-            print(f"{name:44}{rate / their_rate:9.2f}{peak / their_peak:11.2f}")
-    if rate < TARGET * results[RIVAL][0] or peak >= results[RIVAL][1]:
-        sys.exit(f"the target is {TARGET} times the rate of `{RIVAL}`, in less memory")
+    missed = []
+    for ours, theirs in MATCHES.items():
+        rate, memory = (own / other for own, other in zip(results[ours], results[theirs], strict=True))
+        print(f"{ours} over {theirs}: {rate:.2f} times the rate, in {memory:.2f} of the memory")
+        if rate < TARGET or memory >= 1:
+            missed.append(ours)
+    if missed:
+        sys.exit(f"short of {TARGET} times the rate in less memory: {'; '.join(missed)}")
 
 
 if __name__ == "__main__":

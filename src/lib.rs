@@ -17,6 +17,14 @@
 //! The library logs through [`log`] and never prints. With default features off, it builds without
 //! the command line, the file formats and CUDA.
 
+#![cfg_attr(
+    target_family = "wasm",
+    allow(dead_code, unused_imports, reason = "staging needs threads, so it is left out")
+)]
+
+#[cfg(all(target_family = "wasm", any(feature = "cli", feature = "cuda")))]
+compile_error!("a browser has no files and no CUDA; depend on stillvox with `default-features = false`");
+
 // Each module imports only from those before it.
 mod error;
 mod size;
@@ -35,6 +43,7 @@ mod volume;
 
 mod denoise;
 
+#[cfg(not(target_family = "wasm"))]
 pub mod staging;
 
 pub mod interop;

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Device, ErrorKind,
-    backend::{Backend, Buffer, Command, Direction, Fence, Staging, Transfer},
+    backend::{Backend, Buffer, Command, Direction, Fence, Staging, Transfer, block_on},
     error::{Result, lock},
     memory::{Budget, Lease},
 };
@@ -152,7 +152,7 @@ impl<T> Pool<T> {
             self.idle.iter().position(|slot| unwanted(slot, &self.budget)).and_then(|index| self.idle.remove(index))
         {
             // Its bytes count until the device lets go of it. A lost device has.
-            let _ = pollster::block_on(slot.wait(backend));
+            let _ = block_on(slot.wait(backend));
         }
     }
 }
@@ -232,5 +232,5 @@ fn complete(
         bytes: bytes as u64,
         moves: false,
     };
-    pollster::block_on(backend.wait(&backend.submit(vec![Command::Transfer(transfer)])?))
+    block_on(backend.wait(&backend.submit(vec![Command::Transfer(transfer)])?))
 }

@@ -14,7 +14,12 @@ pub(crate) mod probe;
 pub(crate) mod simulated;
 pub(crate) mod wgpu;
 
-use std::{any::Any, pin::Pin, sync::Arc};
+use std::{
+    any::Any,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
 
 pub use info::{DeviceInfo, DeviceKind};
 pub(crate) use limits::Limits;
@@ -24,7 +29,21 @@ use crate::{
     kernel::Kernel,
 };
 
+/// Whether this is a build with no threads and no files, in which nothing may block.
+pub(crate) const IN_BROWSER: bool = cfg!(target_family = "wasm");
+
 pub(crate) type Waiting<'a> = Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+
+/// Blocks until `work` is done. A browser cannot, so there only what needs no waiting succeeds.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    if !IN_BROWSER {
+        return pollster::block_on(work);
+    }
+    match pin!(work).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => Err(err!(InvalidArgument, "a browser cannot block on its GPU; use `Denoiser::run_async`")),
+    }
+}
 
 pub(crate) trait Backend: Any + Send + Sync {
     fn limits(&self) -> Limits;

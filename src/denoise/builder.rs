@@ -5,6 +5,7 @@ use std::{ops::Range, path::PathBuf};
 use super::{Denoiser, Method, Norm};
 use crate::{
     Device, Size,
+    backend::IN_BROWSER,
     error::{Result, ensure},
     kernel::Scheme,
     volume::{Axes, Region},
@@ -188,6 +189,11 @@ impl DenoiserBuilder {
     /// As for [`build`](Self::build), or if there is no device.
     pub fn build_on(&self, devices: &[Device]) -> Result<Denoiser> {
         ensure!(!devices.is_empty(), InvalidArgument, "a denoiser needs at least one device");
+        ensure!(
+            !IN_BROWSER || devices.len() == 1,
+            InvalidArgument,
+            "a browser has no threads for several devices; use one"
+        );
         Denoiser::new(self.check()?, devices)
     }
 
@@ -255,7 +261,7 @@ impl DenoiserBuilder {
             axes: self.axes.as_deref().map(str::parse).transpose()?,
             device_memory: Size::or_env(self.device_memory, "STILLVOX_DEVICE_MEMORY")?,
             host_memory: self.host_memory,
-            scratch: self.scratch.clone().unwrap_or_else(std::env::temp_dir),
+            scratch: self.scratch.clone().unwrap_or_else(if IN_BROWSER { PathBuf::new } else { std::env::temp_dir }),
         })
     }
 }

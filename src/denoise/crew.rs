@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Device, DeviceArray, DeviceKind, Size,
-    backend::Limits,
+    backend::{IN_BROWSER, Limits, block_on},
     error::{Error, ErrorKind, Result, ensure, err, lock},
     memory::{self, Budget},
     volume::volume_len,
@@ -238,14 +238,14 @@ impl Crew {
     }
 
     /// With several passes the images go one at a time, so that only one has state to keep.
-    pub fn work(&mut self, run: &Run<'_>, observer: &mut Observer<'_>) -> Result<()> {
+    pub async fn work(&mut self, run: &Run<'_>, observer: &mut Observer<'_>) -> Result<()> {
         let images = run.problem.images;
         let together = if run.cut.passes == 1 { images } else { 1 };
         for first in (0..images / together).map(|group| group * together) {
             for pass in 0..run.cut.passes {
                 let round = Round::new(run, pass, first..first + together);
                 while round.units_left() > 0 {
-                    self.work_round(&round, observer)?;
+                    self.work_round(&round, observer).await?;
                 }
                 round.conclude(first)?;
             }
@@ -253,13 +253,13 @@ impl Crew {
         Ok(())
     }
 
-    fn work_round(&mut self, round: &Round<'_, '_>, observer: &mut Observer<'_>) -> Result<()> {
+    async fn work_round(&mut self, round: &Round<'_, '_>, observer: &mut Observer<'_>) -> Result<()> {
         let mut tick = || {
             let progress = *lock(&round.run.progress);
             progress.tell(observer)
         };
         let outcomes = match &mut self.members[..] {
-            [alone] => vec![alone.sweep(round, &mut tick)],
+            [alone] => vec![alone.sweep(round, &mut tick).await],
             members => side_by_side(members, round, &mut tick)?,
         };
         let mut failure: Option<Error> = None;
@@ -292,7 +292,7 @@ fn side_by_side(
         let started = members.iter_mut().zip(&outcomes).try_for_each(|(member, slot)| {
             let alive = alive.clone();
             let work = move || {
-                let outcome = member.sweep(round, &mut || Ok(()));
+                let outcome = block_on(member.sweep(round, &mut || Ok(())));
                 if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::DeviceLost) {
                     round.run.stop();
                 }
@@ -320,18 +320,27 @@ impl Member {
         Some(tuning::kernel_name(&self.device, self.space.as_ref()?.share.layout.blocking.scheme))
     }
 
-    fn sweep(&mut self, round: &Round<'_, '_>, tick: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    async fn sweep(&mut self, round: &Round<'_, '_>, tick: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         // Taken out, so that an error or a panic leaves no half-used workspace behind.
         let mut space = self.space.take().ok_or_else(|| err!(Cancelled, "the run was stopped"))?;
         let read = |shipment: &mut Shipment| round.read(shipment);
         let write = |shipment: &mut Shipment| round.write(shipment);
         let voxels = volume_len(&round.run.problem.reach);
-        let threaded = voxels >= THREADS_FROM_VOXELS && voxels > space.share.emitted;
-        thread::scope(|scope| {
-            let scope = threaded.then_some(scope);
-            let lanes = [Lane::new(scope, &read), Lane::new(scope, &write)];
-            pollster::block_on(Sweep::new(round, self.device.backend(), &mut space, lanes, tick).run())
-        })?;
+        let backend = self.device.backend();
+        if IN_BROWSER {
+            // New upload buffers are mapped only by the time of the next fence.
+            backend.wait(&backend.submit(Vec::new())?).await?;
+        }
+        if !IN_BROWSER && voxels >= THREADS_FROM_VOXELS && voxels > space.share.emitted {
+            thread::scope(|scope| {
+                let lanes = [Lane::new(Some(scope), &read), Lane::new(Some(scope), &write)];
+                block_on(Sweep::new(round, backend, &mut space, lanes, tick).run())
+            })?;
+        } else {
+            Sweep::new(round, backend, &mut space, [Lane::new(None, &read), Lane::new(None, &write)], tick)
+                .run()
+                .await?;
+        }
         self.space = Some(space);
         Ok(())
     }

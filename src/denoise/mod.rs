@@ -188,6 +188,23 @@ impl Denoiser {
     ) -> Result<Report> {
         self.resume(source, sink, &mut (), &mut observer)
     }
+
+    /// As [`run_with_progress`](Self::run_with_progress), for a browser, where nothing may block. It
+    /// exists on wasm32 alone. Dropping the future cancels the run.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run_with_progress`](Self::run_with_progress). A browser tells of too little GPU
+    /// memory only afterwards, so that is [`ErrorKind::DeviceLost`].
+    #[cfg(any(target_family = "wasm", doc))]
+    pub async fn run_async(
+        &mut self,
+        source: &mut dyn Source,
+        sink: &mut dyn Sink,
+        mut observer: impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> Result<Report> {
+        self.carry_out(source, sink, &mut (), &mut observer).await
+    }
 }
 
 /// What a run from file to file needs to know.

@@ -1,6 +1,8 @@
 //! A run from start to end: the weight, the iterations, and each region that is left to do.
 
-use std::{ops::ControlFlow, time::Instant};
+use std::ops::ControlFlow;
+
+use web_time::Instant;
 
 use super::{
     Denoiser, Observer, Plan, Progress, Report,
@@ -16,6 +18,7 @@ use super::{
 };
 use crate::{
     DType, DeviceArray, Sink, Source,
+    backend::block_on,
     error::{Result, ensure, lock},
     kernel::Carry,
     volume::{Region, region_shape, show_shape, volume_len},
@@ -30,13 +33,23 @@ impl Denoiser {
         journal: &mut dyn Journal,
         observer: &mut Observer<'_>,
     ) -> Result<Report> {
+        block_on(self.carry_out(source, sink, journal, observer))
+    }
+
+    pub(super) async fn carry_out(
+        &mut self,
+        source: &mut dyn Source,
+        sink: &mut dyn Sink,
+        journal: &mut dyn Journal,
+        observer: &mut Observer<'_>,
+    ) -> Result<Report> {
         let started = Instant::now();
         let frame = self.check_ends(source, sink)?;
         self.crew.follow(source.resident().or(sink.resident()), &self.settings)?;
         let mut course = self.set_course(source, journal)?;
         let mut ends = Ends { source, outlet: Outlet { sink, frame, journal } };
         let (plan, verdict) = loop {
-            let (plan, verdict) = self.attempt(&course, &mut ends, observer)?;
+            let (plan, verdict) = self.attempt(&course, &mut ends, observer).await?;
             let next = self.settings.tolerance.map(|rms| tolerance::next_course(&course, &verdict, rms));
             let Some(next) = next.transpose()?.flatten() else { break (plan, verdict) };
             ends.outlet.journal.begin(&next)?;
@@ -103,7 +116,7 @@ impl Denoiser {
     }
 
     /// Finishes the sink on one course.
-    fn attempt(
+    async fn attempt(
         &mut self,
         course: &Course,
         ends: &mut Ends<'_>,
@@ -120,7 +133,7 @@ impl Denoiser {
             let mut overall = |own: Progress| -> ControlFlow<()> {
                 observer(Progress { done: before + share * own.fraction(), total })
             };
-            let (its_plan, its_sums) = self.solve(order(region), ends, &mut overall)?;
+            let (its_plan, its_sums) = self.solve(order(region), ends, &mut overall).await?;
             sums.merge(its_sums);
             (before, plan) = (before + share, Some(its_plan));
         }
@@ -132,7 +145,12 @@ impl Denoiser {
         Ok((plan, verdict))
     }
 
-    fn solve(&mut self, order: Order, ends: &mut Ends<'_>, observer: &mut Observer<'_>) -> Result<(Plan, Certificate)> {
+    async fn solve(
+        &mut self,
+        order: Order,
+        ends: &mut Ends<'_>,
+        observer: &mut Observer<'_>,
+    ) -> Result<(Plan, Certificate)> {
         let mut problem = Problem::new(&self.settings, ends.source.shape(), &order)?;
         if problem.is_copy {
             let sums = copy::run(&self.settings, self.crew.host_budget, &order.region, ends, observer)?;
@@ -161,7 +179,7 @@ impl Denoiser {
         let relay = Relay { first, steps_done, spill: &spill, last: warmth.map(Warmth::next) };
         let alone = Some(&self.crew.members).filter(|members| members.len() == 1).map(|members| &members[0].device);
         let run = Run::new(&problem, plan.cut, relay, alone, ends);
-        let outcome = self.crew.work(&run, observer);
+        let outcome = self.crew.work(&run, observer).await;
         let sums = *lock(&run.certificate);
         // In a source that stayed on the device, an unusable value shows only in the sums.
         if run.met_unusable.into_inner() || (run.resident_source.is_some() && !sums.twice_gap.is_finite()) {

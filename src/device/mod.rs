@@ -61,6 +61,18 @@ impl Device {
         Self::options().name(name).open()
     }
 
+    /// Opens a browser's GPU. It exists on wasm32 alone, where [`open`](Self::open) finds only the
+    /// CPU, and [`Denoiser::run_async`](crate::Denoiser::run_async) is the way to run on it.
+    ///
+    /// # Errors
+    ///
+    /// If the browser has no WebGPU.
+    #[cfg(any(target_family = "wasm", doc))]
+    pub async fn open_webgpu() -> Result<Self> {
+        let (backend, info) = crate::backend::wgpu::adapters::open_in_browser().await?;
+        Ok(Self::new(Box::new(backend), info))
+    }
+
     /// Starts on opening devices with more control. With no name given, `STILLVOX_DEVICE` chooses.
     ///
     /// ```

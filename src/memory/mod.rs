@@ -57,5 +57,6 @@ pub fn host_budget(given: Option<Size>) -> Result<u64> {
 
 /// [`available_bytes`] without the override.
 pub(crate) fn usable_bytes() -> u64 {
-    host::Host::real().usable_bytes()
+    // Half of wasm32's address space, which leaves the rest to the caller's arrays.
+    if cfg!(target_family = "wasm") { 2 << 30 } else { host::Host::real().usable_bytes() }
 }

@@ -156,7 +156,7 @@ impl DeviceArray {
             };
             ensure!(self.device.info().kind() == crate::DeviceKind::Cpu, InvalidArgument, "{}", on_gpu());
             let backend = self.device.backend();
-            pollster::block_on(backend.wait(&backend.submit(Vec::new())?))?;
+            crate::backend::block_on(backend.wait(&backend.submit(Vec::new())?))?;
             let _ = self.viewed.set(self.buffer.as_host().ok_or_else(on_gpu)?);
         }
         let bytes = self.viewed.get().map_or(&[][..], |block| &block[self.offset as usize..]);

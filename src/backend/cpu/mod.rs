@@ -17,8 +17,8 @@ use std::{
 };
 
 use super::{
-    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, Limits, Span,
-    Staging, Transfer, Waiting, limits::Costs,
+    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, IN_BROWSER, Limits,
+    Span, Staging, Transfer, Waiting, limits::Costs,
 };
 use crate::{
     error::{Result, ensure, err, lock},
@@ -38,6 +38,7 @@ type Submission = (Vec<Command>, Arc<Outcome>);
 
 pub(crate) struct Cpu {
     threads: usize,
+    /// A browser has no threads, and runs each submission at once.
     queue: Option<(mpsc::Sender<Submission>, thread::JoinHandle<()>)>,
 }
 
@@ -85,6 +86,9 @@ pub(crate) fn limits(threads: usize) -> Limits {
 
 impl Cpu {
     pub fn new(threads: usize) -> Result<Self> {
+        if IN_BROWSER {
+            return Ok(Self { threads: 1, queue: None });
+        }
         let no_threads = |cause: &dyn std::fmt::Display| {
             err!(DeviceUnavailable, "cannot start {threads} threads ({cause}); ask for fewer (--threads)")
         };
@@ -98,7 +102,7 @@ impl Cpu {
             let mut failure = None;
             for (commands, outcome) in submissions {
                 if failure.is_none() {
-                    let run = || commands.iter().try_for_each(|command| execute(command, &pool));
+                    let run = || commands.iter().try_for_each(|command| execute(command, Some(&pool)));
                     failure = match catch_unwind(AssertUnwindSafe(run)) {
                         Ok(result) => result.err().map(|error| error.to_string()),
                         Err(_) => Some("a kernel panicked, which is a bug in stillvox".into()),
@@ -149,7 +153,7 @@ fn copy(from: &Block, to: &mut Arc<Block>, span: Span) -> Result<()> {
     Ok(())
 }
 
-fn execute(command: &Command, pool: &rayon::ThreadPool) -> Result<()> {
+fn execute(command: &Command, pool: Option<&rayon::ThreadPool>) -> Result<()> {
     match command {
         &Command::Transfer(Transfer { direction, ref staging, ref buffer, offset, bytes, moves }) => {
             let (mut staging, mut buffer) = (lock(staging.0.get::<Memory>()?), lock(buffer.0.get::<Memory>()?));
@@ -201,8 +205,12 @@ impl Backend for Cpu {
 
     fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
         let outcome = Arc::new(Outcome::new());
-        let sent = self.queue.as_ref().is_some_and(|(queue, _)| queue.send((commands, outcome.clone())).is_ok());
-        ensure!(sent, DeviceLost, "the CPU backend's queue has stopped");
+        if let Some((queue, _)) = &self.queue {
+            ensure!(queue.send((commands, outcome.clone())).is_ok(), DeviceLost, "the CPU backend's queue has stopped");
+        } else {
+            commands.iter().try_for_each(|command| execute(command, None))?;
+            outcome.get_or_init(|| None);
+        }
         Ok(Fence(Handle(outcome)))
     }
 

@@ -12,7 +12,7 @@ fn working_set_bytes() -> Option<usize> {
     let caches = std::arch::x86_64::__cpuid(0x8000_0006);
     let l2_bytes = Some((caches.ecx as usize >> 16) << 10).filter(|&bytes| bytes > 0)?;
     // Only AMD reports an L3 here. Its L3 is nearly as fast as its small L2, and Intel's is not.
-    Some(if caches.edx >> 18 > 0 { 2 * l2_bytes } else { l2_bytes / 4 * 3 })
+    Some(if caches.edx >> 18 > 0 { 4 * l2_bytes } else { l2_bytes / 4 * 3 })
 }
 
 #[cfg(not(target_arch = "x86_64"))]

@@ -20,17 +20,18 @@ use crate::{
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
 const PARALLEL_FROM: usize = 1 << 18;
 
-pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: &rayon::ThreadPool) {
+pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::ThreadPool>) {
     let mut buffers: Vec<&mut [f32]> = buffers.into_iter().map(bytemuck::cast_slice_mut).collect();
     let windows: Vec<Window> = step.levels.clone().map(|level| step.window(level)).collect();
-    let tiling = Tiling::new(step, &windows, pool.current_num_threads(), *processor::WORKING_SET_BYTES);
+    let threads = pool.map_or(1, rayon::ThreadPool::current_num_threads);
+    let tiling = Tiling::new(step, &windows, threads, *processor::WORKING_SET_BYTES);
     let zeros = vec![0.0; step.layout.pitch];
     let sweep = Sweep::new(step, &mut buffers, &zeros);
 
     let level = Level::new();
     let sums = Mutex::new(BTreeMap::new());
     let parallel = windows.iter().map(voxels).sum::<usize>() >= PARALLEL_FROM;
-    wavefront::run(tiling.counts(), parallel.then_some(pool), &|task| {
+    wavefront::run(tiling.counts(), pool.filter(|_| parallel), &|task| {
         let skewed = tiling.skewed_box(task);
         let sum = processor::flushing_denormals(|| {
             // SAFETY: the wavefront runs this box after all that it depends on, and beside only such

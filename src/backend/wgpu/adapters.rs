@@ -2,7 +2,7 @@
 
 use super::{Wgpu, memory, unified};
 use crate::{
-    backend::{Candidate, DeviceInfo, DeviceKind},
+    backend::{Candidate, DeviceInfo, DeviceKind, block_on},
     error::{Result, err},
 };
 
@@ -15,19 +15,12 @@ pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
     if backends.is_empty() {
         return Err(err!(DeviceUnavailable, "{api} does not exist on this operating system"));
     }
-    // Validation layers are on in debug builds, or with WGPU_VALIDATION=1.
-    let flags = (wgpu::InstanceFlags::from_build_config() - wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL).with_env();
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends,
-        flags,
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+    let adapters = pollster::block_on(instance(backends).enumerate_adapters(backends));
     let candidate = |(index, adapter): (usize, wgpu::Adapter)| {
         let mut info = describe(&adapter.get_info(), &adapter.limits());
         info.id = format!("{api}:{index}");
         info.memory = memory::query(&adapter);
-        Candidate::new(info, move |info| Ok(Box::new(open(&adapter, adapter.limits(), info.kind)?)))
+        Candidate::new(info, move |info| Ok(Box::new(block_on(open(&adapter, info.kind))?)))
     };
     if adapters.is_empty() {
         return Err(err!(DeviceUnavailable, "no {api} driver was found, or it found no device"));
@@ -35,10 +28,34 @@ pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
     Ok(adapters.into_iter().enumerate().map(candidate).collect())
 }
 
-fn open(adapter: &wgpu::Adapter, required_limits: wgpu::Limits, kind: DeviceKind) -> Result<Wgpu> {
-    let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
+fn instance(backends: wgpu::Backends) -> wgpu::Instance {
+    // Validation layers are on in debug builds, or with WGPU_VALIDATION=1.
+    let flags = (wgpu::InstanceFlags::from_build_config() - wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL).with_env();
+    wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    })
+}
+
+/// Opens the adapter that a browser offers.
+#[cfg(target_family = "wasm")]
+pub(crate) async fn open_in_browser() -> Result<(Wgpu, DeviceInfo)> {
+    let missing = || err!(DeviceUnavailable, "this browser has no WebGPU, or offers it no GPU; use the device `cpu`");
+    if !wgpu::util::is_browser_webgpu_supported().await {
+        return Err(missing());
+    }
+    let wish =
+        wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
+    let adapter = instance(wgpu::Backends::BROWSER_WEBGPU).request_adapter(&wish).await.map_err(|_| missing())?;
+    let info = describe(&adapter.get_info(), &adapter.limits());
+    Ok((open(&adapter, info.kind).await?, info))
+}
+
+async fn open(adapter: &wgpu::Adapter, kind: DeviceKind) -> Result<Wgpu> {
+    let wish = wgpu::DeviceDescriptor {
         label: Some("stillvox"),
-        required_limits,
+        required_limits: adapter.limits(),
         required_features: if kind == DeviceKind::Discrete {
             Default::default()
         } else {
@@ -47,8 +64,8 @@ fn open(adapter: &wgpu::Adapter, required_limits: wgpu::Limits, kind: DeviceKind
         // The default sets aside blocks of hundreds of megabytes, which no budget would see.
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
-    }))
-    .map_err(|cause| err!(DeviceUnavailable, "{cause}"))?;
+    };
+    let (device, queue) = adapter.request_device(&wish).await.map_err(|cause| err!(DeviceUnavailable, "{cause}"))?;
     Wgpu::new(device, queue, kind, true)
 }
 

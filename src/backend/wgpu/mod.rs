@@ -4,22 +4,20 @@
 //! error scopes, and a lost device is remembered, so each comes back as an ordinary error.
 
 pub(crate) mod adapters;
+mod countdown;
 mod memory;
 mod pipelines;
 mod unified;
+#[cfg_attr(target_family = "wasm", path = "watch/browser.rs")]
+#[cfg_attr(not(target_family = "wasm"), path = "watch/native.rs")]
+mod watch;
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use self::pipelines::Pipelines;
+use self::{countdown::Countdown, pipelines::Pipelines, watch::Watch};
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Transfer, Waiting,
+    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, IN_BROWSER, Limits, Staging, Transfer,
+    Waiting,
 };
 use crate::{
     Size,
@@ -35,8 +33,21 @@ pub(crate) struct Wgpu {
     unified: bool,
     /// Locked for a whole submission, because it holds the buffer of kernel parameters.
     pipelines: Mutex<Pipelines>,
-    /// Why the device can no longer be trusted.
-    failure: Arc<OnceLock<String>>,
+    watch: Watch,
+}
+
+/// Why the device can no longer be trusted.
+#[derive(Clone, Default)]
+struct Failure(Arc<OnceLock<String>>);
+
+impl Failure {
+    fn set(&self, cause: impl ToString) {
+        self.0.get_or_init(|| cause.to_string());
+    }
+
+    fn check(&self) -> Result<()> {
+        self.0.get().map_or(Ok(()), |cause| Err(lost(cause)))
+    }
 }
 
 /// A buffer, and the bind groups that start with it. Those keep all their buffers alive, so they
@@ -44,10 +55,21 @@ pub(crate) struct Wgpu {
 struct Held {
     buffer: wgpu::Buffer,
     groups: Mutex<Vec<(Vec<wgpu::Buffer>, wgpu::BindGroup)>>,
+    /// Whether it is ours, and not an application's.
+    owned: bool,
 }
 
-fn hold(buffer: wgpu::Buffer) -> Handle {
-    Handle::new(Held { buffer, groups: Mutex::default() })
+impl Drop for Held {
+    /// A browser would leave the memory to its garbage collector, past any budget.
+    fn drop(&mut self) {
+        if IN_BROWSER && self.owned {
+            self.buffer.destroy();
+        }
+    }
+}
+
+fn hold(buffer: wgpu::Buffer, owned: bool) -> Handle {
+    Handle::new(Held { buffer, groups: Mutex::default(), owned })
 }
 
 fn raw(handle: &Handle) -> Result<&wgpu::Buffer> {
@@ -55,9 +77,11 @@ fn raw(handle: &Handle) -> Result<&wgpu::Buffer> {
 }
 
 struct Submission {
-    index: wgpu::SubmissionIndex,
+    /// A browser gives none.
+    #[cfg_attr(target_family = "wasm", expect(dead_code))]
+    index: Option<wgpu::SubmissionIndex>,
     /// Callbacks yet to run: one for the work, and one for each staging buffer to be mapped again.
-    pending: Arc<AtomicUsize>,
+    pending: Countdown,
 }
 
 impl Wgpu {
@@ -65,13 +89,14 @@ impl Wgpu {
     pub fn new(device: wgpu::Device, queue: wgpu::Queue, kind: DeviceKind, owned: bool) -> Result<Self> {
         let limits = device.limits();
         pipelines::check_limits(&limits)?;
-        let failure = Arc::new(OnceLock::new());
+        let failure = Failure::default();
         if owned {
             let (lost, uncaptured) = (failure.clone(), failure.clone());
-            device.set_device_lost_callback(move |_, message| drop(lost.set(message)));
-            device.on_uncaptured_error(Arc::new(move |error| drop(uncaptured.set(error.to_string()))));
+            device.set_device_lost_callback(move |_, message| lost.set(message));
+            device.on_uncaptured_error(Arc::new(move |error| uncaptured.set(error)));
         }
-        let pipelines = Mutex::new(scoped(&device, || Ok(Pipelines::new(&device)))?);
+        let watch = Watch::new(&device, failure);
+        let pipelines = Mutex::new(watch.scoped(|| Ok(Pipelines::new(&device)))?);
         let blocking = Blocking::within(
             limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
             limits.max_compute_workgroup_storage_size as usize,
@@ -87,7 +112,7 @@ impl Wgpu {
             ..Limits::gpu(kind, limits.max_storage_buffer_binding_size.min(limits.max_buffer_size))
         };
         let unified = limits.shares_host_memory && device.features().contains(unified::FEATURE);
-        Ok(Self { device, queue, limits, unified, pipelines, failure })
+        Ok(Self { device, queue, limits, unified, pipelines, watch })
     }
 
     #[cfg(test)]
@@ -95,12 +120,8 @@ impl Wgpu {
         lock(&self.pipelines).tally
     }
 
-    fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |cause| Err(lost(cause)))
-    }
-
     fn create(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<Handle> {
-        self.check()?;
+        self.watch.failure.check()?;
         let most = self.device.limits().max_buffer_size;
         ensure!(
             bytes <= most,
@@ -111,51 +132,28 @@ impl Wgpu {
         );
         let size = bytes.max(1).next_multiple_of(wgpu::COPY_BUFFER_ALIGNMENT);
         let descriptor = wgpu::BufferDescriptor { label: Some("stillvox"), size, usage, mapped_at_creation: false };
-        let buffer = scoped(&self.device, || Ok(self.device.create_buffer(&descriptor)))?;
-        self.check()?;
-        Ok(hold(buffer))
+        let buffer = self.watch.scoped(|| Ok(self.device.create_buffer(&descriptor)))?;
+        self.watch.failure.check()?;
+        Ok(hold(buffer, true))
     }
 
     /// Submits, then maps the staging buffers again, so that they are ready once the fence is.
     fn finish(&self, encoder: wgpu::CommandEncoder, staged: &[&wgpu::Buffer]) -> Result<Submission> {
-        let index = self.queue.submit([encoder.finish()]).ok_or_else(|| lost("a submission was refused"))?;
-        let pending = Arc::new(AtomicUsize::new(staged.len() + 1));
+        let (index, pending) = (send(&self.queue, encoder)?, Countdown::default());
         for buffer in staged {
             let upload = buffer.usage().contains(wgpu::BufferUsages::MAP_WRITE);
-            let pending = pending.clone();
+            let done = pending.expect();
             // A buffer that failed to map gives its error when it is next read or written.
-            buffer.map_async(if upload { wgpu::MapMode::Write } else { wgpu::MapMode::Read }, .., move |_| {
-                pending.fetch_sub(1, Ordering::Release);
-            });
+            buffer.map_async(if upload { wgpu::MapMode::Write } else { wgpu::MapMode::Read }, .., move |_| done());
         }
-        let work = pending.clone();
-        self.queue.on_submitted_work_done(move || {
-            work.fetch_sub(1, Ordering::Release);
-        });
+        self.queue.on_submitted_work_done(pending.expect());
         Ok(Submission { index, pending })
-    }
-
-    fn block_on(&self, submission: &Submission) -> Result<()> {
-        while submission.pending.load(Ordering::Acquire) > 0 {
-            self.check()?;
-            // The timeout only gives the check above a chance to run.
-            let wait = wgpu::PollType::Wait {
-                submission_index: Some(submission.index.clone()),
-                timeout: Some(Duration::from_millis(250)),
-            };
-            match scoped(&self.device, || Ok(self.device.poll(wait)))? {
-                // Another thread's poll may have taken our callbacks, and not yet run them.
-                Ok(_) | Err(wgpu::PollError::Timeout) => std::thread::yield_now(),
-                Err(error) => return Err(lost(error)),
-            }
-        }
-        self.check()
     }
 }
 
 impl Buffer {
     pub fn from_wgpu(buffer: wgpu::Buffer) -> Self {
-        Self(hold(buffer))
+        Self(hold(buffer, false))
     }
 
     /// Whether it can be copied from, and to. Only an application's own buffers may refuse.
@@ -173,18 +171,25 @@ fn lost(cause: impl std::fmt::Display) -> Error {
     err!(DeviceLost, "the GPU failed ({cause}); try again, or choose another device (--device)")
 }
 
-/// Runs `calls` and turns whatever wgpu reports meanwhile into an error.
-fn scoped<T>(device: &wgpu::Device, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+fn send(queue: &wgpu::Queue, encoder: wgpu::CommandEncoder) -> Result<Option<wgpu::SubmissionIndex>> {
+    match queue.submit([encoder.finish()]) {
+        None if !IN_BROWSER => Err(lost("a submission was refused")),
+        index => Ok(index),
+    }
+}
+
+/// Runs `calls` inside error scopes. The future gives what wgpu reported meanwhile.
+fn reporting<T>(device: &wgpu::Device, calls: impl FnOnce() -> T) -> (T, Waiting<'static>) {
     use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
     let [validation, internal, memory] =
         [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
-    // Polling a device that the driver has just lost panics whatever the scopes.
-    let result = catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(|_| Err(lost("the driver stopped responding")));
-    match [memory, internal, validation].map(|scope| pollster::block_on(scope.pop())) {
-        [Some(_), ..] => Err(err!(OutOfMemory, "the GPU is out of memory")),
-        [_, Some(error), _] | [_, _, Some(error)] => Err(lost(error)),
-        [None, None, None] => result,
-    }
+    let result = calls();
+    let [memory, internal, validation] = [memory, internal, validation].map(|scope| scope.pop());
+    let report = async {
+        ensure!(memory.await.is_none(), OutOfMemory, "the GPU is out of memory");
+        internal.await.or(validation.await).map_or(Ok(()), |error| Err(lost(error)))
+    };
+    (result, Box::pin(report))
 }
 
 impl Backend for Wgpu {
@@ -206,7 +211,7 @@ impl Backend for Wgpu {
         // Mapping at creation would panic when memory is short, so it is a step of its own.
         let handle = self.create(bytes, Usage::MAP_WRITE | Usage::COPY_SRC | bound)?;
         let encoder = || self.device.create_command_encoder(&Default::default());
-        self.block_on(&scoped(&self.device, || self.finish(encoder(), &[raw(&handle)?]))?)?;
+        self.watch.settle(self.watch.scoped(|| self.finish(encoder(), &[raw(&handle)?]))?)?;
         Ok(Staging(handle))
     }
 
@@ -220,9 +225,9 @@ impl Backend for Wgpu {
     }
 
     fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
-        self.check()?;
+        self.watch.failure.check()?;
         let mut pipelines = lock(&self.pipelines);
-        let submission = scoped(&self.device, || {
+        let submission = self.watch.scoped(|| {
             let mut recorder = pipelines.recorder(&self.device, &self.queue);
             let mut staged = Vec::new();
             let shortcuts = if self.unified { unified::shortcuts(&commands) } else { Vec::new() };
@@ -264,12 +269,12 @@ impl Backend for Wgpu {
         });
         // Work that went missing would spoil whatever is computed after it.
         submission.map(|submission| Fence(Handle::new(submission))).map_err(|error| {
-            let _ = self.failure.set("an earlier submission failed".into());
+            self.watch.failure.set("an earlier submission failed");
             if error.kind() == crate::ErrorKind::OutOfMemory { lost(error) } else { error }
         })
     }
 
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
-        Box::pin(async move { self.block_on(fence.0.get()?) })
+        Box::pin(async move { self.watch.wait(fence.0.get()?).await })
     }
 }

@@ -183,7 +183,7 @@ impl Recorder<'_> {
     fn flush(&mut self) -> Result<()> {
         self.send_params();
         let full = std::mem::replace(&mut self.encoder, self.device.create_command_encoder(&Default::default()));
-        self.queue.submit([full.finish()]).map(drop).ok_or_else(|| super::lost("a submission was refused"))
+        super::send(self.queue, full).map(drop)
     }
 
     /// The write takes effect at the next submission, after all earlier ones have read theirs.

@@ -20,6 +20,7 @@ use self::cache::Cache;
 use super::{Norm, builder::Settings, plan::Task};
 use crate::{
     Device, DeviceKind,
+    backend::IN_BROWSER,
     error::{Result, ensure, lock},
     kernel::Scheme,
 };
@@ -86,7 +87,8 @@ impl Preference {
         let &Self { pinned, iterations, anisotropic, keep_nan } = self;
         let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
         let large = voxels >= LARGE[0] && voxels * task.images as f64 * iterations as f64 >= LARGE[1];
-        if is_cpu(device) || (pinned.is_none() && !large) {
+        // Trials block, which a browser cannot.
+        if is_cpu(device) || (pinned.is_none() && (!large || IN_BROWSER)) {
             return Scheme::Plain;
         }
         let job = Exercise { size: task.size, iterations, anisotropic, masked: keep_nan && task.input.family() == 'f' };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::{
     DType, Device, Method, Size,
-    backend::{Buffer, Command, Limits, Span},
+    backend::{Buffer, Command, Limits, Span, block_on},
     denoise::{
         plan::{Cut, Share, Task},
         sweep::submissions,
@@ -110,7 +110,7 @@ impl<'a> Trial<'a> {
                 last = Some(backend.submit(vec![Command::Run { kernel, buffers: self.buffers.clone() }])?);
             }
         }
-        last.map_or(Ok(()), |fence| pollster::block_on(backend.wait(&fence)))
+        last.map_or(Ok(()), |fence| block_on(backend.wait(&fence)))
     }
 
     /// Voxel-iterations a second: the best of as many runs as fill `duration`, and at least two,

@@ -1,0 +1,137 @@
+"""examples/web in headless Chromium, against the command line (STILLVOX_BIN). Build its `pkg/` first."""
+
+import functools
+import http.server
+import os
+import re
+import shutil
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from playwright.sync_api import sync_playwright
+
+SITE = Path(__file__).parents[2] / "examples" / "web"
+
+
+@pytest.fixture(scope="module")
+def site():
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=SITE)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        chromium = shutil.which("chromium") or shutil.which("google-chrome")
+        assert chromium, "install Chromium"
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--enable-unsafe-webgpu"])
+        yield browser, f"http://127.0.0.1:{server.server_port}/"
+        browser.close()
+        server.shutdown()
+
+
+@pytest.fixture
+def visit(site):
+    browser, address = site
+    page, errors = browser.new_page(viewport={"width": 1000, "height": 820}), []
+    page.set_default_timeout(240_000)
+    page.on("pageerror", lambda error: errors.append(error))
+
+    def go(script="", **settings):
+        page.add_init_script(script)
+        page.goto(address)
+        settled(page)
+        for name, value in settings.items():
+            enter(page, name, value)
+        return page
+
+    yield go
+    page.close()
+    assert not errors
+
+
+def settled(page):
+    return page.wait_for_selector("#status[data-state]:not([data-state=busy])").inner_text()
+
+
+def enter(page, name, value):
+    page.fill(f"#{name}", str(value))
+    page.press(f"#{name}", "Tab")
+
+
+def download(page, folder):
+    assert "exact solution" in settled(page)
+    with page.expect_download() as pending:
+        page.click("#download")
+    path = folder / pending.value.suggested_filename
+    pending.value.save_as(path)
+    return np.load(path) if path.suffix == ".npy" else tifffile.imread(path)
+
+
+def assert_matches_native(result, noisy, page, folder):
+    np.save(folder / "in.npy", noisy)
+    flags = [f"--{name}={page.input_value(f'#{name}')}" for name in ("weight", "iterations")]
+    command = [os.environ["STILLVOX_BIN"], "denoise", "in.npy", "out.npy", "--device=cpu", "--dtype=f32", "--force"]
+    subprocess.run(command + flags, cwd=folder, check=True, capture_output=True)
+    native, peak = np.load(folder / "out.npy"), np.abs(noisy).max()
+    assert result.shape == native.shape and np.abs(native - noisy).max() > 0.01 * peak
+    assert np.abs(result - native).max() <= 1e-5 * peak
+
+
+def pixels(page, canvas):
+    return page.eval_on_selector(f"#{canvas}", "canvas => canvas.toDataURL()")
+
+
+def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit, tmp_path):
+    page = visit(iterations=12, memory=1)
+    assert page.inner_text("#device") == "Running on WebGPU."
+    page.click("#phantom")
+    result = download(page, tmp_path)
+    assert int(re.search(r"(\d+) tiles", settled(page))[1]) > 1
+    page.screenshot(path=os.environ.get("STILLVOX_TEST_SCREENSHOT", tmp_path / "page.png"))
+    weight, shown = page.input_value("#weight"), [pixels(page, "before"), pixels(page, "after")]
+
+    page.hover("#after")
+    page.mouse.wheel(0, 100)
+    page.wait_for_selector("#slice-label:text('18 of 32')")
+    assert len({*shown, pixels(page, "before"), pixels(page, "after")}) == 4
+
+    # The second move overtakes the first, and a weight of zero gives back the input.
+    page.press("#weight-slider", "End")
+    page.press("#weight-slider", "Home")
+    noisy = download(page, tmp_path)
+    page.eval_on_selector("#weight", "(box, weight) => box.value = weight", weight)
+    assert_matches_native(result, noisy, page, tmp_path)
+    assert np.abs(result - np.load(tmp_path / "out.npy")).max() <= 1e-5
+
+
+def steps(shape):
+    return (np.random.default_rng(1).normal(1000, 60, shape) + 900 * (np.arange(shape[-1]) > 9)).astype(np.uint16)
+
+
+def test_files_come_back_in_their_own_format_and_bad_ones_are_named(visit, tmp_path):
+    page, volume = visit(iterations=8), steps((6, 20, 24))
+    tifffile.imwrite(tmp_path / "stack.tif", volume, compression="zlib")
+    np.save(tmp_path / "columns.npy", np.asfortranarray(volume.astype(">f8")))
+    np.save(tmp_path / "image.npy", volume[0])
+    np.save(tmp_path / "line.npy", volume[0, 0])
+    (tmp_path / "short.npy").write_bytes((tmp_path / "image.npy").read_bytes()[:-1])
+    (tmp_path / "short.tif").write_bytes((tmp_path / "stack.tif").read_bytes()[:300])
+    (tmp_path / "notes.txt").write_text("no volume")
+
+    for name in ["line.npy", "short.npy", "short.tif", "notes.txt"]:
+        page.set_input_files("#file", tmp_path / name)
+        assert settled(page).startswith(f"Cannot read {name}: ")
+    for name, noisy in [("stack.tif", volume), ("image.npy", volume[0]), ("columns.npy", volume)]:
+        page.set_input_files("#file", tmp_path / name)
+        assert_matches_native(download(page, tmp_path), noisy, page, tmp_path)
+    page.select_option("#kernel", "blocked")
+    assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
+
+
+def test_a_browser_without_webgpu_is_told_so_and_uses_the_cpu(visit, tmp_path):
+    page, volume = visit("delete Navigator.prototype.gpu"), steps((6, 20, 24))
+    assert "no WebGPU" in page.inner_text("#device")
+    np.save(tmp_path / "scan.npy", volume)
+    page.set_input_files("#file", tmp_path / "scan.npy")
+    assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
