@@ -8,7 +8,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let build = ["build", "--lib", "--target", "wasm32-unknown-unknown", "--profile", &profile];
     if !Command::new(env!("CARGO")).args(build).current_dir(here).status()?.success() {
-        return Err("the module did not build; is the target there (`rustup target add wasm32-unknown-unknown`)?".into());
+        return Err(
+            "the module did not build; is the target there (`rustup target add wasm32-unknown-unknown`)?".into()
+        );
     }
     // This program is <target>/<profile>/examples/pack.
     let module = env::current_exe()?.ancestors().nth(3).ok_or("run this through cargo")?.join("wasm32-unknown-unknown");

@@ -15,7 +15,7 @@ use crate::error::{Error, Result, err};
 /// The most levels in one launch.
 pub(super) const MAX_STAGES: usize = 4;
 /// A workgroup for slices that would leave most of a full one idle.
-const FEW_LANES: usize = 32;
+pub(super) const FEW_LANES: usize = 32;
 
 /// How a GPU iterates. All do the same arithmetic in the same order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -68,6 +68,33 @@ impl Variant {
         let named = ["HAS_Y", "CARRY", "ANISOTROPIC", "MASKED", "SAMPLE_BITS"].into_iter().zip(values).chain(shape);
         named.map(|(name, value)| (name, value.into())).collect()
     }
+
+    /// Each set of [`constants`](Self::constants) that an entry can be launched with.
+    #[cfg(test)]
+    pub fn every(entry: super::Entry) -> Vec<Vec<(&'static str, f64)>> {
+        use super::{Entry, blocking::FEW_LANES};
+
+        let mut all = Vec::new();
+        for (has_y, rule) in (0..8).map(|bits| (bits & 1, bits >> 1)) {
+            let plain = Self { has_y, carry: 0, rule, sample_bits: 32, block: None };
+            match entry {
+                Entry::Unpack => return vec![Vec::new()],
+                Entry::Dual | Entry::Primal => all.push(plain.constants(0)),
+                Entry::Load | Entry::Emit => {
+                    for sample_bits in [8, 16, 32] {
+                        all.extend((0..3).map(|carry| Self { carry, sample_bits, ..plain }.constants(0)));
+                    }
+                }
+                Entry::Blocked => {
+                    for block in Block::ALL.into_iter().filter(|block| (block.rows > 1) == (has_y == 1)) {
+                        let variant = Self { block: Some(block), ..plain };
+                        all.extend([FEW_LANES, block.lanes].map(|lanes| variant.constants(lanes as u32)));
+                    }
+                }
+            }
+        }
+        all
+    }
 }
 
 pub(super) fn xyz([z, y, x]: [usize; 3]) -> [u32; 3] {

@@ -9,7 +9,10 @@ use std::{
 };
 
 use ndarray::{ArrayD, ArrayViewD};
-use stillvox::{DenoiserBuilder, Device, DeviceKind, Element, Report};
+use stillvox::{
+    DenoiserBuilder, Device, DeviceKind, Element, Report,
+    interop::{device_from_wgpu, wgpu_device},
+};
 
 /// Makes a test of each function for each backend that this system can have.
 macro_rules! on_every_backend {
@@ -76,7 +79,11 @@ pub fn on(name: &'static str, test: impl FnOnce(&Device)) {
         .lock()
         .unwrap()
         .entry(name)
-        .or_insert_with(|| Device::open(name).map_err(|error| error.to_string()))
+        .or_insert_with(|| {
+            let device = Device::open(name).map_err(|error| error.to_string())?;
+            let limited = std::env::var_os("STILLVOX_TEST_DEFAULT_LIMITS").is_some() && wgpu_device(&device).is_some();
+            Ok(if limited { with_default_limits(&device, wgpu::Features::empty()) } else { device })
+        })
         .clone();
     match opened {
         Ok(device) => test(&device),
@@ -86,10 +93,25 @@ pub fn on(name: &'static str, test: impl FnOnce(&Device)) {
     assert!(errors.is_empty(), "{errors:#?}");
 }
 
+/// The same wgpu adapter as a device of its own, which has only what WebGPU guarantees, and `features`.
+pub fn with_default_limits(device: &Device, features: wgpu::Features) -> Device {
+    let backends = wgpu::Backends::from_comma_list(device.info().backend());
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+    let adapter = adapters.iter().find(|adapter| adapter.get_info().name == device.info().name()).unwrap();
+    let descriptor = wgpu::DeviceDescriptor { required_features: features, ..Default::default() };
+    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+    device_from_wgpu(&device, &queue).unwrap()
+}
+
 /// Large cases run at full size everywhere but on the slowest stand-ins for a GPU.
 pub fn is_slow(device: &Device) -> bool {
-    device.info().kind() == DeviceKind::Software && device.info().backend() != "vulkan"
-        || device.info().name().contains("Emulated")
+    let info = device.info();
+    let is_lavapipe = info.backend() == "vulkan" && info.name().contains("llvmpipe");
+    info.kind() == DeviceKind::Software && !is_lavapipe || info.name().contains("Emulated")
 }
 
 /// A file of the test data, or `None` after a skip.

@@ -18,7 +18,9 @@ pub fn read(bytes: &[u8]) -> Result<Array3<f32>, JsError> {
     let mut decoder = Decoder::new(Cursor::new(bytes))?;
     let ((columns, rows), mut values, mut slices) = (decoder.dimensions()?, Vec::new(), 0);
     loop {
-        if decoder.dimensions()? != (columns, rows) || !matches!(decoder.colortype()?, ColorType::Gray(8 | 16 | 32 | 64)) {
+        if decoder.dimensions()? != (columns, rows)
+            || !matches!(decoder.colortype()?, ColorType::Gray(8 | 16 | 32 | 64))
+        {
             return Err(refusal("its pages are not all grey, in whole bytes, and of one size"));
         }
         if values.len() as u64 + u64::from(columns) * u64::from(rows) > MAX_VOXELS {

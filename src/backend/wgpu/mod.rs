@@ -7,6 +7,7 @@ pub(crate) mod adapters;
 mod countdown;
 mod memory;
 mod pipelines;
+mod shaders;
 mod unified;
 #[cfg_attr(target_family = "wasm", path = "watch/browser.rs")]
 #[cfg_attr(not(target_family = "wasm"), path = "watch/native.rs")]

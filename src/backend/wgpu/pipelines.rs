@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, num::NonZero};
 
-use super::Held;
+use super::{Held, shaders::source};
 use crate::{
     error::{Result, ensure, lock},
     kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS, Variant},
@@ -12,21 +12,6 @@ use crate::{
 const PARAM_SLOTS: usize = 1024;
 /// The largest offset alignment that a device may demand.
 const PARAM_STRIDE: usize = 256;
-
-fn source(entry: Entry) -> &'static str {
-    macro_rules! with_ring {
-        ($file:literal) => {
-            concat!(include_str!("../../../shaders/ring.wgsl"), include_str!(concat!("../../../shaders/", $file)))
-        };
-    }
-    match entry {
-        Entry::Load => with_ring!("load.wgsl"),
-        Entry::Dual | Entry::Primal => with_ring!("iterate.wgsl"),
-        Entry::Blocked => with_ring!("blocked.wgsl"),
-        Entry::Emit => with_ring!("emit.wgsl"),
-        Entry::Unpack => include_str!("../../../shaders/unpack.wgsl"),
-    }
-}
 
 /// Everything that the shaders need is within WebGPU's default limits, but old GL drivers offer less.
 pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
@@ -197,52 +182,5 @@ impl Recorder<'_> {
     pub fn into_encoder(mut self) -> wgpu::CommandEncoder {
         self.send_params();
         self.encoder
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::mem::offset_of;
-
-    use super::*;
-    use crate::kernel::{SweepParams, Unpack};
-
-    #[test]
-    fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
-        macro_rules! layout {
-            ($type:ty: $($field:ident)+) => {
-                (vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),+], size_of::<$type>())
-            };
-        }
-        let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot inverse_spacing
-            weight lower upper side has_y carry groups scale rule sample_bits sample_min kept_from other_side kept_to march
-            stages thetas);
-        let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
-            fill table channels channel_stride values groups);
-        for entry in Entry::ALL {
-            let module = naga::front::wgsl::parse_str(source(entry)).unwrap();
-            let mut validator =
-                naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::empty());
-            validator.validate(&module).unwrap();
-            let point = module.entry_points.iter().find(|point| point.name == entry.name()).unwrap();
-            assert!(point.workgroup_size == [256, 1, 1] || entry == Entry::Blocked);
-
-            let (_, params) = module.types.iter().find(|(_, ty)| ty.name.as_deref() == Some("Params")).unwrap();
-            let naga::TypeInner::Struct { members, span } = &params.inner else { panic!("Params is no struct") };
-            let in_wgsl: Vec<_> =
-                members.iter().map(|member| (member.name.clone().unwrap(), member.offset as usize)).collect();
-            assert_eq!(&(in_wgsl, *span as usize), if entry == Entry::Unpack { &unpack } else { &sweep });
-        }
-    }
-
-    #[test]
-    fn every_shader_file_is_part_of_a_pipeline() {
-        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders")).unwrap() {
-            let path = file.unwrap().path();
-            if path.extension().is_some_and(|extension| extension == "wgsl") {
-                let text = std::fs::read_to_string(&path).unwrap();
-                assert!(Entry::ALL.iter().any(|&entry| source(entry).contains(&text)), "{path:?}");
-            }
-        }
     }
 }

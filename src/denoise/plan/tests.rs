@@ -76,7 +76,7 @@ fn random_plans_keep_their_limits_cover_the_image_and_count_their_work() {
     for _ in 0..300 {
         let task = task([0; 3].map(|_| rng.usize(1..1 << rng.clone().u32(1..9))), rng.usize(1..120));
         let limits = if rng.bool() { cpu::limits(2) } else { Limits::gpu(DeviceKind::Discrete, 1 << rng.u32(17..28)) };
-        let limits = limits.with(Scheme::ALL[rng.usize(..3)], task.size[1] > 1);
+        let limits = limits.with(Scheme::ALL[rng.usize(..Scheme::ALL.len())], task.size[1] > 1);
         let mut targets = vec![Target { limits, budget_bytes: 1 << rng.u32(10..26) }; rng.usize(1..4)];
         let mut host_budget = 1 << rng.u32(10..28);
         // Each refusal must offer a figure that lifts it.

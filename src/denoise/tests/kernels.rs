@@ -63,13 +63,7 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
 
 /// A device of this test's own, so that no other test's work is counted.
 fn with_default_limits(features: wgpu::Features, test: impl FnOnce(&Device)) {
-    on("wgpu", |_| {
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
-        let adapter = pollster::block_on(instance.request_adapter(&Default::default())).unwrap();
-        let descriptor = wgpu::DeviceDescriptor { required_features: features, ..Default::default() };
-        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
-        test(&crate::interop::device_from_wgpu(&device, &queue).unwrap());
-    });
+    on("wgpu", |device| test(&crate::support::with_default_limits(device, features)));
 }
 
 #[test]
