@@ -13,6 +13,7 @@ use crate::{
         Job, Pending, phantom,
         picture::{Panel, Picture},
     },
+    volume::whole,
 };
 
 const SHAPE: [usize; 3] = [96, 192, 192];
@@ -35,7 +36,7 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
         ["phantom_noisy.tif", "phantom_denoised.tif", "phantom.png"].map(|name| folder.join(name));
     let truth = phantom::clean(SHAPE);
     let noisy = phantom::with_noise(&truth, NOISE);
-    let (whole, mut samples) = (SHAPE.map(|side| 0..side), Samples::new(DType::F32, noisy.len())?);
+    let (whole, mut samples) = (whole(&SHAPE), Samples::new(DType::F32, noisy.len())?);
     noisy.view().read(&whole, &mut samples)?;
     save(&input, &samples)?;
 
@@ -71,7 +72,7 @@ fn save(path: &Path, samples: &Samples) -> Result<()> {
     let header = Header { axes: Some("ZYX".parse()?), ..Header::bare(SHAPE.into(), DType::F32) };
     let target = Target::for_name(path)?;
     let pending = Pending::new(&target, true)?;
-    target.create(&pending.drafts()?, &header)?.write(&SHAPE.map(|side| 0..side), samples)?;
+    target.create(&pending.drafts()?, &header)?.write(&whole(&SHAPE), samples)?;
     pending.publish()
 }
 

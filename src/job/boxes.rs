@@ -78,6 +78,7 @@ mod tests {
     use ndarray::{ArrayD, Slice};
 
     use super::*;
+    use crate::volume::whole;
 
     #[test]
     fn the_set_and_its_complement_cover_each_sample_once() {
@@ -99,8 +100,7 @@ mod tests {
                 assert_eq!(boxes.insert(&region) as usize, model.iter().filter(|&&count| count > 0).count() - before);
             }
             model.mapv_inplace(|count| count.min(1));
-            let whole: Region = shape.iter().map(|&side| 0..side).collect();
-            boxes.complement(&whole).iter().for_each(|region| add(&mut model, region));
+            boxes.complement(&whole(&shape)).iter().for_each(|region| add(&mut model, region));
             assert!(model.iter().all(|&count| count == 1));
         }
     }

@@ -23,7 +23,7 @@ use crate::{
     denoise::{Certificate, Course, Journal, Volume},
     error::{Error, Result, ensure, err},
     formats::Access,
-    volume::{RawVolume, Region, volume_len},
+    volume::{RawVolume, Region, volume_len, whole},
 };
 
 const RECORD: &str = "checkpoint.json";
@@ -201,7 +201,7 @@ impl Checkpoint {
 fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
     let draft = tempfile::TempPath::try_from_path(path.with_extension("new"))?;
     let mut copy = RawVolume::named(&draft, state.shape(), DType::F32)?;
-    let whole = super::whole_of(state);
+    let whole = whole(state.shape());
     restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| ControlFlow::Continue(()))?;
     drop(copy);
     Ok(sync(&draft).and_then(|()| Ok(draft.persist(path)?))?)

@@ -31,11 +31,11 @@ use self::{
     underway::{Underway, salvage, waiting_path},
 };
 use crate::{
-    DType, Denoiser, DenoiserBuilder, Device, Report, Size, Source,
+    DType, Denoiser, DenoiserBuilder, Device, Report, Size,
     denoise::{Certificate, Journal},
     error::{Result, ensure},
     formats::{Access, Encoding, Header, Opening, Target},
-    volume::{Axes, Region, placed, region_shape, volume_len},
+    volume::{Axes, Region, placed, region_shape, volume_len, whole},
 };
 
 /// Everything about a run that a file may also say, or that concerns files.
@@ -121,7 +121,7 @@ impl Job {
             // An earlier run may have stopped in the middle of this.
             std::fs::remove_dir_all(&drafts).and_then(|()| std::fs::create_dir(&drafts))?;
             if target.in_place() {
-                let whole = whole_of(&results);
+                let whole = whole(&header.shape);
                 let tick = &mut |done| watcher("writing", done);
                 restage::copy(
                     &mut results,
@@ -158,17 +158,17 @@ impl Job {
         devices: &[Device],
         watcher: &mut Watcher<'_>,
     ) -> Result<Finished> {
-        let (whole, plan) = task.denoiser(settings.clone(), &task.region, devices)?;
+        let (entire, plan) = task.denoiser(settings.clone(), &task.region, devices)?;
         ensure!(
-            !whole.has_tolerance(),
+            !entire.has_tolerance(),
             InvalidArgument,
             "a part cannot check a tolerance, which is for the whole; give --iterations"
         );
         ensure!(self.preview.is_none(), InvalidArgument, "a part sees too little for a preview; try `stillvox tune`");
-        let (identity, kernels) = (self.identity(&task, &whole)?, whole.kernels());
+        let (identity, kernels) = (self.identity(&task, &entire)?, entire.kernels());
         let (header, budget) = (task.header.clone(), task.host_budget);
         let mut share = Share::new(part, target, &header, &task.axes)?;
-        let course = whole.first_course(share.join(&identity, || whole.choose_weight(&mut *task.input.source))?);
+        let course = entire.first_course(share.join(&identity, || entire.choose_weight(&mut *task.input.source))?);
         if volume_len(&share.region) == 0 {
             log::info!("the output has too few chunks for part {part} to get any");
             let tally = share.finish(&identity, &kernels, &Certificate::default())?;
@@ -207,10 +207,6 @@ impl Job {
         parameters.extend(denoiser.parameters());
         Identity::new(&self.input_files(task), &self.output, parameters)
     }
-}
-
-fn whole_of(source: &dyn Source) -> Region {
-    source.shape().iter().map(|&side| 0..side).collect()
 }
 
 /// Refuses an output that is, or holds, or has as a companion, one of the input's files.

@@ -21,7 +21,7 @@ use crate::{
     denoise::Certificate,
     error::{Error, Result, ensure, err},
     formats::{Encoding, Header, Target, zarr::write as zarr},
-    volume::{Axes, Region},
+    volume::{Axes, Region, whole},
 };
 
 const RUN: &str = "run.json";
@@ -59,7 +59,7 @@ impl Part {
     /// This part's box of a grid of chunks, found by halving. It is empty if the chunks run out.
     /// Stores that are under way depend on this rule, so a change needs a new format version.
     fn chunks(mut self, counts: &[usize], spatial: &[bool]) -> Region {
-        let mut region: Region = counts.iter().map(|&count| 0..count).collect();
+        let mut region = whole(counts);
         while self.count > 1 {
             // Cuts between images need no halo, and cuts across the slowest axes keep slices whole.
             let even =

@@ -7,13 +7,12 @@ use super::{
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane},
     task::reader_bytes,
-    whole_of,
 };
 use crate::{
     Report,
     error::{Result, ensure},
     formats::{self, Header, Opening},
-    volume::{Lattice, show_shape},
+    volume::{Lattice, show_shape, whole},
 };
 
 /// The longest side of a panel in pixels, for a volume and for an image.
@@ -32,7 +31,7 @@ impl Preview {
     pub fn new(path: &Path, job: &Job, task: &Task) -> Result<Self> {
         let picture = Picture::new(path, job.force, &[&job.input, &job.output])?;
         let side = SIDES[usize::from(plane::long_axes(task, &task.region).len() < 3)];
-        let (planes, whole) = (Plane::through(task, &task.region, side), whole_of(&*task.input.source));
+        let (planes, whole) = (Plane::through(task, &task.region, side), whole(&task.input.header.shape));
         let [input, output] =
             [&whole, &task.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
         Ok(Self { picture, planes, input, output, buffer_bytes: reader_bytes(task.host_budget) })

@@ -6,7 +6,7 @@ use crate::{
     error::{Result, err},
     formats::{self, Access, Header, Input, Opening},
     memory,
-    volume::{Axes, Region},
+    volume::{Axes, Region, whole},
 };
 
 /// An open input, and what is wanted of it.
@@ -41,10 +41,10 @@ impl Task {
         let axes = Axes::resolve(job.axes.as_ref().or(input.header.axes.as_ref()), shape)?;
         let region = match &job.region {
             Some(crop) => crop.resolve(shape, &axes)?,
-            None => shape.iter().map(|&side| 0..side).collect(),
+            None => whole(shape),
         };
-        let whole = output_header(job, &input.header, &axes)?;
-        Ok(Self { header: crop::header_of(&region, &whole, &axes), input, axes, region, host_budget })
+        let uncut = output_header(job, &input.header, &axes)?;
+        Ok(Self { header: crop::header_of(&region, &uncut, &axes), input, axes, region, host_budget })
     }
 
     /// What is left of a host budget beside the reader's share, and a margin for what no plan

@@ -11,13 +11,12 @@ use super::{
     plane::{self, Plane, Tap},
     restage::Restaging,
     task::reader_bytes,
-    whole_of,
 };
 use crate::{
     DType, DenoiserBuilder, Device, Report, Samples, Sink,
     error::{Result, ensure},
     formats::Access,
-    volume::{Lattice, Region, region_shape, spread},
+    volume::{Lattice, Region, region_shape, spread, whole},
 };
 
 const FACTORS: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
@@ -58,7 +57,7 @@ impl Job {
             restaging.copy_input(&mut task.input, reach, scratch, budget, &mut |done| watcher("reading", done))?;
         }
 
-        let mut input = plane.lattice(&whole_of(&*task.input.source));
+        let mut input = plane.lattice(&whole(&task.input.header.shape));
         let (mut outputs, mut reports) = (Vec::new(), Vec::new());
         for (done, factor) in FACTORS.into_iter().enumerate() {
             let (mut denoiser, _) = task.denoiser(settings.clone().weight(factor * weight), &plane.region, devices)?;

@@ -19,7 +19,7 @@ pub(super) use reader::{Chunking, Store, Stored, reader};
 
 use crate::{
     error::{Result, err, lock},
-    volume::{Region, permute},
+    volume::{Region, permute, region_shape},
 };
 
 /// Works through `items` on at most `threads` threads, and stops at the first error.
@@ -65,17 +65,16 @@ pub(super) fn paste(from: Patch<'_>, source: &[Range<usize>], to: &mut [u8], tar
         to: &mut [u8],
         target: &[Range<usize>],
     ) -> Result<(), ndarray::ShapeError> {
-        let shape = |region: &[Range<usize>]| region.iter().map(Range::len).collect::<Vec<_>>();
         let common = |axis: usize, within: &[Range<usize>]| {
             let (a, b, origin) = (&source[axis], &target[axis], within[axis].start);
             Slice::from(a.start.max(b.start) - origin..a.end.min(b.end) - origin)
         };
-        let mut to = ArrayViewMut::from_shape(shape(target), to.as_chunks_mut::<N>().0)?;
+        let mut to = ArrayViewMut::from_shape(region_shape(target), to.as_chunks_mut::<N>().0)?;
         to.slice_each_axis_inplace(|axis| common(axis.axis.0, target));
         match from {
             Patch::Constant(sample) => to.fill(std::array::from_fn(|byte| sample[byte])),
             Patch::Samples(bytes, order) => {
-                let stored = ArrayView::from_shape(permute(&shape(source), order), bytes.as_chunks::<N>().0)?;
+                let stored = ArrayView::from_shape(permute(&region_shape(source), order), bytes.as_chunks::<N>().0)?;
                 let mut from = stored.permuted_axes(inverse(order));
                 from.slice_each_axis_inplace(|axis| common(axis.axis.0, source));
                 to.assign(&from);

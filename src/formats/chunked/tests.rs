@@ -11,7 +11,7 @@ use ndarray::{ArrayD, Slice};
 use crate::{
     DType, Result, Samples, Source,
     formats::{self, Encoding, Header, Opening, Target, zarr::write},
-    volume::{Region, region_len, slab_shape},
+    volume::{Region, region_len, slab_shape, whole},
 };
 
 fn example(shape: &[usize]) -> (Header, ArrayD<u16>) {
@@ -27,7 +27,7 @@ fn read(source: &mut dyn Source, region: &Region) -> Result<Samples> {
 }
 
 fn assert_holds(path: &Path, values: &ArrayD<u16>) {
-    let whole = values.shape().iter().map(|&side| 0..side).collect();
+    let whole = whole(values.shape());
     let samples = read(&mut *formats::open(path, &Opening::default()).unwrap().source, &whole).unwrap();
     assert!(samples.as_slice::<u16>().unwrap() == values.as_slice().unwrap());
 }
@@ -132,7 +132,7 @@ fn damaged_files_give_errors_and_never_panic() {
             let opening = Opening { dataset: dataset.clone(), buffer_bytes: 1 << 20, ..Opening::default() };
             let mut input = formats::open(&path, &opening)?;
             let (shape, corner) = (&input.header.shape, slab_shape(&input.header.shape, 512));
-            read(&mut *input.source, &corner.iter().map(|&side| 0..side).collect())?;
+            read(&mut *input.source, &whole(&corner))?;
             read(&mut *input.source, &shape.iter().zip(&corner).map(|(&side, corner)| side - corner..side).collect())
         };
         try_reading().unwrap();

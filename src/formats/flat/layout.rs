@@ -12,6 +12,7 @@ use crate::{
     error::{Error, Result, err},
     formats::{
         Behind, Encoding, Header,
+        chunked::inverse,
         convert::{Converted, Scale, convert},
         for_each_slab,
     },
@@ -61,10 +62,8 @@ impl Layout {
         encoder.write(&self.head).map_err(unwritten)?;
         let (shape, dtype) = (source.shape().to_vec(), source.dtype());
         let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
-        let mut inverse: Vec<usize> = (0..shape.len()).collect();
-        inverse.sort_by_key(|&axis| self.order[axis]);
         let stored_shape = permute(&shape, &self.order);
-        let mut stored = Permuted::new(Behind(source), &stored_shape, inverse);
+        let mut stored = Permuted::new(Behind(source), &stored_shape, inverse(&self.order));
         let mut widened = Vec::new();
         // A slab, its copy in the source's order, and one of twice the width.
         let slab_bytes = encoding.buffer_bytes / 8;

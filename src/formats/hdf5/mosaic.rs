@@ -15,7 +15,7 @@ use crate::{
         Header,
         chunked::{Patch, paste},
     },
-    volume::{Number, Region, blocks, check_access, region_len, slab_shape, with_element},
+    volume::{Number, Region, blocks, check_access, placed, region_len, region_shape, slab_shape, whole, with_element},
 };
 
 const MAX_NESTING: usize = 4;
@@ -98,12 +98,12 @@ impl Mosaic {
         let alike = theirs.iter().map(|&axis| from[axis].len()).eq(ours.iter().map(|&axis| to[axis].len()));
         ensure!(alike, InvalidData, "it is reshaped, which is not supported; copy the whole with `h5repack -l CONTI`");
 
-        let shape: Vec<usize> = common.iter().map(Range::len).collect();
+        let shape = region_shape(&common);
         let most = (self.budget_bytes / 2 / PIECE_BYTES_PER_SAMPLE).min(MAX_PIECE_SAMPLES);
         let (block, order) = (slab_shape(&shape, most as usize), Vec::from_iter(0..shape.len()));
         let mut samples = Samples::new(source.dtype(), block.iter().product())?;
         for within in blocks(&shape, &block) {
-            let piece: Region = within.iter().zip(&common).map(|(a, b)| b.start + a.start..b.start + a.end).collect();
+            let piece = placed(&within, &common);
             let mut wanted = from.clone();
             for (&theirs, &ours) in theirs.iter().zip(&ours) {
                 let start = from[theirs].start + (piece[ours].start - to[ours].start);
@@ -117,10 +117,6 @@ impl Mosaic {
         self.open = Some((index, source));
         Ok(())
     }
-}
-
-fn whole(shape: &[usize]) -> Region {
-    shape.iter().map(|&side| 0..side).collect()
 }
 
 /// As HDF5 does it, which rounds to an integer towards zero.

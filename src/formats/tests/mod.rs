@@ -8,7 +8,7 @@ use std::{fs, path::Path};
 use ndarray::ArrayD;
 
 use super::*;
-use crate::volume::Region;
+use crate::volume::{Region, whole};
 
 fn random_region(rng: &mut fastrand::Rng, shape: &[usize]) -> Region {
     let range = |&side: &usize| {
@@ -21,10 +21,6 @@ fn random_region(rng: &mut fastrand::Rng, shape: &[usize]) -> Region {
 fn read(source: &mut dyn Source, region: &[Range<usize>]) -> Result<Samples> {
     let mut samples = Samples::new(source.dtype(), region_len(region))?;
     source.read(region, &mut samples).map(|()| samples)
-}
-
-fn whole(shape: &[usize]) -> Region {
-    shape.iter().map(|&side| 0..side).collect()
 }
 
 #[test]

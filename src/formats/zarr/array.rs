@@ -9,12 +9,12 @@ use crate::{
     formats::{
         Header,
         chunked::{Chunking, Codec, inverse},
+        convert::BIG_ENDIAN,
     },
     volume::{Number, checked_len, permute, with_element},
 };
 
 const MAX_RANK: usize = 32;
-const BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
 pub(super) struct Array {
     pub header: Header,

@@ -19,7 +19,7 @@ use crate::{
         Encoding, Format, Header, Target,
         chunked::{Patch, chunks_of, extent, geometry, paste, share},
     },
-    volume::{Axes, Region, blocks, region_len, slab_shape},
+    volume::{Axes, blocks, placed, region_len, region_shape, slab_shape, whole},
 };
 
 /// The folder in which the parts of a job array keep their records.
@@ -62,7 +62,7 @@ pub(crate) fn write_chunks(
     encoding: Encoding<'_>,
 ) -> Result<()> {
     let (chunk, dtype) = (chunk_shape(header)?, header.dtype);
-    let shape: Vec<usize> = region.iter().map(Range::len).collect();
+    let shape = region_shape(region);
     let aligned = |(axis, range): (usize, &Range<usize>)| {
         let on_edge =
             |at: usize| at == header.shape[axis] || (at < header.shape[axis] && at.is_multiple_of(chunk[axis]));
@@ -91,11 +91,7 @@ pub(crate) fn write_chunks(
     for within in blocks(&shape, &block) {
         samples.set_len(region_len(&within));
         source.read(&within, &mut samples)?;
-        let block: Region = within
-            .iter()
-            .zip(region)
-            .map(|(range, whole)| whole.start + range.start..whole.start + range.end)
-            .collect();
+        let block = placed(&within, region);
         share(threads, chunks_of(&block, &chunk), |at| {
             let mut bytes = vec![0; chunk_bytes];
             paste(Patch::Samples(samples.as_bytes(), &order), &block, &mut bytes, &extent(&at, &chunk))?;
@@ -151,8 +147,7 @@ pub(in crate::formats) fn encode(
     source: &mut dyn Source,
     encoding: Encoding<'_>,
 ) -> Result<()> {
-    let whole: Region = header.shape.iter().map(|&side| 0..side).collect();
-    write_chunks(target, folder, folder, header, &whole, source, encoding)?;
+    write_chunks(target, folder, folder, header, &whole(&header.shape), source, encoding)?;
     write_metadata(target, folder, header)
 }
 
