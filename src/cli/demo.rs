@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Outcome, console, denoise, options::ResourceFlags};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
-    formats::{self, Header, Target},
+    formats::{self, Header, Opening, Target},
     job::{
         Job, Pending, phantom,
         picture::{Panel, Picture},
@@ -40,8 +40,7 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
     noisy.view().read(&whole, &mut samples)?;
     save(&input, &samples)?;
 
-    let (scratch, host_memory) = (resources.scratch.clone(), resources.host_memory);
-    let job = Job { input, output, force: true, scratch, host_memory, ..Job::default() };
+    let job = Job { force: true, ..resources.job(&input, &output, Opening::default()) };
     let mut outcome = denoise::perform(
         &job,
         resources.apply(Denoiser::builder().weight(WEIGHT)),

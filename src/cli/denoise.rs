@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{
     Outcome,
-    options::{InputFlags, ProblemFlags, ResourceFlags},
-    plan, table,
+    options::{JobFlags, ResourceFlags},
+    plan, show_bound, table,
 };
 use crate::{
     DenoiserBuilder, Result, Size,
@@ -42,27 +42,13 @@ pub(super) struct Args {
     force: bool,
 
     #[command(flatten)]
-    reading: InputFlags,
-
-    #[command(flatten)]
-    problem: ProblemFlags,
-
-    #[command(flatten)]
-    resources: ResourceFlags,
+    flags: JobFlags,
 }
 
 pub(super) fn run(args: &Args, watcher: &mut Watcher<'_>) -> Result<Outcome> {
-    let Args { problem, resources, .. } = args;
-    let job = problem.job(&args.input, &args.reading, resources);
-    let job = Job {
-        output: args.output.clone(),
-        force: args.force,
-        resume: args.resume,
-        preview: args.preview.clone(),
-        part: args.part,
-        ..job
-    };
-    perform(&job, problem.settings(resources), resources, watcher)
+    let job = args.flags.job(&args.input, &args.output, args.force);
+    let job = Job { resume: args.resume, preview: args.preview.clone(), part: args.part, ..job };
+    perform(&job, args.flags.settings(), &args.flags.resources, watcher)
 }
 
 pub(super) fn perform(
@@ -76,8 +62,7 @@ pub(super) fn perform(
     let seconds = started.elapsed().as_secs_f64();
     let axes = header.axes.map(|axes| axes.to_string());
     let certified = job.region.is_none() && job.part.is_none();
-    // Raised by half a unit of the last digit shown, so that rounding cannot lower it.
-    let error = format!("{:.3e} RMS from the exact solution", report.rms_error_bound * 1.0005);
+    let error = format!("{} RMS from the exact solution", show_bound(report.rms_error_bound));
     let text = table(&[
         (
             "wrote",

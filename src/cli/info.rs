@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Outcome, options::InputFlags, table};
+use super::{Outcome, options::InputFlags, show_bound, table};
 use crate::{
     Result, Size, formats,
     job::Tally,
@@ -71,7 +71,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 pub(super) fn add_parts(outcome: &mut Outcome, tally: &Tally) {
     outcome.text += &match tally.rms_error_bound {
         Some(bound) => {
-            format!("\nAll {} parts are done, within {:.3e} RMS of the exact solution.\n", tally.count, bound * 1.0005)
+            format!("\nAll {} parts are done, within {} RMS of the exact solution.\n", tally.count, show_bound(bound))
         }
         None => format!("\nUnfinished: of {} parts, these are missing: {}\n", tally.count, tally.missing_ranges()),
     };

@@ -1,6 +1,7 @@
 //! The command line. It is public only so that a `main` can call it, and is no part of the API.
 
 mod bench;
+mod completions;
 mod console;
 mod demo;
 mod denoise;
@@ -16,7 +17,7 @@ use std::{ffi::OsString, io::Write};
 use clap::{Parser, Subcommand};
 use serde_json::{Value, json};
 
-use crate::{ErrorKind, Result, error::err, job::Watcher};
+use crate::{Error, ErrorKind, Result, error::err, job::Watcher};
 
 /// Total-variation denoising of volumes of any size, on any GPU or on the CPU
 #[derive(Parser)]
@@ -48,6 +49,8 @@ enum Command {
     Selftest(selftest::Args),
     /// Time denoising and staging on every device
     Bench(bench::Args),
+    /// Print a script that completes subcommands and flags in a shell
+    Completions(completions::Args),
 }
 
 /// A subcommand's result, in both its forms.
@@ -65,10 +68,14 @@ impl Outcome {
 
 /// Runs the command and returns its exit code: 0, or 2 for bad usage, or 1 for any other failure.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = match Cli::try_parse_from(arguments) {
+    let arguments = Vec::from_iter(arguments);
+    let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
+            if error.use_stderr() && arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json") {
+                let _ = writeln!(std::io::stdout(), "{}", failure(&misuse(&error)));
+            }
             return if error.use_stderr() { 2 } else { 0 };
         }
     };
@@ -82,13 +89,14 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Demo(args) => demo::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Selftest(args) => selftest::run(args),
+        Command::Completions(args) => Ok(completions::run(args)),
     };
     let (code, Outcome { text, json, .. }) = match result {
         Ok(outcome) => (u8::from(!outcome.succeeded), outcome),
         Err(error) => {
             console::say(format_args!("error: {error}"));
             let code = if error.kind() == ErrorKind::InvalidArgument { 2 } else { 1 };
-            (code, Outcome::new(String::new(), json!({ "error": error.to_string() })))
+            (code, Outcome::new(String::new(), failure(&error)))
         }
     };
     let printed = if cli.json { writeln!(std::io::stdout(), "{json}") } else { write!(std::io::stdout(), "{text}") };
@@ -108,12 +116,24 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 /// Whatever the command would report.
 pub fn denoise(arguments: Vec<OsString>, watcher: &mut Watcher<'_>) -> Result<String> {
     let line = ["stillvox", "denoise"].map(OsString::from).into_iter().chain(arguments);
-    let cli = Cli::try_parse_from(line).map_err(|error| {
-        let text = error.to_string();
-        err!(InvalidArgument, "{}", text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
-    })?;
+    let cli = Cli::try_parse_from(line).map_err(|error| misuse(&error))?;
     let Command::Denoise(args) = cli.command else { unreachable!("the subcommand is given above") };
     Ok(denoise::run(&args, watcher)?.json.to_string())
+}
+
+/// The first paragraph of the parser's message.
+fn misuse(error: &clap::Error) -> Error {
+    let text = error.to_string();
+    err!(InvalidArgument, "{}", text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+}
+
+fn failure(error: &Error) -> Value {
+    json!({ "error": error.to_string() })
+}
+
+/// Raised by half a unit of the last digit shown, so that rounding cannot lower it.
+fn show_bound(bound: f64) -> String {
+    format!("{:.3e}", bound * 1.0005)
 }
 
 /// Lines of a label and a value, with the values aligned.

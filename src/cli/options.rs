@@ -9,6 +9,37 @@ use crate::{
     volume::Axes,
 };
 
+// What every subcommand takes that denoises a file.
+#[derive(clap::Args)]
+pub(super) struct JobFlags {
+    #[command(flatten)]
+    reading: InputFlags,
+
+    #[command(flatten)]
+    pub problem: ProblemFlags,
+
+    #[command(flatten)]
+    pub resources: ResourceFlags,
+}
+
+impl JobFlags {
+    pub fn settings(&self) -> DenoiserBuilder {
+        self.problem.settings(&self.resources)
+    }
+
+    pub fn job(&self, input: &Path, output: &Path, force: bool) -> Job {
+        let Self { reading, problem, resources } = self;
+        Job {
+            force,
+            axes: problem.axes.clone(),
+            spacing: problem.spacing.clone(),
+            region: problem.region.clone(),
+            dtype: problem.dtype.0,
+            ..resources.job(input, output, reading.opening())
+        }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the input")]
 pub(super) struct InputFlags {
@@ -43,11 +74,11 @@ pub(super) struct ProblemFlags {
     tolerance: Option<f64>,
 
     /// The step sizes: accelerated, or tigre to repeat TIGRE's results with weight 1/lambda
-    #[arg(long, default_value_t)]
+    #[arg(long, default_value_t, value_name = "accelerated|tigre")]
     method: Method,
 
     /// isotropic, or anisotropic to favour edges along the axes
-    #[arg(long, default_value_t)]
+    #[arg(long, default_value_t, value_name = "isotropic|anisotropic")]
     norm: Norm,
 
     /// What a NaN is: an error, or with keep a voxel outside the image, which stays NaN
@@ -75,7 +106,7 @@ pub(super) struct ProblemFlags {
 
     /// A letter of TZCYX for each axis, slowest first; each T and C is denoised by itself
     /// [default: the file's, or ZYX]
-    #[arg(long)]
+    #[arg(long, value_name = "TZCYX")]
     pub axes: Option<Axes>,
 
     /// Only this box, as START:END along each axis; it gets the values that a whole run would give it
@@ -128,21 +159,6 @@ impl ProblemFlags {
         let settings = self.min.into_iter().fold(settings, DenoiserBuilder::min);
         resources.apply(self.max.into_iter().fold(settings, DenoiserBuilder::max))
     }
-
-    /// A job that has no output yet.
-    pub fn job(&self, input: &Path, reading: &InputFlags, resources: &ResourceFlags) -> Job {
-        Job {
-            input: input.into(),
-            opening: reading.opening(),
-            axes: self.axes.clone(),
-            spacing: self.spacing.clone(),
-            region: self.region.clone(),
-            dtype: self.dtype.0,
-            scratch: resources.scratch.clone(),
-            host_memory: resources.host_memory,
-            ..Job::default()
-        }
-    }
 }
 
 #[derive(clap::Args)]
@@ -160,9 +176,9 @@ pub(super) struct ResourceFlags {
 
     /// Budget for all buffers in RAM [default: $STILLVOX_HOST_MEMORY, or 90% of what is available]
     #[arg(long, value_name = "SIZE")]
-    pub host_memory: Option<Size>,
+    host_memory: Option<Size>,
 
-    /// Threads for the CPU backend [default: one for each core]
+    /// Threads for the CPU backend, and for packing and unpacking files [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
 
@@ -173,7 +189,7 @@ pub(super) struct ResourceFlags {
 
     /// Folder for temporary files [default: the output's folder]
     #[arg(long, value_name = "DIR")]
-    pub scratch: Option<PathBuf>,
+    scratch: Option<PathBuf>,
 }
 
 impl ResourceFlags {
@@ -181,6 +197,18 @@ impl ResourceFlags {
         let settings = self.kernel.iter().fold(settings, |settings, name| settings.kernel(name));
         let settings = self.device_memory.into_iter().fold(settings, DenoiserBuilder::device_memory);
         self.host_memory.into_iter().fold(settings, DenoiserBuilder::host_memory)
+    }
+
+    /// A job that leaves all else to its input.
+    pub fn job(&self, input: &Path, output: &Path, opening: Opening) -> Job {
+        Job {
+            input: input.into(),
+            output: output.into(),
+            opening: Opening { threads: self.threads.unwrap_or(opening.threads), ..opening },
+            scratch: self.scratch.clone(),
+            host_memory: self.host_memory,
+            ..Job::default()
+        }
     }
 
     pub fn open_devices(&self) -> Result<Vec<Device>> {

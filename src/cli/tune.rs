@@ -4,15 +4,8 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{
-    Outcome, console,
-    options::{InputFlags, ProblemFlags, ResourceFlags},
-    table,
-};
-use crate::{
-    Report, Result,
-    job::{Job, show_weight},
-};
+use super::{Outcome, console, options::JobFlags, table};
+use crate::{Report, Result, job::show_weight};
 
 #[derive(clap::Args)]
 #[command(mut_arg("weight", |flag| flag.help("The weight in the middle, or auto to choose it from the noise")))]
@@ -31,21 +24,15 @@ pub(super) struct Args {
     force: bool,
 
     #[command(flatten)]
-    reading: InputFlags,
-
-    #[command(flatten)]
-    problem: ProblemFlags,
-
-    #[command(flatten)]
-    resources: ResourceFlags,
+    flags: JobFlags,
 }
 
-pub(super) fn run(Args { input, picture, force, reading, problem, resources }: &Args) -> Result<Outcome> {
-    let job = Job { output: picture.clone(), force: *force, ..problem.job(input, reading, resources) };
-    let tuning = job.tune(problem.settings(resources), &resources.open_devices()?, &mut console::watcher())?;
+pub(super) fn run(Args { input, picture, force, flags }: &Args) -> Result<Outcome> {
+    let job = flags.job(input, picture, *force);
+    let tuning = job.tune(flags.settings(), &flags.resources.open_devices()?, &mut console::watcher())?;
     let each = |value: fn(&Report) -> f64| tuning.reports.iter().map(value).collect::<Vec<_>>();
     let weights = each(|report| report.weight);
-    let origin = if problem.weight.0.is_some() { "as given" } else { "automatic" };
+    let origin = if flags.problem.weight.0.is_some() { "as given" } else { "automatic" };
     let text = table(&[
         ("wrote", picture.display().to_string()),
         ("region", tuning.region.clone()),

@@ -3,7 +3,9 @@
 mod chunked;
 mod convert;
 mod dicom;
+pub(crate) mod disk;
 mod flat;
+mod format;
 mod geometry;
 mod hdf5;
 mod header;
@@ -24,12 +26,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use format::Format;
 pub(crate) use header::{Header, Placement};
 pub(crate) use target::{Encoding, Target};
 
-use self::flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw};
+use self::{
+    flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw},
+    format::{is_packed, stem, suffix},
+};
 use crate::{
     DType, Samples, Source,
+    backend::cpu::default_threads,
     error::{Error, Result, ensure, err},
     volume::{blocks, region_len, slab_shape},
 };
@@ -43,11 +50,25 @@ pub(crate) struct Opening {
     pub raw: Option<String>,
     /// For all the reader's caches and buffers, on all its threads.
     pub buffer_bytes: u64,
+    /// The most that may decode at once (`--threads`).
+    pub threads: usize,
 }
 
 impl Default for Opening {
     fn default() -> Self {
-        Self { dataset: None, raw: None, buffer_bytes: 64 << 20 }
+        Self { dataset: None, raw: None, buffer_bytes: 64 << 20, threads: default_threads() }
+    }
+}
+
+impl Opening {
+    /// How many threads may decode, if each needs `bytes`.
+    fn threads_of(&self, bytes: u64) -> usize {
+        threads::threads_within(self.buffer_bytes, bytes, self.threads)
+    }
+
+    /// For a part of a file, which has a share of the buffers.
+    fn within(&self, buffer_bytes: u64) -> Self {
+        Self { buffer_bytes, ..self.clone() }
     }
 }
 
@@ -70,107 +91,8 @@ pub(crate) struct Input {
     pub format: Format,
     pub access: Access,
     pub source: Box<dyn Source>,
-    /// The files that it reads besides the one that was named: a detached header's voxels, or a folder's slices.
+    /// What it reads besides the file that was named: a detached header's voxels, a folder's slices, or a store's array.
     pub companions: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
-    Npy,
-    Tiff,
-    /// A folder with a TIFF for each slice.
-    Slices,
-    Png,
-    PngSlices,
-    Nrrd,
-    MetaImage,
-    Mrc,
-    Nifti,
-    Dicom,
-    Raw,
-    Hdf5,
-    Nexus,
-    Zarr,
-    OmeZarr,
-}
-
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Npy => "npy",
-            Self::Tiff => "tiff",
-            Self::Slices => "tiff slices",
-            Self::Png => "png",
-            Self::PngSlices => "png slices",
-            Self::Nrrd => "nrrd",
-            Self::MetaImage => "metaimage",
-            Self::Mrc => "mrc",
-            Self::Nifti => "nifti",
-            Self::Dicom => "dicom",
-            Self::Raw => "raw",
-            Self::Hdf5 => "hdf5",
-            Self::Nexus => "nexus",
-            Self::Zarr => "zarr",
-            Self::OmeZarr => "ome-zarr",
-        }
-    }
-
-    fn from_suffix(path: &Path) -> Option<Self> {
-        match suffix(path).as_str() {
-            "npy" => Some(Self::Npy),
-            "tif" | "tiff" | "btf" | "tf8" | "tf2" => Some(Self::Tiff),
-            "png" => Some(Self::Png),
-            "nrrd" | "nhdr" => Some(Self::Nrrd),
-            "mha" | "mhd" => Some(Self::MetaImage),
-            "mrc" | "mrcs" | "map" | "ccp4" | "rec" | "st" | "ali" => Some(Self::Mrc),
-            "nii" | "hdr" | "img" => Some(Self::Nifti),
-            "dcm" | "dicom" | "ima" => Some(Self::Dicom),
-            "raw" => Some(Self::Raw),
-            "h5" | "hdf5" | "hdf" | "he5" => Some(Self::Hdf5),
-            "nxs" | "nx" | "nx5" => Some(Self::Nexus),
-            "zarr" if suffix(stem(path).as_ref()) == "ome" => Some(Self::OmeZarr),
-            "zarr" => Some(Self::Zarr),
-            _ => None,
-        }
-    }
-
-    fn from_content(path: &Path, start: &[u8]) -> Option<Self> {
-        let (named, text) = (Self::from_suffix(path), start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start));
-        Some(match start {
-            // DICOM's preamble may be a TIFF's header.
-            _ if dicom::has_preamble(start) => Self::Dicom,
-            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
-            _ if start.starts_with(npy::MAGIC) => Self::Npy,
-            _ if start.starts_with(png::MAGIC) => Self::Png,
-            _ if text.trim_ascii_start().starts_with(b"NRRD") => Self::Nrrd,
-            _ if hdf5::recognises(path) => Self::Hdf5,
-            _ if metaimage::is_start(start) => Self::MetaImage,
-            // The rest have weak marks, and old MRC files have none.
-            _ if mrc::is_start(start) || named == Some(Self::Mrc) => Self::Mrc,
-            _ if nifti::is_start(start) => Self::Nifti,
-            _ if dicom::is_start(start) => Self::Dicom,
-            _ => return None,
-        })
-    }
-}
-
-/// Whether its name says that the whole file is compressed.
-fn is_packed(path: &Path) -> bool {
-    path.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz") || last.eq_ignore_ascii_case("bz2"))
-}
-
-/// A file's name, less any `.gz`.
-fn unpacked(path: &Path) -> &Path {
-    Path::new(if is_packed(path) { path.file_stem() } else { path.file_name() }.unwrap_or_default())
-}
-
-/// In lower case: `nii` for `scan.NII.gz`.
-fn suffix(path: &Path) -> String {
-    unpacked(path).extension().unwrap_or_default().to_string_lossy().to_lowercase()
-}
-
-fn stem(path: &Path) -> String {
-    unpacked(path).file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
 /// Opens a file, whatever its suffix, or a folder of slices. Sizes are checked against the file.

@@ -5,8 +5,7 @@ use std::{
     io::{self, Read},
 };
 
-use rayon::prelude::*;
-
+use super::threads::fill_each;
 use crate::{
     error::{Result, err},
     volume::Storage,
@@ -23,29 +22,6 @@ pub(super) enum Piece {
 
 /// What a decoder's or an encoder's own state may come to.
 pub(super) const CODEC_BYTES: u64 = 1 << 20;
-
-/// How many threads fit a budget, if each needs `bytes`. One always does.
-pub(super) fn threads_within(budget: u64, bytes: u64) -> usize {
-    match budget / bytes.max(1) {
-        0 | 1 => 1,
-        fit => fit.min(crate::formats::threads::count() as u64) as usize,
-    }
-}
-
-/// Has `fill` fill each `piece_bytes` of `out`, given its index, on up to `threads` threads.
-pub(super) fn fill_each(
-    out: &mut [u8],
-    piece_bytes: usize,
-    threads: usize,
-    fill: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
-) -> Result<()> {
-    let share = (out.len() / piece_bytes).div_ceil(threads).max(1);
-    super::threads::share(|| {
-        out.par_chunks_mut(share * piece_bytes).enumerate().try_for_each(|(thread, out)| {
-            out.chunks_mut(piece_bytes).enumerate().try_for_each(|(index, out)| fill(thread * share + index, out))
-        })
-    })?
-}
 
 pub(super) trait Pieces: Send + Sync {
     fn open(&self, index: usize) -> Result<Piece>;

@@ -8,13 +8,13 @@ use std::{
 };
 
 use ::png::{BitDepth, ColorType, Decoder, DecodingError, Limits, Reader};
-use rayon::prelude::*;
 
 use super::{
     Access, Encoding, Format, Header, Input, Opening,
     convert::BIG_ENDIAN,
     for_each_slab,
-    pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, threads_within, undecodable},
+    pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, undecodable},
+    threads::{share, threads_within},
     tiff::unpack,
 };
 use crate::{
@@ -146,7 +146,7 @@ pub(super) fn open(name: &Path, files: Vec<PathBuf>, opening: &Opening) -> Resul
     header.bytes()?;
     let (access, threads) = match files.len() {
         1 => (Access::InOrder, 1),
-        _ => (Access::Slices, threads_within(opening.buffer_bytes, most + CODEC_BYTES)),
+        _ => (Access::Slices, opening.threads_of(most + CODEC_BYTES)),
     };
     let slice_bytes = slice.bytes()?;
     let voxels =
@@ -175,6 +175,9 @@ pub(super) fn form(header: &Header, stack: bool) -> Result<(u32, u32, ColorType)
         sides = &sides[1..];
     }
     match *sides {
+        [_, _] if stack && coloured => {
+            Err(err!(InvalidArgument, "one picture in colour is no stack; end the name in .png, with no /"))
+        }
         [height @ ..0x8000_0000, width @ ..0x8000_0000] => Ok((height as u32, width as u32, COLOURS[0])),
         [height @ ..0x8000_0000, width @ ..0x8000_0000, samples @ 1..=4] if coloured => {
             Ok((height as u32, width as u32, COLOURS[samples - 1]))
@@ -198,7 +201,7 @@ pub(super) fn encode(
 ) -> Result<()> {
     let (height, width, colour) = form(header, stack)?;
     let row_bytes = u64::from(width) * (colour.samples() * header.dtype.bytes()) as u64;
-    let threads = threads_within(encoding.buffer_bytes / 2, CODEC_BYTES + 4 * row_bytes);
+    let threads = threads_within(encoding.buffer_bytes / 2, CODEC_BYTES + 4 * row_bytes, encoding.threads);
     let (source, slab_bytes) = (Mutex::new(source), encoding.buffer_bytes / 2 / threads as u64);
     let write = |index: usize, tick: &mut dyn FnMut(f64) -> Result<()>| {
         let unwritten = |cause: io::Error| Error::file("write", name, cause);
@@ -226,7 +229,7 @@ pub(super) fn encode(
     }
     for first in (0..paths.len()).step_by(threads) {
         let end = paths.len().min(first + threads);
-        super::threads::share(|| (first..end).into_par_iter().try_for_each(|index| write(index, &mut |_| Ok(()))))??;
+        share(threads, first..end, |index| write(index, &mut |_| Ok(())))?;
         (encoding.tick)(end as f64 / paths.len() as f64)?;
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Format, Header, Input, Opening, dicom, names, png, tiff};
+use super::{Format, Header, Input, Opening, dicom, disk, names, png, tiff};
 use crate::{
     DType, Samples, Sink,
     error::{Error, Result, ensure},
@@ -48,8 +48,7 @@ pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
 }
 
 fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut paths: Vec<PathBuf> = entries.map_err(|cause| Error::file("read", folder, cause))?;
+    let mut paths = disk::entries(folder).map_err(|cause| Error::file("read", folder, cause))?;
     paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
     paths.sort();
     Ok(paths)

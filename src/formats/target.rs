@@ -25,6 +25,8 @@ pub(crate) struct Target {
 pub(crate) struct Encoding<'a> {
     /// For all its buffers, on all its threads.
     pub buffer_bytes: u64,
+    /// The most that may encode at once.
+    pub threads: usize,
     /// Told the share that is done. An error from it stops the work.
     pub tick: &'a mut dyn FnMut(f64) -> Result<()>,
 }
@@ -151,7 +153,15 @@ impl Target {
     }
 
     fn layout(&self, header: &Header) -> Result<Layout> {
-        let data_file = self.pair().map(|[_, voxels]| voxels.to_string_lossy().into_owned());
+        let data_file = self.pair().map(|[_, voxels]| {
+            // Readers trim the name, and take one that starts with LIST for a list of names.
+            let name = voxels.to_string_lossy();
+            if name.to_uppercase().starts_with("LIST") || name.starts_with(' ') {
+                format!("./{name}")
+            } else {
+                name.into()
+            }
+        });
         match self.format {
             Format::Npy => Ok(npy::layout(header)),
             Format::Raw => Ok(raw::layout(header)),

@@ -1,30 +1,71 @@
-//! The threads that decode and encode.
+//! The threads that decode and encode. They last for one call, so each job has its own limit, and
+//! a forked child inherits no pool that has lost its threads.
 
-use std::sync::{LazyLock, Mutex};
+use std::{sync::Mutex, thread};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use crate::error::{Result, lock};
 
-use crate::error::{Result, err, lock};
-
-pub(super) fn count() -> usize {
-    static COUNT: LazyLock<usize> = LazyLock::new(crate::backend::cpu::default_threads);
-    *COUNT
+/// How many of at most `most` threads fit a budget, if each needs `bytes`. One always does.
+pub(super) fn threads_within(budget_bytes: u64, bytes: u64, most: usize) -> usize {
+    (budget_bytes / bytes.max(1)).min(most as u64).max(1) as usize
 }
 
-/// Runs `work` where rayon's iterators find threads. Rayon's own pool would have none in a forked
-/// child, so each process gets a pool, and never drops its parent's.
-pub(super) fn share<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T> {
-    Ok(pool()?.install(work))
+/// Works through `items` on at most `threads` threads, this one included, and stops at the first error.
+pub(super) fn share<T>(
+    threads: usize,
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) -> Result<()> + Sync,
+) -> Result<()> {
+    let threads = threads.min(items.size_hint().1.unwrap_or(usize::MAX));
+    let (items, outcome) = (Mutex::new(Some(items)), Mutex::new(Ok(())));
+    let next = || lock(&items).as_mut()?.next();
+    let worker = || {
+        if let Err(error) = std::iter::from_fn(next).try_for_each(&work)
+            && lock(&items).take().is_some()
+        {
+            *lock(&outcome) = Err(error);
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads {
+            // Where the system allows no more, those that there are do it all.
+            let _ = thread::Builder::new().name("stillvox-codec".into()).spawn_scoped(scope, worker);
+        }
+        worker();
+    });
+    std::mem::replace(&mut *lock(&outcome), Ok(()))
 }
 
-fn pool() -> Result<&'static ThreadPool> {
-    static POOL: Mutex<Option<(u32, &ThreadPool)>> = Mutex::new(None);
-    let (slot, process) = (&mut *lock(&POOL), std::process::id());
-    if let Some((_, pool)) = slot.filter(|&(owner, _)| owner == process) {
-        return Ok(pool);
+/// Has `fill` fill each `piece_bytes` of `out`, given its index, on up to `threads` threads.
+pub(super) fn fill_each(
+    out: &mut [u8],
+    piece_bytes: usize,
+    threads: usize,
+    fill: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
+) -> Result<()> {
+    share(threads, out.chunks_mut(piece_bytes).enumerate(), |(index, out)| fill(index, out))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::HashSet, sync::Barrier};
+
+    use super::*;
+    use crate::error::ensure;
+
+    #[test]
+    fn work_is_shared_by_as_many_threads_as_allowed_and_an_error_stops_it() {
+        for threads in [1, 3] {
+            let (seen, all_here) = (Mutex::new(HashSet::new()), Barrier::new(threads));
+            let outcome = share(threads, 0.., |item: usize| {
+                lock(&seen).insert(thread::current().id());
+                if item < threads {
+                    all_here.wait();
+                }
+                ensure!(item != 50, InvalidData, "item {item}");
+                Ok(())
+            });
+            assert_eq!((lock(&seen).len(), outcome.unwrap_err().to_string()), (threads, "item 50".into()));
+        }
     }
-    let pool =
-        ThreadPoolBuilder::new().num_threads(count()).thread_name(|index| format!("stillvox-codec-{index}")).build();
-    let pool = pool.map_err(|cause| err!(Io, "cannot start threads ({cause}); raise the limit on processes"))?;
-    Ok(slot.insert((process, Box::leak(Box::new(pool)))).1)
 }

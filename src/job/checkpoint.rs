@@ -5,24 +5,25 @@
 
 use std::{
     fs::{self, File},
-    ops::{ControlFlow, Range},
+    ops::Range,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     boxes::Boxes,
-    output::{WorkFolder, sync},
+    done::Done,
     record::{self, Census, Identity},
     restage,
+    work::WorkFolder,
 };
 use crate::{
     DType, Source,
     denoise::{Certificate, Course, Journal, Volume},
     error::{Error, Result, ensure, err},
-    formats::Access,
+    formats::{Access, disk::flush_all},
     volume::{RawVolume, Region, volume_len, whole},
 };
 
@@ -33,16 +34,6 @@ const PRECIOUS_SECONDS: f64 = 60.0;
 const WORK_PER_SAVE: u32 = 10;
 /// For the copy of a pass's state, which comes on top of the denoiser's own buffers.
 const COPY_BYTES: u64 = 512 << 10;
-
-#[derive(Default)]
-struct Done {
-    course: Option<Course>,
-    boxes: Boxes,
-    sums: Certificate,
-    /// The region of one image, and the steps that its state file has behind it.
-    state: Option<(Region, usize)>,
-    seconds: f64,
-}
 
 pub(super) struct Checkpoint {
     folder: PathBuf,
@@ -156,10 +147,9 @@ impl Checkpoint {
 
     pub fn save(&mut self) -> Result<()> {
         let began = Instant::now();
-
         ensure!(!self.flush_failed, Io, "{} could not be flushed to the disk", self.results.display());
         let census =
-            sync(&self.results).and_then(|()| Census::of(&self.results)).inspect_err(|_| self.flush_failed = true);
+            flush_all(&self.results).and_then(|()| Census::of(&self.results)).inspect_err(|_| self.flush_failed = true);
         let census = census.map_err(|cause| Error::file("write", &self.results, cause))?;
         let mut found = self.identity.record(self.done.to_json());
         found["seconds"] = json!(self.done.seconds + self.started.elapsed().as_secs_f64());
@@ -202,9 +192,9 @@ fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
     let draft = tempfile::TempPath::try_from_path(path.with_extension("new"))?;
     let mut copy = RawVolume::named(&draft, state.shape(), DType::F32)?;
     let whole = whole(state.shape());
-    restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| ControlFlow::Continue(()))?;
+    restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| Ok(()))?;
     drop(copy);
-    Ok(sync(&draft).and_then(|()| Ok(draft.persist(path)?))?)
+    Ok(flush_all(&draft).and_then(|()| fs::rename(&draft, path))?)
 }
 
 impl Journal for Checkpoint {
@@ -276,54 +266,4 @@ fn add(boxes: &mut Boxes, total: &mut Certificate, region: &[Range<usize>], mut 
         (sums.squared_change, sums.samples) = (sums.squared_change * share, (sums.samples as f64 * share) as u64);
     }
     total.merge(sums);
-}
-
-impl Done {
-    fn to_json(&self) -> Value {
-        let ranges = |region: &Region| region.iter().map(|range| [range.start, range.end]).collect::<Vec<_>>();
-        let course = self.course.as_ref();
-        json!({
-            "weight": course.map(|course| course.weight),
-            "iterations": course.map(|course| course.iterations),
-            "shortfalls": course.map(|course| &course.shortfalls),
-            "written": self.boxes.regions().iter().map(ranges).collect::<Vec<_>>(),
-            "sums": record::sums_to_json(&self.sums),
-            "state": self.state.as_ref().map(|(region, steps)| json!({ "region": ranges(region), "steps": steps })),
-        })
-    }
-
-    fn from_json(json: &Value, wanted: &[Range<usize>]) -> Option<Self> {
-        let count = |json: &Value| usize::try_from(json.as_u64()?).ok();
-        let region = |json: &Value| {
-            let range = |(json, wanted): (&Value, &Range<usize>)| {
-                Some(count(&json[0])?..count(&json[1])?)
-                    .filter(|range| wanted.start <= range.start && !range.is_empty() && range.end <= wanted.end)
-            };
-            json.as_array()
-                .filter(|all| all.len() == wanted.len())?
-                .iter()
-                .zip(wanted)
-                .map(range)
-                .collect::<Option<Region>>()
-        };
-        let shortfall = |json: &Value| Some((count(&json[0])?, json[1].as_f64()?));
-        let mut boxes = Boxes::default();
-        for written in json["written"].as_array()? {
-            boxes.insert(&region(written)?);
-        }
-        Some(Self {
-            course: Some(Course {
-                weight: json["weight"].as_f64().filter(|&weight| weight >= 0.0)?,
-                iterations: count(&json["iterations"]).filter(|count| (1..=Course::MAX_ITERATIONS).contains(count))?,
-                shortfalls: json["shortfalls"].as_array()?.iter().map(shortfall).collect::<Option<_>>()?,
-            }),
-            boxes,
-            sums: record::sums_from_json(&json["sums"])?,
-            state: match &json["state"] {
-                Value::Null => None,
-                state => Some((region(&state["region"])?, count(&state["steps"])?)),
-            },
-            seconds: json["seconds"].as_f64()?,
-        })
-    }
 }

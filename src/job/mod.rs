@@ -3,6 +3,7 @@
 mod boxes;
 mod checkpoint;
 mod crop;
+mod done;
 mod output;
 mod parts;
 pub(crate) mod phantom;
@@ -12,15 +13,18 @@ mod preview;
 mod record;
 mod restage;
 mod room;
+mod tally;
 mod task;
 mod tune;
 mod underway;
+mod work;
 
 use std::{ops::ControlFlow, path::PathBuf};
 
 pub(crate) use crop::Crop;
 pub(crate) use output::Pending;
-pub(crate) use parts::{Part, Tally};
+pub(crate) use parts::Part;
+pub(crate) use tally::Tally;
 pub(crate) use task::Task;
 pub(crate) use tune::show as show_weight;
 
@@ -35,7 +39,7 @@ use crate::{
     denoise::{Certificate, Journal},
     error::{Result, ensure},
     formats::{Access, Encoding, Header, Opening, Target},
-    volume::{Axes, Region, placed, region_shape, volume_len, whole},
+    volume::{Axes, placed, region_shape, volume_len, whole},
 };
 
 /// Everything about a run that a file may also say, or that concerns files.
@@ -43,6 +47,7 @@ use crate::{
 pub(crate) struct Job {
     pub input: PathBuf,
     pub output: PathBuf,
+    /// Its threads also encode the output.
     pub opening: Opening,
     pub force: bool,
     pub resume: bool,
@@ -68,13 +73,12 @@ pub(crate) struct Finished {
     pub tally: Option<Tally>,
 }
 
-/// Lends `encode` the means to write an output, once the denoiser has let go of its memory.
-fn writing(host_budget: u64, watcher: &mut Watcher<'_>, encode: impl FnOnce(Encoding<'_>) -> Result<()>) -> Result<()> {
-    let tick = &mut |done| {
-        ensure!(watcher("writing", done) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
+/// Tells the watcher of one stage, and fails if it calls a halt.
+fn ticks<'a>(watcher: &'a mut Watcher<'_>, stage: &'static str) -> impl FnMut(f64) -> Result<()> + 'a {
+    move |done| {
+        ensure!(watcher(stage, done).is_continue(), Cancelled, "the run was cancelled");
         Ok(())
-    };
-    encode(Encoding { buffer_bytes: host_budget / 2, tick })
+    }
 }
 
 impl Job {
@@ -82,7 +86,7 @@ impl Job {
     pub fn run(&self, settings: DenoiserBuilder, devices: &[Device], watcher: &mut Watcher<'_>) -> Result<Finished> {
         let target = Target::for_name(&self.output)?;
         let task = Task::new(self)?;
-        check_apart(&target, &self.input_files(&task))?;
+        output::check_apart(&target, &self.input_files(&task))?;
         target.check(&task.header)?;
         match self.part {
             None => self.run_whole(&target, task, settings, devices, watcher),
@@ -120,19 +124,12 @@ impl Job {
             let (report, mut results) = underway.denoise_aside(&results, &mut checkpoint, preview.as_mut(), watcher)?;
             // An earlier run may have stopped in the middle of this.
             std::fs::remove_dir_all(&drafts).and_then(|()| std::fs::create_dir(&drafts))?;
+            let tick = &mut ticks(watcher, "writing");
             if target.in_place() {
-                let whole = whole(&header.shape);
-                let tick = &mut |done| watcher("writing", done);
-                restage::copy(
-                    &mut results,
-                    &Access::Any,
-                    &whole,
-                    &mut *target.create(&drafts, &header)?,
-                    budget,
-                    tick,
-                )?;
+                let sink = &mut *target.create(&drafts, &header)?;
+                restage::copy(&mut results, &Access::Any, &whole(&header.shape), sink, budget, tick)?;
             } else {
-                writing(budget, watcher, |encoding| target.encode(&drafts, &header, &mut results, encoding))?;
+                target.encode(&drafts, &header, &mut results, self.encoding(budget, tick))?;
             }
             Ok(report)
         };
@@ -184,10 +181,15 @@ impl Job {
                 checkpoint.begin(&course)?;
             }
             let (report, mut results) = underway.denoise_aside(&results, &mut checkpoint, None, watcher)?;
-            writing(budget, watcher, |encoding| share.write(&mut results, encoding)).map(|()| report)
+            share.write(&mut results, self.encoding(budget, &mut ticks(watcher, "writing"))).map(|()| report)
         };
         let report = work().map_err(|error| salvage(error, &mut checkpoint, &mut share.work))?;
         Ok(Finished { header, report, tally: Some(share.finish(&identity, &kernels, &checkpoint.sums())?) })
+    }
+
+    /// The means to write an output, once the denoiser has let go of its memory.
+    fn encoding<'a>(&self, host_budget: u64, tick: &'a mut dyn FnMut(f64) -> Result<()>) -> Encoding<'a> {
+        Encoding { buffer_bytes: host_budget / 2, threads: self.opening.threads, tick }
     }
 
     fn input_files(&self, task: &Task) -> Vec<PathBuf> {
@@ -207,16 +209,4 @@ impl Job {
         parameters.extend(denoiser.parameters());
         Identity::new(&self.input_files(task), &self.output, parameters)
     }
-}
-
-/// Refuses an output that is, or holds, or has as a companion, one of the input's files.
-fn check_apart(target: &Target, input_files: &[PathBuf]) -> Result<()> {
-    let companions = target.companions().into_iter().map(|name| output::folder_of(&target.name).join(name));
-    for output in std::iter::once(target.name.clone()).chain(companions) {
-        let Ok(real) = output.canonicalize() else { continue };
-        let clashes =
-            input_files.iter().filter_map(|path| path.canonicalize().ok()).any(|path| path.starts_with(&real));
-        ensure!(!clashes, InvalidArgument, "{} is the input; give the output another name", output.display());
-    }
-    Ok(())
 }

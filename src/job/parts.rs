@@ -5,27 +5,32 @@
 //! then sees them all writes the metadata, so an unfinished store is not one that any reader opens.
 
 use std::{
-    fmt, fs, io,
+    fmt, fs,
     path::{Path, PathBuf},
     str::FromStr,
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    output::{WorkFolder, entries},
+    Tally,
     record::{self, Identity},
+    work::WorkFolder,
 };
 use crate::{
     Source,
     denoise::Certificate,
     error::{Error, Result, ensure, err},
-    formats::{Encoding, Header, Target, zarr::write as zarr},
+    formats::{
+        Encoding, Header, Target,
+        disk::{UNFINISHED, entries},
+        zarr::write as zarr,
+    },
     volume::{Axes, Region, whole},
 };
 
-const RUN: &str = "run.json";
-const MAX_PARTS: usize = 100_000;
+pub(super) const RUN: &str = "run.json";
+pub(super) const MAX_PARTS: usize = 100_000;
 
 /// `I/N`, with `I` from 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -107,34 +112,35 @@ impl<'a> Share<'a> {
         for ((range, chunk), &side) in region.iter_mut().zip(chunk).zip(&header.shape) {
             *range = side.min(range.start * chunk)..side.min(range.end * chunk);
         }
-        let work =
-            WorkFolder::claim(records.join(format!("{}.partial", part.index)), &store.join(format!("part {part}")))?;
+        let work = WorkFolder::claim(
+            records.join(format!("{}{UNFINISHED}", part.index)),
+            &store.join(format!("part {part}")),
+        )?;
         Ok(Self { part, target, header: header.clone(), region, records, work })
     }
 
     /// Checks that this part is of the store's run, and returns that run's weight.
     pub fn join(&self, identity: &Identity, choose_weight: impl FnOnce() -> Result<f64>) -> Result<f64> {
         let (path, header) = (self.records.join(RUN), &self.header);
+        let chunk_shape = json!(zarr::chunk_shape(header)?);
         if !path.exists() {
             let run = identity.record(json!({
                 "parts": self.part.count,
                 "weight": choose_weight()?,
                 "shape": header.shape,
+                "chunk_shape": chunk_shape,
                 "dtype": header.dtype.to_string(),
                 "axes": header.axes.as_ref().map(Axes::as_str),
                 "spacing": header.spacing,
                 "unit": header.unit,
             }));
-            match record::draft(&path, &run).and_then(|file| Ok(file.persist_noclobber(&path)?)) {
-                Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
-                    return Err(Error::file("write", &path, cause));
-                }
-                _ => {}
-            }
+            record::write_if_absent(&path, &run)?;
         }
         let run = record::read(&path)?.unwrap_or_default();
         let recounted = (run["parts"] != self.part.count).then(|| format!("it has {} parts", run["parts"]));
-        if let Some(difference) = recounted.or_else(|| identity.difference(&run)) {
+        // Another version may cut the same volume in another way.
+        let recut = (run["chunk_shape"] != chunk_shape).then(|| format!("it has chunks of {}", run["chunk_shape"]));
+        if let Some(difference) = recounted.or_else(|| identity.difference(&run)).or(recut) {
             let shown = self.target.name.display();
             return Err(err!(
                 InvalidData,
@@ -166,75 +172,6 @@ impl<'a> Share<'a> {
             log::warn!("the parts ran on {}; they agree to 1e-5, but not in every bit", tally.kernels.join(" and on "));
         }
         Ok(tally)
-    }
-}
-
-/// How far the parts of a store have come.
-pub(crate) struct Tally {
-    pub count: usize,
-    pub missing: Vec<usize>,
-    /// For the whole store, once no part is missing.
-    pub rms_error_bound: Option<f64>,
-    pub header: Header,
-    kernels: Vec<String>,
-}
-
-impl Tally {
-    /// `None` if this is no store of parts.
-    pub fn of(store: &Path) -> Result<Option<Self>> {
-        let mut tally = Self::of_records(store)?;
-        // The last to finish was stopped before it wrote the metadata, which any part will now do.
-        if let Some(tally) =
-            tally.as_mut().filter(|tally| tally.missing.is_empty() && !store.join("zarr.json").exists())
-        {
-            (tally.missing, tally.rms_error_bound) = (vec![0], None);
-        }
-        Ok(tally)
-    }
-
-    fn of_records(store: &Path) -> Result<Option<Self>> {
-        let path = store.join(zarr::PARTS).join(RUN);
-        if !path.is_file() {
-            return Ok(None);
-        }
-        let run = record::read(&path)?.unwrap_or_default();
-        let (mut tally, weight) =
-            Self::planned(&run).zip(run["weight"].as_f64()).ok_or_else(|| record::damaged(&path))?;
-        let mut sums = Certificate::default();
-        for index in 0..tally.count {
-            let path = path.with_file_name(format!("{index}.json"));
-            let Some(done) = record::read(&path)? else {
-                tally.missing.push(index);
-                continue;
-            };
-            sums.merge(record::sums_from_json(&done["sums"]).ok_or_else(|| record::damaged(&path))?);
-            let kernels =
-                done["kernels"].as_str().filter(|&kernels| !tally.kernels.iter().any(|known| known == kernels));
-            tally.kernels.extend(kernels.map(String::from));
-        }
-        tally.rms_error_bound = tally.missing.is_empty().then(|| sums.verdict(weight).rms_error_bound);
-        Ok(Some(tally))
-    }
-
-    fn planned(run: &Value) -> Option<Self> {
-        let shape = serde_json::from_value(run["shape"].clone()).ok()?;
-        let header = Header {
-            axes: run["axes"].as_str()?.parse().ok(),
-            spacing: serde_json::from_value(run["spacing"].clone()).ok()?,
-            unit: run["unit"].as_str().map(String::from),
-            ..Header::bare(shape, run["dtype"].as_str()?.parse().ok()?)
-        };
-        let count = run["parts"].as_u64().filter(|&count| count <= MAX_PARTS as u64)? as usize;
-        Some(Self { count, missing: Vec::new(), rms_error_bound: None, header, kernels: Vec::new() })
-    }
-
-    /// The missing parts as SLURM's `--array` takes them, such as `0,3-7`.
-    pub fn missing_ranges(&self) -> String {
-        let show = |run: &[usize]| match run {
-            [first, .., last] => format!("{first}-{last}"),
-            _ => run[0].to_string(),
-        };
-        self.missing.chunk_by(|a, b| a + 1 == *b).map(show).collect::<Vec<_>>().join(",")
     }
 }
 

@@ -4,16 +4,16 @@ use std::{
     fs::File,
     io::{BufWriter, Write},
     ops::Range,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use font8x8::{BASIC_FONTS, UnicodeFonts};
 use ndarray::{Array2, Array3, ArrayView3, s};
 
-use super::{Pending, output::folder_of};
+use super::Pending;
 use crate::{
     error::{Error, Result, ensure},
-    formats::{Format, Target},
+    formats::{Format, Target, disk::resolved},
 };
 
 const MARGIN: usize = 8;
@@ -84,14 +84,6 @@ impl Picture {
         encode().map_err(|cause| Error::file("write", &self.target.name, cause))?;
         pending.publish()
     }
-}
-
-/// With links resolved, as far as it exists.
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match path.file_name() {
-        Some(name) => resolved(folder_of(path)).join(name),
-        None => path.into(),
-    })
 }
 
 /// The range of all but the outliers, and never an empty one.

@@ -45,7 +45,7 @@ impl Preview {
         };
         fill(&mut self.input, formats::open(&job.input, &Opening { buffer_bytes, ..job.opening.clone() })?)?;
         let raw = format!("{}:{}", show_shape(&output.shape).replace('×', ","), output.dtype);
-        let open = |raw| formats::open(&job.output, &Opening { buffer_bytes, raw, ..Opening::default() });
+        let open = |raw| formats::open(&job.output, &Opening { buffer_bytes, raw, dataset: None, ..job.opening });
         let written = open(None).or_else(|error| open(Some(raw)).map_err(|_| error))?;
         let shown = show_shape(&written.header.shape);
         ensure!(written.header.shape == output.shape, InvalidData, "its format gives it back as {shown}");

@@ -1,7 +1,7 @@
 //! The JSON files in which checkpoints and parts say what they are of. `docs/long-runs.md` has the format.
 
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
@@ -9,10 +9,10 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use super::output::entries;
 use crate::{
     denoise::Certificate,
     error::{Error, Result, ensure, err},
+    formats::disk::{self, UNFINISHED, entries, folder_of},
 };
 
 const FORMAT: u64 = 1;
@@ -63,7 +63,7 @@ impl Identity {
     pub fn new(input_files: &[PathBuf], output: &Path, parameters: Vec<(&str, String)>) -> Result<Self> {
         // The output may lie within an input that is a store.
         let is_input =
-            |path: &Path| path.file_name() != output.file_name() && path.extension().is_none_or(|end| end != "partial");
+            |path: &Path| path.file_name() != output.file_name() && !path.to_string_lossy().ends_with(UNFINISHED);
         let mut census = Census::default();
         input_files.iter().try_for_each(|path| census.add(path, 0, &is_input))?;
         let Census { files, bytes, changed, .. } = census;
@@ -90,19 +90,19 @@ impl Identity {
     }
 }
 
-/// Writes a file whole, and flushed, beside `path`. Persisting it is the caller's step.
-pub(super) fn draft(path: &Path, record: &Value) -> io::Result<tempfile::NamedTempFile> {
-    let folder = super::output::folder_of(path);
-    // `make_in` leaves the permissions to the user's umask.
-    let mut file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    writeln!(file, "{record:#}")?;
-    file.as_file().sync_data().map(|()| file)
-}
-
 /// Replaces a record in one step.
 pub(super) fn write(path: &Path, record: &Value) -> Result<()> {
-    let written = draft(path, record).and_then(|file| Ok(file.persist(path)?));
-    written.map(drop).map_err(|cause| Error::file("write", path, cause))
+    let written = disk::put(folder_of(path), path, |file| file.write_all(format!("{record:#}\n").as_bytes()));
+    written.map(|()| disk::flush_names(folder_of(path))).map_err(|cause| Error::file("write", path, cause))
+}
+
+/// Of several processes that do this at once, the first has its way.
+pub(super) fn write_if_absent(path: &Path, record: &Value) -> Result<()> {
+    let draft = disk::draft(folder_of(path), |file| file.write_all(format!("{record:#}\n").as_bytes()));
+    match draft.and_then(|draft| Ok(draft.persist_noclobber(path)?)) {
+        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(Error::file("write", path, cause)),
+        _ => Ok(()),
+    }
 }
 
 /// `None` if there is no such file.

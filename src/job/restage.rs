@@ -1,10 +1,6 @@
 //! Scratch copies of an input or an output whose own layout would make the plan's regions slow.
 
-use std::{
-    fs::File,
-    ops::{ControlFlow, Range},
-    path::Path,
-};
+use std::{fs::File, ops::Range, path::Path};
 
 use crate::{
     DType, Plan, Samples, Sink, Source,
@@ -20,8 +16,8 @@ const MAX_BLOCK_BYTES: u64 = 64 << 20;
 /// Each interleaved channel goes over the whole file, which is cheaper than two copies up to here.
 const MAX_INTERLEAVED: usize = 4;
 
-/// Told the share of a copy that is done.
-type Tick<'a> = dyn FnMut(f64) -> ControlFlow<()> + 'a;
+/// Told the share of a copy that is done. An error from it stops the copy.
+type Tick<'a> = dyn FnMut(f64) -> Result<()> + 'a;
 
 pub(super) struct Restaging {
     pub of_input: bool,
@@ -146,7 +142,7 @@ pub(super) fn copy(
         from.read(&region, &mut samples)?;
         to.write(&within(&region, reach), &samples)?;
         done += samples.len() as f64;
-        ensure!(tick(done / volume_len(reach) as f64) == ControlFlow::Continue(()), Cancelled, "the run was cancelled");
+        tick(done / volume_len(reach) as f64)?;
     }
     Ok(())
 }

@@ -6,16 +6,16 @@ use ndarray::{ArrayViewD, Slice as Span};
 
 use super::{
     Job, Task, Watcher, crop,
-    output::folder_of,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane, Tap},
     restage::Restaging,
     task::reader_bytes,
+    ticks,
 };
 use crate::{
     DType, DenoiserBuilder, Device, Report, Samples, Sink,
     error::{Result, ensure},
-    formats::Access,
+    formats::{Access, disk::folder_of},
     volume::{Lattice, Region, region_shape, spread, whole},
 };
 
@@ -54,7 +54,7 @@ impl Job {
         let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, reader_bytes(task.host_budget));
         if restaging.of_input || task.input.access == Access::InOrder {
             let budget = task.own_bytes(task.host_budget);
-            restaging.copy_input(&mut task.input, reach, scratch, budget, &mut |done| watcher("reading", done))?;
+            restaging.copy_input(&mut task.input, reach, scratch, budget, &mut ticks(watcher, "reading"))?;
         }
 
         let mut input = plane.lattice(&whole(&task.input.header.shape));

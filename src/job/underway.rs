@@ -8,16 +8,17 @@ use std::{
 use super::{
     Job, Task, Watcher,
     checkpoint::{Checkpoint, Intent},
-    output::{WorkFolder, folder_of},
     plane::Tap,
     preview::Preview,
     record::{Census, Identity},
     restage::Restaging,
-    room, task,
+    room, task, ticks,
+    work::WorkFolder,
 };
 use crate::{
     Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Report, Sink, Size,
     error::{Error, Result},
+    formats::disk::folder_of,
     volume::{Permuted, RawVolume, Region, volume_len},
 };
 
@@ -92,8 +93,7 @@ impl Underway {
             self.denoiser.set_course(&mut *input.source, checkpoint)?;
         }
         if self.restaging.of_input {
-            self.restaging
-                .copy_input(input, self.reach, &self.scratch, budget, &mut |done| watcher("reading", done))?;
+            self.restaging.copy_input(input, self.reach, &self.scratch, budget, &mut ticks(watcher, "reading"))?;
         }
         let (seen, made) = preview.map(|preview| (&mut preview.input[..], &mut preview.output[..])).unwrap_or_default();
         self.denoiser.resume(&mut Tap(&mut *input.source, seen), &mut Tap(sink, made), checkpoint, &mut |progress| {

@@ -41,6 +41,15 @@ fn only_an_earlier_store_is_replaced() {
 }
 
 #[test]
+fn an_output_never_replaces_the_array_that_is_read_from_a_group() {
+    let sandbox = Sandbox::with_input(&noise(&[3, 4], 1));
+    sandbox.write("group.zarr/zarr.json", r#"{"zarr_format": 3, "node_type": "group"}"#);
+    sandbox.json("denoise in.npy group.zarr/raw.zarr --weight 0");
+    sandbox.refuses("denoise group.zarr group.zarr/raw.zarr --weight 1 --force", 2, "is the input");
+    sandbox.json("denoise group.zarr group.zarr/clean.zarr --weight 1");
+}
+
+#[test]
 fn several_datasets_are_listed() {
     let Some(path) = data("corpus/hdf5/tooth.h5") else { return };
     let sandbox = Sandbox::new();

@@ -7,22 +7,17 @@ use serde_json::json;
 use stillvox::{Denoiser, Device};
 
 use crate::{
-    files::{Ran, Sandbox, npy, npy_dictionary, npy_with_header},
+    files::{Ran, Sandbox, npy},
     read_npy,
+    snapshot::pin_keys,
     support::{assert_same_bits, data, noise, on_every_backend, run},
 };
 
 on_every_backend!(every_flag_reaches_the_solver, the_selftest_passes, the_bench_measures_everything);
 
-fn with_input(input: &ArrayD<f32>) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("in.npy", npy(input));
-    sandbox
-}
-
 fn every_flag_reaches_the_solver(device: &Device) {
     let input = noise(&[2, 20, 21, 22], 1) - 0.5;
-    let (sandbox, id) = (with_input(&input), device.info().id());
+    let (sandbox, id) = (Sandbox::with_input(&input), device.info().id());
     let flags = "--weight 0.1 --iterations 31 --method tigre --spacing 2,1,1.5 --min -0.3 --max 4e-1 --axes CZYX --device-memory 400KiB";
     let result =
         sandbox.json(&format!("denoise in.npy out.npy {flags} --device {id} --host-memory 1g --threads 3 --scratch ."));
@@ -46,6 +41,7 @@ fn every_flag_reaches_the_solver(device: &Device) {
 fn the_selftest_passes(device: &Device) {
     let report = Sandbox::new().json(&format!("selftest --device {}", device.info().id()));
     assert!(report["passed"] == true && report["devices"][0]["checks"].as_array().unwrap().len() >= 6, "{report}");
+    pin_keys("selftest", &report);
 }
 
 fn the_bench_measures_everything(device: &Device) {
@@ -61,7 +57,8 @@ fn the_bench_measures_everything(device: &Device) {
         assert!(figure.as_f64().is_some_and(|figure| figure > 0.0), "{report}");
     }
     // No run can be quicker than its slowest stage.
-    assert!((0..5).all(|stage| report["overlaps"][stage]["ratio"].as_f64().unwrap() >= 1.0), "{report}");
+    assert!((0..5).all(|stage| report["overlaps"][stage]["time_ratio"].as_f64().unwrap() >= 1.0), "{report}");
+    pin_keys("bench", &report);
 }
 
 #[test]
@@ -80,7 +77,7 @@ fn a_real_scan_has_the_same_bytes_in_any_budget() {
 
 #[test]
 fn an_integer_output_is_rounded_and_saturates() {
-    let sandbox = with_input(&ndarray::arr1(&[-7.0, 0.5, 1.5, 200.6, 300.0]).into_dyn());
+    let sandbox = Sandbox::with_input(&ndarray::arr1(&[-7.0, 0.5, 1.5, 200.6, 300.0]).into_dyn());
     sandbox.json("denoise in.npy out.npy --weight 0 --dtype uint8");
     assert_eq!(read_npy::<u8>(&sandbox.path("out.npy")).as_slice().unwrap(), [0, 0, 2, 201, 255]);
 }
@@ -88,7 +85,7 @@ fn an_integer_output_is_rounded_and_saturates() {
 #[test]
 fn an_output_is_replaced_only_with_force_and_only_by_a_whole_one() {
     let mut input = noise(&[8, 9, 10], 1);
-    let sandbox = with_input(&input);
+    let sandbox = Sandbox::with_input(&input);
     sandbox.write("out.npy", "precious");
     sandbox.refuses("denoise in.npy out.npy --weight 1", 1, "add --force");
     sandbox.refuses("denoise in.npy ./in.npy --weight 1 --force", 2, "is the input");
@@ -104,13 +101,18 @@ fn an_output_is_replaced_only_with_force_and_only_by_a_whole_one() {
     sandbox.refuses("denoise in.npy photos/ --weight 1 --force", 1, "never replaced");
     sandbox.json("denoise in.npy slices/ --weight 1");
     sandbox.refuses("denoise in.npy slices --weight 1", 1, "add --force");
+    // What a mount point and a file browser put in a folder is nobody's work.
+    for name in ["lost+found/1", ".DS_Store", "._slice_0000.tif", "Thumbs.db"] {
+        sandbox.write(&format!("slices/{name}"), "");
+    }
     sandbox.json("denoise in.npy slices --weight 0 --force");
+    assert!(sandbox.path("slices/lost+found/1").exists());
     assert_eq!(sandbox.values("slices"), sandbox.values("in.npy"));
 }
 
 #[test]
 fn mistakes_get_their_exit_code_and_a_way_out() {
-    let sandbox = with_input(&noise(&[40, 40, 40], 1));
+    let sandbox = Sandbox::with_input(&noise(&[40, 40, 40], 1));
     for (line, code, message) in [
         ("denoise in.npy out.npy --weight some", 2, "a number, or auto"),
         ("denoise in.npy out.npy --region 0:2,:,3:99", 2, "passes the end of X"),
@@ -138,7 +140,7 @@ fn mistakes_get_their_exit_code_and_a_way_out() {
 
 #[test]
 fn doubtful_settings_are_warned_of() {
-    let sandbox = with_input(&ArrayD::from_shape_fn(&[32, 5, 3][..], |at| f32::from(at[0] >= 16)));
+    let sandbox = Sandbox::with_input(&ArrayD::from_shape_fn(&[32, 5, 3][..], |at| f32::from(at[0] >= 16)));
     let stderr = |flags: &str| sandbox.run(&format!("denoise in.npy out.npy --force {flags}")).stderr;
     assert!(stderr("--weight 0.8").contains("warning: after 50 iterations"));
     assert!(stderr("--weight 0.1 --method tigre --iterations 10").contains("worse than no denoising"));
@@ -165,6 +167,7 @@ fn the_environment_sets_the_defaults() {
 fn every_listed_device_opens_by_its_id() {
     let sandbox = Sandbox::new();
     let listing = sandbox.json("devices");
+    pin_keys("devices", &listing);
     assert!(listing["devices"].as_array().unwrap().iter().any(|device| device["id"] == "cpu"));
     for device in listing["devices"].as_array().unwrap() {
         assert!(device["name"].is_string() && device["backend"].is_string() && device["kind"].is_string());
@@ -176,15 +179,46 @@ fn every_listed_device_opens_by_its_id() {
 #[test]
 fn the_demo_improves_the_phantom_and_draws_it() {
     let sandbox = Sandbox::new();
-    let psnr = &sandbox.json("demo")["psnr_db"];
+    let report = sandbox.json("demo");
+    pin_keys("demo", &report);
+    let psnr = &report["psnr_db"];
     assert!(psnr["denoised"].as_f64().unwrap() > psnr["noisy"].as_f64().unwrap() + 10.0, "{psnr}");
     assert!(sandbox.read("stillvox-demo/phantom.png").starts_with(b"\x89PNG"));
+}
+
+#[test]
+fn each_shell_gets_completions() {
+    let sandbox = Sandbox::new();
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let Ran { code, stdout, .. } = sandbox.run(&format!("completions {shell}"));
+        assert!(code == Some(0) && stdout.contains("selftest") && stdout.contains("device-memory"), "{shell}");
+        assert!(!stdout.contains("SHAPE:TYPE"), "{shell}");
+    }
+    sandbox.refuses("completions dos", 2, "possible values");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn files_are_packed_and_unpacked_on_no_more_threads_than_allowed() {
+    let sandbox = Sandbox::with_input(&noise(&[16, 256, 256], 1));
+    for files in ["in.npy a.zarr", "a.zarr b.png/ --dtype u8", "b.png c.npy.gz"] {
+        let mut command = sandbox.command(&format!("denoise {files} --weight 0 --threads 1"), Path::new(""));
+        let (mut child, mut helped) =
+            (command.stdout(std::process::Stdio::null()).stderr(std::process::Stdio::null()).spawn().unwrap(), false);
+        while child.try_wait().unwrap().is_none() {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", child.id())).into_iter().flatten().flatten();
+            let mut names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+            helped |= names.any(|name| name.contains("codec"));
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        assert!(child.wait().unwrap().success() && !helped, "{files}");
+    }
 }
 
 #[cfg(unix)]
 #[test]
 fn an_output_that_is_a_link_is_written_where_it_leads() {
-    let sandbox = with_input(&noise(&[3, 4, 5], 1));
+    let sandbox = Sandbox::with_input(&noise(&[3, 4, 5], 1));
     std::fs::create_dir(sandbox.path("disk")).unwrap();
     std::os::unix::fs::symlink("disk", sandbox.path("link")).unwrap();
     sandbox.json("denoise in.npy link/ --weight 0");
@@ -194,6 +228,8 @@ fn an_output_that_is_a_link_is_written_where_it_leads() {
 #[cfg(unix)]
 #[test]
 fn an_interrupted_run_leaves_nothing_behind() {
+    use crate::files::{interrupt, npy_dictionary, npy_with_header};
+
     let sandbox = Sandbox::new();
     sandbox.write("in.npy", npy_with_header(&npy_dictionary("|u1", false, &[100; 3]), &[1; 1_000_000]));
     let mut child = sandbox.command("denoise in.npy out.tif --weight 1 --iterations 1000000", Path::new(""));
@@ -202,9 +238,7 @@ fn an_interrupted_run_leaves_nothing_behind() {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     assert!(sandbox.names()[1].ends_with(".partial"));
-    assert!(
-        std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success()
-    );
+    interrupt(&child);
     assert_eq!(child.wait().unwrap().code(), Some(1));
     assert_eq!(sandbox.names(), ["in.npy"]);
 }

@@ -21,6 +21,13 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// With `in.npy` in it.
+    pub fn with_input(input: &ArrayD<f32>) -> Self {
+        let sandbox = Self::new();
+        sandbox.write("in.npy", npy(input));
+        sandbox
+    }
+
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(name)
     }
@@ -88,6 +95,12 @@ impl From<&mut Command> for Ran {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self { code: output.status.code(), stdout, stderr }
     }
+}
+
+/// As Ctrl-C does.
+#[cfg(unix)]
+pub fn interrupt(child: &std::process::Child) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
 }
 
 pub fn npy_with_header(dictionary: &str, data: &[u8]) -> Vec<u8> {

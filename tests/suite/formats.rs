@@ -129,6 +129,25 @@ fn a_folder_of_slices_keeps_the_spacing() {
 }
 
 #[test]
+fn a_tiff_keeps_a_spacing_of_any_size() {
+    let sandbox = Sandbox::with_input(&noise(&[4, 5], 1));
+    for size in [1.23456e-10, 1.23456e-7, 3.0, 1.23456e7] {
+        sandbox.json(&format!("denoise in.npy out.tif --weight 0 --spacing {size},{size} --force"));
+        let found = sandbox.json("info out.tif")["spacing"][1].as_f64().unwrap();
+        assert!((found / size - 1.0).abs() < 1e-8, "{found} is not {size}");
+    }
+}
+
+#[test]
+fn a_data_file_is_not_taken_for_a_list_by_its_name() {
+    let sandbox = Sandbox::with_input(&noise(&[4, 5], 1));
+    for name in ["list a.mhd", "LIST b.nhdr"] {
+        sandbox.json_with("denoise in.npy {} --weight 0", name.as_ref());
+        assert_eq!(sandbox.values(name), sandbox.values("in.npy"));
+    }
+}
+
+#[test]
 fn many_interleaved_channels_give_what_planes_do() {
     let (sandbox, input) = (Sandbox::new(), noise(&[20, 21, 30], 1));
     sandbox.write("last.npy", npy(&input));
@@ -269,6 +288,7 @@ fn an_output_says_what_it_cannot_hold() {
         ("b.mrc --dtype f64", "cannot hold float64"),
         ("b.png", "one picture"),
         ("b.png/ --dtype i16", "cannot hold int16"),
+        ("b.png/ --axes YXC", "is no stack"),
         ("b.dcm", "only read"),
         ("b.tif.gz", "cannot be compressed"),
         ("b.ome.tif --axes XYZ", "end in YX"),

@@ -25,6 +25,8 @@ mod reference;
 mod resident;
 #[cfg(feature = "cli")]
 mod resume;
+#[cfg(feature = "cli")]
+mod snapshot;
 #[path = "../support/mod.rs"]
 mod support;
 mod weight;

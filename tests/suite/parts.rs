@@ -4,22 +4,13 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::{
-    files::{Sandbox, npy},
-    support::noise,
-};
+use crate::{files::Sandbox, support::noise};
 
 const FLAGS: &str = "--iterations 6 --dtype f64";
 
-fn with_input() -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("in.npy", npy(&noise(&[100, 70, 66], 1)));
-    sandbox
-}
-
 #[test]
 fn three_parts_at_once_have_the_bits_of_a_single_run() {
-    let sandbox = with_input();
+    let sandbox = Sandbox::with_input(&noise(&[100, 70, 66], 1));
     let single = sandbox.json(&format!("denoise in.npy single.npy {FLAGS}"));
     let start = |index| {
         let line = format!("denoise in.npy out.zarr {FLAGS} --part {index}/3");
@@ -37,7 +28,7 @@ fn three_parts_at_once_have_the_bits_of_a_single_run() {
 
 #[test]
 fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
-    let sandbox = with_input();
+    let sandbox = Sandbox::with_input(&noise(&[100, 70, 66], 1));
     let flags = format!("{FLAGS} --weight 0.2 --region 20:90,:,:64");
     let line = |part: &str| format!("denoise in.npy out.ome.zarr {flags} --part {part}");
     for part in ["6/7", "1/7", "1/7"] {
@@ -49,6 +40,12 @@ fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
     sandbox.refuses("denoise out.ome.zarr copy.npy", 1, "run its parts 0,2-5");
     sandbox.refuses(&line("0/8"), 1, "it has 7 parts");
     sandbox.refuses(&line("0/7 --min 0"), 1, "--min was -inf");
+    let (path, run) = ("out.ome.zarr/stillvox-parts/run.json", sandbox.read("out.ome.zarr/stillvox-parts/run.json"));
+    let mut recut: serde_json::Value = serde_json::from_slice(&run).unwrap();
+    recut["chunk_shape"] = json!([8, 8, 8]);
+    sandbox.write(path, recut.to_string());
+    sandbox.refuses(&line("0/7"), 1, "it has chunks of [8,8,8]");
+    sandbox.write(path, run);
     sandbox.refuses(&line("7/7"), 2, "is not a part");
     sandbox.refuses("denoise in.npy out.tif --part 0/2", 2, "only a Zarr store");
     sandbox.refuses("denoise in.npy new.zarr --part 0/2 --tolerance 1", 2, "give --iterations");
@@ -63,4 +60,17 @@ fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
     assert_eq!(sandbox.values("out.ome.zarr"), sandbox.values("single.zarr"));
     sandbox.refuses("denoise in.npy single.zarr --part 0/2 --force", 1, "was not made by parts");
     sandbox.json("denoise in.npy out.ome.zarr --weight 0 --force");
+}
+
+#[test]
+fn a_part_knows_its_input_by_the_array_that_it_reads() {
+    let sandbox = Sandbox::with_input(&noise(&[4, 5], 1));
+    sandbox.json("denoise in.npy in.ome.zarr --weight 0");
+    let line = "denoise in.ome.zarr out.zarr --weight 1 --part 0/1";
+    sandbox.json(line);
+    sandbox.write("in.ome.zarr/labels/zarr.json", "{}");
+    sandbox.write("in.ome.zarr/0/.DS_Store", "");
+    sandbox.json(line);
+    sandbox.write("in.ome.zarr/0/c/0/0", "");
+    sandbox.refuses(line, 1, "the input has another size");
 }

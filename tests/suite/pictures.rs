@@ -12,12 +12,6 @@ use crate::{
 
 const WHITE: [u8; 3] = [255; 3];
 
-fn with_input(input: &ArrayD<f32>) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("in.npy", npy(input));
-    sandbox
-}
-
 /// How many pixels have each colour.
 fn colours(sandbox: &Sandbox, name: &str) -> HashMap<[u8; 3], usize> {
     let mut reader = png::Decoder::new(std::io::Cursor::new(sandbox.read(name))).read_info().unwrap();
@@ -32,7 +26,7 @@ fn colours(sandbox: &Sandbox, name: &str) -> HashMap<[u8; 3], usize> {
 fn a_preview_shows_three_slices_in_proportion_whatever_the_budget() {
     let mut input = noise(&[21, 60, 70], 1);
     input[[10, 30, 35]] = f32::NAN;
-    let sandbox = with_input(&input);
+    let sandbox = Sandbox::with_input(&input);
     let line = "denoise in.npy out.npy --weight 0.1 --iterations 4 --nan keep --spacing 2,1,1 --device cpu --force";
     sandbox.json(&format!("{line} --preview a.png"));
     let tight = sandbox.json(&format!("{line} --preview b.png --device-memory 200KiB"));
@@ -48,14 +42,14 @@ fn a_preview_shows_three_slices_in_proportion_whatever_the_budget() {
 fn a_preview_of_a_large_colour_image_is_thinned_and_keeps_its_colours() {
     let mut input = ArrayD::zeros(IxDyn(&[100, 1280, 3]));
     input.slice_mut(s![.., ..640, 0]).fill(1.0);
-    let sandbox = with_input(&input);
+    let sandbox = Sandbox::with_input(&input);
     sandbox.json("denoise in.npy out.npy --weight 0 --axes YXC --preview p.png");
     assert_eq!(colours(&sandbox, "p.png")[&[255, 0, 0]], 2 * 50 * 320);
 }
 
 #[test]
 fn a_bad_name_for_a_picture_is_refused_before_any_work() {
-    let sandbox = with_input(&noise(&[2, 8, 8], 1));
+    let sandbox = Sandbox::with_input(&noise(&[2, 8, 8], 1));
     sandbox.write("old.png", "mine");
     sandbox.write("volume.png", npy(&noise(&[8, 8], 1)));
     sandbox.refuses("denoise in.npy out.npy --preview old.png", 1, "--force");
@@ -73,7 +67,7 @@ fn a_bad_name_for_a_picture_is_refused_before_any_work() {
 fn tune_finds_the_content_and_tries_weights_around_the_automatic_one() {
     let mut input = ArrayD::zeros(IxDyn(&[40, 900]));
     input.slice_mut(s![.., 50..200]).assign(&(noise(&[40, 150], 1) + 3.0));
-    let sandbox = with_input(&input);
+    let sandbox = Sandbox::with_input(&input);
     let weight = sandbox.json("denoise in.npy out.npy --device cpu")["weight"].as_f64().unwrap();
     let tuned = sandbox.json("tune in.npy t.png --device cpu");
     assert_eq!(tuned["weights"], json!([0.25, 0.5, 1.0, 2.0, 4.0].map(|factor| factor * weight)));

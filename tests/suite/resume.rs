@@ -9,15 +9,10 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    files::{Ran, Sandbox, npy},
+    files::{Sandbox, npy},
+    snapshot::pin_keys,
     support::noise,
 };
-
-fn with_input(shape: &[usize]) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("in.npy", npy(&noise(shape, 1)));
-    sandbox
-}
 
 fn start(sandbox: &Sandbox, line: &str) -> Child {
     let mut command = sandbox.command(line, "".as_ref());
@@ -39,8 +34,8 @@ fn await_checkpoint(sandbox: &Sandbox, output: &str, child: &mut Child) {
 
 #[test]
 fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
-    let (sandbox, mut rng) = (with_input(&[2, 90, 64, 64]), fastrand::Rng::with_seed(1));
-    let mut kept_a_pass = false;
+    let (sandbox, mut rng) = (Sandbox::with_input(&noise(&[2, 90, 64, 64], 1)), fastrand::Rng::with_seed(1));
+    let mut with_a_pass = None;
     for (output, flags) in [
         ("tiles.npy", "--weight 0.2 --iterations 12"),
         ("passes.tif", "--weight 0.2 --iterations 120 --region 3:88,:,1:60"),
@@ -61,7 +56,7 @@ fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
             sleep(Duration::from_micros(rng.u64(..30_000)));
             child.kill().unwrap();
             kills += usize::from(!child.wait().unwrap().success());
-            kept_a_pass |= checkpoint(&sandbox, output).is_some_and(|found| found["state"].is_object());
+            with_a_pass = checkpoint(&sandbox, output).filter(|found| found["state"].is_object()).or(with_a_pass);
         }
         assert!(kills > 0);
         if !sandbox.path(output).exists() {
@@ -77,13 +72,13 @@ fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
         }
         assert!(sandbox.read(output) == expected, "{output}");
     }
-    assert!(kept_a_pass);
+    pin_keys("checkpoint.json", &with_a_pass.unwrap());
 }
 
 const LINE: &str = "denoise in.npy out.npy --weight 0.2 --iterations 30 --device-memory 4MiB";
 
 fn interrupted(stop: impl FnOnce(&mut Child)) -> Sandbox {
-    let sandbox = with_input(&[800, 64, 64]);
+    let sandbox = Sandbox::with_input(&noise(&[800, 64, 64], 1));
     let mut child = start(&sandbox, LINE);
     await_checkpoint(&sandbox, "out.npy", &mut child);
     stop(&mut child);
@@ -120,10 +115,7 @@ fn a_checkpoint_of_another_run_is_refused_and_kept() {
 #[test]
 #[cfg(unix)]
 fn ctrl_c_keeps_the_work_and_a_lost_draft_is_made_again() {
-    let sandbox = interrupted(|child| {
-        let sent = Ran::from(std::process::Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
-        assert_eq!(sent.code, Some(0));
-    });
+    let sandbox = interrupted(|child| crate::files::interrupt(child));
     std::fs::remove_file(sandbox.path("out.npy.partial/draft/out.npy")).unwrap();
     assert!(sandbox.run(&format!("{LINE} --resume")).stderr.contains("starting again"));
     let resumed = sandbox.read("out.npy");
@@ -133,7 +125,7 @@ fn ctrl_c_keeps_the_work_and_a_lost_draft_is_made_again() {
 
 #[test]
 fn a_run_resumes_when_its_output_and_a_log_lie_among_the_slices() {
-    let sandbox = with_input(&[400, 64, 64]);
+    let sandbox = Sandbox::with_input(&noise(&[400, 64, 64], 1));
     sandbox.json("denoise in.npy slices/ --weight 0");
     let line = format!("{} --resume", LINE.replace("in.npy out.npy", "slices slices/out.npy"));
     let mut child = start(&sandbox, &line);

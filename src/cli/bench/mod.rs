@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::measure::{ITERATIONS, STAGES};
-use super::{Outcome, console, plan, table};
+use super::{Outcome, console, devices, failure, plan, table};
 use crate::{
     Denoiser, Device, DeviceKind, Result, Size,
     denoise::tuning::{kernel_name, kernels},
@@ -21,7 +21,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME[,NAME...]")]
     device: Option<String>,
 
-    /// About the most time to take; a run that would pass its share is stopped, and foretold
+    /// About the most time to take; a run that would pass its share is stopped, and its time extrapolated
     #[arg(long, value_name = "N", default_value_t = 200.0)]
     seconds: f64,
 }
@@ -38,8 +38,7 @@ impl Sheet {
     /// Adds a row, and its JSON to the list under `key`. One failure does not stop the rest.
     fn add(&mut self, key: &str, label: String, row: Result<(String, Value)>) {
         self.failed |= row.is_err();
-        let (text, json) =
-            row.unwrap_or_else(|error| (format!("failed: {error}"), json!({ "error": error.to_string() })));
+        let (text, json) = row.unwrap_or_else(|error| (format!("failed: {error}"), failure(&error)));
         self.rows.push((format!("  {label}"), text));
         match (key.ends_with('s'), &mut self.json[key]) {
             (true, Value::Array(list)) => list.push(json),
@@ -54,7 +53,7 @@ impl Sheet {
 }
 
 fn time_device(device: &Device, share: Duration) -> Sheet {
-    let (info, mut sheet) = (device.info(), Sheet::default());
+    let (info, mut sheet) = (device.info(), Sheet { json: devices::to_json(device.info()), ..Sheet::default() });
     let brief = (share / 30).min(Duration::from_secs(1));
     // Large enough to overflow the caches: for a copy, for a kernel, and for a streamed run.
     let (copy_bytes, size, side) = match info.kind() {
@@ -91,21 +90,21 @@ fn time_device(device: &Device, share: Duration) -> Sheet {
     }
     for (side, budget) in runs {
         let settings = budget.into_iter().fold(Denoiser::builder(), |settings, budget| settings.device_memory(budget));
-        let row = measure::streamed(settings, device, side, share / 4).map(|(seconds, foretold, plan)| {
+        let row = measure::streamed(settings, device, side, share / 4).map(|(seconds, extrapolated, plan)| {
             let voxels = (side as f64).powi(3);
             let (work, transfer) = (voxels * ITERATIONS as f64, 4.0 * voxels * (1.0 / upload + 1.0 / download));
             let compute = work * plan.work_ratio() / fastest;
             let text = format!(
                 "{:.0} M voxel-iterations/s; {seconds:.2} s{}, beside {compute:.2} s of compute and {transfer:.2} s of transfer; {}",
                 work / seconds / 1e6,
-                if foretold { " (foretold)" } else { "" },
+                if extrapolated { " (extrapolated)" } else { "" },
                 plan::cut(&plan)
             );
             let json = json!({
                 "shape": [side, side, side],
                 "voxel_iterations_per_second": work / seconds,
                 "seconds": seconds,
-                "foretold": foretold,
+                "extrapolated": extrapolated,
                 "compute_seconds": compute,
                 "transfer_seconds": transfer,
                 "plan": plan::to_json(&plan),
@@ -148,20 +147,20 @@ pub(super) fn run(Args { device, seconds }: &Args) -> Result<Outcome> {
         let Ok(device) = device.inspect_err(|error| log::warn!("{error}")) else { continue };
         let info = device.info();
         console::say(format_args!("timing {}", info.id()));
-        let mut sheet = time_device(&device, total / count);
+        let sheet = time_device(&device, total / count);
         let caveat =
             if info.kind() == DeviceKind::Software { ", a software adapter, which says nothing of a GPU" } else { "" };
         outcome.text += &format!("{}: {}{caveat}\n{}\n", info.id(), info.name(), sheet.text());
         outcome.succeeded &= !sheet.failed;
-        sheet.json["device"] = super::devices::to_json(info);
         reports.push(sheet.json);
     }
 
     let (cpu, mut sheet) = (Device::open("cpu")?, Sheet::default());
     for (slowest, stage) in STAGES.into_iter().enumerate() {
         let ratio = measure::overlap(&cpu, slowest, (total / 100).min(Duration::from_secs(1)));
-        let row =
-            |ratio| (format!("{ratio:.2} times that stage's time"), json!({ "slowest_stage": stage, "ratio": ratio }));
+        let row = |ratio| {
+            (format!("{ratio:.2} times that stage's time"), json!({ "slowest_stage": stage, "time_ratio": ratio }))
+        };
         sheet.add("overlaps", format!("slowest at {stage}"), ratio.map(row));
     }
     outcome.text += &format!("a streamed run on a simulated card, whose stages only wait\n{}", sheet.text());

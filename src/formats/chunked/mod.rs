@@ -9,30 +9,17 @@ mod shuffle;
 #[cfg(test)]
 mod tests;
 
-use std::{ops::Range, sync::Mutex};
+use std::ops::Range;
 
 pub(super) use choice::{Candidate, choose};
 pub(super) use codec::{Codec, Packing};
 use ndarray::{ArrayView, ArrayViewMut, Slice};
-use rayon::prelude::*;
 pub(super) use reader::{Chunking, Store, Stored, reader};
 
 use crate::{
-    error::{Result, err, lock},
+    error::{Result, err},
     volume::{Region, permute, region_shape},
 };
-
-/// Works through `items` on at most `threads` threads, and stops at the first error.
-pub(super) fn share<T>(
-    threads: usize,
-    items: impl Iterator<Item = T> + Send,
-    work: impl Fn(T) -> Result<()> + Sync,
-) -> Result<()> {
-    let items = Mutex::new(Some(items));
-    let next = || lock(&items).as_mut()?.next();
-    let worker = |_| std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *lock(&items) = None);
-    if threads > 1 { super::threads::share(|| (0..threads).into_par_iter().try_for_each(worker))? } else { worker(0) }
-}
 
 /// The place in the grid of each chunk that a region touches, in C order.
 pub(super) fn chunks_of(region: &[Range<usize>], chunk: &[usize]) -> impl Iterator<Item = Vec<usize>> + Send + use<> {

@@ -2,11 +2,14 @@
 
 use std::{collections::HashMap, ops::Range, sync::Mutex};
 
-use super::{Codec, Patch, chunks_of, extent, paste, share};
+use super::{Codec, Patch, chunks_of, extent, paste};
 use crate::{
     DType, Samples, Size, Source,
     error::{Result, ensure, err, lock},
-    formats::{Access, Header},
+    formats::{
+        Access, Header, Opening,
+        threads::{share, threads_within},
+    },
     volume::{check_access, checked_len, show_shape, swap_bytes},
 };
 
@@ -54,6 +57,7 @@ struct Reader {
     chunk_bytes: u64,
     store: Box<dyn Store>,
     budget_bytes: u64,
+    threads: usize,
     /// Only chunks that the last read left unfinished, which the next slab will want.
     cache: HashMap<Vec<usize>, Vec<u8>>,
 }
@@ -63,7 +67,7 @@ pub(in crate::formats) fn reader(
     header: &Header,
     chunking: Chunking,
     store: impl Store + 'static,
-    budget_bytes: u64,
+    opening: &Opening,
 ) -> Result<(Access, Box<dyn Source>)> {
     header.bytes()?;
     let (shape, dtype, chunk) = (header.shape.clone(), header.dtype, &chunking.chunk);
@@ -72,8 +76,8 @@ pub(in crate::formats) fn reader(
     })?;
     let access = Access::Chunks(chunk.iter().zip(&shape).map(|(&chunk, &side)| chunk.min(side)).collect());
     let (name, chunk_bytes, store) = (name.to_string(), len * dtype.bytes() as u64, Box::new(store));
-    let cache = HashMap::new();
-    Ok((access, Box::new(Reader { name, shape, dtype, chunking, chunk_bytes, store, budget_bytes, cache })))
+    let (budget_bytes, threads, cache) = (opening.buffer_bytes, opening.threads, HashMap::new());
+    Ok((access, Box::new(Reader { name, shape, dtype, chunking, chunk_bytes, store, budget_bytes, threads, cache })))
 }
 
 impl Reader {
@@ -95,8 +99,9 @@ impl Reader {
         let layer = self.shape.iter().zip(&self.chunking.chunk).skip_while(|(_, chunk)| **chunk == 1).skip(1);
         let layer: u64 = layer.map(|(side, chunk)| side.div_ceil(*chunk) as u64).product();
         let spare = self.budget_bytes.saturating_sub(layer.saturating_mul(self.chunk_bytes + ENTRY_BYTES));
-        let threads = (spare.max(self.budget_bytes / 4) / working).clamp(1, crate::formats::threads::count() as u64);
-        Ok((threads as usize, ((self.budget_bytes - threads * working) / (self.chunk_bytes + ENTRY_BYTES)) as usize))
+        let threads = threads_within(spare.max(self.budget_bytes / 4), working, self.threads);
+        let cache_bytes = self.budget_bytes - threads as u64 * working;
+        Ok((threads, (cache_bytes / (self.chunk_bytes + ENTRY_BYTES)) as usize))
     }
 
     fn decode(&self, at: &[usize]) -> Result<Option<Vec<u8>>> {
@@ -210,7 +215,8 @@ mod tests {
 
     fn open(shape: &[usize], store: Pattern, budget_bytes: u64) -> Box<dyn Source> {
         let chunking = Chunking { order: store.order.clone(), ..Chunking::plain(store.chunk.clone(), vec![7; 4]) };
-        reader("pattern", &Header::bare(shape.into(), DType::U32), chunking, store, budget_bytes).unwrap().1
+        let opening = Opening::default().within(budget_bytes);
+        reader("pattern", &Header::bare(shape.into(), DType::U32), chunking, store, &opening).unwrap().1
     }
 
     fn read(source: &mut dyn Source, region: &[Range<usize>]) -> Result<Vec<u32>> {

@@ -52,7 +52,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
     let (target, path) = (Target::for_name("a.OME.zarr".as_ref()).unwrap(), folder.path().join("a.OME.zarr"));
     let write_part = |slices: std::ops::Range<usize>| {
         let mut source = values.slice_axis(ndarray::Axis(0), Slice::from(slices.clone()));
-        let encoding = Encoding { buffer_bytes: 8 << 20, tick: &mut |_| Ok(()) };
+        let encoding = Encoding { buffer_bytes: 8 << 20, threads: 2, tick: &mut |_| Ok(()) };
         write::write_chunks(
             &target,
             folder.path(),
@@ -74,6 +74,16 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
     write::write_metadata(&target, folder.path(), &header).unwrap();
     assert_holds(&path, &values);
     assert_eq!(files(&path).len(), 2 + 2 * 2 * 2);
+}
+
+#[test]
+fn a_store_that_goes_away_is_not_read_as_its_fill_value() {
+    let (folder, (header, values)) = (tempfile::tempdir().unwrap(), example(&[4, 5, 6]));
+    let encoding = Encoding { buffer_bytes: 0, threads: 1, tick: &mut |_| Ok(()) };
+    Target::for_name("a.zarr".as_ref()).unwrap().encode(folder.path(), &header, &mut values.view(), encoding).unwrap();
+    let mut input = formats::open(&folder.path().join("a.zarr"), &Opening::default()).unwrap();
+    fs::rename(folder.path().join("a.zarr"), folder.path().join("b.zarr")).unwrap();
+    assert!(read(&mut *input.source, &whole(&header.shape)).is_err_and(|error| error.kind() == crate::ErrorKind::Io));
 }
 
 fn files(path: &Path) -> Vec<PathBuf> {
@@ -111,7 +121,7 @@ fn damaged_files_give_errors_and_never_panic() {
     let (folder, (header, values)) = (tempfile::tempdir().unwrap(), example(&[4, 5, 6]));
     let target = |name: &str| Target::for_name(name.as_ref()).unwrap();
     target("own.nxs").create(folder.path(), &header).unwrap();
-    let encoding = Encoding { buffer_bytes: 0, tick: &mut |_| Ok(()) };
+    let encoding = Encoding { buffer_bytes: 0, threads: 2, tick: &mut |_| Ok(()) };
     target("own.ome.zarr").encode(folder.path(), &header, &mut values.view(), encoding).unwrap();
     let corpus = std::env::var_os("STILLVOX_TEST_DATA").map(|data| Path::new(&data).join("corpus"));
     let public = corpus.iter().flat_map(|corpus| ["hdf5", "zarr"].map(|format| corpus.join(format)));

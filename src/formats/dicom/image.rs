@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, Read},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     ops::Range,
     path::{Path, PathBuf},
 };
@@ -262,7 +262,7 @@ fn joined(path: &Path, fragments: &[Range<u64>], mut skip: u64) -> io::Result<Bu
             (range.start, skip) = (range.start + skipped, skip - skipped);
             if !range.is_empty() {
                 bytes.resize((range.end - range.start).min(1 << 15) as usize, 0);
-                file.read_at(range.start, bytes).map_err(io::Error::other)?;
+                file.seek(SeekFrom::Start(range.start)).and_then(|_| file.read_exact(bytes))?;
                 range.start += bytes.len() as u64;
                 break;
             }

@@ -21,7 +21,7 @@ use super::{
     Access, Format, Header, Input, Opening, Placement, choose,
     convert::Scale,
     geometry::{UPRIGHT, Vector, cross, dot, length, minus, unit, vector},
-    pieces::{CODEC_BYTES, Joined, Piece, Pieces, threads_within},
+    pieces::{CODEC_BYTES, Joined, Piece, Pieces},
 };
 use crate::{
     DType, Size,
@@ -145,7 +145,7 @@ pub(super) fn open(name: &Path, files: &[PathBuf], opening: &Opening) -> Result<
     let access = if frames.len() > 1 { Access::Slices } else { Access::InOrder };
     let thread_bytes = CODEC_BYTES + frames.iter().map(|frame| frame.image.frame_buffer_bytes()).max().unwrap_or(0);
     let frames = Frames { frames, dtype: header.dtype, named: files != [name], buffer_bytes: opening.buffer_bytes };
-    let voxels = Joined::new(frames, frame_bytes, threads_within(opening.buffer_bytes, thread_bytes));
+    let voxels = Joined::new(frames, frame_bytes, opening.threads_of(thread_bytes));
     let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, false));
     Ok(Input { header, format: Format::Dicom, access, source, companions: Vec::new() })
 }

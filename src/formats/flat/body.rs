@@ -172,7 +172,7 @@ impl Body {
         let (access, threads) = match codec {
             Codec::None => (Access::Any, 1),
             _ if count == 1 => (Access::InOrder, 1),
-            _ => (Access::InOrder, pieces::threads_within(opening.buffer_bytes, 4 * CODEC_BYTES)),
+            _ => (Access::InOrder, opening.threads_of(4 * CODEC_BYTES)),
         };
         header.scale_to(Scale::dtype([scale].into_iter(), stored, 8 * stored.bytes() as u32));
         let swapped = big_endian != BIG_ENDIAN && !matches!(codec, Codec::Text(_));

@@ -6,11 +6,10 @@ use std::{
 };
 
 use flate2::{Compress, Compression, Crc, FlushCompress, bufread::GzDecoder};
-use rayon::prelude::*;
 
 use crate::formats::{
-    pieces::{CODEC_BYTES, Stream, threads_within},
-    threads,
+    pieces::{CODEC_BYTES, Stream},
+    threads::{share, threads_within},
 };
 
 pub(super) const MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -49,9 +48,10 @@ pub(super) struct Encoder {
 impl Encoder {
     const BLOCKS_PER_THREAD: usize = 4;
 
-    pub fn new(mut file: File, buffer_bytes: u64) -> io::Result<Self> {
+    pub fn new(mut file: File, buffer_bytes: u64, threads: usize) -> io::Result<Self> {
         file.write_all(&[MAGIC, &[8, 0, 0, 0, 0, 0, 0, 255]].concat())?;
-        let threads = threads_within(buffer_bytes, CODEC_BYTES + (2 * Self::BLOCKS_PER_THREAD * BLOCK_BYTES) as u64);
+        let thread_bytes = CODEC_BYTES + (2 * Self::BLOCKS_PER_THREAD * BLOCK_BYTES) as u64;
+        let threads = threads_within(buffer_bytes, thread_bytes, threads);
         Ok(Self { file, waiting: Vec::new(), threads, crc: Crc::new() })
     }
 
@@ -69,8 +69,11 @@ impl Encoder {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let blocks = self.waiting.par_chunks(BLOCK_BYTES).with_min_len(Self::BLOCKS_PER_THREAD).map(deflate);
-        for (packed, crc) in threads::share(|| blocks.collect::<io::Result<Vec<_>>>()).map_err(io::Error::other)?? {
+        let blocks = self.waiting.chunks(BLOCK_BYTES);
+        let mut done = Vec::from_iter(blocks.clone().map(|_| (Vec::new(), Crc::new())));
+        share(self.threads, blocks.zip(&mut done), |(block, slot)| Ok(deflate(block).map(|made| *slot = made)?))
+            .map_err(io::Error::other)?;
+        for (packed, crc) in done {
             self.file.write_all(&packed)?;
             self.crc.combine(&crc);
         }

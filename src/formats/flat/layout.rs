@@ -14,7 +14,7 @@ use crate::{
         Behind, Encoding, Header,
         chunked::inverse,
         convert::{Converted, Scale, convert},
-        for_each_slab,
+        disk, for_each_slab,
     },
     volume::{Permuted, RawVolume, permute},
 };
@@ -41,9 +41,7 @@ impl Layout {
         let offset = if detached.is_some() { 0 } else { self.head.len() as u64 };
         let end = offset + header.bytes()? / header.dtype.bytes() as u64 * self.dtype.bytes() as u64;
         let lay_out = || -> io::Result<File> {
-            let mut options = File::options();
-            let mut file =
-                options.read(true).write(true).create(true).truncate(false).open(detached.unwrap_or(path))?;
+            let mut file = disk::open_kept(detached.unwrap_or(path))?;
             if detached.is_some() { fs::write(path, &self.head) } else { file.write_all(&self.head) }?;
             file.set_len(end).map(|()| file)
         };
@@ -57,7 +55,8 @@ impl Layout {
     /// Writes the header and the voxels as one gzip file.
     pub fn encode(self, path: &Path, name: &Path, source: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
         let unwritten = |cause| Error::file("write", name, cause);
-        let encoder = File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2));
+        let encoder =
+            File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2, encoding.threads));
         let mut encoder = encoder.map_err(unwritten)?;
         encoder.write(&self.head).map_err(unwritten)?;
         let (shape, dtype) = (source.shape().to_vec(), source.dtype());

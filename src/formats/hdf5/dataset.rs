@@ -27,7 +27,7 @@ use crate::{
     DType, Source,
     error::{Result, ensure, err, lock},
     formats::{
-        Access, Format, Header, Input, check_length,
+        Access, Format, Header, Input, Opening, check_length,
         chunked::{self, Chunking, Codec, Packing, Store, Stored},
     },
     memory::Block,
@@ -68,7 +68,7 @@ fn has_usual_bits(description: &[u8], dtype: DType) -> bool {
 }
 
 /// `nesting` counts the virtual datasets that it is a source of.
-pub(super) fn open(node: &Node, budget_bytes: u64, nesting: usize) -> Result<Input> {
+pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Input> {
     let Node { path, file, .. } = node;
     let ((space, datatype), shape) =
         node.array().zip(node.shape()).ok_or_else(|| err!(InvalidData, "it is not a dataset"))?;
@@ -100,7 +100,7 @@ pub(super) fn open(node: &Node, budget_bytes: u64, nesting: usize) -> Result<Inp
     swap_bytes(&mut fill, if swapped { dtype.bytes() } else { 1 });
     // A layout starts with its version and its class, and a chunked one goes on with flags.
     if let layout @ [4 | 5, VIRTUAL, ..] = stored(message::LAYOUT) {
-        let mosaic = Mosaic::new(node, layout, &header, fill, budget_bytes, nesting)?;
+        let mosaic = Mosaic::new(node, layout, &header, fill, opening, nesting)?;
         let (companions, source) = (mosaic.files(), Box::new(mosaic));
         return Ok(Input { header, format: Format::Hdf5, access: Access::Slices, source, companions });
     }
@@ -117,7 +117,7 @@ pub(super) fn open(node: &Node, budget_bytes: u64, nesting: usize) -> Result<Inp
         DataLayout::Contiguous { address, .. } | DataLayout::Chunked { address, .. } if unwritten(address) => {
             log::warn!("the dataset was never written, so it holds only its fill value");
             let chunking = Chunking::plain(slab_shape(&shape, 1 << 16), fill);
-            (Access::Any, chunked::reader(name, &header, chunking, Unwritten, u64::MAX)?.1)
+            (Access::Any, chunked::reader(name, &header, chunking, Unwritten, &opening.within(u64::MAX))?.1)
         }
         DataLayout::Contiguous { address, .. } => {
             check_length(file.storage().len(), address.saturating_add(bytes))?;
@@ -145,7 +145,7 @@ pub(super) fn open(node: &Node, budget_bytes: u64, nesting: usize) -> Result<Inp
             let fits =
                 index.max_shape.len() == shape.len() && index.shape.iter().zip(&index.max_shape).all(|(a, b)| a <= b);
             ensure!(fits, InvalidData, "it is damaged: its shape is larger than its maximum");
-            chunked::reader(name, &header, chunking, index, budget_bytes)?
+            chunked::reader(name, &header, chunking, index, opening)?
         }
     };
     Ok(Input { header, format: Format::Hdf5, access, source, companions: Vec::new() })

@@ -53,7 +53,7 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     };
     let node = find(&chosen)?.ok_or_else(|| err!(InvalidData, "its signal `{chosen}` is missing (--dataset)"))?;
     let Input { mut header, access, source, mut companions, .. } =
-        dataset::open(&node, opening.buffer_bytes, 0).map_err(|error| error.about(&chosen))?;
+        dataset::open(&node, opening, 0).map_err(|error| error.about(&chosen))?;
     companions.push(node.path.to_path_buf());
     companions.retain(|file| file != path);
     companions.sort();

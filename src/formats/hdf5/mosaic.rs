@@ -12,7 +12,7 @@ use crate::{
     DType, Samples, Source,
     error::{Result, ensure, err},
     formats::{
-        Header,
+        Header, Opening,
         chunked::{Patch, paste},
     },
     volume::{Number, Region, blocks, check_access, placed, region_len, region_shape, slab_shape, whole, with_element},
@@ -35,8 +35,8 @@ pub(super) struct Mosaic {
     header: Header,
     fill: Vec<u8>,
     tiles: Vec<Tile>,
-    /// Half is the open source's.
-    budget_bytes: u64,
+    /// For the open source, which has half the buffers. The other half is for the pieces.
+    opening: Opening,
     nesting: usize,
     /// One at a time, since there may be a file for each slice.
     open: Option<(usize, Box<dyn Source>)>,
@@ -49,7 +49,7 @@ impl Mosaic {
         layout: &[u8],
         header: &Header,
         fill: Vec<u8>,
-        budget_bytes: u64,
+        opening: &Opening,
         nesting: usize,
     ) -> Result<Self> {
         ensure!(
@@ -70,7 +70,14 @@ impl Mosaic {
             );
             tiles.push(Tile { file, dataset: dataset.replace("%%", "%"), from, to });
         }
-        Ok(Self { header: header.clone(), fill, tiles, budget_bytes, nesting, open: None })
+        Ok(Self {
+            header: header.clone(),
+            fill,
+            tiles,
+            opening: opening.within(opening.buffer_bytes / 2),
+            nesting,
+            open: None,
+        })
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
@@ -88,7 +95,7 @@ impl Mosaic {
             Some((_, source)) => source,
             None => {
                 let node = Node::root(file)?.find(dataset)?.ok_or_else(|| err!(InvalidData, "it is missing"))?;
-                dataset::open(&node, self.budget_bytes / 2, self.nesting + 1)?.source
+                dataset::open(&node, &self.opening, self.nesting + 1)?.source
             }
         };
         // Axes of length 1 may come and go, as when images are stacked.
@@ -99,7 +106,7 @@ impl Mosaic {
         ensure!(alike, InvalidData, "it is reshaped, which is not supported; copy the whole with `h5repack -l CONTI`");
 
         let shape = region_shape(&common);
-        let most = (self.budget_bytes / 2 / PIECE_BYTES_PER_SAMPLE).min(MAX_PIECE_SAMPLES);
+        let most = (self.opening.buffer_bytes / PIECE_BYTES_PER_SAMPLE).min(MAX_PIECE_SAMPLES);
         let (block, order) = (slab_shape(&shape, most as usize), Vec::from_iter(0..shape.len()));
         let mut samples = Samples::new(source.dtype(), block.iter().product())?;
         for within in blocks(&shape, &block) {

@@ -6,7 +6,7 @@ use super::{dataset, join, node::Node};
 use crate::{
     Samples,
     formats::{
-        Header, Input,
+        Header, Input, Opening,
         chunked::geometry::{self, Scale},
     },
 };
@@ -67,7 +67,8 @@ impl Plot {
 /// From the centres of `side` samples, or from their edges.
 fn coordinates(group: &Node, name: &str, side: usize) -> Option<Scale> {
     let node = group.find(name).ok()??;
-    let Input { header, mut source, .. } = dataset::open(&node, COORDINATES_BUDGET_BYTES, 0).ok()?;
+    let opening = Opening { buffer_bytes: COORDINATES_BUDGET_BYTES, threads: 1, ..Opening::default() };
+    let Input { header, mut source, .. } = dataset::open(&node, &opening, 0).ok()?;
     let edges = header.shape == [side + 1];
     let len = (edges || header.shape == [side]).then(|| header.shape[0].min(MAX_COORDINATES))?;
     let mut samples = Samples::new(header.dtype, len).ok()?;

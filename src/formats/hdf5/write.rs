@@ -15,7 +15,7 @@ use crate::{
     formats::{
         Header,
         chunked::geometry::{self, Scale},
-        units,
+        disk, units,
     },
     volume::{Axes, RawVolume},
 };
@@ -58,7 +58,7 @@ pub(in crate::formats) fn create(path: &Path, name: &Path, header: &Header, nexu
     let root = structure.group(&members, &root);
 
     let lay_out = || -> io::Result<File> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        let file = disk::open_kept(path)?;
         file.set_len(end)?;
         let mut writer = BufWriter::new(file);
         writer.write_all(&structure.finish(root, end))?;

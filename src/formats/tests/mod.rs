@@ -66,7 +66,7 @@ fn gzip_has_the_same_bytes_for_every_budget() {
     let volume = ArrayD::from_shape_simple_fn(&[9, 300, 500][..], || rng.u8(..));
     let (target, header) = (Target::for_name("a.raw.gz".as_ref()).unwrap(), Header::bare(vec![9, 300, 500], DType::U8));
     let [small, large] = [0, 1 << 30].map(|buffer_bytes| {
-        let encoding = Encoding { buffer_bytes, tick: &mut |_| Ok(()) };
+        let encoding = Encoding { buffer_bytes, threads: 2, tick: &mut |_| Ok(()) };
         target.encode(folder.path(), &header, &mut volume.view(), encoding).unwrap();
         fs::read(folder.path().join("a.raw.gz")).unwrap()
     });

@@ -48,8 +48,11 @@ impl PageReader {
                     let xs = overlap(columns, chunk_x, width);
                     for y in overlap(rows, chunk_y, height) {
                         let chunk = (plane * down + chunk_y) * across + chunk_x;
-                        self.decode(chunk, y % height)
-                            .map_err(|cause| err!(InvalidData, "strip or tile {chunk} is damaged ({cause})"))?;
+                        self.decode(chunk, y % height).map_err(|cause| match cause.raw_os_error() {
+                            // The disk's fault, and not the file's, so a run keeps its checkpoint.
+                            Some(_) => cause.into(),
+                            None => err!(InvalidData, "strip or tile {chunk} is damaged ({cause})"),
+                        })?;
                         let found = &self.row[xs.start % width * pixel..][..xs.len() * pixel];
                         let start = (y - rows.start) * columns.len() + xs.start - columns.start;
                         let out = &mut out[start * wanted.len()..][..xs.len() * wanted.len()];

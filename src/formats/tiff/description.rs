@@ -24,6 +24,8 @@ pub(super) fn imagej(header: &Header, page_rank: usize) -> Option<String> {
     let (outer, mut order) = (outer(header, page_rank), "TZC".chars());
     let suits = matches!(header.dtype, DType::U8 | DType::U16 | DType::F32)
         && letters(header).ends_with("YX")
+        // ImageJ takes the size of a pixel from a fraction of 32-bit numbers.
+        && header.spacing.iter().flatten().all(|size| (1e-9..1e9).contains(size))
         && outer.iter().all(|&(letter, side)| side > 1 && order.any(|next| next == letter));
     if !suits {
         return None;

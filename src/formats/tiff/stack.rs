@@ -15,10 +15,7 @@ use super::{
 use crate::{
     DType, Samples, Source,
     error::{Result, ensure, err},
-    formats::{
-        Access, Format, Header, Input, Opening,
-        pieces::{CODEC_BYTES, fill_each, threads_within},
-    },
+    formats::{Access, Format, Header, Input, Opening, pieces::CODEC_BYTES, threads::fill_each},
     volume::{check_access, for_each_stretch, region_len},
 };
 
@@ -101,7 +98,7 @@ impl Stack {
         header.bytes()?;
         let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
         let access = if self.coarse { Access::Slices } else { Access::Any };
-        let threads = if self.decoder_bytes > 0 { threads_within(opening.buffer_bytes, self.decoder_bytes) } else { 1 };
+        let threads = if self.decoder_bytes > 0 { opening.threads_of(self.decoder_bytes) } else { 1 };
         let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
         Ok(Input { header, format, access, source, companions: Vec::new() })
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, ensure},
-    formats::Header,
+    formats::{Header, disk},
     volume::{RawVolume, show_shape},
 };
 
@@ -68,8 +68,7 @@ pub(crate) fn check(header: &Header, ome: bool) -> Result<()> {
 
 pub(crate) fn create(path: &Path, name: &Path, header: &Header, ome: bool) -> Result<RawVolume<File>> {
     let pages = pages(header, ome)?;
-    let file = File::options().read(true).write(true).create(true).truncate(false).open(path);
-    let file = file.map_err(|cause| Error::file("write", name, cause))?;
+    let file = disk::open_kept(path).map_err(|cause| Error::file("write", name, cause))?;
     let start = lay_out(&file, header, &pages).map_err(|cause| Error::file("write", name, cause))?;
     Ok(RawVolume::new(file, name.display(), &header.shape, header.dtype, start, false))
 }
@@ -118,7 +117,8 @@ fn lay_out(file: &File, header: &Header, pages: &Pages) -> io::Result<u64> {
         Container::ImageJ => (IMAGEJ_DATA_START, 8, 1),
         _ => (DATA_START, (DATA_START + all_bytes).next_multiple_of(8), pages.count),
     };
-    file.set_len(start + all_bytes)?;
+    // A draft never shrinks, or a run that was killed here would find it cut short.
+    file.set_len(file.metadata()?.len().max(start + all_bytes))?;
     let word = |number: u64| if big { number.to_ne_bytes().to_vec() } else { (number as u32).to_ne_bytes().to_vec() };
 
     let mut out = BufWriter::new(file);
@@ -178,8 +178,10 @@ fn common_entries(header: &Header, pages: &Pages) -> Vec<Entry> {
     entries.extend((extra > 0).then(|| shorts(tag::EXTRA_SAMPLES, 0, extra)));
     let sizes = header.spacing.iter().flatten().rev().copied().chain([1.0; 2]);
     for (tag, size) in [tag::X_RESOLUTION, tag::Y_RESOLUTION].into_iter().zip(sizes) {
-        // Pixels over units, with the larger of the two as large as will fit.
-        let [pixels, units] = [1.0, size].map(|part| (part / size.max(1.0) * 1e9).round().max(1.0) as u32);
+        // Pixels over units. The smaller is rounded first, so that the error falls on the one with nine digits.
+        let smaller = (size.min(1.0 / size) * 1e9).round().max(1.0);
+        let parts = if size < 1.0 { [smaller / size, smaller] } else { [smaller, smaller * size] };
+        let [pixels, units] = parts.map(|part| part.round() as u32);
         entries.push(Entry { count: 1, ..Entry::new(tag, kind::RATIONAL, &[pixels, units]) });
     }
     entries

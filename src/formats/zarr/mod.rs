@@ -73,9 +73,9 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     geometry::label(&mut header, &geometry::names(&node.metadata["dimension_names"]).unwrap_or_default());
     geometry::read_axes(&mut header, &node.attributes);
     geometry::read_scales(&mut header, &node.attributes);
-    let store = store::Folder::new(folder, keys, shards, &chunking.chunk);
-    let (access, source) = chunked::reader(path.display(), &header, chunking, store, opening.buffer_bytes)?;
-    Ok(Input { header, format, access, source, companions: Vec::new() })
+    let store = store::Folder::new(folder.clone(), keys, shards, &chunking.chunk);
+    let (access, source) = chunked::reader(path.display(), &header, chunking, store, opening)?;
+    Ok(Input { header, format, access, source, companions: vec![folder] })
 }
 
 /// Lists the arrays at and under `path`, with a pyramid as its finest level. Returns whether there

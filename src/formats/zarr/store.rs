@@ -107,7 +107,10 @@ impl Store for Folder {
         let path = self.path.join(&key);
         let metadata = match path.metadata() {
             // A link that leads nowhere stands for data that was not fetched, as in git-annex.
-            Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
+            Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                ensure!(self.path.is_dir(), Io, "the store is no longer there; was it moved, or its disk unmounted?");
+                return Ok(None);
+            }
             found => found?,
         };
         ensure!(metadata.is_file(), InvalidData, "{key} is not an ordinary file");

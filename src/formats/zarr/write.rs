@@ -17,7 +17,9 @@ use crate::{
     error::{Error, Result, ensure},
     formats::{
         Encoding, Format, Header, Target,
-        chunked::{Patch, chunks_of, extent, geometry, paste, share},
+        chunked::{Patch, chunks_of, extent, geometry, paste},
+        disk,
+        threads::{share, threads_within},
     },
     volume::{Axes, blocks, placed, region_len, region_shape, slab_shape, whole},
 };
@@ -81,8 +83,7 @@ pub(crate) fn write_chunks(
 
     // Half the budget reads a row of chunks at once, which makes long runs; the rest compresses.
     let (chunk_bytes, half) = (chunk.iter().product::<usize>() * dtype.bytes(), encoding.buffer_bytes / 2);
-    let threads =
-        (half / (chunk_bytes as u64 + COMPRESSOR_BYTES)).min(crate::formats::threads::count() as u64) as usize;
+    let threads = threads_within(half, chunk_bytes as u64 + COMPRESSOR_BYTES, encoding.threads);
     let counts: Vec<usize> = shape.iter().zip(&chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
     let together = slab_shape(&counts, half.min(MAX_BLOCK_BYTES) as usize / chunk_bytes);
     let block: Vec<usize> = together.iter().zip(&chunk).map(|(count, side)| count * side).collect();
@@ -187,23 +188,15 @@ fn compress(bytes: &[u8], file: &mut File) -> io::Result<()> {
     encoder.finish().map(drop)
 }
 
-/// Writes a file in `unfinished`, flushes it, and only then moves it to `path`.
 fn put(unfinished: &Path, path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    path.parent().map(fs::create_dir_all).transpose()?;
-    // tempfile's own files can be read by their owner alone.
-    let mut draft = tempfile::Builder::new().suffix(".partial").make_in(unfinished, |path| File::create_new(path))?;
-    fill(draft.as_file_mut())?;
-    draft.as_file().sync_data()?;
-    Ok(draft.into_temp_path().persist(path)?)
+    fs::create_dir_all(disk::folder_of(path)).and_then(|()| disk::put(unfinished, path, fill))
 }
 
-/// Flushes the folders from `top` down to these files, on systems that can.
+/// Flushes the folders from `top` down to these files.
 fn flush_names(top: &Path, files: impl Iterator<Item = PathBuf>) {
     let mut folders = BTreeSet::new();
     for file in files {
         folders.extend(file.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).map(PathBuf::from));
     }
-    for folder in folders {
-        let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    }
+    folders.iter().for_each(|folder| disk::flush_names(folder));
 }

@@ -1,0 +1,108 @@
+//! Which format a file is in, by its name or by its content.
+
+use std::path::Path;
+
+use super::{
+    dicom,
+    flat::{metaimage, mrc, nifti, npy},
+    hdf5, png,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Npy,
+    Tiff,
+    /// A folder with a TIFF for each slice.
+    Slices,
+    Png,
+    PngSlices,
+    Nrrd,
+    MetaImage,
+    Mrc,
+    Nifti,
+    Dicom,
+    Raw,
+    Hdf5,
+    Nexus,
+    Zarr,
+    OmeZarr,
+}
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Npy => "npy",
+            Self::Tiff => "tiff",
+            Self::Slices => "tiff-slices",
+            Self::Png => "png",
+            Self::PngSlices => "png-slices",
+            Self::Nrrd => "nrrd",
+            Self::MetaImage => "metaimage",
+            Self::Mrc => "mrc",
+            Self::Nifti => "nifti",
+            Self::Dicom => "dicom",
+            Self::Raw => "raw",
+            Self::Hdf5 => "hdf5",
+            Self::Nexus => "nexus",
+            Self::Zarr => "zarr",
+            Self::OmeZarr => "ome-zarr",
+        }
+    }
+
+    pub(super) fn from_suffix(path: &Path) -> Option<Self> {
+        match suffix(path).as_str() {
+            "npy" => Some(Self::Npy),
+            "tif" | "tiff" | "btf" | "tf8" | "tf2" => Some(Self::Tiff),
+            "png" => Some(Self::Png),
+            "nrrd" | "nhdr" => Some(Self::Nrrd),
+            "mha" | "mhd" => Some(Self::MetaImage),
+            "mrc" | "mrcs" | "map" | "ccp4" | "rec" | "st" | "ali" => Some(Self::Mrc),
+            "nii" | "hdr" | "img" => Some(Self::Nifti),
+            "dcm" | "dicom" | "ima" => Some(Self::Dicom),
+            "raw" => Some(Self::Raw),
+            "h5" | "hdf5" | "hdf" | "he5" => Some(Self::Hdf5),
+            "nxs" | "nx" | "nx5" => Some(Self::Nexus),
+            "zarr" if suffix(stem(path).as_ref()) == "ome" => Some(Self::OmeZarr),
+            "zarr" => Some(Self::Zarr),
+            _ => None,
+        }
+    }
+
+    pub(super) fn from_content(path: &Path, start: &[u8]) -> Option<Self> {
+        let (named, text) = (Self::from_suffix(path), start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start));
+        Some(match start {
+            // DICOM's preamble may be a TIFF's header.
+            _ if dicom::has_preamble(start) => Self::Dicom,
+            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
+            _ if start.starts_with(npy::MAGIC) => Self::Npy,
+            _ if start.starts_with(png::MAGIC) => Self::Png,
+            _ if text.trim_ascii_start().starts_with(b"NRRD") => Self::Nrrd,
+            _ if hdf5::recognises(path) => Self::Hdf5,
+            _ if metaimage::is_start(start) => Self::MetaImage,
+            // The rest have weak marks, and old MRC files have none.
+            _ if mrc::is_start(start) || named == Some(Self::Mrc) => Self::Mrc,
+            _ if nifti::is_start(start) => Self::Nifti,
+            _ if dicom::is_start(start) => Self::Dicom,
+            _ => return None,
+        })
+    }
+}
+
+/// Whether its name says that the whole file is compressed.
+pub(super) fn is_packed(path: &Path) -> bool {
+    path.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz") || last.eq_ignore_ascii_case("bz2"))
+}
+
+/// A file's name, less any `.gz`.
+fn unpacked(path: &Path) -> &Path {
+    Path::new(if is_packed(path) { path.file_stem() } else { path.file_name() }.unwrap_or_default())
+}
+
+/// In lower case: `nii` for `scan.NII.gz`.
+pub(super) fn suffix(path: &Path) -> String {
+    unpacked(path).extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub(super) fn stem(path: &Path) -> String {
+    unpacked(path).file_stem().unwrap_or_default().to_string_lossy().into()
+}
