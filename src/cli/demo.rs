@@ -8,11 +8,12 @@ use serde_json::json;
 use super::{Outcome, console, denoise, options::ResourceFlags};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
-    formats::{self, Header, Target},
+    formats::{self, Header, Opening, Target},
     job::{
         Job, Pending, phantom,
         picture::{Panel, Picture},
     },
+    volume::whole,
 };
 
 const SHAPE: [usize; 3] = [96, 192, 192];
@@ -35,12 +36,11 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
         ["phantom_noisy.tif", "phantom_denoised.tif", "phantom.png"].map(|name| folder.join(name));
     let truth = phantom::clean(SHAPE);
     let noisy = phantom::with_noise(&truth, NOISE);
-    let (whole, mut samples) = (SHAPE.map(|side| 0..side), Samples::new(DType::F32, noisy.len())?);
+    let (whole, mut samples) = (whole(&SHAPE), Samples::new(DType::F32, noisy.len())?);
     noisy.view().read(&whole, &mut samples)?;
     save(&input, &samples)?;
 
-    let (scratch, host_memory) = (resources.scratch.clone(), resources.host_memory);
-    let job = Job { input, output, force: true, scratch, host_memory, ..Job::default() };
+    let job = Job { force: true, ..resources.job(&input, &output, Opening::default()) };
     let mut outcome = denoise::perform(
         &job,
         resources.apply(Denoiser::builder().weight(WEIGHT)),
@@ -71,7 +71,7 @@ fn save(path: &Path, samples: &Samples) -> Result<()> {
     let header = Header { axes: Some("ZYX".parse()?), ..Header::bare(SHAPE.into(), DType::F32) };
     let target = Target::for_name(path)?;
     let pending = Pending::new(&target, true)?;
-    target.create(&pending.drafts()?, &header)?.write(&SHAPE.map(|side| 0..side), samples)?;
+    target.create(&pending.drafts()?, &header)?.write(&whole(&SHAPE), samples)?;
     pending.publish()
 }
 

@@ -7,13 +7,12 @@ use super::{
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane},
     task::reader_bytes,
-    whole_of,
 };
 use crate::{
     Report,
     error::{Result, ensure},
     formats::{self, Header, Opening},
-    volume::{Lattice, show_shape},
+    volume::{Lattice, show_shape, whole},
 };
 
 /// The longest side of a panel in pixels, for a volume and for an image.
@@ -32,7 +31,7 @@ impl Preview {
     pub fn new(path: &Path, job: &Job, task: &Task) -> Result<Self> {
         let picture = Picture::new(path, job.force, &[&job.input, &job.output])?;
         let side = SIDES[usize::from(plane::long_axes(task, &task.region).len() < 3)];
-        let (planes, whole) = (Plane::through(task, &task.region, side), whole_of(&*task.input.source));
+        let (planes, whole) = (Plane::through(task, &task.region, side), whole(&task.input.header.shape));
         let [input, output] =
             [&whole, &task.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
         Ok(Self { picture, planes, input, output, buffer_bytes: reader_bytes(task.host_budget) })
@@ -46,7 +45,7 @@ impl Preview {
         };
         fill(&mut self.input, formats::open(&job.input, &Opening { buffer_bytes, ..job.opening.clone() })?)?;
         let raw = format!("{}:{}", show_shape(&output.shape).replace('×', ","), output.dtype);
-        let open = |raw| formats::open(&job.output, &Opening { buffer_bytes, raw, ..Opening::default() });
+        let open = |raw| formats::open(&job.output, &Opening { buffer_bytes, raw, dataset: None, ..job.opening });
         let written = open(None).or_else(|error| open(Some(raw)).map_err(|_| error))?;
         let shown = show_shape(&written.header.shape);
         ensure!(written.header.shape == output.shape, InvalidData, "its format gives it back as {shown}");

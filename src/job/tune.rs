@@ -6,18 +6,17 @@ use ndarray::{ArrayViewD, Slice as Span};
 
 use super::{
     Job, Task, Watcher, crop,
-    output::folder_of,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane, Tap},
     restage::Restaging,
     task::reader_bytes,
-    whole_of,
+    ticks,
 };
 use crate::{
     DType, DenoiserBuilder, Device, Report, Samples, Sink,
     error::{Result, ensure},
-    formats::Access,
-    volume::{Lattice, Region, region_shape, spread},
+    formats::{Access, disk::folder_of},
+    volume::{Lattice, Region, region_shape, spread, whole},
 };
 
 const FACTORS: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
@@ -55,10 +54,10 @@ impl Job {
         let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, reader_bytes(task.host_budget));
         if restaging.of_input || task.input.access == Access::InOrder {
             let budget = task.own_bytes(task.host_budget);
-            restaging.copy_input(&mut task.input, reach, scratch, budget, &mut |done| watcher("reading", done))?;
+            restaging.copy_input(&mut task.input, reach, scratch, budget, &mut ticks(watcher, "reading"))?;
         }
 
-        let mut input = plane.lattice(&whole_of(&*task.input.source));
+        let mut input = plane.lattice(&whole(&task.input.header.shape));
         let (mut outputs, mut reports) = (Vec::new(), Vec::new());
         for (done, factor) in FACTORS.into_iter().enumerate() {
             let (mut denoiser, _) = task.denoiser(settings.clone().weight(factor * weight), &plane.region, devices)?;

@@ -28,7 +28,7 @@ pub use samples::Samples;
 pub(crate) use {
     permuted::{Permuted, permute},
     raw::swap_bytes,
-    region::check_access,
+    region::{check_access, whole},
 };
 
 use crate::Result;

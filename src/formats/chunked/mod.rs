@@ -9,30 +9,17 @@ mod shuffle;
 #[cfg(test)]
 mod tests;
 
-use std::{ops::Range, sync::Mutex};
+use std::ops::Range;
 
 pub(super) use choice::{Candidate, choose};
 pub(super) use codec::{Codec, Packing};
 use ndarray::{ArrayView, ArrayViewMut, Slice};
-use rayon::prelude::*;
 pub(super) use reader::{Chunking, Store, Stored, reader};
 
 use crate::{
-    error::{Result, err, lock},
-    volume::{Region, permute},
+    error::{Result, err},
+    volume::{Region, permute, region_shape},
 };
-
-/// Works through `items` on at most `threads` threads, and stops at the first error.
-pub(super) fn share<T>(
-    threads: usize,
-    items: impl Iterator<Item = T> + Send,
-    work: impl Fn(T) -> Result<()> + Sync,
-) -> Result<()> {
-    let items = Mutex::new(Some(items));
-    let next = || lock(&items).as_mut()?.next();
-    let worker = |_| std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *lock(&items) = None);
-    if threads > 1 { super::threads::share(|| (0..threads).into_par_iter().try_for_each(worker))? } else { worker(0) }
-}
 
 /// The place in the grid of each chunk that a region touches, in C order.
 pub(super) fn chunks_of(region: &[Range<usize>], chunk: &[usize]) -> impl Iterator<Item = Vec<usize>> + Send + use<> {
@@ -65,17 +52,16 @@ pub(super) fn paste(from: Patch<'_>, source: &[Range<usize>], to: &mut [u8], tar
         to: &mut [u8],
         target: &[Range<usize>],
     ) -> Result<(), ndarray::ShapeError> {
-        let shape = |region: &[Range<usize>]| region.iter().map(Range::len).collect::<Vec<_>>();
         let common = |axis: usize, within: &[Range<usize>]| {
             let (a, b, origin) = (&source[axis], &target[axis], within[axis].start);
             Slice::from(a.start.max(b.start) - origin..a.end.min(b.end) - origin)
         };
-        let mut to = ArrayViewMut::from_shape(shape(target), to.as_chunks_mut::<N>().0)?;
+        let mut to = ArrayViewMut::from_shape(region_shape(target), to.as_chunks_mut::<N>().0)?;
         to.slice_each_axis_inplace(|axis| common(axis.axis.0, target));
         match from {
             Patch::Constant(sample) => to.fill(std::array::from_fn(|byte| sample[byte])),
             Patch::Samples(bytes, order) => {
-                let stored = ArrayView::from_shape(permute(&shape(source), order), bytes.as_chunks::<N>().0)?;
+                let stored = ArrayView::from_shape(permute(&region_shape(source), order), bytes.as_chunks::<N>().0)?;
                 let mut from = stored.permuted_axes(inverse(order));
                 from.slice_each_axis_inplace(|axis| common(axis.axis.0, source));
                 to.assign(&from);

@@ -12,8 +12,9 @@ use crate::{
     error::{Error, Result, err},
     formats::{
         Behind, Encoding, Header,
+        chunked::inverse,
         convert::{Converted, Scale, convert},
-        for_each_slab,
+        disk, for_each_slab,
     },
     volume::{Permuted, RawVolume, permute},
 };
@@ -40,9 +41,7 @@ impl Layout {
         let offset = if detached.is_some() { 0 } else { self.head.len() as u64 };
         let end = offset + header.bytes()? / header.dtype.bytes() as u64 * self.dtype.bytes() as u64;
         let lay_out = || -> io::Result<File> {
-            let mut options = File::options();
-            let mut file =
-                options.read(true).write(true).create(true).truncate(false).open(detached.unwrap_or(path))?;
+            let mut file = disk::open_kept(detached.unwrap_or(path))?;
             if detached.is_some() { fs::write(path, &self.head) } else { file.write_all(&self.head) }?;
             file.set_len(end).map(|()| file)
         };
@@ -56,15 +55,14 @@ impl Layout {
     /// Writes the header and the voxels as one gzip file.
     pub fn encode(self, path: &Path, name: &Path, source: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
         let unwritten = |cause| Error::file("write", name, cause);
-        let encoder = File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2));
+        let encoder =
+            File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2, encoding.threads));
         let mut encoder = encoder.map_err(unwritten)?;
         encoder.write(&self.head).map_err(unwritten)?;
         let (shape, dtype) = (source.shape().to_vec(), source.dtype());
         let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
-        let mut inverse: Vec<usize> = (0..shape.len()).collect();
-        inverse.sort_by_key(|&axis| self.order[axis]);
         let stored_shape = permute(&shape, &self.order);
-        let mut stored = Permuted::new(Behind(source), &stored_shape, inverse);
+        let mut stored = Permuted::new(Behind(source), &stored_shape, inverse(&self.order));
         let mut widened = Vec::new();
         // A slab, its copy in the source's order, and one of twice the width.
         let slab_bytes = encoding.buffer_bytes / 8;

@@ -8,7 +8,7 @@ use std::{fs, path::Path};
 use ndarray::ArrayD;
 
 use super::*;
-use crate::volume::Region;
+use crate::volume::{Region, whole};
 
 fn random_region(rng: &mut fastrand::Rng, shape: &[usize]) -> Region {
     let range = |&side: &usize| {
@@ -21,10 +21,6 @@ fn random_region(rng: &mut fastrand::Rng, shape: &[usize]) -> Region {
 fn read(source: &mut dyn Source, region: &[Range<usize>]) -> Result<Samples> {
     let mut samples = Samples::new(source.dtype(), region_len(region))?;
     source.read(region, &mut samples).map(|()| samples)
-}
-
-fn whole(shape: &[usize]) -> Region {
-    shape.iter().map(|&side| 0..side).collect()
 }
 
 #[test]
@@ -70,7 +66,7 @@ fn gzip_has_the_same_bytes_for_every_budget() {
     let volume = ArrayD::from_shape_simple_fn(&[9, 300, 500][..], || rng.u8(..));
     let (target, header) = (Target::for_name("a.raw.gz".as_ref()).unwrap(), Header::bare(vec![9, 300, 500], DType::U8));
     let [small, large] = [0, 1 << 30].map(|buffer_bytes| {
-        let encoding = Encoding { buffer_bytes, tick: &mut |_| Ok(()) };
+        let encoding = Encoding { buffer_bytes, threads: 2, tick: &mut |_| Ok(()) };
         target.encode(folder.path(), &header, &mut volume.view(), encoding).unwrap();
         fs::read(folder.path().join("a.raw.gz")).unwrap()
     });
