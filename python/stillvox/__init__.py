@@ -6,7 +6,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from . import skimage, tigre
+from . import skimage as skimage
+from . import staging as staging
+from . import tigre as tigre
 from ._denoise import Denoiser, denoise, denoise_file
 from ._devices import DeviceInfo, devices
 from ._native import VERSION as __version__
@@ -14,6 +16,7 @@ from ._options import Options, Plan, Report
 from ._runtime import DeviceError, NotConvergedError
 from .staging import Batch, Field, Loader, stage
 
+# With the modules in it, `import *` would hide the real `skimage` and `tigre`.
 __all__ = [
     "Batch",
     "Denoiser",
@@ -29,9 +32,7 @@ __all__ = [
     "denoise",
     "denoise_file",
     "devices",
-    "skimage",
     "stage",
-    "tigre",
 ]
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _arrays, _devices, _native
 from ._arrays import Reader, Sliceable, Writer
 from ._options import Options, Plan, Report, Weight, axes_of, checked, region_of, slices_of
-from ._runtime import size
+from ._runtime import check_unsigned, size
 
 if TYPE_CHECKING:
     from ._native import Handle
@@ -125,6 +125,7 @@ class Denoiser:
 
     def plan(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Plan:
         """How a run on an array of this shape and type would be cut. It allocates nothing."""
+        check_unsigned(shape=tuple(shape))
         types = _arrays.working_type(dtype), _arrays.result_type(self._options.get("dtype"), np.dtype(dtype))
         with self._native_for(shape) as (native, _):
             return Plan(**_native.plan(native, shape, types[0].name, types[1].name))
@@ -179,6 +180,16 @@ def denoise(
     return result
 
 
+def _type_flag(dtype: Any) -> str:  # noqa: ANN401
+    """NumPy's short names count bytes, and the command's count bits."""
+    if isinstance(dtype, str) and dtype in ("u8", "i8", "f16"):
+        raise ValueError(f"NumPy and the command read the dtype {dtype!r} differently; spell it out, as in 'uint8'")
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype)
+
+
 def denoise_file(
     input: str | os.PathLike[str],
     output: str | os.PathLike[str],
@@ -195,8 +206,8 @@ def denoise_file(
     options = {name: value for name, value in options.items() if value is not None and value is not False}
     if options.pop("keep_nan", False):
         options["nan"] = "keep"
-    if not isinstance(dtype := options.get("dtype", ""), str):
-        options["dtype"] = np.dtype(cast(Any, dtype)).name
+    if "dtype" in options:
+        options["dtype"] = _type_flag(options["dtype"])
     if not isinstance(region := options.get("region", ""), str):
         ends = ((part.start or 0, "" if part.stop is None else part.stop) for part in slices_of(cast(Any, region)))
         options["region"] = [f"{start}:{stop}" for start, stop in ends]

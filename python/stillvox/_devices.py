@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Name: TypeAlias = str | Sequence[str] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DeviceInfo:
     """One device. `id` is what `device=` takes, and `kind` is discrete, integrated, cpu or software."""
 
@@ -73,6 +73,13 @@ def opened(device: Name, threads: int | None = None, fallback: bool = False, pur
         if key[0] in ("auto", "all") and _may_probe():
             _may_have_a_gpu = described(handle)[0].kind != "cpu"
     return handle
+
+
+def close_if_cuda(device: Name) -> None:
+    """Has the next call open it afresh. It closes once no denoiser uses it."""
+    key = (spelt(device), None, False, None)
+    if (handle := _open.get(key)) is not None and any(info.backend == "cuda" for info in described(handle)):
+        _open.pop(key, None)
 
 
 def described(handle: "Handle | None") -> list[DeviceInfo]:

@@ -7,11 +7,13 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from numpy.typing import DTypeLike
 
+from ._runtime import check_unsigned
+
 Weight: TypeAlias = float | Literal["auto"] | None
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `denoise`, `Denoiser`, `denoise_file` and `dask.denoise`. `None` is the default."""
+    """The keywords of `denoise`, `Denoiser` and `dask.denoise`. `None` is the default."""
 
     iterations: int | None
     """50 by default. Strong weights need more."""
@@ -47,7 +49,7 @@ class Options(TypedDict, total=False):
     """The folder for what outgrows the host budget."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """How a run is cut to fit its budgets. `work_ratio` is the work done over the work needed."""
 
@@ -59,7 +61,7 @@ class Plan:
     work_ratio: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """The account of a finished run."""
 
@@ -86,8 +88,7 @@ def checked(options: Options, **more: object) -> dict[str, Any]:
         raise ValueError(f"the weight must be a number or 'auto', not {weight!r}")
     if "axes" in given and "channel_axis" in given:
         raise ValueError("give axes or channel_axis, not both")
-    if negative := [name for name in ("iterations", "threads") if given.get(name, 0) < 0]:
-        raise ValueError(f"the {negative[0]} must number at least 1, not {given[negative[0]]}")
+    check_unsigned(iterations=given.get("iterations"), threads=given.get("threads"))
     return given
 
 

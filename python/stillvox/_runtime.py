@@ -1,10 +1,12 @@
 """Turns the library's errors and log records into Python's. The native module calls this."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Integral
 
 logger = logging.getLogger("stillvox")
 
@@ -42,8 +44,8 @@ def _reworded(message: str) -> str:
     return re.sub(r"(?<![^\s('`])--([a-z][a-z-]*) ?(?=[ ,)';:]|$)", lambda m: m[1].replace("-", "_") + "=", message)
 
 
-def exception(kind: str, message: str, raised: BaseException | None, errno: int | None) -> BaseException:
-    """`raised` is what the user's own code raised, if that was the cause."""
+def exception(kind: str, message: str, raised: BaseException | None, code: int | None) -> BaseException:
+    """`raised` is what the user's own code raised, and `code` the system's error, if either was the cause."""
     if raised is not None:
         if sample := re.match(r"sample \d+", message):
             raised.add_note(f"while loading {sample[0]}")
@@ -52,8 +54,10 @@ def exception(kind: str, message: str, raised: BaseException | None, errno: int 
         from ._devices import forget
 
         forget()
-    if errno is not None:
-        return OSError(errno, _reworded(message).removesuffix(f" (os error {errno})"))
+    if code is not None:
+        message = _reworded(message).removesuffix(f" (os error {code})")
+        # Windows has numbers of its own, from which Python works out the errno and the subclass.
+        return OSError(None, message, None, code) if os.name == "nt" else OSError(code, message)
     return _CLASSES.get(kind, RuntimeError)(_reworded(message))
 
 
@@ -74,6 +78,14 @@ def saying_things_once() -> Iterator[None]:
         yield
     finally:
         _in_a_loop.reset(token)
+
+
+def check_unsigned(**arguments: object) -> None:
+    """Refuses a number, or one in a sequence, that the native module would answer with an `OverflowError`."""
+    for name, given in arguments.items():
+        numbers = given if isinstance(given, list | tuple) else [given]
+        if any(isinstance(number, Integral) and not 0 <= int(number) < 1 << 64 for number in numbers):
+            raise ValueError(f"{name} must be from 0 to 2**64 - 1, unlike {given!r}")
 
 
 def size(amount: int | float | str | None) -> str | None:

@@ -26,8 +26,16 @@ __all__ = ["choose_weight", "denoise"]
 # Tasks that denoise at once in one process. They share its devices, so more would only divide the memory.
 _AT_ONCE = 2
 _turns = threading.Semaphore(_AT_ONCE)
+
+
+def _after_a_fork() -> None:
+    global _turns
+    _turns = threading.Semaphore(_AT_ONCE)
+    _cards.cache_clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_turns=threading.Semaphore(_AT_ONCE)))
+    os.register_at_fork(after_in_child=_after_a_fork)
 
 _PROBLEM = ("iterations", "method", "norm", "keep_nan", "spacing", "min", "max", "axes")
 

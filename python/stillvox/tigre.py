@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import Mapped, Sliceable
 from ._denoise import denoise
-from ._devices import devices
+from ._devices import close_if_cuda, devices
 from ._runtime import saying_things_once
 
 __all__ = ["GpuIds", "im3ddenoise", "patch", "tvdenoise"]
@@ -24,6 +24,9 @@ class _HasDevices(Protocol):
 
 class GpuIds:
     """The CUDA cards of this name, or all of them. TIGRE's own class serves just as well."""
+
+    name: str
+    devices: list[int]
 
     def __init__(self, nameGPU: str | None = None) -> None:
         self.name = nameGPU or ""
@@ -56,8 +59,15 @@ def tvdenoise(
     if not lamda > 0:
         raise ValueError(f"lambda must be positive, not {lamda}")
     weight, iterations = (1 / float(lamda), int(maxiter)) if maxiter else (0, 1)
-    with saying_things_once():
-        return denoise(src, weight, iterations=iterations, method="tigre", dtype=np.float32, device=_device(gpuids))
+    device = _device(gpuids)
+    try:
+        with saying_things_once():
+            return denoise(src, weight, iterations=iterations, method="tigre", dtype=np.float32, device=device)
+    finally:
+        # TIGRE refuses a card that is half full, and some of its routines reset the card, which
+        # would leave our streams dangling.
+        if "tigre" in sys.modules:
+            close_if_cuda(device)
 
 
 def im3ddenoise(

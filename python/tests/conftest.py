@@ -41,6 +41,8 @@ def golden() -> Path:
 @pytest.fixture
 def emulated() -> dict[str, str]:
     """The environment of a process with two emulated CUDA cards, and no other GPU."""
+    if sys.platform != "linux":
+        pytest.skip("the emulator is built for Linux alone")
     folder = os.environ.get("STILLVOX_TEST_CUDA_EMULATOR") or skip("STILLVOX_TEST_CUDA_EMULATOR is not set")
     cards = {"LD_LIBRARY_PATH": folder, "CUDA_EMULATOR_CARDS": "90:4096:4096:1,90:4096:4096:0", "STILLVOX_DEVICE": ""}
     return cards | {"VK_DRIVER_FILES": "none", "__EGL_VENDOR_LIBRARY_FILENAMES": "none"}

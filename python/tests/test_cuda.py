@@ -17,18 +17,20 @@ def test_a_tensor_is_ordered_on_its_consumers_stream_at_both_ends(emulated: dict
 
         assert next(stillvox.stage([{"x": [1]}]))["x"].device == "cuda:0"
         # With room for one batch, each takes the buffer of the one before.
-        batches = stillvox.stage(({"x": np.full((1, 4096), n, "u1")} for n in range(100)), "cuda:1", 4096)
+        pages = ({"x": np.full((1, 4096), n, "u1")} for n in range(100))
+        batches = stillvox.stage(pages, device="cuda:1", budget=4096)
         context, own, seen = c.c_void_p(), c.c_void_p(), c.c_void_p()
         assert not cuda.cuDevicePrimaryCtxRetain(c.byref(context), 1) and not cuda.cuCtxPushCurrent_v2(context)
         assert not cuda.cuStreamCreate(c.byref(own), 1) and not cuda.cuMemHostAlloc(c.byref(seen), c.c_size_t(4096), 0)
-        for stream in [own.value, None, own.value, 1]:
+        for stream in [own.value, None, own.value, 1, 2]:
             array = next(batches)["x"]
             capsule = c.py_object(array.__dlpack__(stream=stream))
             tensor = Legacy.from_address(api.PyCapsule_GetPointer(capsule, b"dltensor"))
             api.PyCapsule_SetName(capsule, b"used_dltensor")
             assert tuple(tensor.device) == array.__dlpack_device__() == (2, 1)
             del array, capsule
-            stream = c.c_void_p(stream or 1)
+            # The emulator has no per-thread stream, which is 2. The legacy one is ordered with it.
+            stream = c.c_void_p(1 if stream in (None, 2) else stream)
             assert not cuda.cuMemcpyDtoHAsync_v2(seen, c.c_void_p(tensor.data), c.c_size_t(4096), stream)
             tensor.deleter(c.addressof(tensor))
             later = np.from_dlpack(next(batches)["x"], device="cpu")
@@ -37,7 +39,7 @@ def test_a_tensor_is_ordered_on_its_consumers_stream_at_both_ends(emulated: dict
         """,
         **emulated,
     )
-    assert output.split() == list("01234567")
+    assert output.split() == list("0123456789")
 
 
 def test_gpuids_choose_the_cards_and_dask_workers_share_them_out(emulated: dict[str, str]) -> None:
@@ -51,10 +53,14 @@ def test_gpuids_choose_the_cards_and_dask_workers_share_them_out(emulated: dict[
         logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message)s")
         ids.devices = [1]
         assert np.allclose(tvdenoise(volume, 30, gpuids=ids), expected, atol=1e-5)
+        sys.modules["tigre"] = sys
+        for _ in range(3):
+            tvdenoise(volume, 30, gpuids=ids)
         for rank, workers in [(0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3)]:
             print(*stillvox.dask._cards_of("auto", rank, workers))
         """,
         **emulated,
     )
-    assert "using cuda:1" in output and "using cuda:0" not in output
+    # Beside TIGRE, each call closes the card.
+    assert output.count("using cuda:1") == 3 and "using cuda:0" not in output
     assert output.splitlines()[-6:] == ["cuda:0,cuda:1 1", "cuda:0 1", "cuda:1 1", "cuda:0 2", "cuda:1 1", "cuda:0 2"]

@@ -72,8 +72,8 @@ def test_zarr_to_zarr_on_a_cluster_survives_a_killed_worker(tmp_path: Path) -> N
 
     def stall_once(block: NDArray[Any], block_id: tuple[int, ...] = ()) -> NDArray[Any]:
         if block_id == (5, 1, 1) and not (tmp_path / "stalled").exists():
-            (tmp_path / "stalled").symlink_to(str(os.getpid()))
-            (tmp_path / str(os.getpid())).touch()
+            (tmp_path / "pid").write_text(str(os.getpid()))
+            (tmp_path / "stalled").touch()
             time.sleep(100)
         return block
 
@@ -98,6 +98,6 @@ def test_zarr_to_zarr_on_a_cluster_survives_a_killed_worker(tmp_path: Path) -> N
         while not (tmp_path / "stalled").exists():
             assert not stored.done(), stored.result()
             time.sleep(0.02)
-        os.kill(int(os.readlink(tmp_path / "stalled")), signal.SIGKILL)
+        os.kill(int((tmp_path / "pid").read_text()), getattr(signal, "SIGKILL", signal.SIGTERM))
         stored.result(timeout=100)
     assert_array_equal(zarr.open_array(tmp_path / "out.zarr")[...], stillvox.denoise(volume, iterations=5))

@@ -30,6 +30,14 @@ def test_a_file_gets_what_an_array_gets_and_nothing_is_printed(capfd: pytest.Cap
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_type_has_numpys_name_or_the_commands_unless_they_disagree() -> None:
+    for name, expected in [("u2", np.uint16), ("u16", np.uint16), ("same", np.float32)]:
+        stillvox.denoise_file("-in.npy", f"{name}.npy", 0, dtype=name)
+        assert np.load(f"{name}.npy").dtype == expected
+    with pytest.raises(ValueError, match="spell it out"):
+        stillvox.denoise_file("-in.npy", "out.npy", 0, dtype="u8")
+
+
 def test_failures_are_exceptions_and_leave_no_output() -> None:
     with pytest.raises(FileNotFoundError, match="missing.npy"):
         stillvox.denoise_file("missing.npy", "out.npy", 0.1)

@@ -1,6 +1,6 @@
 """Threads, signals, forks and exits. What could hang runs in a process of its own."""
 
-import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import stillvox
 from conftest import noisy, run_python
+
+forks = pytest.mark.skipif(sys.platform != "linux", reason="Windows has no fork, and macOS no safe one")
 
 
 def test_threads_share_a_denoiser_and_progress_rises_to_one() -> None:
@@ -36,7 +38,7 @@ def test_other_threads_run_meanwhile_and_ctrl_c_stops_a_run_or_a_wait() -> None:
     assert output.split() == ["stopped"] * 2
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@forks
 def test_a_forked_child_works_and_ends_while_its_parent_is_busy() -> None:
     output = run_python(
         """
@@ -84,6 +86,7 @@ def test_python_exits_with_loaders_and_stagers_still_going() -> None:
     assert output == "[0 1 2 3] [0]\n"
 
 
+@forks
 def test_a_forked_child_decodes_files_after_its_parent_has(tmp_path: Path) -> None:
     output = run_python(
         f"""

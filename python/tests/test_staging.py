@@ -1,7 +1,7 @@
 import gc
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -108,13 +108,13 @@ def test_a_tensor_outlives_its_batch_and_its_stager_while_the_other_slots_are_re
 def test_hoarding_batches_is_an_error_and_any_thread_may_let_them_go() -> None:
     hoard = []
     with pytest.raises(MemoryError, match="drop some first.*budget="):
-        hoard.extend(stage(stamped(10), "auto", "16KiB"))
+        hoard.extend(stage(stamped(10), device="auto", budget="16KiB"))
     assert len(hoard) == 4
     # Another with the same budget draws on the same pool.
-    pytest.raises(MemoryError, next, stage(stamped(1), "auto", "16KiB"))
+    pytest.raises(MemoryError, next, stage(stamped(1), device="auto", budget="16KiB"))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(hoard.clear).result()
-    assert sum(1 for _ in stage(stamped(10), "auto", "16KiB")) == 10
+    assert sum(1 for _ in stage(stamped(10), device="auto", budget="16KiB")) == 10
 
 
 def test_a_producers_failure_follows_its_batches() -> None:
@@ -127,6 +127,27 @@ def test_a_producers_failure_follows_its_batches() -> None:
         assert [lists(next(batches))["x"][0][0] for _ in range(3)] == [0, 1, 2]
         pytest.raises(error, next, batches)
         assert list(batches) == []
+
+
+BYTE, WORDS = {"x": Field.dense("u1", [1])}, {"x": Field.sparse(9, with_values=True)}
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: list(stage([{"x": [np.array([300])]}], schema=BYTE)), "300 is out of range for uint8"),
+        (lambda: list(Loader([{"x": [-1]}], BYTE)), "-1 is out of range for uint8"),
+        (lambda: list(stage([{"x": [[1, 2], [3]], "x.values": [[5], [6, 7]]}], schema=WORDS)), "as long as"),
+        (lambda: list(stage([{"x": np.arange(2), "x.offsets": [0, -1, 2]}], schema=WORDS)), "rise from 0"),
+        (lambda: Field.dense("f4", [-1, 3]), "shape"),
+        (lambda: Field.dense("f4", [3], mean=0, axis=-2), "no axis -2"),
+        (lambda: Loader([], BYTE, -1), "batch_size"),
+        (lambda: Loader([], BYTE).epoch(-1), "epoch"),
+    ],
+)
+def test_numbers_that_do_not_fit_are_refused_and_never_wrapped(call: Callable[[], object], words: str) -> None:
+    with pytest.raises(ValueError, match=words):
+        call()
 
 
 class Clouds:

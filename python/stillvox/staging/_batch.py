@@ -1,4 +1,4 @@
-"""What a consumer gets."""
+"""What a consumer gets. Only the package makes these, so their constructors are no part of the API."""
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +23,11 @@ class Array:
 
     Its batch's memory goes back to the pool when the last array and tensor of that batch is gone.
     """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    device: str
+    """The device's id, such as `cuda:0`."""
 
     def __init__(self, handle: "Handle", shape: list[int], dtype: str, device: str) -> None:
         self._handle = handle
@@ -97,7 +102,7 @@ class Batch(Mapping[str, Array]):
         return f"Batch({len(self.indices)} samples, {self._arrays | self.text})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Statistics:
     """If the consumer waits, loading is too slow. If both sides do, the budget is too small to overlap them."""
 
@@ -148,6 +153,7 @@ class Batches(Iterator[Batch]):
         self._close()
 
     def statistics(self) -> Statistics:
+        """The figures of the loader, or of the call to `stage`, that these come from."""
         return Statistics(**_native.statistics(self._flow))
 
     def __enter__(self) -> Self:

@@ -8,10 +8,10 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from .. import _devices, _native
-from .._runtime import DeviceError, size
-from . import _fields
+from .._runtime import DeviceError, check_unsigned, size
+from . import _fields, _values
 from ._batch import Batches, Statistics
-from ._fields import Field
+from ._fields import Field, Spec
 
 if TYPE_CHECKING:
     from .._native import Handle, Text, Value
@@ -43,9 +43,9 @@ def _pool(device: str | None, budget: Budget) -> "tuple[Handle, str]":
 
 def stage(
     batches: Iterable[Mapping[str, Any]],
+    *,
     device: str | None = None,
     budget: Budget = None,
-    *,
     schema: Mapping[str, Field] | None = None,
 ) -> Batches:
     """Moves whole batches to a device, a few ahead of their use.
@@ -59,11 +59,11 @@ def stage(
         schema: By default the first batch decides it.
     """
     handle, device_id = _pool(device, budget)
-    items: Iterator[dict[str, Any]] = map(_fields.given, batches)
+    items: Iterator[dict[str, Any]] = map(_values.given, batches)
     loose: set[str] = set()
     if schema is None:
         first = list(islice(items, 1))
-        schema, loose = _fields.infer(first[0]) if first else ({"nothing": Field.text()}, loose)
+        schema, loose = _values.infer(first[0]) if first else ({"nothing": Field.text()}, loose)
         items = chain(iter(first), items)
     fields = _fields.checked(schema)
     producer, flow = _native.new_channel(handle, fields)
@@ -72,7 +72,7 @@ def stage(
     def produce() -> None:
         try:
             for item in items:
-                _native.send(producer, *_fields.of_batch(fields, loose, item))
+                _native.send(producer, *_values.of_batch(fields, loose, item))
         except BaseException as error:
             failures.append(error)
         finally:
@@ -88,9 +88,9 @@ def stage(
     return staged
 
 
-def _load(dataset: Dataset, schema: dict[str, Field], index: int) -> "tuple[list[Value], Text]":
+def _load(dataset: Dataset, schema: dict[str, Spec], index: int) -> "tuple[list[Value], Text]":
     try:
-        return _fields.of_sample(schema, dataset[index])
+        return _values.of_sample(schema, dataset[index])
     except StopIteration as error:
         raise RuntimeError("the dataset raised StopIteration, which would pass for the epoch's end") from error
 
@@ -108,6 +108,10 @@ class Loader:
             for again, so **give 0 if the dataset augments at random**.
         device, budget: As for `stage`.
     """
+
+    dataset: Dataset
+    device: str
+    """The id of the device that the batches go to."""
 
     def __init__(
         self,
@@ -134,6 +138,7 @@ class Loader:
             "prefetch": prefetch,
             "cache": size(cache),
         }
+        check_unsigned(**self._settings)
         self._next_epoch = 0
         self._build()
 
@@ -154,8 +159,9 @@ class Loader:
     def __iter__(self) -> Batches:
         return self.epoch(self._next_epoch)
 
-    def epoch(self, epoch: int, first_batch: int = 0) -> Batches:
+    def epoch(self, epoch: int, *, first_batch: int = 0) -> Batches:
         """Starts this epoch, without loading the batches before `first_batch`. Later loops go on from it."""
+        check_unsigned(epoch=epoch, first_batch=first_batch)
         flow = _native.start_epoch(self._here(), epoch, first_batch)
         self._next_epoch = epoch + 1
         return Batches(flow, self.device)
