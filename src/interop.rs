@@ -1,7 +1,9 @@
 //! Sharing devices and buffers with your own GPU code.
 //!
-//! This is the only module that names a wgpu or CUDA type. Use its re-export of [`wgpu`], or
-//! depend on the same major version. `examples/interop.rs` is a whole program.
+//! This is the only module that names a wgpu type. Use its re-export of [`wgpu`], or depend on the
+//! same major version, which changes only in a breaking release of this crate. CUDA's handles pass
+//! as plain pointers and addresses, so they suit any bindings. `examples/interop.rs` is a whole
+//! program.
 
 use std::any::Any;
 
@@ -73,7 +75,7 @@ pub fn wgpu_binding(array: &DeviceArray) -> Option<wgpu::BufferBinding<'_>> {
 ///
 /// # Safety
 ///
-/// `stream` must be a `CUstream` of that primary context, or null for its default stream, and must
+/// `stream` must be a `CUstream` of that primary context, or one of its default streams, and must
 /// outlive the array, or the batch that it belongs to.
 ///
 /// # Errors
@@ -82,6 +84,9 @@ pub fn wgpu_binding(array: &DeviceArray) -> Option<wgpu::BufferBinding<'_>> {
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code, reason = "the caller vouches for a raw handle")]
 pub unsafe fn cuda_pointer(array: &DeviceArray, stream: *mut std::ffi::c_void) -> Result<u64> {
+    // `CU_STREAM_PER_THREAD` would mean another stream on the thread that drops the array.
+    // `CU_STREAM_LEGACY` is ordered with those of all threads.
+    let stream = if stream.addr() == 2 { std::ptr::without_provenance_mut(1) } else { stream };
     // SAFETY: the caller's promise is the one that `lend` asks for.
     Ok(unsafe { crate::backend::cuda::lend(&array.buffer, stream.cast()) }? + array.offset)
 }

@@ -16,6 +16,14 @@
 //!
 //! The library logs through [`log`] and never prints. With default features off, it builds without
 //! the command line, the file formats and CUDA.
+//!
+//! # Stability
+//!
+//! What these pages show follows semantic versioning. Hidden items, the wording of messages, and
+//! the last bits of a result may change in any release.
+//!
+//! Signatures name types of three other crates: [`ndarray`], [`half`] and, in [`interop`] alone,
+//! wgpu. Each is re-exported, and moves to an incompatible version only when this crate does.
 
 #![cfg_attr(
     target_family = "wasm",
@@ -60,13 +68,17 @@ mod reference;
 mod job;
 
 #[cfg(feature = "cli")]
+mod cli;
+
+#[cfg(feature = "cli")]
 #[doc(hidden)]
-pub mod cli;
+pub mod __private;
 
 pub use backend::{DeviceInfo, DeviceKind};
 pub use denoise::{Denoiser, DenoiserBuilder, Method, Norm, Plan, Progress, Report, denoise};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
+pub use half;
 pub use ndarray;
 pub use size::Size;
 pub use volume::{DType, DeviceArray, Element, Samples, Sink, Source};

@@ -10,5 +10,5 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has been started.
         unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/nonexistent") };
     }
-    ExitCode::from(stillvox::cli::run(std::env::args_os()))
+    ExitCode::from(stillvox::__private::run_command(std::env::args_os()))
 }

@@ -53,6 +53,7 @@ impl Size {
     }
 }
 
+// From a second integer type, a bare `4 << 30` could no longer be inferred.
 impl From<u64> for Size {
     fn from(bytes: u64) -> Self {
         Self(Amount::Bytes(bytes))

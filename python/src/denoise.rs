@@ -8,7 +8,7 @@ use std::{
 };
 
 use pyo3::{prelude::*, types::PyDict};
-use stillvox::{DType, Denoiser, Method, Norm, Plan, Samples, Sink, Size, Source};
+use stillvox::{__private, DType, Denoiser, Method, Norm, Plan, Samples, Sink, Size, Source};
 
 use crate::{
     device::Devices,
@@ -141,7 +141,7 @@ pub fn choose_weight(py: Python<'_>, denoiser: Shared, source: Bound<'_, PyAny>)
 }
 
 pub fn weight_sample(py: Python<'_>, denoiser: Shared, shape: Vec<usize>) -> Result<Vec<Vec<usize>>> {
-    Ok(py.detach(|| idle(&denoiser)?.weight_sample(&shape))?)
+    Ok(py.detach(|| __private::weight_sample(&*idle(&denoiser)?, &shape))?)
 }
 
 pub fn plan(
@@ -167,5 +167,5 @@ fn describe<'py>(py: Python<'py>, plan: &Plan) -> Result<Bound<'py, PyDict>> {
 
 pub fn denoise_file(py: Python<'_>, arguments: Vec<OsString>, progress: Option<Py<PyAny>>) -> Result<String> {
     crate::runtime::start_log();
-    watched(py, progress, |watcher| stillvox::cli::denoise(arguments, watcher))
+    watched(py, progress, |watcher| __private::denoise_file(arguments, watcher))
 }

@@ -42,5 +42,5 @@ pub fn describe_devices(py: Python<'_>, devices: Option<Devices>) -> Result<Vec<
 }
 
 pub fn host_budget(_: Python<'_>, size: Option<String>) -> Result<u64> {
-    Ok(stillvox::memory::host_budget(size.map(|size| size.parse()).transpose()?)?)
+    Ok(stillvox::__private::host_budget(size.map(|size| size.parse()).transpose()?)?)
 }

@@ -7,12 +7,12 @@ use std::{
 };
 
 use pyo3::{ffi, prelude::*, types::PyCapsule};
-use stillvox::{DeviceArray, interop};
+use stillvox::{__private::with_element, DeviceArray, interop};
 
 use crate::{
     handle::Handle,
     runtime::Result,
-    samples::{Bytes, copy, with_element},
+    samples::{Bytes, copy},
 };
 
 #[repr(C)]

@@ -43,9 +43,9 @@ impl Failure {
             Self::Python(error) => return error,
         };
         let raised = error.source().and_then(|source| source.downcast_ref::<PyErr>());
-        let errno = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
+        let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
         let raised = raised.map(|raised| raised.clone_ref(py).into_value(py));
-        let facts = (format!("{:?}", error.kind()), error.to_string(), raised, errno.filter(|_| cfg!(unix)));
+        let facts = (format!("{:?}", error.kind()), error.to_string(), raised, code);
         let made = py.import(RUNTIME).and_then(|runtime| runtime.call_method1("exception", facts));
         made.map_or_else(|error| error, PyErr::from_value)
     }
@@ -118,7 +118,7 @@ pub fn watched<T: Send>(
 }
 
 pub fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> Result<u8> {
-    Ok(py.detach(|| stillvox::cli::run(arguments)))
+    Ok(py.detach(|| stillvox::__private::run_command(arguments)))
 }
 
 /// A `dict` with these keys.

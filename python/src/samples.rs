@@ -7,24 +7,6 @@ use stillvox::{
     ndarray::{ArrayViewD, IxDyn},
 };
 
-/// Evaluates an expression with `$T` standing for the Rust type of a `DType`.
-macro_rules! with_element {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!(@ $dtype, $T, $body, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64,
-            F16 half::f16, F32 f32, F64 f64)
-    };
-    (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
-        match $dtype {
-            $(stillvox::DType::$variant => {
-                type $T = $type;
-                $body
-            })+
-            other => return Err(crate::samples::refusal(format_args!("{other} has no NumPy type")).into()),
-        }
-    };
-}
-pub(crate) use with_element;
-
 pub fn refusal(cause: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidArgument, cause.to_string())
 }

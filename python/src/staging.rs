@@ -4,6 +4,7 @@ use std::{sync::Mutex, thread};
 
 use pyo3::{prelude::*, types::PyDict};
 use stillvox::{
+    __private::{contents, is_ready_within, with_element},
     DeviceArray, Size,
     staging::{self, Arrays, Batches, Dataset, DatasetError, Field, Loader, Producer, Sample, Schema, Stager},
 };
@@ -12,7 +13,7 @@ use crate::{
     device::Devices,
     handle::{Handle, lock},
     runtime::{PATIENCE, Result, configure, dict},
-    samples::{Bytes, refusal, with_element},
+    samples::{Bytes, refusal},
 };
 
 /// A field's name, type, shape and samples; a whole batch's offsets; and a sparse field's values.
@@ -50,7 +51,7 @@ impl Drop for Flow {
     }
 }
 
-/// From a `dict` of the package's `Field`s.
+/// From a `dict` of the package's `Spec`s.
 fn schema(fields: &Bound<'_, PyDict>) -> Result<Schema> {
     fields.iter().try_fold(Schema::new(), |schema, (name, spec)| {
         let (kind, shape): (String, Vec<usize>) = (spec.getattr("kind")?.extract()?, spec.getattr("shape")?.extract()?);
@@ -164,7 +165,7 @@ pub fn send(py: Python<'_>, producer: Sender, len: usize, values: Vec<Value>, te
 /// `None` at the end.
 pub fn next_batch(py: Python<'_>, flow: Handle<Flow>) -> Result<Option<Delivery>> {
     let attempt = || match &mut *lock(&flow.0) {
-        Ok(batches) => batches.is_ready_within(PATIENCE).then(|| Some(batches.next()?.map(|batch| batch.into_parts()))),
+        Ok(batches) => is_ready_within(batches, PATIENCE).then(|| Some(batches.next()?.map(contents))),
         Err(_) => Some(None),
     };
     let next = loop {
@@ -176,7 +177,7 @@ pub fn next_batch(py: Python<'_>, flow: Handle<Flow>) -> Result<Option<Delivery>
     let described = |(name, array): (String, DeviceArray)| {
         (name, array.dtype().to_string(), array.shape().to_vec(), Handle::new(array))
     };
-    Ok(next.map(|(arrays, text, indices)| (arrays.into_iter().map(described).collect(), text, indices)))
+    Ok(next.map(|batch| (batch.arrays.into_iter().map(described).collect(), batch.text, batch.indices)))
 }
 
 /// Either end of a channel, or an epoch. In a forked child there is nothing to close.

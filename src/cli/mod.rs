@@ -1,4 +1,4 @@
-//! The command line. It is public only so that a `main` can call it, and is no part of the API.
+//! The command line.
 
 mod bench;
 mod console;

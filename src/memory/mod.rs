@@ -50,8 +50,7 @@ pub fn items_that_fit(wanted: usize, item_bytes: u64) -> Result<usize> {
 }
 
 /// The host budget: the size given, else the one in the environment, else all that is usable.
-#[doc(hidden)]
-pub fn host_budget(given: Option<Size>) -> Result<u64> {
+pub(crate) fn host_budget(given: Option<Size>) -> Result<u64> {
     Ok(Size::or_env(given, OVERRIDE)?.map_or_else(usable_bytes, |size| size.bytes(usable_bytes)))
 }
 

@@ -6,12 +6,12 @@ use std::{
     marker::PhantomData,
     sync::{Arc, mpsc},
     thread::JoinHandle,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use super::{
     Statistics,
-    station::{Filled, OpenLine, Shelf},
+    line::{Filled, OpenLine, Shelf},
 };
 use crate::{
     DeviceArray,
@@ -24,25 +24,27 @@ use crate::{
 /// holds every slot and asks for more can get an error where it would otherwise hang. To produce on
 /// one thread and consume on another, move the [`Batches`] or the [`Producer`](super::Producer).
 pub struct Batch {
-    arrays: Vec<(String, DeviceArray)>,
-    text: Vec<(String, Vec<String>)>,
-    indices: Vec<usize>,
+    pub(crate) contents: Contents,
     /// `Sync` and not `Send`.
     stays: PhantomData<std::sync::MutexGuard<'static, ()>>,
 }
 
+/// Only the bindings can reach it from outside the crate.
+#[doc(hidden)]
+pub struct Contents {
+    pub arrays: Vec<(String, DeviceArray)>,
+    pub text: Vec<(String, Vec<String>)>,
+    pub indices: Vec<usize>,
+}
+
 impl Batch {
-    pub(super) fn new(
-        arrays: Vec<(String, DeviceArray)>,
-        text: Vec<(String, Vec<String>)>,
-        indices: Vec<usize>,
-    ) -> Self {
-        Self { arrays, text, indices, stays: PhantomData }
+    pub(super) fn new(contents: Contents) -> Self {
+        Self { contents, stays: PhantomData }
     }
 
     /// Where each sample is in its dataset. A stager numbers the samples that it is given from 0.
     pub fn indices(&self) -> &[usize] {
-        &self.indices
+        &self.contents.indices
     }
 
     /// One of the arrays that [`Field`](super::Field) lists, such as `points` or `points.offsets`.
@@ -51,12 +53,12 @@ impl Batch {
     ///
     /// If there is none of that name.
     pub fn array(&self, name: &str) -> Result<&DeviceArray> {
-        find(&self.arrays, name, "array")
+        find(&self.contents.arrays, name, "array")
     }
 
     /// Every array, with its name.
     pub fn arrays(&self) -> impl Iterator<Item = (&str, &DeviceArray)> {
-        self.arrays.iter().map(|(name, array)| (name.as_str(), array))
+        self.contents.arrays.iter().map(|(name, array)| (name.as_str(), array))
     }
 
     /// The strings of a text field, one for each sample.
@@ -65,15 +67,7 @@ impl Batch {
     ///
     /// If there is none of that name.
     pub fn text(&self, name: &str) -> Result<&[String]> {
-        find(&self.text, name, "text").map(Vec::as_slice)
-    }
-
-    /// For Python, whose objects go to any thread. The arrays still count as held by this one, so a
-    /// wait for them may be refused too early, or be endless: see [`Batches::is_ready_within`].
-    #[doc(hidden)]
-    #[expect(clippy::type_complexity, reason = "they are the fields")]
-    pub fn into_parts(self) -> (Vec<(String, DeviceArray)>, Vec<(String, Vec<String>)>, Vec<usize>) {
-        (self.arrays, self.text, self.indices)
+        find(&self.contents.text, name, "text").map(Vec::as_slice)
     }
 }
 
@@ -85,7 +79,7 @@ fn find<'a, T>(named: &'a [(String, T)], name: &str, what: &str) -> Result<&'a T
 
 impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").field("samples", &self.indices.len()).field("arrays", &self.arrays).finish()
+        f.debug_struct("Batch").field("samples", &self.indices().len()).field("arrays", &self.contents.arrays).finish()
     }
 }
 
@@ -123,9 +117,9 @@ impl Batches {
         self.line.station.statistics()
     }
 
-    /// Waits a while for the next item, or the end, so that Python can heed Ctrl-C between tries.
-    #[doc(hidden)]
-    pub fn is_ready_within(&mut self, patience: Duration) -> bool {
+    /// Waits a while for the next item, or the end.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_ready_within(&mut self, patience: std::time::Duration) -> bool {
         let is_over = self.epoch.as_ref().is_some_and(|epoch| epoch.count == self.next);
         let (Some(inbox), false, started) = (&self.inbox, is_over, Instant::now()) else { return true };
         self.line.demand();

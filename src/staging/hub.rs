@@ -18,7 +18,7 @@ use std::{
     thread::ThreadId,
 };
 
-use super::station::Shelf;
+use super::line::Shelf;
 use crate::{
     Device, Size,
     backend::{Buffer, Direction, Staging},

@@ -16,8 +16,9 @@ use super::{
     batch::{Epoch, Post},
     cache::Cache,
     check::Part,
+    line::{Filled, closed},
     order::Order,
-    station::{Filled, Station, closed},
+    station::Station,
 };
 use crate::{
     Device, Size,

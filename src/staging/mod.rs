@@ -32,9 +32,11 @@
 mod batch;
 mod cache;
 mod check;
+mod claim;
 mod collate;
 mod hub;
 mod layout;
+mod line;
 mod loader;
 mod order;
 mod sample;
@@ -45,6 +47,8 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "cli")]
+pub(crate) use batch::Contents;
 pub use batch::{Batch, Batches};
 pub use hub::set_budgets;
 pub use loader::{Dataset, DatasetError, Loader, LoaderBuilder};

@@ -158,7 +158,8 @@ impl Field {
 
     /// Converts a dense or ragged field of u8, i8, u16, i16 or f16 to f32, on the device.
     pub fn to_f32(self) -> Self {
-        let normalization = Some(Normalization { axis: None, mean: vec![0.0], deviation: vec![1.0] });
+        let unchanged = Normalization { axis: None, mean: vec![0.0], deviation: vec![1.0] };
+        let normalization = self.normalization.or(Some(unchanged));
         Self { normalization, ..self }.only_for(&[Kind::Dense, Kind::Ragged], "to_f32")
     }
 

@@ -7,12 +7,8 @@ use std::{
 };
 
 use super::{
-    Arrays, Batch, Batches, Schema, Statistics,
-    batch::Post,
-    cache::Cache,
-    check::Part,
-    layout::Layout,
-    station::{Station, closed},
+    Arrays, Batch, Batches, Schema, Statistics, batch::Post, cache::Cache, check::Part, layout::Layout, line::closed,
+    station::Station,
 };
 use crate::{
     Device,

@@ -9,9 +9,11 @@ use std::{
 
 use ndarray::{ArrayD, ArrayView, ArrayViewD, Dimension};
 
-use super::{DType, Element, RawVolume, Samples, Sink, Source, Storage, checked_len, for_each_stretch, show_shape};
+use super::{
+    DType, Element, RawVolume, Samples, Seal, Sink, Source, Storage, checked_len, for_each_stretch, show_shape,
+};
 use crate::{
-    Device, Size,
+    Device, DeviceKind, Size,
     backend::{Buffer, Command, Span},
     error::{Result, ensure, err},
     memory::Block,
@@ -88,8 +90,10 @@ impl DeviceArray {
 
     /// Padded to whole words, and never zero, as devices need.
     pub(crate) fn bytes_for(shape: &[usize], dtype: DType) -> Result<u64> {
-        let len =
-            checked_len(shape).ok_or_else(|| err!(InvalidArgument, "the shape {} is too large", show_shape(shape)))?;
+        // ndarray panics at vast sides even if another is zero.
+        let sides: Vec<usize> = shape.iter().map(|&side| side.max(1)).collect();
+        let len = checked_len(&sides).and(checked_len(shape));
+        let len = len.ok_or_else(|| err!(InvalidArgument, "the shape {} is too large", show_shape(shape)))?;
         Ok((len * dtype.bytes() as u64).max(1).next_multiple_of(4))
     }
 
@@ -125,18 +129,16 @@ impl DeviceArray {
     ///
     /// # Errors
     ///
-    /// If `T` is not its type, or the device is lost.
+    /// If `T` is not its type, the host has not the memory, or the device is lost.
     pub fn to_array<T: Element>(&self) -> Result<ArrayD<T>> {
         self.check_type::<T>()?;
         self.check_readable()?;
-        let mut array = ArrayD::from_elem(self.shape(), T::zeroed());
-        transfer::fetch(
-            &self.device,
-            &self.buffer,
-            self.offset,
-            bytemuck::cast_slice_mut(array.as_slice_mut().unwrap_or_default()),
-        )?;
-        Ok(array)
+        let (mut samples, len) = (Vec::new(), self.shape.iter().product());
+        let refused = |_| err!(OutOfMemory, "the system refused {} of memory", Size::from(self.padded_bytes()));
+        samples.try_reserve_exact(len).map_err(refused)?;
+        samples.resize(len, T::zeroed());
+        transfer::fetch(&self.device, &self.buffer, self.offset, bytemuck::cast_slice_mut(&mut samples))?;
+        ArrayD::from_shape_vec(self.shape(), samples).map_err(|cause| err!(InvalidArgument, "{cause}"))
     }
 
     /// On the CPU backend, the samples themselves, with no copy.
@@ -154,7 +156,7 @@ impl DeviceArray {
                     self.device.info().id()
                 )
             };
-            ensure!(self.device.info().kind() == crate::DeviceKind::Cpu, InvalidArgument, "{}", on_gpu());
+            ensure!(self.device.info().kind() == DeviceKind::Cpu, InvalidArgument, "{}", on_gpu());
             let backend = self.device.backend();
             crate::backend::block_on(backend.wait(&backend.submit(Vec::new())?))?;
             let _ = self.viewed.set(self.buffer.as_host().ok_or_else(on_gpu)?);
@@ -246,7 +248,7 @@ impl Source for &DeviceArray {
         self.as_raw().read(region, out)
     }
 
-    fn resident(&self) -> Option<&DeviceArray> {
+    fn as_resident(&self, _: Seal) -> Option<&DeviceArray> {
         Some(self)
     }
 }
@@ -267,7 +269,7 @@ impl Sink for DeviceArray {
         self.as_raw().write(region, samples)
     }
 
-    fn resident(&mut self) -> Option<&DeviceArray> {
+    fn as_resident(&mut self, _: Seal) -> Option<&DeviceArray> {
         self.viewed.take();
         Some(self)
     }

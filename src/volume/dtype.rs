@@ -30,10 +30,12 @@ pub enum DType {
 }
 
 /// Evaluates an expression with `$T` standing for the Rust type of a [`DType`].
-macro_rules! with_element {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!(@ $dtype, $T, $body, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64,
-            F16 half::f16, F32 f32, F64 f64)
+        $crate::__with_element!(@ $dtype, $T, $body, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64,
+            F16 $crate::half::f16, F32 f32, F64 f64)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
         match $dtype {
@@ -41,10 +43,12 @@ macro_rules! with_element {
                 type $T = $type;
                 $body
             })+
+            #[allow(unreachable_patterns, reason = "outside this crate the enum is open")]
+            _ => unreachable!("every type is listed"),
         }
     };
 }
-pub(crate) use with_element;
+pub(crate) use __with_element as with_element;
 
 impl DType {
     const ALL: [Self; 11] = [
@@ -88,7 +92,7 @@ impl fmt::Display for DType {
             'i' => "int",
             _ => "float",
         };
-        write!(f, "{family}{}", 8 * self.bytes())
+        f.pad(&format!("{family}{}", 8 * self.bytes()))
     }
 }
 
@@ -108,13 +112,15 @@ impl FromStr for DType {
     }
 }
 
-/// A Rust type that samples may have: the integers of 8 to 64 bits, `half::f16`, `f32` and `f64`.
-pub trait Element: Number {
+/// A Rust type that samples may have: the integers of 8 to 64 bits, [`half::f16`], `f32` and `f64`.
+/// No other type can implement it.
+pub trait Element: Copy + fmt::Debug + PartialOrd + Send + Sync + 'static + Number {
     /// The same type, as a value.
     const DTYPE: DType;
 }
 
-/// Conversions. It cannot be named outside the crate, which seals [`Element`].
+/// Conversions. It cannot be named outside the crate, which seals [`Element`]. Neither its
+/// items nor its bound on `Pod` are part of the API.
 #[doc(hidden)]
 pub trait Number: bytemuck::Pod + Send + Sync {
     /// Whether `f32` holds every value of the type.

@@ -75,9 +75,8 @@ pub trait Source: Send {
     /// Any error stops the run and is handed to its caller.
     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()>;
 
-    /// Lets a denoiser on the same device skip the trip through the host.
     #[doc(hidden)]
-    fn resident(&self) -> Option<&DeviceArray> {
+    fn as_resident(&self, _: Seal) -> Option<&DeviceArray> {
         None
     }
 }
@@ -85,8 +84,8 @@ pub trait Source: Send {
 /// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`] is one.
 ///
 /// Regions come in any order, and from a thread other than the caller's. Each sample is written
-/// once, unless a tolerance calls for another try, or a lost device's work is done again. A sink must not overwrite its
-/// own source, which may yet be read again.
+/// once, unless a tolerance calls for another try, or a lost device's work is done again. A sink
+/// must not overwrite its own source, which may yet be read again. `examples/stream.rs` has one.
 pub trait Sink: Send {
     /// The length of each axis.
     fn shape(&self) -> &[usize];
@@ -101,9 +100,26 @@ pub trait Sink: Send {
     /// Any error stops the run and is handed to its caller.
     fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()>;
 
-    /// As for a source.
     #[doc(hidden)]
-    fn resident(&mut self) -> Option<&DeviceArray> {
+    fn as_resident(&mut self, _: Seal) -> Option<&DeviceArray> {
         None
+    }
+}
+
+/// It cannot be named outside the crate, so no other code can call or override a method that takes
+/// it. A device copies unchecked from the array that `as_resident` gives.
+pub struct Seal;
+
+impl dyn Source + '_ {
+    /// Lets a denoiser on the same device skip the trip through the host.
+    pub(crate) fn resident(&self) -> Option<&DeviceArray> {
+        self.as_resident(Seal)
+    }
+}
+
+impl dyn Sink + '_ {
+    /// As for a source.
+    pub(crate) fn resident(&mut self) -> Option<&DeviceArray> {
+        self.as_resident(Seal)
     }
 }

@@ -50,6 +50,24 @@ fn progress_rises_to_one_and_a_run_can_be_cancelled(device: &Device) {
     }
 }
 
+/// Losing one of these would break callers, and no list of the API's items would show it.
+const _: () = {
+    use std::fmt::Debug;
+
+    use stillvox::{staging::*, *};
+
+    const fn sent<T: Debug + Send>() {}
+    const fn borrowed<T: Debug + Sync>() {}
+    macro_rules! shared {
+        ($($type:ty),+) => {$(sent::<$type>(); borrowed::<$type>();)+};
+    }
+    shared!(Denoiser, DenoiserBuilder, Plan, Progress, Report, Method, Norm, Error, ErrorKind, Size);
+    shared!(Device, DeviceOptions, DeviceInfo, DeviceKind, DeviceArray, DType, Samples);
+    shared!(Schema, Field, Sample, Arrays<'_>, Loader, LoaderBuilder, Stager, Producer, Statistics);
+    sent::<Batches>();
+    borrowed::<Batch>();
+};
+
 #[test]
 fn one_call_takes_every_number_type() {
     macro_rules! check {
@@ -58,7 +76,7 @@ fn one_call_takes_every_number_type() {
         )+};
     }
     check!(u8 i8 u16 i16 u32 i32 u64 i64 f32 f64);
-    let halves = arr1(&[10.0, 100.0].map(half::f16::from_f32));
+    let halves = arr1(&[10.0, 100.0].map(stillvox::half::f16::from_f32));
     assert_eq!(
         stillvox::denoise(halves.view(), 5.0).unwrap().mapv(|value| value.to_f32().round()),
         arr1(&[15.0, 95.0])

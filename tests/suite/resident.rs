@@ -58,6 +58,13 @@ fn a_nan_on_the_device_is_named(device: &Device) {
     }
 }
 
+#[test]
+fn an_empty_array_reads_back_unless_its_other_sides_are_absurd() {
+    let zeros = |shape| DeviceArray::zeros(&Device::open("cpu").unwrap(), shape, DType::U8);
+    assert_eq!(zeros(&[0, 7]).unwrap().to_array::<u8>().unwrap().shape(), [0, 7]);
+    assert_eq!(zeros(&[0, usize::MAX, 2]).unwrap_err().kind(), ErrorKind::InvalidArgument);
+}
+
 /// With WebGPU's default limits.
 fn own_device(like: &Device) -> (wgpu::Device, wgpu::Queue) {
     let backends = wgpu::Backends::from_comma_list(like.info().backend());

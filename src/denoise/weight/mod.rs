@@ -10,10 +10,10 @@ use self::{noise::Noise, sample::Sample};
 use super::builder::Settings;
 use crate::{Source, error::Result};
 
+#[cfg(feature = "cli")]
 impl super::Denoiser {
-    /// For each axis, the indices that have a say in the weight, so that Dask can gather only those.
-    #[doc(hidden)]
-    pub fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
+    /// For each axis, the indices that have a say in the weight.
+    pub(crate) fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
         self.typical_problem(shape, [crate::DType::F32; 2])?;
         Sample::places(&self.settings, shape)
     }

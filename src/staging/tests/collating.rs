@@ -324,3 +324,11 @@ fn every_half_converts_exactly(device: &Device) {
         batch.array("x").unwrap().to_array::<f32>().unwrap().into_iter().eq(halves.iter().map(|half| half.to_f32()))
     );
 }
+
+#[test]
+fn asking_for_f32_after_normalising_keeps_the_normalisation() {
+    let schema = Schema::new().field("x", Field::dense(DType::U8, &[]).normalize(0, &[10.0], &[2.0]).to_f32());
+    let mut stager = Stager::new(&Device::open("cpu").unwrap(), schema).unwrap();
+    let batch = stager.stage(&Arrays::new(1).dense("x", ndarray::arr1(&[16_u8]).view())).unwrap();
+    assert_eq!(batch.array("x").unwrap().to_array::<f32>().unwrap()[0], 3.0);
+}
