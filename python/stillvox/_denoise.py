@@ -180,7 +180,7 @@ def denoise(
     return result
 
 
-def _type_flag(dtype: Any) -> str:  # noqa: ANN401
+def _type_flag(dtype: DTypeLike) -> str:
     """NumPy's short names count bytes, and the command's count bits."""
     if isinstance(dtype, str) and dtype in ("u8", "i8", "f16"):
         raise ValueError(f"NumPy and the command read the dtype {dtype!r} differently; spell it out, as in 'uint8'")
@@ -207,7 +207,7 @@ def denoise_file(
     if options.pop("keep_nan", False):
         options["nan"] = "keep"
     if "dtype" in options:
-        options["dtype"] = _type_flag(options["dtype"])
+        options["dtype"] = _type_flag(cast(Any, options["dtype"]))
     if not isinstance(region := options.get("region", ""), str):
         ends = ((part.start or 0, "" if part.stop is None else part.stop) for part in slices_of(cast(Any, region)))
         options["region"] = [f"{start}:{stop}" for start, stop in ends]

@@ -53,14 +53,16 @@ def test_gpuids_choose_the_cards_and_dask_workers_share_them_out(emulated: dict[
         logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message)s")
         ids.devices = [1]
         assert np.allclose(tvdenoise(volume, 30, gpuids=ids), expected, atol=1e-5)
+        # Beside TIGRE, the card does not stay open.
+        is_open = lambda: any(name == "cuda:1" for name, *_ in stillvox._devices._open)
+        assert is_open()
         sys.modules["tigre"] = sys
-        for _ in range(3):
-            tvdenoise(volume, 30, gpuids=ids)
+        for _ in range(2):
+            assert np.allclose(tvdenoise(volume, 30, gpuids=ids), expected, atol=1e-5) and not is_open()
         for rank, workers in [(0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3)]:
             print(*stillvox.dask._cards_of("auto", rank, workers))
         """,
         **emulated,
     )
-    # Beside TIGRE, each call closes the card.
-    assert output.count("using cuda:1") == 3 and "using cuda:0" not in output
+    assert "using cuda:1" in output and "using cuda:0" not in output
     assert output.splitlines()[-6:] == ["cuda:0,cuda:1 1", "cuda:0 1", "cuda:1 1", "cuda:0 2", "cuda:1 1", "cuda:0 2"]
