@@ -25,7 +25,11 @@ struct Voxel {
     p: vec3<f32>,
 }
 
-alias Column = array<Voxel, ROWS>;
+struct Column {
+    first: Voxel,
+    second: Voxel,
+    third: Voxel,
+}
 
 // The invocation's first row within the tile and within the window, and its place in `posts`.
 var<private> in_tile: vec2<u32>;
@@ -91,18 +95,18 @@ fn advance(
 
 // `taken` slices have entered the first stage before this one, of `slices` in all.
 fn run_stage(stage: u32, fresh: Column, held: ptr<function, Column>, taken: u32, slices: u32) -> Column {
-    var first = (*held)[0];
-    var second = (*held)[1];
-    var third = (*held)[2];
+    var first = (*held).first;
+    var second = (*held).second;
+    var third = (*held).third;
     post = select(post + PLANES * LANES, post - PLANES * LANES, post >= PLANES * LANES);
     posts[post] = first.ahead;
-    posts[post + ROWS * LANES] = fresh[0].p.x;
+    posts[post + ROWS * LANES] = fresh.first.p.x;
     if HAS_Y {
         posts[post + LANES] = second.ahead;
         posts[post + 2u * LANES] = third.ahead;
-        posts[post + (ROWS + 1u) * LANES] = fresh[1].p.x;
-        posts[post + (ROWS + 2u) * LANES] = fresh[2].p.x;
-        posts[post + 2u * ROWS * LANES] = fresh[2].p.y;
+        posts[post + (ROWS + 1u) * LANES] = fresh.second.p.x;
+        posts[post + (ROWS + 2u) * LANES] = fresh.third.p.x;
+        posts[post + 2u * ROWS * LANES] = fresh.third.p.y;
     }
     workgroupBarrier();
 
@@ -112,11 +116,11 @@ fn run_stage(stage: u32, fresh: Column, held: ptr<function, Column>, taken: u32,
     if HAS_Y {
         let width = 1u << params.group_log2.x;
         let py_before = select(0.0, posts[post + 2u * ROWS * LANES - width], in_tile.y > 0u);
-        done[0] = advance(stage, 0u, fresh[0], &first, py_before, second.ahead, has_next_slice);
-        done[1] = advance(stage, 1u, fresh[1], &second, fresh[0].p.y, third.ahead, has_next_slice);
-        done[2] = advance(stage, 2u, fresh[2], &third, fresh[1].p.y, posts[post + width], has_next_slice);
+        done.first = advance(stage, 0u, fresh.first, &first, py_before, second.ahead, has_next_slice);
+        done.second = advance(stage, 1u, fresh.second, &second, fresh.first.p.y, third.ahead, has_next_slice);
+        done.third = advance(stage, 2u, fresh.third, &third, fresh.second.p.y, posts[post + width], has_next_slice);
     } else {
-        done[0] = advance(stage, 0u, fresh[0], &first, 0.0, 0.0, has_next_slice);
+        done.first = advance(stage, 0u, fresh.first, &first, 0.0, 0.0, has_next_slice);
     }
     *held = Column(first, second, third);
     return done;
@@ -157,10 +161,10 @@ fn blocked(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
         }
         if start + taken >= first_kept + STAGES {
             let z = start + taken - STAGES;
-            keep(column[0], z, 0u, own_from, own_to);
+            keep(column.first, z, 0u, own_from, own_to);
             if HAS_Y {
-                keep(column[1], z, 1u, own_from, own_to);
-                keep(column[2], z, 2u, own_from, own_to);
+                keep(column.second, z, 1u, own_from, own_to);
+                keep(column.third, z, 2u, own_from, own_to);
             }
         }
     }

@@ -40,12 +40,14 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
+    /// The host budget that would do, if that is what is too small.
+    pub(crate) host_bytes_needed: Option<u64>,
 }
 
 impl Error {
     /// Makes an error, as your own [`Source`](crate::Source) or [`Sink`](crate::Sink) may need to.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), source: None }
+        Self { kind, message: message.into(), source: None, host_bytes_needed: None }
     }
 
     /// Attaches the underlying error, which [`std::error::Error::source`] then returns.
@@ -64,6 +66,18 @@ impl Error {
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         self.message = format!("{subject}: {}", self.message);
         self
+    }
+
+    /// `which` is `host` or `device`.
+    pub(crate) fn too_little(which: &str, budget_bytes: u64, needed_bytes: u64) -> Self {
+        let (budget, needed) = (crate::Size::from(budget_bytes), crate::Size::at_least(needed_bytes));
+        let message = format!(
+            "{budget} of {which} memory is too little for this job; it needs at least {needed} (--{which}-memory)"
+        );
+        Self {
+            host_bytes_needed: (which == "host").then_some(needed_bytes),
+            ..Self::new(ErrorKind::BudgetTooSmall, message)
+        }
     }
 
     /// A failed file operation, worded as `cannot <verb> <path>: <cause>`.

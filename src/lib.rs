@@ -83,10 +83,13 @@ pub use ndarray;
 pub use size::Size;
 pub use volume::{DType, DeviceArray, Element, Samples, Sink, Source};
 
-/// Runs the README's example as a test.
+/// Runs the manual's examples as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+#[cfg(doctest)]
+#[doc = include_str!("../docs/staging.md")]
+struct StagingPage;
 
 #[cfg(test)]
 extern crate self as stillvox;

@@ -213,7 +213,7 @@ impl Denoiser {
     /// The part of a source that a run may read, but for choosing the weight.
     pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {
         match self.settings.tolerance {
-            Some(_) => Ok(shape.iter().map(|&side| 0..side).collect()),
+            Some(_) => Ok(crate::volume::whole(shape)),
             None => Ok(self.typical_problem(shape, [DType::F32; 2])?.reach),
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     DType,
     error::{Result, ensure},
     kernel::{Model, Rates, Window},
-    volume::{Axes, Region, checked_len, region_shape, show_shape, unravel, volume_len},
+    volume::{Axes, Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
 };
 
 /// What one solve does, once the weight and the iterations are known.
@@ -46,7 +46,7 @@ pub(super) fn wanted_region(settings: &Settings, shape: &[usize]) -> Result<Regi
     let (samples, shown) = (checked_len(shape), show_shape(shape));
     ensure!(samples.is_some(), InvalidArgument, "the shape {shown} has more than 2^50 samples");
     ensure!(samples != Some(0), InvalidArgument, "the shape {shown} has no samples");
-    let region = settings.region.clone().unwrap_or_else(|| shape.iter().map(|&side| 0..side).collect());
+    let region = settings.region.clone().unwrap_or_else(|| whole(shape));
     let inside = region.iter().zip(shape).all(|(range, &side)| !range.is_empty() && range.end <= side);
     ensure!(
         inside && region.len() == shape.len(),
@@ -127,6 +127,11 @@ impl Problem {
             schedule: schedule.into(),
             is_copy,
         })
+    }
+
+    /// Whether an image's rows are unbroken in an array of this shape, which channels behind them prevent.
+    pub fn has_whole_rows(&self, shape: &[usize]) -> bool {
+        self.axes[2].is_some_and(|x| shape[x + 1..].iter().all(|&side| side == 1))
     }
 
     /// Where a window of one image lies in the user's array. Both pack in the same order.

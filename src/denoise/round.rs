@@ -84,8 +84,12 @@ impl<'a> Run<'a> {
         Ends { source, outlet: Outlet { sink, frame, journal } }: &'a mut Ends<'_>,
     ) -> Self {
         let scales = problem.scale.as_f32().filter(|_| !problem.model.masked);
+        // A device takes a copy command for each unbroken run, so runs of one sample go through the host.
         let reachable = |array: &&DeviceArray| {
-            scales.is_some() && array.dtype() == DType::F32 && alone.is_some_and(|device| device.is(array.device()))
+            scales.is_some()
+                && array.dtype() == DType::F32
+                && problem.has_whole_rows(array.shape())
+                && alone.is_some_and(|device| device.is(array.device()))
         };
         let resident_source = source.resident().filter(reachable).map(DeviceArray::share);
         let resident_sink = sink.resident().filter(reachable).map(DeviceArray::share);

@@ -2,7 +2,7 @@
 
 use super::{Job, Tally, crop};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Size,
+    Denoiser, DenoiserBuilder, Device, Error, Plan,
     error::{Result, err},
     formats::{self, Access, Header, Input, Opening},
     memory,
@@ -58,26 +58,16 @@ impl Task {
     pub fn denoiser(&self, settings: DenoiserBuilder, region: &Region, devices: &[Device]) -> Result<(Denoiser, Plan)> {
         let settings = settings.axes(self.axes.as_str()).region(region);
         let settings = self.header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
-        let within = |host_budget: u64| -> Result<_> {
-            let denoiser = settings.clone().host_memory(self.own_bytes(host_budget)).build_on(devices)?;
-            denoiser.tune(&self.input.header.shape, [self.input.header.dtype, self.header.dtype])?;
-            let plan = denoiser.plan(&self.input.header.shape, self.input.header.dtype, self.header.dtype)?;
-            Ok((denoiser, plan))
-        };
-        within(self.host_budget).map_err(|error| {
+        let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(devices)?;
+        let (shape, [input, output]) = (&self.input.header.shape, [self.input.header.dtype, self.header.dtype]);
+        let plan = denoiser.tune(shape, [input, output]).and_then(|()| denoiser.plan(shape, input, output));
+        let plan = plan.map_err(|error| {
             // The denoiser's own figure for what would do leaves out the reader's share and the margin.
-            let shared = error.kind() == ErrorKind::BudgetTooSmall && error.to_string().contains("--host-memory");
-            let mut larger = (1..40)
-                .map(|doublings| self.host_budget.max(1 << 10) << doublings)
-                .take_while(|&bytes| shared && bytes < 1 << 34);
-            larger.find(|&bytes| within(bytes).is_ok()).map_or(error, |enough| {
-                let (budget, enough) = (Size::from(self.host_budget), Size::at_least(enough));
-                err!(
-                    BudgetTooSmall,
-                    "{budget} of host memory is too little for this job; it needs at least {enough} (--host-memory)"
-                )
-            })
-        })
+            let mut larger = std::iter::successors(error.host_bytes_needed, |bytes| bytes.checked_add(bytes / 16 + 1));
+            let enough = larger.find(|&bytes| Some(self.own_bytes(bytes)) >= error.host_bytes_needed);
+            enough.map_or(error, |enough| Error::too_little("host", self.host_budget, enough))
+        })?;
+        Ok((denoiser, plan))
     }
 }
 

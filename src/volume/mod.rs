@@ -21,14 +21,14 @@ pub(crate) use lattice::{Lattice, spread};
 pub(crate) use raw::{RawVolume, Storage};
 pub(crate) use region::{
     Region, blocks, checked_len, for_each_stretch, placed, region_len, region_shape, show_shape, slab_shape, unravel,
-    volume_len, within,
+    volume_len, whole, within,
 };
 pub use samples::Samples;
 #[cfg(feature = "cli")]
 pub(crate) use {
-    permuted::{Permuted, permute},
+    permuted::{Permuted, inverse, permute},
     raw::swap_bytes,
-    region::{check_access, whole},
+    region::check_access,
 };
 
 use crate::Result;

@@ -59,9 +59,7 @@ impl<V: Source> Source for Permuted<V> {
         let (region, buffer) = self.place(region, out)?;
         let Some(mut buffer) = buffer else { return self.stored.read(&region, out) };
         self.stored.read(&region, &mut buffer)?;
-        let mut inverse: Vec<usize> = (0..self.order.len()).collect();
-        inverse.sort_by_key(|&axis| self.order[axis]);
-        transpose(&buffer, &region, &inverse, out)
+        transpose(&buffer, &region, &inverse(&self.order), out)
     }
 }
 
@@ -80,4 +78,11 @@ impl<V: Sink> Sink for Permuted<V> {
         buffer.iter_mut().try_for_each(|buffer| transpose(samples, region, &self.order, buffer))?;
         self.stored.write(&stored_region, buffer.as_ref().unwrap_or(samples))
     }
+}
+
+/// The order that undoes another.
+pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse: Vec<usize> = (0..order.len()).collect();
+    inverse.sort_by_key(|&axis| order[axis]);
+    inverse
 }

@@ -10,7 +10,6 @@ pub(crate) type Region = Vec<Range<usize>>;
 /// Far past any storage, and low enough that no count of bytes or work overflows.
 const MAX_SAMPLES: u64 = 1 << 50;
 
-#[cfg(feature = "cli")]
 pub(crate) fn whole(shape: &[usize]) -> Region {
     shape.iter().map(|&side| 0..side).collect()
 }

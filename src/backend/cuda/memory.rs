@@ -86,7 +86,10 @@ impl Drop for DeviceMemory {
         lock(&self.usage).wait(&self.context);
         let _ = self.context.enter(|| match self.pooled {
             _ if self.address == 0 => Ok(()),
-            Some(stream) => call!(cuMemFreeAsync(self.address, stream.0)),
+            // The pool hands memory back to the card only when a stream is waited for.
+            Some(stream) => {
+                call!(cuMemFreeAsync(self.address, stream.0)).and_then(|()| call!(cuStreamSynchronize(stream.0)))
+            }
             None => call!(cuMemFree_v2(self.address)),
         });
     }

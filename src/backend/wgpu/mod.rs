@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Size,
     error::{Error, Result, ensure, err, lock},
-    kernel::Blocking,
+    kernel::{Blocking, Kernel, SWEEP_BUFFERS, Scheme},
 };
 
 pub(crate) struct Wgpu {
@@ -228,6 +228,15 @@ impl Backend for Wgpu {
     fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
         self.watch.failure.check()?;
         let mut pipelines = lock(&self.pipelines);
+        // A driver that cannot compile a blocked kernel is still good for the plain one.
+        for command in &commands {
+            if let Command::Run { kernel: kernel @ Kernel::Sweep(step), .. } = command
+                && step.layout.blocking.scheme != Scheme::Plain
+            {
+                let compile = || pipelines.compile(&self.device, kernel, SWEEP_BUFFERS);
+                self.watch.scoped(compile).inspect_err(|_| pipelines.forget())?;
+            }
+        }
         let submission = self.watch.scoped(|| {
             let mut recorder = pipelines.recorder(&self.device, &self.queue);
             let mut staged = Vec::new();

@@ -58,6 +58,20 @@ impl Pipelines {
         Recorder { pipelines: self, device, queue, encoder, params: Vec::new() }
     }
 
+    /// Makes the pipelines that a kernel needs, ahead of its submission.
+    pub fn compile(&mut self, device: &wgpu::Device, kernel: &Kernel, buffers: usize) -> Result<()> {
+        let layout = self.bindings(device, buffers);
+        for launch in kernel.launches(device.limits().max_compute_workgroups_per_dimension) {
+            self.get(device, &launch, &layout);
+        }
+        Ok(())
+    }
+
+    /// Drops every pipeline, since one is invalid.
+    pub fn forget(&mut self) {
+        self.compiled.clear();
+    }
+
     fn bindings(&mut self, device: &wgpu::Device, buffers: usize) -> wgpu::BindGroupLayout {
         let entry = |binding: usize| {
             let (uniform, storage) = (binding == buffers, wgpu::BufferBindingType::Storage { read_only: false });

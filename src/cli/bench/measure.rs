@@ -65,7 +65,7 @@ pub(super) fn kernel(device: &Device, scheme: Scheme, size: [usize; 3], time: Du
     Ok((trial.rate(time)?, trial.modelled_bytes()))
 }
 
-/// The seconds that a run from a generated source takes, whether that was foretold from a share of
+/// The seconds that a run from a generated source takes, whether that was extrapolated from a share of
 /// it, and its plan.
 pub(super) fn streamed(
     settings: DenoiserBuilder,
@@ -77,9 +77,9 @@ pub(super) fn streamed(
     denoiser.tune(&[side; 3], [DType::F32; 2])?;
     let (plan, mut source) =
         (denoiser.plan(&[side; 3], DType::F32, DType::F32)?, Generated::new([side; 3], Duration::ZERO));
-    let (mut sink, started, mut foretold) = (source.clone(), Instant::now(), 0.0);
+    let (mut sink, started, mut extrapolated) = (source.clone(), Instant::now(), 0.0);
     let outcome = denoiser.hush().run_with_progress(&mut source, &mut sink, |progress| {
-        foretold = started.elapsed().as_secs_f64() / progress.fraction();
+        extrapolated = started.elapsed().as_secs_f64() / progress.fraction();
         if started.elapsed() > time && progress.fraction() < 1.0 {
             ControlFlow::Break(())
         } else {
@@ -88,7 +88,7 @@ pub(super) fn streamed(
     });
     match outcome {
         Ok(report) => Ok((report.elapsed.as_secs_f64(), false, report.plan)),
-        Err(error) if error.kind() == ErrorKind::Cancelled => Ok((foretold, true, plan)),
+        Err(error) if error.kind() == ErrorKind::Cancelled => Ok((extrapolated, true, plan)),
         Err(error) => Err(error),
     }
 }

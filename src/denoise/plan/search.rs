@@ -2,7 +2,6 @@
 
 use super::{Cut, Plan, Share, Target, Task};
 use crate::{
-    Size,
     error::{Error, Result, err},
     kernel::{Carry, Rates},
 };
@@ -165,20 +164,15 @@ impl Search<'_> {
                 })
             })
             .collect();
-        let too_little = |budget: u64, needed: u64, which: &str| {
-            let (budget, needed) = (Size::from(budget), Size::at_least(needed));
-            err!(
-                BudgetTooSmall,
-                "{budget} of {which} memory is too little for this job; it needs at least {needed} (--{which}-memory)"
-            )
-        };
         if let Some(host) = needs.iter().filter(|need| need.1).map(|need| need.2).min() {
-            return too_little(self.host_budget, host, "host");
+            return Error::too_little("host", self.host_budget, host);
         }
         match needs.iter().map(|need| need.0).min() {
-            Some(device) => {
-                too_little(self.targets.iter().map(|target| target.budget_bytes).min().unwrap_or(0), device, "device")
-            }
+            Some(device) => Error::too_little(
+                "device",
+                self.targets.iter().map(|target| target.budget_bytes).min().unwrap_or(0),
+                device,
+            ),
             None => {
                 err!(DeviceUnavailable, "the device's buffers are too small for this job; choose another (--device)")
             }

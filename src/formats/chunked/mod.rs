@@ -18,7 +18,7 @@ pub(super) use reader::{Chunking, Store, Stored, reader};
 
 use crate::{
     error::{Result, err},
-    volume::{Region, permute, region_shape},
+    volume::{Region, inverse, permute, region_shape},
 };
 
 /// The place in the grid of each chunk that a region touches, in C order.
@@ -76,11 +76,4 @@ pub(super) fn paste(from: Patch<'_>, source: &[Range<usize>], to: &mut [u8], tar
         _ => each::<8>(from, source, to, target),
     }
     .map_err(|cause| err!(InvalidData, "a chunk does not have its shape: {cause}"))
-}
-
-/// The order that undoes another.
-pub(super) fn inverse(order: &[usize]) -> Vec<usize> {
-    let mut inverse: Vec<usize> = (0..order.len()).collect();
-    inverse.sort_by_key(|&axis| order[axis]);
-    inverse
 }

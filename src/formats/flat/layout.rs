@@ -12,11 +12,10 @@ use crate::{
     error::{Error, Result, err},
     formats::{
         Behind, Encoding, Header,
-        chunked::inverse,
         convert::{Converted, Scale, convert},
         disk, for_each_slab,
     },
-    volume::{Permuted, RawVolume, permute},
+    volume::{Permuted, RawVolume, inverse, permute},
 };
 
 /// How a format holds one volume. Voxels are in the machine's byte order.

@@ -8,10 +8,10 @@ use crate::{
     error::{Result, ensure, err},
     formats::{
         Header,
-        chunked::{Chunking, Codec, inverse},
+        chunked::{Chunking, Codec},
         convert::BIG_ENDIAN,
     },
-    volume::{Number, checked_len, permute, with_element},
+    volume::{Number, checked_len, inverse, permute, with_element},
 };
 
 const MAX_RANK: usize = 32;
