@@ -44,7 +44,8 @@ jobs:
         if: runner.os == 'Linux'
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 vulkan-validationlayers libegl1 libgl1-mesa-dri libgles2
+          sudo apt-get install -y -qq mesa-vulkan-drivers libvulkan1 vulkan-validationlayers libegl1 libgl1-mesa-dri libgles2 \
+            spirv-tools glslang-tools
           tests/cuda-emulator/build.sh "$RUNNER_TEMP/cuda-emulator"
           {
             echo "STILLVOX_TEST_CUDA_EMULATOR=$RUNNER_TEMP/cuda-emulator"

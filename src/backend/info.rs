@@ -66,7 +66,7 @@ impl DeviceInfo {
         &self.name
     }
 
-    /// The API that reaches it: `cpu`, `vulkan`, `metal`, `dx12`, `gl` or `cuda`.
+    /// The API that reaches it: `cpu`, `vulkan`, `metal`, `dx12`, `gl`, `cuda` or, in a browser, `webgpu`.
     pub fn backend(&self) -> &str {
         self.backend
     }
