@@ -41,6 +41,7 @@ pub struct Error {
     message: String,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
     /// The host budget that would do, if that is what is too small.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only a run from file to file asks"))]
     pub(crate) host_bytes_needed: Option<u64>,
 }
 

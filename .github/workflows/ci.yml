@@ -58,6 +58,12 @@ jobs:
       - name: Check that each adapter is there and right
         run: target/debug/stillvox selftest --device "$DEVICES"
       - run: cargo test --locked --no-fail-fast
+      - name: The shared tests on SwiftShader, within WebGPU's default limits
+        if: runner.os == 'Linux'
+        run: |
+          export VK_DRIVER_FILES=/opt/google/chrome/vk_swiftshader_icd.json STILLVOX_TEST_DEFAULT_LIMITS=1
+          target/debug/stillvox selftest --device vulkan
+          cargo test --locked --no-fail-fast --tests vulkan::
 
   oldest:
     name: The oldest Rust

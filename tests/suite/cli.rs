@@ -28,7 +28,7 @@ fn every_flag_reaches_the_solver(device: &Device) {
     assert_same_bits(&read_npy(&sandbox.path("out.npy")), &expected);
     assert_eq!(
         [&result["shape"], &result["weight"], &result["iterations"], &result["devices"]],
-        [&json!([2, 20, 21, 22]), &json!(0.1), &json!(31), &json!([id])]
+        [&json!([2, 20, 21, 22]), &json!(0.1), &json!(31), &json!([Device::open(id).unwrap().info().id()])]
     );
     assert!((result["rms_error_bound"].as_f64().unwrap() / report.rms_error_bound - 1.0).abs() < 1e-3);
     assert!(result["peak_device_bytes"].as_u64().unwrap() <= 400 << 10 && result["seconds"].as_f64().unwrap() > 0.0);

@@ -10,7 +10,7 @@
 //! [`LINE`], columns within `0..len`, and no other thread in conflict with it.
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
 
-use std::{ops::Range, slice};
+use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
@@ -47,15 +47,17 @@ pub(super) struct Row {
 }
 
 #[inline(always)]
-unsafe fn get<S: Simd>(simd: S, row: *const f32, x: usize) -> S::f32s {
-    // SAFETY: see the module's documentation.
-    S::f32s::from_slice(simd, unsafe { slice::from_raw_parts(row.add(x), S::f32s::LEN) })
+unsafe fn get<S: Simd>(_: S, row: *const f32, x: usize) -> S::f32s {
+    const { assert!(size_of::<S::f32s>() == 4 * S::f32s::LEN) };
+    // Going through a slice would let a debug build call other crates' unoptimised copies of its functions.
+    // SAFETY: see the module's documentation. A vector is laid out as its floats, and `S` is at hand.
+    unsafe { row.add(x).cast::<S::f32s>().read_unaligned() }
 }
 
 #[inline(always)]
 unsafe fn set<S: Simd>(row: *mut f32, x: usize, value: S::f32s) {
     // SAFETY: see the module's documentation.
-    value.store_slice(unsafe { slice::from_raw_parts_mut(row.add(x), S::f32s::LEN) });
+    unsafe { row.add(x).cast::<S::f32s>().write_unaligned(value) };
 }
 
 /// The last lane of `before`, then all but the last of `here`.
