@@ -133,5 +133,10 @@ def test_a_browser_without_webgpu_is_told_so_and_uses_the_cpu(visit, tmp_path):
     page, volume = visit("delete Navigator.prototype.gpu"), steps((6, 20, 24))
     assert "no WebGPU" in page.inner_text("#device")
     np.save(tmp_path / "scan.npy", volume)
-    page.set_input_files("#file", tmp_path / "scan.npy")
+    drop = """bytes => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([Uint8Array.from(bytes)], "scan.npy"));
+        document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    }"""
+    page.evaluate(drop, list((tmp_path / "scan.npy").read_bytes()))
     assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
