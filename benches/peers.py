@@ -63,8 +63,9 @@ def on_the_cpu(binary: str, folder: Path, large: bool) -> list[Ratio]:
 
     rates = dict.fromkeys(runs, 0.0)
     for turn in range(3):
-        # A virtual machine is slow to hand out memory that has lain idle, so no run always follows the peer.
-        for name in [*runs][turn:] + [*runs][:turn]:
+        # A virtual machine is slow to hand out memory that has lain idle, which favours a run that follows one of
+        # its own size. So the order goes both ways.
+        for name in reversed(runs) if turn == 1 else runs:
             work, run = runs[name]
             (folder / "out.npy").unlink(missing_ok=True)
             rates[name] = max(rates[name], work / best_seconds(run, repeats=1))
