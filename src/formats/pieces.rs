@@ -28,6 +28,11 @@ pub(super) trait Pieces: Send + Sync {
 
     /// What errors call a piece, where there are several.
     fn name(&self, index: usize) -> Option<String>;
+
+    /// Judges a decoder that goes on behind its last sample. Most formats allow that.
+    fn surplus(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The pieces end to end. Any place can be read; one behind a decoder starts its piece again.
@@ -56,9 +61,11 @@ impl<P: Pieces> Joined<P> {
                 Piece::Decoded(stream, given) => {
                     let end = at + out.len() as u64;
                     skip(stream, at - *given).and_then(|()| stream.read_exact(out)).map_err(undecodable)?;
-                    if end == self.piece_bytes {
-                        // A checksum comes behind the last sample.
-                        io::copy(&mut stream.take(CODEC_BYTES), &mut io::sink()).map_err(undecodable)?;
+                    // A checksum comes behind the last sample.
+                    if end == self.piece_bytes
+                        && io::copy(&mut stream.take(CODEC_BYTES), &mut io::sink()).map_err(undecodable)? > 0
+                    {
+                        self.pieces.surplus()?;
                     }
                     *given = end;
                 }
@@ -103,6 +110,10 @@ impl<P: Pieces> Pieces for &P {
 
     fn name(&self, index: usize) -> Option<String> {
         (**self).name(index)
+    }
+
+    fn surplus(&self) -> Result<()> {
+        (**self).surplus()
     }
 }
 

@@ -315,4 +315,14 @@ fn bare_voxels_are_read_as_described() {
         sandbox.json(&format!("denoise in.vol out.npy --weight 0 --force --raw {raw}"));
         assert_eq!(crate::read_npy::<u16>(&sandbox.path("out.npy")).as_slice().unwrap(), values);
     }
+
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut packed, &[1, 2, 3, 4, 5, 6]).unwrap();
+    sandbox.write("in.raw.gz", packed.finish().unwrap());
+    sandbox.refuses("denoise in.raw.gz short.npy --weight 0 --raw 2,2:u8", 2, "more than the 4 bytes");
+    assert!(!sandbox.path("short.npy").exists());
+    for (raw, values) in [("2,3:u8", &[1, 2, 3, 4, 5, 6][..]), ("2,2:u8:1", &[2, 3, 4, 5])] {
+        sandbox.json(&format!("denoise in.raw.gz out.npy --weight 0 --force --raw {raw}"));
+        assert_eq!(crate::read_npy::<u8>(&sandbox.path("out.npy")).as_slice().unwrap(), values);
+    }
 }

@@ -116,7 +116,7 @@ impl<'a> Start<'a> {
     /// The voxels, which come `skip` bytes into this file.
     pub(super) fn body(&self, skip: u64, big_endian: bool) -> Body {
         let files = vec![(self.path.into(), 0)];
-        Body { files, codec: self.codec, skip: Some(skip), big_endian, scale: Scale::NONE }
+        Body { files, codec: self.codec, skip: Some(skip), big_endian, scale: Scale::NONE, if_longer: None }
     }
 }
 
@@ -128,12 +128,14 @@ pub(super) struct Body {
     pub skip: Option<u64>,
     pub big_endian: bool,
     pub scale: Scale,
+    /// The complaint, if compressed data may not go on behind the voxels.
+    pub if_longer: Option<String>,
 }
 
 impl Body {
     /// Checks the sizes. `header` has the type that is stored, and is from the file at `path`.
     pub fn open(self, path: &Path, mut header: Header, format: Format, opening: &Opening) -> Result<Input> {
-        let Self { files, codec, skip, big_endian, scale } = self;
+        let Self { files, codec, skip, big_endian, scale, if_longer } = self;
         let (bytes, count, stored) = (header.bytes()?, files.len() as u64, header.dtype);
         ensure!(
             count > 0 && (bytes / stored.bytes() as u64).is_multiple_of(count),
@@ -166,7 +168,7 @@ impl Body {
             Ok(skip) => Ok((file, start, skip)),
             Err(error) => Err(if file == path { error } else { Error::about(error, file.display()) }),
         });
-        let files = Files { files: checked.collect::<Result<_>>()?, codec };
+        let files = Files { files: checked.collect::<Result<_>>()?, codec, if_longer };
 
         let companions = files.files.iter().map(|file| file.0.clone()).filter(|file| file != path).collect();
         let (access, threads) = match codec {
@@ -187,6 +189,7 @@ struct Files {
     /// Each with where its encoded data starts, and the decoded bytes to pass over.
     files: Vec<(PathBuf, u64, u64)>,
     codec: Codec,
+    if_longer: Option<String>,
 }
 
 impl Pieces for Files {
@@ -202,5 +205,9 @@ impl Pieces for Files {
 
     fn name(&self, index: usize) -> Option<String> {
         self.files.get(index).filter(|_| self.files.len() > 1).map(|file| file.0.display().to_string())
+    }
+
+    fn surplus(&self) -> Result<()> {
+        self.if_longer.as_ref().map_or(Ok(()), |complaint| Err(err!(InvalidArgument, "{complaint}")))
     }
 }

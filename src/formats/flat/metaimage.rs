@@ -86,6 +86,7 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
             fields.number("ElementToIntensityFunctionSlope")?.unwrap_or(1.0),
             fields.number("ElementToIntensityFunctionOffset")?.unwrap_or(0.0),
         ),
+        if_longer: None,
     };
     body.open(path, header, Format::MetaImage, opening)
 }

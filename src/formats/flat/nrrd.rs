@@ -81,7 +81,12 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         files.iter_mut().for_each(|file| file.1 += skip.unwrap_or(0));
         skip = Some(0);
     }
-    Body { files, codec, skip, big_endian, scale: Scale::NONE }.open(path, header, Format::Nrrd, opening)
+    Body { files, codec, skip, big_endian, scale: Scale::NONE, if_longer: None }.open(
+        path,
+        header,
+        Format::Nrrd,
+        opening,
+    )
 }
 
 /// Entries such as `(1, 0, 0)`, and `none`.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Layout, Start};
+use super::{Layout, Start, body::Body};
 use crate::{
     error::{Result, ensure, err},
     formats::{Format, Header, Input, Opening, is_packed},
@@ -29,12 +29,16 @@ pub(crate) fn open(path: &Path, description: &str, opening: &Opening) -> Result<
     // Voxels can start with any bytes, so only the name can say that they are compressed.
     let file = if is_packed(path) { Start::read(path)? } else { Start::plain(path) };
     let (length, needed) = (path.metadata()?.len(), header.bytes().map_err(|_| invalid())?);
+    let advice = "correct --raw, or add :BYTES to it to skip a header";
     ensure!(
         file.is_compressed() || skip.is_some() || length == needed,
         InvalidArgument,
-        "it has {length} bytes, and {description} makes {needed}; correct --raw, or add :BYTES to it to skip a header"
+        "it has {length} bytes, and {description} makes {needed}; {advice}"
     );
-    file.body(skip.unwrap_or(0), dtype.ends_with("be")).open(path, header, Format::Raw, opening)
+    let if_longer = skip
+        .is_none()
+        .then(|| format!("it unpacks to more than the {needed} bytes that {description} makes; {advice}"));
+    Body { if_longer, ..file.body(skip.unwrap_or(0), dtype.ends_with("be")) }.open(path, header, Format::Raw, opening)
 }
 
 pub(crate) fn layout(header: &Header) -> Layout {
