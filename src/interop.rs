@@ -1,9 +1,8 @@
 //! Sharing devices and buffers with your own GPU code.
 //!
-//! This is the only module that names a wgpu type. Use its re-export of [`wgpu`], or depend on the
-//! same major version, which changes only in a breaking release of this crate. CUDA's handles pass
-//! as plain pointers and addresses, so they suit any bindings. `examples/interop.rs` is a whole
-//! program.
+//! This is the only module that names a wgpu type. Use its re-export of [`wgpu`], or depend on
+//! wgpu 31, which is part of this API. CUDA's handles pass as plain pointers and addresses, so they
+//! suit any bindings. `examples/interop.rs` is a whole program.
 
 use std::any::Any;
 
