@@ -22,7 +22,12 @@ function enqueue(task) {
   const isLatest = () => number === latest;
   $("download").disabled = true;
   say("Working…", "busy");
-  queue = queue.then(() => task(isLatest)).catch((error) => {
+  queue = queue.then(() => task(isLatest)).catch(async (error) => {
+    if (error.name === "DeviceLost") {
+      engine.free();
+      await openEngine();
+      error.message = "The GPU was lost, and is open again. Change a setting to go on; less memory may help.";
+    }
     if (isLatest()) say(error.message, "error");
   });
 }
@@ -33,9 +38,24 @@ function say(text, state) {
   $("status").dataset.state = state;
 }
 
+async function openEngine() {
+  let text = "Running on WebGPU.";
+  try {
+    engine = await Engine.webgpu();
+    if (engine.is_software()) text += " The browser offers only a software adapter, which is slow.";
+  } catch (/** @type {any} */ error) {
+    engine = Engine.cpu();
+    let cause = `WebGPU does not start (${error.message.split(";")[0]})`;
+    if (!("gpu" in navigator)) cause = `This browser has no WebGPU${isSecureContext ? "" : " without HTTPS"}`;
+    text = `${cause}, so one CPU core does the work, and the page waits for it.`;
+  }
+  Object.assign($("device"), { textContent: text, className: text === "Running on WebGPU." ? "" : "warning" });
+}
+
 /** @param {() => boolean} isLatest */
 async function denoise(isLatest) {
   if (!isLatest()) return;
+  if (!engine) return say("The page did not load; build pkg/ again, and reload.", "error");
   if (!input) return say("Choose a volume.", "idle");
   result = void result?.free();
   // Lets the page paint first, since the CPU does not yield.
@@ -53,15 +73,19 @@ async function denoise(isLatest) {
   $("download").disabled = false;
   const cut = `${tiles} ${tiles === 1 ? "tile" : "tiles"} and ${passes} ${passes === 1 ? "pass" : "passes"}`;
   const error = `within ${bound.toPrecision(2)} RMS of the exact solution`;
-  say(`${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${cut}; ${error}.`, "done");
+  say(`${input.name}: ${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${cut}; ${error}.`, "done");
 }
 
 /** @type {(name: string, read: () => Promise<{volume: Volume, shape?: number[], isTiff?: boolean}>) => void} */
 function load(name, read) {
   enqueue(async (isLatest) => {
-    const { volume, shape = [...volume.shape()], isTiff = false } = await read().catch((error) => {
-      throw new Error(`Cannot read ${name}: ${error.message}.`);
+    // The complaint has a line of its own, since the last volume stays and its runs go on.
+    $("complaint").textContent = "";
+    const loaded = await read().catch((error) => {
+      $("complaint").textContent = `Cannot read ${name}: ${error.message}.`;
     });
+    if (!loaded) return denoise(isLatest);
+    const { volume, shape = [...volume.shape()], isTiff = false } = loaded;
     input?.volume.free();
     result = void result?.free();
     const slices = volume.shape()[0];
@@ -120,7 +144,11 @@ function download() {
 }
 
 $("phantom").onclick = () => load("phantom", async () => ({ volume: Volume.phantom() }));
-$("file").onchange = () => loadFile($("file").files[0]);
+$("file").onchange = () => {
+  loadFile($("file").files[0]);
+  // Or the same file could not be picked again.
+  $("file").value = "";
+};
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {
   event.preventDefault();
@@ -143,17 +171,11 @@ $("views").onwheel = (/** @type {WheelEvent} */ event) => {
   draw();
 };
 $("download").onclick = download;
+// The module traps when it runs out of memory, and then never answers.
+onerror = (message) => say(`The page failed (${message}). Reload it; a smaller file or less memory may help.`, "error");
 
 enqueue(async (isLatest) => {
   await init();
-  try {
-    engine = await Engine.webgpu();
-    $("device").textContent = "Running on WebGPU.";
-  } catch (error) {
-    console.warn(error);
-    engine = Engine.cpu();
-    $("device").textContent = "This browser has no WebGPU, so one CPU core does the work, and the page waits for it.";
-    $("device").className = "warning";
-  }
+  await openEngine();
   await denoise(isLatest);
 });

@@ -26,7 +26,8 @@ export function readNpy(bytes) {
   const [, order, type] = /descr['"]:\s*['"]([<>|=])(\w+)/.exec(header) ?? [];
   const shape = (/shape['"]:\s*\(([^)]*)/.exec(header)?.[1].match(/\d+/g) ?? []).map(Number);
   const count = shape.reduce((a, b) => a * b, 1);
-  if (!view[GETTERS[type]]) throw new Error("its samples are not plain integers or floats");
+  if (!GETTERS[type]) throw new Error("its samples are not plain integers or floats");
+  if (!view[GETTERS[type]]) throw new Error("this browser has no 16-bit floats; save it with 32-bit ones");
   if (![2, 3].includes(shape.length) || !count) throw new Error(`its shape (${shape}) is no image or volume`);
   if (count > MAX_VOXELS) throw new Error("it has more than 512³ voxels; the command line reads such files");
   const size = Number(type[1]);

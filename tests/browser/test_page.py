@@ -84,7 +84,7 @@ def pixels(page, canvas):
 
 def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit, tmp_path):
     page = visit(iterations=12, memory=1)
-    assert page.inner_text("#device") == "Running on WebGPU."
+    assert page.inner_text("#device").startswith("Running on WebGPU.")
     page.click("#phantom")
     result = download(page, tmp_path)
     assert int(re.search(r"(\d+) tiles", settled(page))[1]) > 1
@@ -118,15 +118,53 @@ def test_files_come_back_in_their_own_format_and_bad_ones_are_named(visit, tmp_p
     (tmp_path / "short.npy").write_bytes((tmp_path / "image.npy").read_bytes()[:-1])
     (tmp_path / "short.tif").write_bytes((tmp_path / "stack.tif").read_bytes()[:300])
     (tmp_path / "notes.txt").write_text("no volume")
+    tifffile.imwrite(tmp_path / "white.tif", volume, photometric="miniswhite")
+    tifffile.imwrite(tmp_path / "truncated.tif", volume, truncate=True)
+    tifffile.imwrite(tmp_path / "truncated-imagej.tif", volume, imagej=True, truncate=True, metadata={"axes": "ZYX"})
+    for name, options in [("hyper.tif", {}), ("hyper-imagej.tif", {"imagej": True}), ("hyper.ome.tif", {})]:
+        hyperstack = volume.reshape(3, 2, 20, 24)
+        tifffile.imwrite(tmp_path / name, hyperstack, photometric="minisblack", metadata={"axes": "ZCYX"}, **options)
 
-    for name in ["line.npy", "short.npy", "short.tif", "notes.txt"]:
+    causes = {"line.npy": "shape", "short.npy": "cut short", "short.tif": "", "notes.txt": "neither"}
+    causes |= {"white.tif": "white"} | dict.fromkeys(["truncated.tif", "truncated-imagej.tif"], "page of their own")
+    causes |= dict.fromkeys(["hyper.tif", "hyper-imagej.tif", "hyper.ome.tif"], "channels")
+    for name, cause in causes.items():
         page.set_input_files("#file", tmp_path / name)
-        assert settled(page).startswith(f"Cannot read {name}: ")
+        settled(page)
+        assert re.match(f"Cannot read {name}: .*{cause}", page.inner_text("#complaint"))
     for name, noisy in [("stack.tif", volume), ("image.npy", volume[0]), ("columns.npy", volume)]:
         page.set_input_files("#file", tmp_path / name)
         assert_matches_native(download(page, tmp_path), noisy, page, tmp_path)
     page.select_option("#kernel", "blocked")
     assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
+
+
+def test_a_lost_device_is_opened_again_and_a_bad_file_leaves_the_last_volume(visit, tmp_path):
+    keep_the_device = """{
+        const request = GPUAdapter.prototype.requestDevice;
+        GPUAdapter.prototype.requestDevice = async function (wish) {
+            return (window.gpuDevice = await request.call(this, wish));
+        };
+    }"""
+    page, volume = visit(keep_the_device, iterations=8), steps((6, 20, 24))
+    np.save(tmp_path / "scan.npy", volume)
+    (tmp_path / "notes.txt").write_text("no volume")
+    page.set_input_files("#file", tmp_path / "scan.npy")
+    settled(page)
+
+    page.evaluate("gpuDevice.destroy()")
+    enter(page, "iterations", 9)
+    assert "The GPU was lost" in settled(page)
+    page.set_input_files("#file", tmp_path / "notes.txt")
+    enter(page, "iterations", 10)
+    assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
+    assert settled(page).startswith("scan.npy") and "notes.txt" in page.inner_text("#complaint")
+
+    holed = volume.astype(np.float32)
+    holed[2, 3, 4] = np.nan
+    np.save(tmp_path / "holed.npy", holed)
+    page.set_input_files("#file", tmp_path / "holed.npy")
+    assert np.array_equal(np.isnan(download(page, tmp_path)), np.isnan(holed)) and not page.inner_text("#complaint")
 
 
 def test_a_browser_without_webgpu_is_told_so_and_uses_the_cpu(visit, tmp_path):

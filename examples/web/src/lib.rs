@@ -8,7 +8,7 @@ mod stack;
 use std::ops::ControlFlow;
 
 use ndarray::Array3;
-use stillvox::{Denoiser, Device};
+use stillvox::{Denoiser, DenoiserBuilder, Device, DeviceKind};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]
@@ -58,6 +58,18 @@ impl Outcome {
     }
 }
 
+fn settings_for(noisy: &Volume) -> DenoiserBuilder {
+    Denoiser::builder().keep_nan(noisy.0.iter().any(|value| value.is_nan()))
+}
+
+/// An `Error` that is named after its kind, less the command line's flag that its message may end with.
+fn thrown(error: stillvox::Error) -> js_sys::Error {
+    let message = error.to_string();
+    let thrown = js_sys::Error::new(message.split(" (--").next().unwrap_or_default());
+    thrown.set_name(&format!("{:?}", error.kind()));
+    thrown
+}
+
 #[wasm_bindgen]
 pub struct Engine(Device);
 
@@ -71,8 +83,15 @@ impl Engine {
         Ok(Self(Device::open("cpu")?))
     }
 
-    pub fn choose_weight(&self, noisy: &Volume) -> Result<f64, JsError> {
-        Ok(Denoiser::builder().build(&self.0)?.choose_weight(&mut noisy.0.view())?)
+    pub fn is_software(&self) -> bool {
+        self.0.info().kind() == DeviceKind::Software
+    }
+
+    pub fn choose_weight(&self, noisy: &Volume) -> Result<f64, js_sys::Error> {
+        settings_for(noisy)
+            .build(&self.0)
+            .and_then(|denoiser| denoiser.choose_weight(&mut noisy.0.view()))
+            .map_err(thrown)
     }
 
     /// `proceed` is given the share that is done, and stops the run by returning false.
@@ -84,15 +103,15 @@ impl Engine {
         budget_bytes: f64,
         kernel: &str,
         proceed: &js_sys::Function,
-    ) -> Result<Outcome, JsError> {
-        let settings = Denoiser::builder().weight(weight).iterations(iterations).kernel(kernel);
-        let mut denoiser = settings.device_memory(budget_bytes as u64).build(&self.0)?;
+    ) -> Result<Outcome, js_sys::Error> {
+        let settings = settings_for(noisy).weight(weight).iterations(iterations).kernel(kernel);
+        let mut denoiser = settings.device_memory(budget_bytes as u64).build(&self.0).map_err(thrown)?;
         let mut clean = Array3::zeros(noisy.0.dim());
         let observer = |progress: stillvox::Progress| match proceed.call1(&JsValue::NULL, &progress.fraction().into()) {
             Ok(answer) if answer.is_truthy() => ControlFlow::Continue(()),
             _ => ControlFlow::Break(()),
         };
-        let report = denoiser.run_async(&mut noisy.0.view(), &mut clean.view_mut(), observer).await?;
+        let report = denoiser.run_async(&mut noisy.0.view(), &mut clean.view_mut(), observer).await.map_err(thrown)?;
         Ok(Outcome {
             volume: Volume(clean),
             passes: report.plan.passes(),
