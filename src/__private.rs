@@ -8,13 +8,18 @@ pub use crate::{
     cli::{denoise as denoise_file, run as run_command},
 };
 use crate::{
-    Denoiser, Result, Size, memory,
+    Denoiser, Device, DeviceInfo, Result, Size, memory,
     staging::{Batch, Batches, Contents},
 };
 
 /// The host budget that a denoiser takes, given this `host_memory`.
 pub fn host_budget(given: Option<Size>) -> Result<u64> {
     memory::host_budget(given)
+}
+
+/// Every device, for choosing among them without a CUDA context on each.
+pub fn list_unopened() -> Vec<DeviceInfo> {
+    Device::list_unopened()
 }
 
 /// For each axis, the indices that have a say in the weight, so that Dask can gather only those.

@@ -6,9 +6,9 @@ use std::{
 };
 
 use crate::{
-    Device, ErrorKind,
-    backend::{Backend, Buffer, Command, Direction, Fence, Staging, Transfer, block_on},
-    error::{Result, lock},
+    Device, DeviceKind, ErrorKind,
+    backend::{Backend, Buffer, Command, Direction, Fence, IN_BROWSER, Staging, Transfer, block_on},
+    error::{Result, ensure, lock},
     memory::{Budget, Lease},
 };
 
@@ -162,8 +162,19 @@ const BOUNCE_BYTES: usize = 1 << 20;
 /// A staging buffer for each direction, kept for occasional transfers outside any pipeline.
 type Bounce = Mutex<[Option<Staging>; 2]>;
 
+fn check_may_wait(device: &Device) -> Result<()> {
+    ensure!(
+        !IN_BROWSER || device.info().kind() == DeviceKind::Cpu,
+        InvalidArgument,
+        "a browser cannot block on a copy to or from its GPU; use arrays on the host, or give `run_async` buffers of \
+         finite f32, a weight above zero and no `keep_nan`"
+    );
+    Ok(())
+}
+
 /// Copies any bytes of a device buffer to the host, and waits for them.
 pub(crate) fn fetch(device: &Device, buffer: &Buffer, offset: u64, out: &mut [u8]) -> Result<()> {
+    check_may_wait(device)?;
     let backend = device.backend();
     let bounce = device.attachment(Bounce::default);
     let bounce = &mut *lock(&bounce);
@@ -188,6 +199,7 @@ pub(crate) fn fetch(device: &Device, buffer: &Buffer, offset: u64, out: &mut [u8
 
 /// Copies bytes to any place in a device buffer, and waits until they are there.
 pub(crate) fn store(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
+    check_may_wait(device)?;
     let backend = device.backend();
     for (at, bytes) in (offset..).step_by(BOUNCE_BYTES - 4).zip(bytes.chunks(BOUNCE_BYTES - 4)) {
         // Devices move whole words, so the bytes that share the first and the last are read first.

@@ -19,12 +19,13 @@ pub fn open_devices(py: Python<'_>, name: String, threads: Option<usize>, fallba
     Ok(Handle::new(py.detach(|| options.open_all())?))
 }
 
-/// Those given, or else all there are.
-pub fn describe_devices(py: Python<'_>, devices: Option<Devices>) -> Result<Vec<Bound<'_, PyDict>>> {
+/// Those given, or else all there are. CUDA cards are opened only if their free memory is wanted.
+pub fn describe_devices(py: Python<'_>, devices: Option<Devices>, free_memory: bool) -> Result<Vec<Bound<'_, PyDict>>> {
     start_log();
     let infos = match devices {
         Some(devices) => devices.iter().map(|device| device.info().clone()).collect(),
-        None => py.detach(Device::list),
+        None if free_memory => py.detach(Device::list),
+        None => py.detach(stillvox::__private::list_unopened),
     };
     let describe = |info: &DeviceInfo| {
         Ok(dict!(py,

@@ -32,7 +32,7 @@ fn populate(module: &Bound<'_, PyAny>) -> PyResult<()> {
     export!(module:
         runtime::run_command(arguments),
         device::open_devices(name, threads, fallback),
-        device::describe_devices(devices),
+        device::describe_devices(devices, free_memory),
         device::host_budget(size),
         denoise::new_denoiser(settings, devices),
         denoise::denoise(denoiser, source, sink, progress),

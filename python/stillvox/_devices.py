@@ -82,10 +82,15 @@ def close_if_cuda(device: Name) -> None:
         _open.pop(key, None)
 
 
-def described(handle: "Handle | None") -> list[DeviceInfo]:
-    return [DeviceInfo(**facts) for facts in _native.describe_devices(handle)]
+def described(handle: "Handle | None", free_memory: bool = True) -> list[DeviceInfo]:
+    return [DeviceInfo(**facts) for facts in _native.describe_devices(handle, free_memory)]
+
+
+def listed(free_memory: bool) -> list[DeviceInfo]:
+    """To learn a CUDA card's free memory takes a context on it, which costs others time and memory."""
+    return described(None if _may_probe() else opened("cpu"), free_memory)
 
 
 def devices() -> list[DeviceInfo]:
     """Every device on this machine, best API first. A card is listed once for each API that reaches it."""
-    return described(None if _may_probe() else opened("cpu"))
+    return listed(free_memory=True)

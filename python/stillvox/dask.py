@@ -142,9 +142,8 @@ def _denoise_block(
 @lru_cache(1)
 def _cards() -> list[str]:
     """This host's best GPUs, each once: those of the best kind, through the best API that has any."""
-    real = sorted(
-        (info for info in _devices.devices() if info.kind in ("discrete", "integrated")), key=lambda i: i.kind
-    )
+    everything = _devices.listed(free_memory=False)
+    real = sorted((info for info in everything if info.kind in ("discrete", "integrated")), key=lambda i: i.kind)
     return [info.id for info in real if (info.kind, info.backend) == (real[0].kind, real[0].backend)]
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import Mapped, Sliceable
 from ._denoise import denoise
-from ._devices import close_if_cuda, devices
+from ._devices import close_if_cuda, listed
 from ._runtime import saying_things_once
 
 __all__ = ["GpuIds", "im3ddenoise", "patch", "tvdenoise"]
@@ -30,7 +30,7 @@ class GpuIds:
 
     def __init__(self, nameGPU: str | None = None) -> None:
         self.name = nameGPU or ""
-        cards = [info for info in devices() if info.backend == "cuda" and self.name in ("", info.name)]
+        cards = [info for info in listed(free_memory=False) if info.backend == "cuda" and self.name in ("", info.name)]
         self.devices = [int(info.id.removeprefix("cuda:")) for info in cards]
 
     def __len__(self) -> int:

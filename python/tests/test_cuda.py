@@ -1,5 +1,8 @@
 """On the emulated driver, which only a new process can load."""
 
+import json
+from pathlib import Path
+
 from conftest import run_python
 
 
@@ -66,3 +69,16 @@ def test_gpuids_choose_the_cards_and_dask_workers_share_them_out(emulated: dict[
     )
     assert "using cuda:1" in output and "using cuda:0" not in output
     assert output.splitlines()[-6:] == ["cuda:0,cuda:1 1", "cuda:0 1", "cuda:1 1", "cuda:0 2", "cuda:1 1", "cuda:0 2"]
+
+
+def test_choosing_among_cards_makes_no_context_on_them(emulated: dict[str, str], tmp_path: Path) -> None:
+    output = run_python(
+        """
+        import stillvox.dask, stillvox.tigre
+        print(stillvox.tigre.GpuIds().devices, stillvox.dask._cards())
+        """,
+        CUDA_EMULATOR_REPORT=str(tmp_path / "report.json"),
+        **emulated,
+    )
+    assert output.strip() == "[0, 1] ['cuda:0', 'cuda:1']"
+    assert [card["retains"] for card in json.loads((tmp_path / "report.json").read_text())["cards"]] == [0, 0]

@@ -192,6 +192,8 @@ impl Denoiser {
     /// As [`run_with_progress`](Self::run_with_progress), for a browser, where nothing may block. It
     /// exists on wasm32 alone. Dropping the future cancels the run.
     ///
+    /// It yields while the GPU works. Choosing the weight, and a run on the CPU, keep the thread.
+    ///
     /// # Errors
     ///
     /// As for [`run_with_progress`](Self::run_with_progress). A browser tells of too little GPU

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     DType, DeviceArray, Sink, Source,
+    backend::IN_BROWSER,
     backend::block_on,
     error::{Result, ensure, lock},
     kernel::Carry,
@@ -205,6 +206,7 @@ impl Denoiser {
             wires: problem.model.wires,
             carry: if warm { Carry::Dual } else { Carry::Nothing },
             held_bytes: if warm { Warmth::bytes(problem, self.crew.host_budget) } else { [0; 2] },
+            has_scratch: !IN_BROWSER,
         }
     }
 

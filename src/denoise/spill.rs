@@ -5,6 +5,7 @@ use std::{path::Path, sync::Mutex};
 use super::{plan::Plan, problem::Problem};
 use crate::{
     DType, Samples, Sink, Source,
+    backend::IN_BROWSER,
     error::{Result, lock},
     kernel::{Carry, Window},
     memory::{Block, Budget, Lease},
@@ -94,7 +95,7 @@ impl Warmth {
     /// What it takes of host memory, and of scratch space.
     pub fn bytes(problem: &Problem, host_budget: u64) -> [u64; 2] {
         let bytes = 2 * Store::bytes(Self::shape(problem));
-        if bytes <= host_budget / 2 { [bytes, 0] } else { [0, bytes] }
+        if bytes <= host_budget / 2 || IN_BROWSER { [bytes, 0] } else { [0, bytes] }
     }
 
     pub fn new(problem: &Problem, host_budget: u64, folder: &Path) -> Result<Self> {

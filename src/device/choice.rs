@@ -1,7 +1,7 @@
 //! From a device's name to the hardware that it means.
 
 use crate::{
-    backend::{Candidate, DeviceInfo, DeviceKind, cpu, wgpu::adapters},
+    backend::{Candidate, DeviceInfo, DeviceKind, IN_BROWSER, cpu, wgpu::adapters},
     error::{Result, ensure, err},
 };
 
@@ -38,6 +38,7 @@ impl Wish {
             ("auto", None) => Self::Auto,
             ("all", None) => Self::All,
             ("cpu", None | Some(0)) => Self::Cpu,
+            ("webgpu", _) if IN_BROWSER => Self::Named { family: "wgpu", number },
             _ => {
                 Self::Named { family: APIS.into_iter().chain(["wgpu", "gpu"]).find(|&known| known == family)?, number }
             }

@@ -10,7 +10,7 @@ use std::{
 
 use self::choice::Wish;
 use crate::{
-    backend::{Backend, Candidate, DeviceInfo, DeviceKind, cpu},
+    backend::{Backend, Candidate, DeviceInfo, DeviceKind, IN_BROWSER, cpu},
     error::{ErrorKind, Result, ensure, err, lock},
 };
 
@@ -64,6 +64,8 @@ impl Device {
     /// Opens a browser's GPU. It exists on wasm32 alone, where [`open`](Self::open) finds only the
     /// CPU, and [`Denoiser::run_async`](crate::Denoiser::run_async) is the way to run on it.
     ///
+    /// A browser with no GPU may offer a software adapter, as [`DeviceInfo::kind`] then says.
+    ///
     /// # Errors
     ///
     /// If the browser has no WebGPU.
@@ -91,6 +93,12 @@ impl Device {
             _ => candidate.info,
         };
         choice::everything().into_iter().map(describe).collect()
+    }
+
+    /// As [`list`](Self::list), but it makes no CUDA context, so a card's free memory is a guess.
+    #[cfg(feature = "cli")]
+    pub(crate) fn list_unopened() -> Vec<DeviceInfo> {
+        choice::everything().into_iter().map(|candidate| candidate.info).collect()
     }
 
     /// What this device is.
@@ -257,6 +265,9 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
         Wish::Named { family, number } => {
             let candidates = choice::pick(family, number).map_err(|error| {
                 let name = number.map_or(family.into(), |number| format!("{family}:{number}"));
+                if IN_BROWSER {
+                    return err!(DeviceUnavailable, "a browser's GPU has no name; open it with `Device::open_webgpu`");
+                }
                 err!(DeviceUnavailable, "device `{name}` is not available: {error}; `auto` takes the best that is")
             })?;
             vec![open_best(&candidates)?]

@@ -169,7 +169,12 @@ impl Buffer {
 }
 
 fn lost(cause: impl std::fmt::Display) -> Error {
-    err!(DeviceLost, "the GPU failed ({cause}); try again, or choose another device (--device)")
+    let advice = if IN_BROWSER {
+        "open it again, and try a smaller memory budget"
+    } else {
+        "try again, or choose another device (--device)"
+    };
+    err!(DeviceLost, "the GPU failed ({cause}); {advice}")
 }
 
 fn send(queue: &wgpu::Queue, encoder: wgpu::CommandEncoder) -> Result<Option<wgpu::SubmissionIndex>> {

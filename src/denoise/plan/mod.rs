@@ -29,6 +29,8 @@ pub(super) struct Task {
     pub carry: Carry,
     /// Host memory and scratch space that the denoiser holds apart from the plan's own.
     pub held_bytes: [u64; 2],
+    /// Whether state between passes may go to a file.
+    pub has_scratch: bool,
 }
 
 /// A device as the planner sees it.

@@ -38,6 +38,13 @@ fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
     std::iter::successors(Some(1), move |&count| (count < most).then(|| (count + stride(count).max(1)).min(most)))
 }
 
+/// The state between passes. A later pass must not overwrite what a neighbouring tile has yet to
+/// read, so two copies take turns.
+fn spill_bytes(cut: &Cut) -> u64 {
+    let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
+    (cut.passes as u64 - 1).min(2) * 4 * Carry::State.fields(cut.size[1] > 1) as u64 * voxels
+}
+
 struct Search<'a> {
     task: &'a Task,
     targets: &'a [Target],
@@ -88,11 +95,8 @@ impl Search<'_> {
         let needed = self.fixed_bytes() + lean.iter().map(Share::host_bytes).sum::<u64>();
         let spare = self.host_budget.checked_sub(needed)?;
 
-        // A later pass must not overwrite what a neighbouring tile has yet to read, so two copies
-        // of the state take turns.
-        let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
-        let spill_bytes = (cut.passes as u64 - 1).min(2) * 4 * Carry::State.fields(cut.size[1] > 1) as u64 * voxels;
-        let scratch_bytes = if spill_bytes <= spare { 0 } else { spill_bytes };
+        let spill_bytes = spill_bytes(cut);
+        let scratch_bytes = if spill_bytes <= spare { 0 } else { self.task.has_scratch.then_some(spill_bytes)? };
         let spare_each = (spare - (spill_bytes - scratch_bytes)) / lean.len() as u64;
 
         let deepest = |(lean, target): (Share, &Target)| {
@@ -153,7 +157,8 @@ impl Search<'_> {
         let needs: Vec<(u64, bool, u64)> = self
             .cuts()
             .filter_map(|cut| {
-                self.targets.iter().try_fold((0, true, self.fixed_bytes()), |(device, fits, host), target| {
+                let held = self.fixed_bytes() + if self.task.has_scratch { 0 } else { spill_bytes(&cut) };
+                self.targets.iter().try_fold((0, true, held), |(device, fits, host), target| {
                     let share = Some(self.leanest(&cut, target))
                         .filter(|share| share.largest_buffer_bytes() <= target.limits.max_buffer_bytes)?;
                     Some((

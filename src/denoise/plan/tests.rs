@@ -18,6 +18,7 @@ fn task(size: [usize; 3], iterations: usize) -> Task {
         wires: [Wire::F32; 2],
         carry: Carry::Nothing,
         held_bytes: [0; 2],
+        has_scratch: true,
     }
 }
 
@@ -115,6 +116,18 @@ fn random_plans_keep_their_limits_cover_the_image_and_count_their_work() {
         }
         assert!((plan.work_ratio() * (image * task.iterations) as f64 / work as f64 - 1.0).abs() < 1e-9);
     }
+}
+
+#[test]
+fn with_no_scratch_the_state_stays_in_memory_or_the_job_is_refused() {
+    let targets = [Target { limits: Limits::gpu(DeviceKind::Integrated, 128 << 20), budget_bytes: 512 << 20 }];
+    let usual = task([512; 3], 2000);
+    assert!(plan(&usual, &targets, 2 * GIB).unwrap().scratch_bytes() > 0);
+
+    let task = Task { has_scratch: false, ..usual };
+    let enough = offered_budget(&plan(&task, &targets, 2 * GIB).unwrap_err()).bytes(|| 0);
+    assert_eq!(plan(&task, &targets, enough).unwrap().scratch_bytes(), 0);
+    assert_eq!(plan(&Task { iterations: 150, ..task }, &targets, 2 * GIB).unwrap().scratch_bytes(), 0);
 }
 
 #[test]

@@ -37,8 +37,17 @@ impl Exercise {
     fn share(&self, limits: &Limits) -> Share {
         let Self { size, iterations, .. } = *self;
         let (input, output, wires) = (DType::F32, DType::F32, [Wire::F32; 2]);
-        let task =
-            Task { size, images: 1, iterations, input, output, wires, carry: Carry::Nothing, held_bytes: [0; 2] };
+        let task = Task {
+            size,
+            images: 1,
+            iterations,
+            input,
+            output,
+            wires,
+            carry: Carry::Nothing,
+            held_bytes: [0; 2],
+            has_scratch: false,
+        };
         Share::new(&task, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
     }
 
