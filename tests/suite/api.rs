@@ -7,7 +7,11 @@ use stillvox::{DType, Denoiser, Device, Error, ErrorKind, Samples, Sink, Source}
 
 use crate::support::{assert_same_bits, noise, on_every_backend, run, try_run};
 
-on_every_backend!(channels_and_time_points_are_independent, progress_rises_to_one_and_a_run_can_be_cancelled);
+on_every_backend!(
+    channels_and_time_points_are_independent,
+    progress_rises_to_one_and_a_run_can_be_cancelled,
+    threads_open_use_and_close_devices_at_once,
+);
 
 fn cpu() -> Device {
     Device::open("cpu").unwrap()
@@ -28,6 +32,20 @@ fn channels_and_time_points_are_independent(device: &Device) {
         &green(&run(&settings.clone().axes("YXC"), device, &colour).0),
         &run(&settings, device, &green(&colour)).0,
     );
+}
+
+fn threads_open_use_and_close_devices_at_once(device: &Device) {
+    let (input, settings) = (noise(&[4, 5, 6], 1), Denoiser::builder().weight(0.1).iterations(2));
+    let expected = run(&settings, device, &input).0;
+    let open = || Device::open(device.info().id()).unwrap();
+    std::thread::scope(|scope| {
+        let user = scope.spawn(|| assert_same_bits(&run(&settings, &open(), &input).0, &expected));
+        let opener = || (0..4).for_each(|_| assert_eq!(open().info().name(), device.info().name()));
+        let openers = [scope.spawn(opener), scope.spawn(opener)];
+        while !user.is_finished() || !openers.iter().all(|opener| opener.is_finished()) {
+            assert_same_bits(&run(&settings, device, &input).0, &expected);
+        }
+    });
 }
 
 fn progress_rises_to_one_and_a_run_can_be_cancelled(device: &Device) {

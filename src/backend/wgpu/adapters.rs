@@ -1,9 +1,11 @@
 //! Finds adapters and opens them.
 
+use std::sync::Mutex;
+
 use super::{Wgpu, memory, unified};
 use crate::{
     backend::{Candidate, DeviceInfo, DeviceKind, block_on},
-    error::{Result, err},
+    error::{Result, err, lock},
 };
 
 /// The APIs by the names that users give, best first.
@@ -15,7 +17,12 @@ pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
     if backends.is_empty() {
         return Err(err!(DeviceUnavailable, "{api} does not exist on this operating system"));
     }
-    let adapters = pollster::block_on(instance(backends).enumerate_adapters(backends));
+    let adapters = {
+        // Some drivers crash when two threads start them at once.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _turn = lock(&STARTING);
+        pollster::block_on(instance(backends).enumerate_adapters(backends))
+    };
     let candidate = |(index, adapter): (usize, wgpu::Adapter)| {
         let mut info = describe(&adapter.get_info(), &adapter.limits());
         info.id = format!("{api}:{index}");
@@ -30,7 +37,9 @@ pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
 
 fn instance(backends: wgpu::Backends) -> wgpu::Instance {
     // Validation layers are on in debug builds, or with WGPU_VALIDATION=1.
-    let flags = (wgpu::InstanceFlags::from_build_config() - wgpu::InstanceFlags::VALIDATION_INDIRECT_CALL).with_env();
+    // Naming an object races, in Vulkan's loader, with another thread that opens or closes a device.
+    use wgpu::InstanceFlags as Flags;
+    let flags = ((Flags::from_build_config() - Flags::VALIDATION_INDIRECT_CALL) | Flags::DISCARD_HAL_LABELS).with_env();
     wgpu::Instance::new(wgpu::InstanceDescriptor {
         backends,
         flags,
