@@ -10,6 +10,8 @@ const $ = (id) => document.getElementById(id);
 let input;
 /** @type {Volume | undefined} */
 let result;
+// How the result was made.
+let made = { settings: "", summary: "" };
 /** @type {Engine} */
 let engine;
 
@@ -57,23 +59,29 @@ async function denoise(isLatest) {
   if (!isLatest()) return;
   if (!engine) return say("The page did not load; build pkg/ again, and reload.", "error");
   if (!input) return say("Choose a volume.", "idle");
-  result = void result?.free();
-  // Lets the page paint first, since the CPU does not yield.
-  await new Promise((resolve) => setTimeout(resolve, 20));
-  const proceed = (/** @type {number} */ fraction) => {
-    $("progress").value = fraction;
-    return isLatest();
-  };
   const [weight, iterations, mebibytes] = ["weight", "iterations", "memory"].map((id) => $(id).valueAsNumber);
-  const outcome = await engine.denoise(input.volume, weight, iterations, mebibytes * 2 ** 20, $("kernel").value, proceed);
-  const { tiles, passes, seconds, rms_error_bound: bound } = outcome;
-  result = outcome.into_volume();
-  draw();
+  /** @type {[number, number, number, string]} */
+  const settings = [weight, iterations, mebibytes * 2 ** 20, $("kernel").value];
+  if (!result || made.settings !== settings.join()) {
+    result = void result?.free();
+    // Lets the page paint first, since the CPU does not yield.
+    await new Promise((resolve) => setTimeout(resolve, 20));
+    const proceed = (/** @type {number} */ fraction) => {
+      $("progress").value = fraction;
+      return isLatest();
+    };
+    const outcome = await engine.denoise(input.volume, ...settings, proceed);
+    const { tiles, passes, seconds, rms_error_bound: bound } = outcome;
+    const cut = `${tiles} ${tiles === 1 ? "tile" : "tiles"} and ${passes} ${passes === 1 ? "pass" : "passes"}`;
+    const error = `within ${bound.toPrecision(2)} RMS of the exact solution`;
+    const summary = `${input.name}: ${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${cut}; ${error}.`;
+    result = outcome.into_volume();
+    made = { settings: settings.join(), summary };
+    draw();
+  }
   if (!isLatest()) return;
   $("download").disabled = false;
-  const cut = `${tiles} ${tiles === 1 ? "tile" : "tiles"} and ${passes} ${passes === 1 ? "pass" : "passes"}`;
-  const error = `within ${bound.toPrecision(2)} RMS of the exact solution`;
-  say(`${input.name}: ${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${cut}; ${error}.`, "done");
+  say(made.summary, "done");
 }
 
 /** @type {(name: string, read: () => Promise<{volume: Volume, shape?: number[], isTiff?: boolean}>) => void} */

@@ -84,7 +84,9 @@ def pixels(page, canvas):
 
 def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit, tmp_path):
     page = visit(iterations=12, memory=1)
-    assert page.inner_text("#device").startswith("Running on WebGPU.")
+    software = page.evaluate("navigator.gpu.requestAdapter().then(adapter => adapter.info.isFallbackAdapter)")
+    warning = " The browser offers only a software adapter, which is slow." if software else ""
+    assert page.inner_text("#device") == "Running on WebGPU." + warning
     page.click("#phantom")
     result = download(page, tmp_path)
     assert int(re.search(r"(\d+) tiles", settled(page))[1]) > 1
@@ -159,6 +161,11 @@ def test_a_lost_device_is_opened_again_and_a_bad_file_leaves_the_last_volume(vis
     enter(page, "iterations", 10)
     assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
     assert settled(page).startswith("scan.npy") and "notes.txt" in page.inner_text("#complaint")
+    # A finished result is not made again, which would take the device.
+    page.evaluate("gpuDevice.queue.submit = () => { throw new Error('a second run') }; 0")
+    page.set_input_files("#file", tmp_path / "notes.txt")
+    assert_matches_native(download(page, tmp_path), volume, page, tmp_path)
+    page.evaluate("delete gpuDevice.queue.submit")
 
     holed = volume.astype(np.float32)
     holed[2, 3, 4] = np.nan
