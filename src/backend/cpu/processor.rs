@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 /// How many bytes a thread can go over again and again at nearly full speed.
 pub(super) static WORKING_SET_BYTES: LazyLock<usize> =
-    LazyLock::new(|| working_set_bytes().unwrap_or(1 << 20).clamp(192 << 10, 2 << 20));
+    LazyLock::new(|| working_set_bytes().unwrap_or(1 << 20).clamp(192 << 10, 4 << 20));
 
 #[cfg(target_arch = "x86_64")]
 fn working_set_bytes() -> Option<usize> {

@@ -11,7 +11,8 @@ use std::ops::Range;
 use super::{rows::LINE, wavefront::Task};
 use crate::kernel::{Step, Window};
 
-const BOX_LEVELS: usize = 8;
+/// A box of twice the levels makes half the trips to memory. In a smaller cache it would be left with too few rows.
+const DEEP_FROM_BYTES: usize = 4 << 20;
 /// A line of each of the six fields.
 const LINE_BYTES: usize = 6 * 4 * LINE;
 /// A box that is shorter or shallower than this spends more time filling the cache than using it.
@@ -45,8 +46,9 @@ impl Tiling {
     ) -> Self {
         let evenly = |length: usize, most: usize| length.div_ceil(length.div_ceil(most.max(1)));
         let lines = columns.div_ceil(LINE);
+        let box_levels = if cache_bytes >= DEEP_FROM_BYTES { 16 } else { 8 };
         // A box keeps levels + 2 slices of its rows and lines live as it marches through the slices.
-        let area = cache_bytes / ((BOX_LEVELS + 2) * LINE_BYTES);
+        let area = cache_bytes / ((box_levels + 2) * LINE_BYTES);
         // Cutting the rows of a volume halves the speed, which is worse than outgrowing the cache by a few rows.
         let box_lines = evenly(lines, if rows > 1 { area } else { area.min(96) });
         let box_rows = (area / box_lines).max(MIN_SIDE).min(rows);
@@ -58,7 +60,7 @@ impl Tiling {
         let mut tiling = Self([
             (fronts, (4096 / (box_rows * box_lines)).max(32)),
             skewed(lines, box_lines),
-            (0..levels, evenly(levels, BOX_LEVELS)),
+            (0..levels, evenly(levels, box_levels)),
             skewed(rows, box_rows),
         ]);
         // Smaller boxes cost memory traffic, so they are halved only while threads would stand idle.
@@ -99,8 +101,10 @@ mod tests {
         let limits = crate::backend::cpu::limits(64);
         for [slices, rows, columns] in [[384, 384, 384], [2000, 2000, 2000], [8192, 1, 8192], [20_000, 64, 64]] {
             let depth = (limits.slab_voxels / rows / columns).max(limits.slab_slices).min(slices);
-            let tiling = Tiling::of(0..depth, [rows, columns], 52, 64, 1 << 20);
-            assert!(tiling.parallelism() >= 64, "{slices}×{rows}×{columns}: {:?}", tiling.counts());
+            for cache_bytes in [1 << 20, DEEP_FROM_BYTES] {
+                let tiling = Tiling::of(0..depth, [rows, columns], 52, 64, cache_bytes);
+                assert!(tiling.parallelism() >= 64, "{slices}×{rows}×{columns}: {:?}", tiling.counts());
+            }
         }
     }
 
