@@ -5,6 +5,9 @@
 //
 // It reads one side of the ring and writes the other, so no workgroup sees another's results.
 //
+// It runs without index checks. Every index into a field comes from `index_of`, and every index into
+// `posts` stays within the current set of planes.
+//
 // Rows and stages are spelt out: a loop that a driver did not unroll would put them in slow memory.
 
 override LANES: u32;
@@ -36,28 +39,30 @@ var<private> in_tile: vec2<u32>;
 var<private> in_window: vec2<u32>;
 var<private> post: u32;
 
+// Past the window's edge it gives the last voxel, so every index lies in the window.
 fn index_of(z: u32, row: u32) -> u32 {
-    let at = params.origin.xy + in_window;
-    return slice_start(params.slot + z) + (at.y + row) * params.pitch + at.x;
+    let at = params.origin.xy + min(in_window + vec2(0u, row), params.extent.xy - 1u);
+    return slice_start(params.slot + z) + at.y * params.pitch + at.x;
 }
 
-fn fetch(voxel: ptr<function, Voxel>, z: u32, row: u32) {
-    if all(in_window + vec2(0u, row) < params.extent.xy) {
-        let index = index_of(z, row);
-        *voxel = Voxel(f[index], u[params.side + index], 0.0, dual_at(vec3(params.side + index)));
+// Every invocation loads, even one outside the window, whose values nobody uses. AMD's compiler
+// would wait for a conditional load at once, and not let it run beside the stages.
+fn fetch(z: u32, row: u32) -> Voxel {
+    let index = index_of(z, row);
+    if OPENING {
+        return Voxel(f[index], 0.0, 0.0, vec3(0.0));
     }
+    return Voxel(f[index], u[params.side + index], 0.0, dual_at(vec3(params.side + index)));
 }
 
 fn fetch_column(z: u32) -> Column {
-    var first: Voxel;
-    var second: Voxel;
-    var third: Voxel;
-    fetch(&first, z, 0u);
+    var column: Column;
+    column.first = fetch(z, 0u);
     if HAS_Y {
-        fetch(&second, z, 1u);
-        fetch(&third, z, 2u);
+        column.second = fetch(z, 1u);
+        column.third = fetch(z, 2u);
     }
-    return Column(first, second, third);
+    return column;
 }
 
 fn keep(voxel: Voxel, z: u32, row: u32, own_from: vec2<u32>, own_to: vec2<u32>) {
@@ -149,10 +154,13 @@ fn blocked(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
     var coming = fetch_column(start);
     for (var taken = 0u; start + taken < end; taken++) {
         var column = coming;
-        // The next slice is on its way while this one is worked on.
-        if taken + 1u < slices {
-            coming = fetch_column(start + taken + 1u);
+        if OPENING {
+            column.first.u = starting_value(column.first.f);
+            column.second.u = starting_value(column.second.f);
+            column.third.u = starting_value(column.third.f);
         }
+        // The next slice is on its way while this one is worked on.
+        coming = fetch_column(start + min(taken + 1u, slices - 1u));
         column = run_stage(0u, column, &first, taken, slices);
         column = run_stage(1u, column, &second, taken, slices);
         column = run_stage(2u, column, &third, taken, slices);

@@ -62,7 +62,9 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             }
             if CARRY == STATE {
                 save(2u + u32(HAS_Y), i, u[site.here]);
-                save(3u + u32(HAS_Y), i, ahead[site.single]);
+                if !NO_AHEAD {
+                    save(3u + u32(HAS_Y), i, ahead[site.single]);
+                }
             } else {
                 packed_samples |= encode(u[site.here] * params.scale) << (i % per_word * SAMPLE_BITS);
                 sum += certify(site);

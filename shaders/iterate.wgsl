@@ -7,6 +7,13 @@ fn offset_of(group: vec3<u32>, lane: u32) -> vec3<u32> {
     return (group << log2_side) + ((vec3(lane) >> shift) & ((vec3(1u) << log2_side) - 1u));
 }
 
+fn ahead_at(index: u32) -> f32 {
+    if NO_AHEAD {
+        return u[index];
+    }
+    return ahead[index];
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn dual(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     let offset = offset_of(group, lane);
@@ -14,8 +21,8 @@ fn dual(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let site = site_at(offset);
-    let next = vec3(ahead[site.next.x], ahead[site.next.y], ahead[site.next.z]);
-    set_dual(site.here, dual_step(dual_at(vec3(site.here)), ahead[site.here], next, params.stages[0].sigma));
+    let next = vec3(ahead_at(site.next.x), ahead_at(site.next.y), ahead_at(site.next.z));
+    set_dual(site.here, dual_step(dual_at(vec3(site.here)), ahead_at(site.here), next, params.stages[0].sigma));
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -29,5 +36,7 @@ fn primal(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
     let old = u[site.here];
     let moved = primal_step(old, f[site.single], rise, params.stages[0].b);
     u[site.here] = moved;
-    ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
+    if !NO_AHEAD {
+        ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
+    }
 }

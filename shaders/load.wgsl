@@ -15,25 +15,34 @@ fn restored(field: u32, i: u32) -> f32 {
     return bitcast<f32>(inbox[sample_words() + field * window_voxels() + i]);
 }
 
+fn start_or_restore(i: u32, here: u32, data: f32) {
+    if CARRY >= DUAL {
+        // An image has no py to read, and set_dual ignores what stands in for it.
+        set_dual(here, vec3(restored(0u, i), restored(1u + u32(HAS_Y), i), restored(1u, i)));
+    } else {
+        set_dual(here, vec3(0.0));
+    }
+    if CARRY == STATE {
+        u[here] = restored(2u + u32(HAS_Y), i);
+        if !NO_AHEAD {
+            ahead[here] = restored(3u + u32(HAS_Y), i);
+        }
+    } else {
+        u[here] = starting_value(data);
+        if !NO_AHEAD {
+            ahead[here] = starting_value(data);
+        }
+    }
+}
+
 @compute @workgroup_size(WORKGROUP)
 fn load(@builtin(global_invocation_id) id: vec3<u32>) {
     for (var i = id.x; i < window_voxels(); i += params.groups * WORKGROUP) {
         let here = site_at(unpack(i)).here;
-        let value = sample_at(i) * params.scale;
-        f[here] = value;
-        if CARRY >= DUAL {
-            // An image has no py to read, and set_dual ignores what stands in for it.
-            set_dual(here, vec3(restored(0u, i), restored(1u + u32(HAS_Y), i), restored(1u, i)));
-        } else {
-            set_dual(here, vec3(0.0));
-        }
-        if CARRY == STATE {
-            u[here] = restored(2u + u32(HAS_Y), i);
-            ahead[here] = restored(3u + u32(HAS_Y), i);
-        } else {
-            let start = select(clamp(value, params.lower, params.upper), value, is_outside(value));
-            u[here] = start;
-            ahead[here] = start;
+        let data = sample_at(i) * params.scale;
+        f[here] = data;
+        if !OPENING {
+            start_or_restore(i, here, data);
         }
     }
 }

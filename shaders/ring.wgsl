@@ -37,11 +37,13 @@ struct Params {
     groups: u32,
     // What the data is multiplied by as it is loaded, or the result as it is emitted.
     scale: f32,
-    // 1 for the anisotropic norm, plus 2 if voxels may lie outside the image.
+    // The flags from ANISOTROPIC to OPENING below, as bits.
     rule: u32,
     // The width of a sample in the inbox or outbox. Below 32 it is an integer, with this least value.
     sample_bits: u32,
     sample_min: i32,
+    // Adding it changes no number. It is here so that the compiler cannot know that.
+    negative_zero: f32,
     // For a blocked launch: the part of the window that it keeps, the side that it writes, and the
     // slices that each workgroup keeps.
     kept_from: vec3<u32>,
@@ -63,9 +65,14 @@ const OUTSIDE_FROM = 1e20;
 // launch if it branches on a uniform.
 override HAS_Y: bool;
 override CARRY: u32;
-override ANISOTROPIC: bool;
-override MASKED: bool;
 override SAMPLE_BITS: u32;
+override ANISOTROPIC: bool;
+// Voxels may lie outside the image.
+override MASKED: bool;
+// The method does not extrapolate. Its dual step reads u, and `ahead` is only a stub.
+override NO_AHEAD: bool;
+// The pass starts with a blocked launch that makes u and p from f.
+override OPENING: bool;
 
 @group(0) @binding(0) var<storage, read_write> f: array<f32>;
 @group(0) @binding(1) var<storage, read_write> u: array<f32>;
@@ -127,6 +134,11 @@ fn is_outside(value: f32) -> bool {
     return MASKED && value > OUTSIDE_FROM;
 }
 
+// Where u starts.
+fn starting_value(data: f32) -> f32 {
+    return select(clamp(data, params.lower, params.upper), data, is_outside(data));
+}
+
 // Zeroes the components whose edges, from `here` to each of `next`, touch a voxel outside the image.
 fn on_edges(v: vec3<f32>, here: f32, next: vec3<f32>) -> vec3<f32> {
     if MASKED {
@@ -167,7 +179,9 @@ fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: vec3<f32>) -> ve
         return clamp(p, vec3(-w), vec3(w));
     }
     let squared = fma(p.z, p.z, fma(p.y, p.y, p.x * p.x));
-    return select(p, p * min(w * inverseSqrt(squared), 1.0), squared > w * w);
+    let shrink = select(1.0, min(w * inverseSqrt(squared), 1.0), squared > w * w);
+    // With fast math, as on Metal, a bare product would be fused with the next stage's subtraction.
+    return fma(p, vec3(shrink), vec3(params.negative_zero));
 }
 
 // The new u of a voxel.
@@ -178,5 +192,8 @@ fn primal_step(old: f32, data: f32, rise: vec3<f32>, b: f32) -> f32 {
 }
 
 fn extrapolate(moved: f32, old: f32, theta: f32) -> f32 {
+    if NO_AHEAD {
+        return moved;
+    }
     return fma(theta, moved - old, moved);
 }

@@ -16,10 +16,11 @@ class Options(TypedDict, total=False):
     """The keywords of `denoise`, `Denoiser` and `dask.denoise`. `None` is the default."""
 
     iterations: int | None
-    """50 by default. Strong weights need more."""
+    """50 by default, or 25 with the ramp method. Strong weights need more."""
     tolerance: float | None
     """Instead, iterate until the certified RMS distance to the exact solution is at most this."""
-    method: Literal["accelerated", "tigre"]
+    method: Literal["accelerated", "ramp", "tigre"]
+    """The default is accelerated, and ramp is about twice as fast."""
     norm: Literal["isotropic", "anisotropic"]
     keep_nan: bool
     """Whether a NaN is a voxel outside the image, which stays NaN. By default it is an error."""

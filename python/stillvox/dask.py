@@ -61,7 +61,7 @@ def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]
         # Without this, chunks would be loaded, and held, while the weight is still unknown.
         source = bind(array, chosen)
 
-    halo = given.get("iterations", 50) + 1
+    halo = given.get("iterations", 25 if given.get("method") == "ramp" else 50) + 1
     labels = problem.get("axes", "X" * array.ndim).upper()
     spatial = [axis for axis, label in enumerate(labels) if label in "ZYX" and array.shape[axis] > 1]
     # Small chunks are joined, or most of the work would go on halos.

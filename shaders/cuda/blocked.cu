@@ -19,9 +19,10 @@ template <u32 LANES, u32 ROWS, u32 STAGES>
 INLINE void march(const Ring& ring, const Params& params, u32 rule) {
     constexpr bool HAS_Y = ROWS > 1;
     // Planes of LANES floats: each stage's `ahead` for each row, and then the sets that take turns,
-    // of px for each row and the last row's py. A lane at a tile's edge reads into the next plane.
-    constexpr u32 SETS = 2 + STAGES % 2, SET = (ROWS + HAS_Y) * LANES;
-    __shared__ float posts[STAGES * ROWS * LANES + SETS * SET];
+    // of px for each row and the last row's py. The last lane reads one float past its plane, so
+    // the sets start after a spare one that nobody writes.
+    constexpr u32 SETS = 2 + STAGES % 2, SET = (ROWS + HAS_Y) * LANES, FIRST_SET = STAGES * ROWS * LANES + 1;
+    __shared__ SharedFloat posts[FIRST_SET + SETS * SET];
 
     u32 lane = threadIdx.x, width = 1u << params.group_log2.x, height = ROWS << params.group_log2.y;
     u32 corner_x = blockIdx.x * (width - 2 * STAGES), corner_y = blockIdx.y * (height - 2 * STAGES);
@@ -41,7 +42,11 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
         UNROLL for (u32 row = 0; row < ROWS; row++) {
             u32 index = slice_start(params, params.slot + z) + in_slice + row * params.pitch, at = params.side + index;
             if (x < params.extent.x && y + row < params.extent.y) {
-                coming[row] = {ring.f[index], ring.u[at], dual_at(ring, HAS_Y, at)};
+                coming[row].f = ring.f[index];
+                if (!(rule & OPENING)) {
+                    coming[row].u = ring.u[at];
+                    coming[row].p = dual_at(ring, HAS_Y, at);
+                }
             }
         }
     };
@@ -53,12 +58,15 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
         Voxel column[ROWS];
         UNROLL for (u32 row = 0; row < ROWS; row++) {
             column[row] = coming[row];
+            if (rule & OPENING) {
+                column[row].u = starting_value(params, rule, column[row].f);
+            }
         }
         if (taken + 1 < slices) {
             fetch(start + taken + 1);
         }
         UNROLL for (u32 stage = 0; stage < STAGES; stage++) {
-            float* duals = posts + STAGES * ROWS * LANES + stage % SETS * SET + lane;
+            SharedFloat* duals = posts + FIRST_SET + stage % SETS * SET + lane;
             UNROLL for (u32 row = 0; row < ROWS; row++) {
                 duals[row * LANES] = column[row].p.x;
             }
@@ -73,19 +81,19 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
 
             Stage rates = params.stages[stage];
             bool has_next_slice = taken - stage - 1 < slices - 1;
-            float py_before = HAS_Y && y > corner_y ? *(duals + ROWS * LANES - width) : 0.0f;
+            float py_before = HAS_Y && y > corner_y ? float(*(duals + ROWS * LANES - width)) : 0.0f;
             UNROLL for (u32 row = 0; row < ROWS; row++) {
                 Voxel fresh = column[row], old = held[stage][row];
-                float px_before = x > corner_x ? *(duals + row * LANES - 1) : 0.0f;
+                float px_before = x > corner_x ? float(*(duals + row * LANES - 1)) : 0.0f;
                 Vec3 rise = {fresh.p.x - px_before, fresh.p.y - py_before, fresh.p.z - old.p.z};
                 float moved = primal_step(params, rule, fresh.u, fresh.f, rise, rates.b);
-                ahead[row] = extrapolate(moved, fresh.u, params.thetas[stage]);
+                ahead[row] = extrapolate(rule, moved, fresh.u, params.thetas[stage]);
                 held[stage][row] = {fresh.f, moved, fresh.p};
                 py_before = fresh.p.y;
 
-                const float* before = posts + stage * ROWS * LANES + lane;
+                SharedFloat* before = posts + stage * ROWS * LANES + lane;
                 float here = before[row * LANES], right = before[row * LANES + 1];
-                float below = HAS_Y ? before[row + 1 < ROWS ? (row + 1) * LANES : width] : here;
+                float below = HAS_Y ? float(before[row + 1 < ROWS ? (row + 1) * LANES : width]) : here;
                 Vec3 next = {
                     x + 1 < params.extent.x ? right : here,
                     y + row + 1 < params.extent.y ? below : here,
@@ -107,16 +115,21 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
     }
 }
 
-// The shapes of src/kernel/blocking.rs, each for the usual rule and for any. The bounds allow a
-// thread 128 registers.
-#define BLOCKED(name, rule, lanes, rows, stages)                                                      \
-    extern "C" __global__ void __launch_bounds__(lanes, 512 / lanes) name(Ring ring, Params params) { \
-        march<lanes, rows, stages>(ring, params, rule);                                               \
+// The shapes of src/kernel/blocking.rs. Each is compiled for the usual rules, whose bits end its
+// name, and once for any rule.
+#define EVERY_RULE(each, lanes, rows, stages)          \
+    each(lanes, rows, stages, 0, 0)                    \
+    each(lanes, rows, stages, 4, NO_AHEAD)             \
+    each(lanes, rows, stages, 8, OPENING)              \
+    each(lanes, rows, stages, 12, NO_AHEAD | OPENING)  \
+    each(lanes, rows, stages, any, params.rule)
+#define EVERY_BLOCKED(each) EVERY_RULE(each, 256, 1, 4) EVERY_RULE(each, 256, 3, 3) EVERY_RULE(each, 512, 3, 4)
+
+// The bounds allow a thread 128 registers.
+#define BLOCKED(lanes, rows, stages, suffix, rule)                                  \
+    extern "C" __global__ void __launch_bounds__(lanes, 512 / lanes)                \
+        blocked_##lanes##x##rows##x##stages##_##suffix(Ring ring, Params params) {  \
+        march<lanes, rows, stages>(ring, params, rule);                             \
     }
 
-BLOCKED(blocked_256x1x4, 0, 256, 1, 4)
-BLOCKED(blocked_256x3x3, 0, 256, 3, 3)
-BLOCKED(blocked_512x3x4, 0, 512, 3, 4)
-BLOCKED(blocked_256x1x4_any, params.rule, 256, 1, 4)
-BLOCKED(blocked_256x3x3_any, params.rule, 256, 3, 3)
-BLOCKED(blocked_512x3x4_any, params.rule, 512, 3, 4)
+EVERY_BLOCKED(BLOCKED)

@@ -67,7 +67,9 @@ extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Param
             }
             if (params.carry == STATE) {
                 save(2 + params.has_y, ring.u[site.here]);
-                save(3 + params.has_y, ring.ahead[site.single]);
+                if (!(params.rule & NO_AHEAD)) {
+                    save(3 + params.has_y, ring.ahead[site.single]);
+                }
             } else {
                 packed_samples |= encode(params, ring.u[site.here] * params.scale) << (i % per_word * params.sample_bits);
                 Sums own = certify(ring, params, site);

@@ -18,8 +18,9 @@ KERNEL dual(Ring ring, Params params) {
     if (!find_site(params, site)) {
         return;
     }
-    Vec3 old = dual_at(ring, params.has_y, site.here), next = neighbours(ring.ahead, site);
-    Vec3 p = dual_step(params, params.rule, old, ring.ahead[site.here], next, params.stages[0].sigma);
+    Global<float> ahead = params.rule & NO_AHEAD ? ring.u : ring.ahead;
+    Vec3 old = dual_at(ring, params.has_y, site.here), next = neighbours(ahead, site);
+    Vec3 p = dual_step(params, params.rule, old, ahead[site.here], next, params.stages[0].sigma);
     set_dual(ring, params.has_y, site.here, p);
 }
 
@@ -32,5 +33,7 @@ KERNEL primal(Ring ring, Params params) {
     float old = ring.u[site.here];
     float moved = primal_step(params, params.rule, old, ring.f[site.single], rise, params.stages[0].b);
     ring.u[site.here] = moved;
-    ring.ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
+    if (!(params.rule & NO_AHEAD)) {
+        ring.ahead[site.single] = extrapolate(params.rule, moved, old, params.thetas[0]);
+    }
 }

@@ -14,20 +14,20 @@ KERNEL load(Ring ring, Params params) {
     for (u32 i = blockIdx.x * WORKGROUP + threadIdx.x; i < n; i += params.groups * WORKGROUP) {
         auto restored = [&](u32 field) { return __uint_as_float(ring.inbox[sample_words(params) + field * n + i]); };
         u32 here = site_at(params, unpack(params, i)).here;
-        float value = sample_at(ring, params, i) * params.scale;
-        ring.f[here] = value;
+        float data = sample_at(ring, params, i) * params.scale;
+        ring.f[here] = data;
+        if (params.rule & OPENING) {
+            continue;
+        }
         if (params.carry >= DUAL) {
             set_dual(ring, params.has_y, here, {restored(0), restored(1 + params.has_y), restored(1)});
         } else {
             set_dual(ring, params.has_y, here, {0.0f, 0.0f, 0.0f});
         }
-        if (params.carry == STATE) {
-            ring.u[here] = restored(2 + params.has_y);
-            ring.ahead[here] = restored(3 + params.has_y);
-        } else {
-            float start = is_outside(params.rule, value) ? value : clamp(value, params.lower, params.upper);
-            ring.u[here] = start;
-            ring.ahead[here] = start;
+        float start = starting_value(params, params.rule, data);
+        ring.u[here] = params.carry == STATE ? restored(2 + params.has_y) : start;
+        if (!(params.rule & NO_AHEAD)) {
+            ring.ahead[here] = params.carry == STATE ? restored(3 + params.has_y) : start;
         }
     }
 }

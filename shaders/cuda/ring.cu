@@ -2,10 +2,11 @@
 
 typedef unsigned int u32;
 
-// The emulator in tests/ has its own, to count traffic and to do without PTX.
+// The emulator in tests/ has its own, to count traffic, to find races and to do without PTX.
 #ifdef __CUDACC__
 template <class T>
 using Global = T*;
+typedef float SharedFloat;
 
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
@@ -51,6 +52,7 @@ struct Params {
     u32 rule;
     u32 sample_bits;
     int sample_min;
+    float negative_zero;
     alignas(16) Index3 kept_from;
     u32 other_side;
     Index3 kept_to;
@@ -74,6 +76,8 @@ struct Site {
 #define STATE 2u
 #define ANISOTROPIC 1u
 #define MASKED 2u
+#define NO_AHEAD 4u
+#define OPENING 8u
 #define OUTSIDE_FROM 1e20f
 #define KERNEL extern "C" __global__ void __launch_bounds__(WORKGROUP)
 #define INLINE __device__ __forceinline__
@@ -125,6 +129,10 @@ INLINE u32 sample_words(const Params& params) {
 
 INLINE bool is_outside(u32 rule, float value) {
     return (rule & MASKED) && value > OUTSIDE_FROM;
+}
+
+INLINE float starting_value(const Params& params, u32 rule, float data) {
+    return is_outside(rule, data) ? data : clamp(data, params.lower, params.upper);
 }
 
 INLINE Vec3 on_edges(u32 rule, Vec3 v, float here, Vec3 next) {
@@ -183,6 +191,6 @@ INLINE float primal_step(const Params& params, u32 rule, float old, float data, 
     return is_outside(rule, data) ? data : clamp(fmaf(b, pull, old), params.lower, params.upper);
 }
 
-INLINE float extrapolate(float moved, float old, float theta) {
-    return fmaf(theta, moved - old, moved);
+INLINE float extrapolate(u32 rule, float moved, float old, float theta) {
+    return rule & NO_AHEAD ? moved : fmaf(theta, moved - old, moved);
 }

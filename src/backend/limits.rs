@@ -55,6 +55,8 @@ impl Limits {
                 (1 << 21, 1 << 23, Costs { transfer: 0.5, level: 3e3, step: 2e4, shallow: 0.0 })
             }
         };
+        // A large card needs long launches to fill it, and a small one still ends them within half a second.
+        let launch_work = if kind == DeviceKind::Discrete { 1 << 30 } else { submission_work as usize };
         Self {
             max_buffer_bytes: max_buffer_bytes.min(Self::GPU_BUFFER_BYTES),
             shares_host_memory: kind != DeviceKind::Discrete,
@@ -67,7 +69,7 @@ impl Limits {
             submission_work,
             level_block: 1,
             costs,
-            blocking: Blocking::default(),
+            blocking: Blocking { launch_work, ..Blocking::default() },
         }
     }
 

@@ -65,7 +65,7 @@ pub(super) struct ProblemFlags {
     #[arg(long, value_name = "W|auto", default_value = "auto", value_parser = weight, allow_hyphen_values = true)]
     pub weight: Weight,
 
-    /// More come closer to the exact solution, and strong weights need more [default: 50]
+    /// More come closer to the exact solution, and strong weights need more [default: 50, or 25 with ramp]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     iterations: Option<usize>,
 
@@ -73,8 +73,8 @@ pub(super) struct ProblemFlags {
     #[arg(long, value_name = "RMS", conflicts_with = "iterations", allow_hyphen_values = true)]
     tolerance: Option<f64>,
 
-    /// The step sizes: accelerated, or tigre to repeat TIGRE's results with weight 1/lambda
-    #[arg(long, default_value_t, value_name = "accelerated|tigre")]
+    /// The step sizes: accelerated; ramp, which is about twice as fast; or tigre to repeat TIGRE's results with weight 1/lambda
+    #[arg(long, default_value_t, value_name = "accelerated|ramp|tigre")]
     method: Method,
 
     /// isotropic, or anisotropic to favour edges along the axes

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{Outcome, devices};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, DeviceInfo, Method, Report, Result, Size, denoise::tuning, error::ensure,
-    job::phantom, kernel::Scheme, reference::Reference,
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Report, Result, Size, denoise::tuning, error::ensure, job::phantom,
+    kernel::Scheme, reference::Reference,
 };
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ struct Case {
 fn cases() -> Vec<Case> {
     let case = |name, shape: [usize; 3], reference: Reference| {
         let input = phantom::with_noise(&phantom::clean(shape), 0.1).into_dyn();
-        let method = if reference.tigre { Method::Tigre } else { Method::Accelerated };
+        let method = reference.method.parse().unwrap_or_default();
         let settings = Denoiser::builder().weight(reference.weight).iterations(reference.iterations).method(method);
         let spacing = if reference.spacing.is_empty() { &[1.0; 3][..] } else { &reference.spacing };
         let settings = settings.spacing(spacing).min(reference.bounds[0]).max(reference.bounds[1]);
@@ -43,10 +43,11 @@ fn cases() -> Vec<Case> {
         Case { name, input, settings, expected, expected_bound }
     };
     let constrained =
-        Reference { tigre: true, spacing: vec![2.0, 1.0, 1.5], bounds: [0.0, 0.9], ..Reference::new(0.07, 32) };
+        Reference { method: "tigre", spacing: vec![2.0, 1.0, 1.5], bounds: [0.0, 0.9], ..Reference::new(0.07, 32) };
     vec![
         case("volume", [37, 61, 67], Reference::new(0.07, 30)),
         case("image", [1, 301, 523], Reference::new(0.07, 30)),
+        case("ramp", [33, 58, 41], Reference { method: "ramp", ..Reference::new(0.07, 25) }),
         case("tigre, spacing, bounds", [45, 38, 41], constrained),
     ]
 }
@@ -74,32 +75,41 @@ impl Case {
 
     fn check_cut(&self, device: &Device, whole: &ArrayD<f32>, budget_bytes: u64) -> Result<String> {
         let (output, report) = self.run(device, budget_bytes)?;
-        let differing = output.iter().zip(whole).filter(|(cut, whole)| cut.to_bits() != whole.to_bits()).count();
-        let how = format!("in {} ({})", Size::from(budget_bytes), super::plan::cut(&report.plan));
-        ensure!(differing == 0, InvalidData, "{differing} voxels differ {how}");
-        Ok(format!("same bits {how}"))
+        compare(&output, whole, &format!("in {} ({})", Size::from(budget_bytes), super::plan::cut(&report.plan)))
     }
 
     fn check_every_kernel(&self, device: &Device) -> Vec<Check> {
+        let mut plain = None;
         let check = |scheme: Scheme| {
-            // The plain kernel also tests the cutting itself, down to passes.
-            let budgets: &[u64] = if scheme == Scheme::Plain { &[1536 << 10, 640 << 10] } else { &[2560 << 10] };
-            let results =
-                Self { settings: self.settings.clone().kernel(scheme.name()), ..self.clone() }.check(device, budgets);
+            let pinned = Self { settings: self.settings.clone().kernel(scheme.name()), ..self.clone() };
+            let results = pinned.check(device, scheme, &mut plain);
             results.into_iter().map(move |result| (self.name, Some(tuning::kernel_name(device, scheme)), result))
         };
         tuning::kernels(device, self.input.shape()[0] > 1).into_iter().flat_map(check).collect()
     }
 
-    fn check(&self, device: &Device, budgets: &[u64]) -> Vec<Result<String>> {
-        match self.run(device, 256 << 20) {
-            Err(error) => vec![Err(error)],
-            Ok((whole, report)) => {
-                let cut = budgets.iter().map(|&budget_bytes| self.check_cut(device, &whole, budget_bytes));
-                std::iter::once(self.check_whole(&whole, &report)).chain(cut).collect()
-            }
+    /// The plain kernel comes first, and leaves its result in `plain` for the others to match.
+    fn check(&self, device: &Device, scheme: Scheme, plain: &mut Option<ArrayD<f32>>) -> Vec<Result<String>> {
+        let (whole, report) = match self.run(device, 256 << 20) {
+            Ok(outcome) => outcome,
+            Err(error) => return vec![Err(error)],
+        };
+        // The plain kernel also tests the cutting itself, down to passes.
+        let budgets: &[u64] = if scheme == Scheme::Plain { &[1536 << 10, 640 << 10] } else { &[2560 << 10] };
+        let mut results = vec![self.check_whole(&whole, &report)];
+        results.extend(budgets.iter().map(|&budget_bytes| self.check_cut(device, &whole, budget_bytes)));
+        match scheme {
+            Scheme::Plain => *plain = Some(whole),
+            _ => results.extend(plain.iter().map(|plain| compare(&whole, plain, "beside the plain kernel"))),
         }
+        results
     }
+}
+
+fn compare(output: &ArrayD<f32>, expected: &ArrayD<f32>, how: &str) -> Result<String> {
+    let differing = output.iter().zip(expected).filter(|(ours, theirs)| ours.to_bits() != theirs.to_bits()).count();
+    ensure!(differing == 0, InvalidData, "{differing} voxels differ {how}");
+    Ok(format!("same bits {how}"))
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {

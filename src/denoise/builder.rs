@@ -68,7 +68,7 @@ impl DenoiserBuilder {
         self
     }
 
-    /// From 1 to a million; 50 by default. Strong weights need more.
+    /// From 1 to a million; 50 by default, or 25 with [`Method::Ramp`]. Strong weights need more.
     pub fn iterations(mut self, iterations: usize) -> Self {
         self.iterations = Some(iterations);
         self
@@ -113,7 +113,7 @@ impl DenoiserBuilder {
         self
     }
 
-    /// [`Method::Accelerated`] by default.
+    /// [`Method::Accelerated`] by default. [`Method::Ramp`] is about twice as fast.
     pub fn method(mut self, method: Method) -> Self {
         self.method = method;
         self
@@ -215,7 +215,7 @@ impl DenoiserBuilder {
             InvalidArgument,
             "a warm start needs the whole dual field, which a region does not make; crop the source instead"
         );
-        let iterations = self.iterations.unwrap_or(50);
+        let iterations = self.iterations.unwrap_or(self.method.default_iterations());
         ensure!(
             (1..=MAX_ITERATIONS).contains(&iterations),
             InvalidArgument,

@@ -212,7 +212,11 @@ impl Crew {
                 host
             }
         };
-        Spill::new(plan, &host, &settings.scratch).map_err(|error| Failure { member: None, side: Side::Host, error })
+        Spill::new(task, plan, &host, &settings.scratch).map_err(|error| Failure {
+            member: None,
+            side: Side::Host,
+            error,
+        })
     }
 
     /// Frees every buffer.

@@ -7,7 +7,7 @@ use crate::{
     kernel::Rates,
 };
 
-/// How the step sizes change from one iteration to the next. Both methods have the same limit.
+/// How the step sizes change from one iteration to the next. All methods have the same limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Method {
@@ -17,6 +17,10 @@ pub enum Method {
     /// TIGRE's step sizes, for a λ that was tuned on it (the weight is 1/λ). It converges slowly,
     /// and below about 30 iterations its result is worse than the input.
     Tigre,
+    /// Dual steps that grow, and no extrapolation. It usually needs half the iterations of
+    /// [`Accelerated`](Self::Accelerated), so it runs 25 by default, and it keeps one field less in
+    /// memory. That it converges is measured and not proved; the error bound holds all the same.
+    Ramp,
 }
 
 /// How the gradient's length is measured in `TV(u)`.
@@ -45,10 +49,11 @@ impl Method {
             theta: theta as f32,
         };
         let steps = 0..self.steps(iterations);
+        // A bound on the gradient's squared norm.
+        let lipschitz = 4.0 * inverse_spacing.iter().map(|h| h * h).sum::<f64>();
         match self {
             Self::Accelerated => {
-                let mut tau = 1.0_f64;
-                let mut sigma = 0.25 / inverse_spacing.iter().map(|h| h * h).sum::<f64>();
+                let (mut tau, mut sigma) = (1.0_f64, lipschitz.recip());
                 let next = |_| {
                     let theta = (1.0 + tau).sqrt().recip();
                     let now = rates(sigma, tau / (1.0 + tau), theta);
@@ -62,7 +67,18 @@ impl Method {
                     |k: f64| rates(weight * (0.3 + 0.02 * k), (1.0 / 6.0 - 5.0 / (16.0 + k)) / (0.32 + 0.02 * k), 0.0);
                 steps.map(|k| at(k as f64)).collect()
             }
+            // `b·σ·L` rises towards 4, the limit of stability. A larger σ would ruin warm starts.
+            Self::Ramp => steps.map(|k| rates((k + 2) as f64 / lipschitz, 4.0 / (k + 5) as f64, 0.0)).collect(),
         }
+    }
+
+    pub(super) fn default_iterations(self) -> usize {
+        if self == Self::Ramp { 25 } else { 50 }
+    }
+
+    /// Whether it keeps `ū` beside `u`. TIGRE's has no need to, but its checkpoints hold that field.
+    pub(super) fn extrapolates(self) -> bool {
+        self != Self::Ramp
     }
 
     /// TIGRE starts with a primal step that changes nothing, so its count is one more than ours.
@@ -95,5 +111,5 @@ macro_rules! named {
     };
 }
 
-named!(Method, "method", Accelerated "accelerated", Tigre "tigre");
+named!(Method, "method", Accelerated "accelerated", Ramp "ramp", Tigre "tigre");
 named!(Norm, "norm", Isotropic "isotropic", Anisotropic "anisotropic");

@@ -122,7 +122,7 @@ impl Denoiser {
     }
 
     /// How a run from a source of type `input` to a sink of type `output` would be cut. It
-    /// allocates nothing. With a tolerance, it is the plan for 50 iterations. On a GPU whose
+    /// allocates nothing. With a tolerance, it is the plan for the default iterations. On a GPU whose
     /// [kernels](DenoiserBuilder::kernel) have yet to be timed, it is the plain one's.
     ///
     /// # Errors

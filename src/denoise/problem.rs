@@ -118,6 +118,7 @@ impl Problem {
                 upper: bound(settings.max),
                 inverse_spacing: places.map(|place| place.map_or(1.0, |place| inverse_spacing[place] as f32)),
                 has_y: size[1] > 1,
+                extrapolates: settings.method.extrapolates(),
                 anisotropic: settings.norm == Norm::Anisotropic,
                 masked,
                 wires: order.dtypes.map(|dtype| scale.wire(dtype)),

@@ -227,7 +227,7 @@ impl<'r, 'a> Round<'r, 'a> {
     /// Sets a parcel's lengths for a window, with no room for what does not travel.
     pub fn size(&self, Shipment { window, parcel, .. }: &mut Shipment, carry: Carry) {
         parcel.samples.set_len(voxels(window));
-        parcel.state.set_len(voxels(window) * carry.fields(self.run.model.has_y));
+        parcel.state.set_len(voxels(window) * self.run.model.carried(carry));
     }
 
     pub fn read(&self, shipment: &mut Shipment) -> Result<()> {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use web_time::Instant;
 
 use super::{
-    Denoiser, Observer, Plan, Progress, Report,
+    Denoiser, Method, Observer, Plan, Progress, Report,
     certificate::{Certificate, Verdict},
     convert::{Scale, first_unusable},
     copy,
@@ -60,9 +60,14 @@ impl Denoiser {
         let Verdict { rms_error_bound, rms_change, converged, .. } = verdict;
         let converged = converged || self.settings.tolerance.is_some();
         if !converged && !std::mem::replace(&mut self.has_warned, true) {
+            let ramp = if self.settings.method == Method::Accelerated {
+                ", and --method ramp needs about half as many"
+            } else {
+                ""
+            };
             log::warn!(
                 "after {} iterations the error may be as much as {rms_error_bound:.2e} RMS, beside a change of {rms_change:.2e}; \
-                 more iterations would come closer (--iterations, --tolerance)",
+                 more iterations would come closer (--iterations, --tolerance){ramp}",
                 course.iterations
             );
         }
@@ -166,7 +171,7 @@ impl Denoiser {
             }
         }
         let mut task = self.task(&problem, order.dtypes);
-        let shape = Store::shape(Carry::State, 1, problem.size);
+        let shape = Store::shape(task.carried(Carry::State), 1, problem.size);
         let kept = ends.outlet.journal.state(&order.region, &shape).filter(|(steps, _)| *steps < task.iterations);
         let (steps_done, kept) =
             kept.map_or((0, None), |(steps, volume)| (steps, Some(Store::of(Carry::State, shape, volume))));
@@ -201,6 +206,7 @@ impl Denoiser {
             size: problem.size,
             images: problem.images,
             iterations: problem.schedule.len(),
+            extrapolates: problem.model.extrapolates,
             input,
             output,
             wires: problem.model.wires,

@@ -2,7 +2,10 @@
 
 use std::{path::Path, sync::Mutex};
 
-use super::{plan::Plan, problem::Problem};
+use super::{
+    plan::{Plan, Task},
+    problem::Problem,
+};
 use crate::{
     DType, Samples, Sink, Source,
     backend::IN_BROWSER,
@@ -24,8 +27,8 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub fn shape(carry: Carry, images: u64, [z, y, x]: [usize; 3]) -> [usize; 5] {
-        [images as usize, carry.fields(y > 1), z, y, x]
+    pub fn shape(fields: usize, images: u64, [z, y, x]: [usize; 3]) -> [usize; 5] {
+        [images as usize, fields, z, y, x]
     }
 
     pub fn bytes(shape: [usize; 5]) -> u64 {
@@ -67,9 +70,9 @@ pub(super) struct Spill {
 }
 
 impl Spill {
-    pub fn new(plan: &Plan, host: &Budget, folder: &Path) -> Result<Self> {
+    pub fn new(task: &Task, plan: &Plan, host: &Budget, folder: &Path) -> Result<Self> {
         let lease = host.lease(plan.spill_bytes - plan.scratch_bytes)?;
-        let shape = Store::shape(Carry::State, 1, plan.cut.size);
+        let shape = Store::shape(task.carried(Carry::State), 1, plan.cut.size);
         let store = |_| Store::new(Carry::State, shape, (plan.scratch_bytes > 0).then_some(folder));
         Ok(Self { stores: (0..(plan.passes() - 1).min(2)).map(store).collect::<Result<_>>()?, _lease: lease })
     }
@@ -89,7 +92,7 @@ pub(super) struct Warmth {
 
 impl Warmth {
     fn shape(problem: &Problem) -> [usize; 5] {
-        Store::shape(Carry::Dual, problem.images, problem.size)
+        Store::shape(problem.model.carried(Carry::Dual), problem.images, problem.size)
     }
 
     /// What it takes of host memory, and of scratch space.

@@ -1,15 +1,15 @@
 //! The GPU kernels that iterate, and how the blocked ones cover a window.
 //!
 //! A blocked launch takes `(u, p)` from just after one level's dual step to the same point
-//! [`stages`](Block::stages) levels on, and from one *side* of the ring to the other. The plain
-//! kernel does what is left of a pass: the levels before the first launch, and the last primal step.
+//! [`stages`](Block::stages) levels on, and from one *side* of the ring to the other. After a
+//! cold start, the levels that do not fill a launch are an *opening* launch, which reads only `f`.
+//! The plain kernel does those levels where `u` or `p` was restored, and always the last primal step.
 //!
 //! A launch reads `stages` slices below its window, which the last step left. The launch after it
 //! writes to that side, but trails by `stages` more, and so stops just short of them.
 
 use std::{fmt, str::FromStr};
 
-use super::Window;
 use crate::error::{Error, Result, err};
 
 /// The most levels in one launch.
@@ -71,14 +71,18 @@ pub(crate) struct Blocking {
     pub largest: Scheme,
     /// Invocations of a blocked kernel that the device runs at once.
     pub resident_lanes: usize,
+    /// The most voxel-iterations in one launch. Some drivers can interrupt a GPU only between
+    /// launches, and reset it if that takes too long: Intel's on Linux after 640 ms.
+    pub launch_work: usize,
 }
 
 impl Blocking {
-    pub fn within(workgroup_lanes: usize, workgroup_bytes: usize, resident_lanes: usize) -> Self {
+    /// For a device with these limits on a workgroup, and otherwise as `self`.
+    pub fn within(self, workgroup_lanes: usize, workgroup_bytes: usize, resident_lanes: usize) -> Self {
         // As `posts` in the shader.
         let fits = |block: Block| block.lanes <= workgroup_lanes && 56 * block.lanes <= workgroup_bytes;
         let largest = Scheme::ALL.into_iter().rfind(|scheme| scheme.block(true).is_some_and(fits));
-        Self { scheme: Scheme::Plain, largest: largest.unwrap_or_default(), resident_lanes }
+        Self { largest: largest.unwrap_or_default(), resident_lanes, ..self }
     }
 }
 
@@ -141,12 +145,5 @@ impl Block {
         let to_fill = resident_lanes as f64 / (height * width * y * x) as f64;
         let balanced = (to_fill * depth as f64 / (4 * self.stages) as f64).sqrt().round();
         depth.div_ceil((balanced.max(to_fill) as usize).min(depth / (2 * self.stages)).clamp(1, max_groups))
-    }
-
-    /// What a launch reads to make `window`, in a tile of this size.
-    pub(super) fn reach(self, window: &Window, size: [usize; 3]) -> Window {
-        [0, 1, 2].map(|axis| {
-            window[axis].start.saturating_sub(self.stages)..(window[axis].end + self.stages).min(size[axis])
-        })
     }
 }

@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 
 use super::{
-    Block, Step, Window,
-    params::{SweepParams, Variant, xyz},
+    Block, Carry, Step, Window,
+    params::{SweepParams, Variant, rule, xyz},
     sum_pairs, voxels,
 };
 
@@ -64,9 +64,11 @@ impl Step {
         let (last, max_groups) = (self.iterations.len(), max_groups as usize);
         let block = self.layout.blocking.scheme.block(self.model.has_y).filter(|block| last > block.stages);
         let stages = block.map_or(1, |block| block.stages);
-        // The last level whose dual step is the plain kernel's.
-        let plain = if block.is_some() { 1 + (last - 1) % stages } else { last };
-        let side = |level: usize| level.min(last).saturating_sub(plain) / stages % 2;
+        // The levels before the first full launch. After a cold start they are one opening launch,
+        // and otherwise they are the plain kernel's.
+        let leading = if block.is_some() { 1 + (last - 1) % stages } else { last };
+        let opening = block.filter(|_| self.restores == Carry::Nothing);
+        let side = |level: usize| level.min(last).saturating_sub(leading) / stages % 2;
 
         let mut launches = Vec::new();
         for level in self.levels.clone() {
@@ -79,15 +81,19 @@ impl Step {
                 let entry = if level == 0 { Entry::Load } else { Entry::Emit };
                 let mut params = self.params(level, &window, side(level));
                 params.groups = sum_pairs(voxels(&window)) as u32;
+                if level == 0 && opening.is_some() {
+                    params.rule |= rule::OPENING;
+                }
                 launches.push(Launch::of_sweep(entry, &params, [params.groups, 1, 1], None));
                 continue;
             }
-            if level <= plain {
+            let is_plain = level <= leading && opening.is_none();
+            if is_plain {
                 launches.extend(self.plain(Entry::Dual, level, 0, max_groups));
-            } else if let Some(block) = block.filter(|_| (level - plain).is_multiple_of(stages)) {
-                launches.extend(self.blocked(block, level, side(level - stages), max_groups));
+            } else if let Some(block) = block.filter(|_| level >= leading && (level - leading).is_multiple_of(stages)) {
+                launches.extend(self.blocked(block, level, 1 - side(level), max_groups));
             }
-            if level < plain || level == last {
+            if (is_plain && level < leading) || level == last {
                 launches.extend(self.plain(Entry::Primal, level, side(level), max_groups));
             }
         }
@@ -102,7 +108,8 @@ impl Step {
     fn plain(&self, entry: Entry, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
         let window = self.window(level);
         let group = group_shape(&window);
-        let floats = self.duals() + if entry == Entry::Dual { self.duals() + 1 } else { 4 };
+        let others = if entry == Entry::Dual { self.duals() + 1 } else { 3 + usize::from(self.model.extrapolates) };
+        let floats = self.duals() + others;
         split(&window, group.map(|side| side * max_groups)).into_iter().map(move |piece| {
             let mut params = self.params(level, &piece, side);
             params.group_log2 = xyz(group.map(|side| side.ilog2() as usize));
@@ -111,10 +118,19 @@ impl Step {
         })
     }
 
+    /// The launches that read `side` and end with the dual step of `level`. Where that is within the
+    /// first `stages` levels they open the pass, and the stages before level 1 are idle.
     fn blocked(&self, block: Block, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
+        let (window, opens) = (self.window(level), level <= block.stages);
         // Wherever there are several tiles along an axis, each keeps at least four voxels of it.
-        split(&self.window(level), [usize::MAX, 4 * max_groups, 4 * max_groups]).into_iter().map(move |kept| {
-            let reach = block.reach(&kept, self.size);
+        let grid_limit = [usize::MAX, 4 * max_groups, 4 * max_groups];
+        let mut most = [0, 1, 2].map(|axis| window[axis].len().min(grid_limit[axis]));
+        while most.iter().product::<usize>() > (self.layout.blocking.launch_work / block.stages).max(1) {
+            let longest = (0..3).max_by_key(|&axis| most[axis]).unwrap_or_default();
+            most[longest] = most[longest].div_ceil(2);
+        }
+        split(&window, most).into_iter().map(move |kept| {
+            let reach = grown(&kept, level.min(block.stages), self.size);
             let tiling = block.tiling([reach[1].len(), reach[2].len()], [self.size[1], self.size[2]]);
             let march = block.march(kept[0].len(), tiling, self.layout.blocking.resident_lanes, max_groups);
             let (grid, [height, width]) =
@@ -125,13 +141,16 @@ impl Step {
             params.kept_from = xyz([0, 1, 2].map(|axis| kept[axis].start - reach[axis].start));
             params.kept_to = xyz([0, 1, 2].map(|axis| kept[axis].end - reach[axis].start));
             params.march = march as u32;
-            for (stage, level) in (level - block.stages..level).enumerate() {
-                params.set_stage(stage, self.rates(level), self.rates(level + 1));
+            params.rule |= if opens { rule::OPENING } else { 0 };
+            for stage in 0..block.stages {
+                let dual_level = (level + 1 + stage).saturating_sub(block.stages);
+                params.set_stage(stage, self.rates(dual_level.saturating_sub(1)), self.rates(dual_level));
             }
+            let fields_read = if opens { 1 } else { self.duals() + 2 };
             let read: usize = (0..3).map(|axis| reach[axis].len() + 2 * block.stages * (grid[axis] - 1)).product();
             Launch {
                 lanes: (height * width) as u32,
-                modelled_bytes: 4 * ((self.duals() + 2) * read + (self.duals() + 1) * voxels(&kept)),
+                modelled_bytes: 4 * (fields_read * read + (self.duals() + 1) * voxels(&kept)),
                 ..Launch::of_sweep(Entry::Blocked, &params, xyz(grid), Some(block))
             }
         })
@@ -145,6 +164,11 @@ fn group_shape([z, y, x]: &Window) -> [usize; 3] {
     let gy = y.len().next_power_of_two().min(WORKGROUP / gx);
     let gz = z.len().next_power_of_two().min(WORKGROUP / gx / gy);
     [gz, gy, WORKGROUP / gy / gz]
+}
+
+/// The window and a halo, within a tile of this size.
+fn grown(window: &Window, halo: usize, size: [usize; 3]) -> Window {
+    [0, 1, 2].map(|axis| window[axis].start.saturating_sub(halo)..(window[axis].end + halo).min(size[axis]))
 }
 
 fn split(window: &Window, most: [usize; 3]) -> Vec<Window> {

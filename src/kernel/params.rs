@@ -4,6 +4,16 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Block, Carry, Rates, Step, Window, Wire, blocking::MAX_STAGES};
 
+/// The bits of [`SweepParams::rule`].
+pub(crate) mod rule {
+    pub const ANISOTROPIC: u32 = 1;
+    pub const MASKED: u32 = 2;
+    /// The method does not extrapolate, so there is no `ahead`.
+    pub const NO_AHEAD: u32 = 4;
+    /// The first blocked launch of a cold start makes `u` and `p` from `f`, so loading stores only `f`.
+    pub const OPENING: u32 = 8;
+}
+
 /// `Params` in the shaders, which documents the fields. Vectors are in the order x, y, z.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -28,7 +38,8 @@ pub(crate) struct SweepParams {
     pub rule: u32,
     pub sample_bits: u32,
     pub sample_min: i32,
-    padding: [u32; 2],
+    pub negative_zero: f32,
+    padding: u32,
     pub kept_from: [u32; 3],
     pub other_side: u32,
     pub kept_to: [u32; 3],
@@ -63,10 +74,16 @@ impl Variant {
 
     /// The values of the shaders' pipeline constants.
     pub fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
-        let values = [self.has_y, self.carry, self.rule & 1, self.rule >> 1, self.sample_bits];
+        let values = [("HAS_Y", self.has_y), ("CARRY", self.carry), ("SAMPLE_BITS", self.sample_bits)];
+        let flags = [
+            ("ANISOTROPIC", rule::ANISOTROPIC),
+            ("MASKED", rule::MASKED),
+            ("NO_AHEAD", rule::NO_AHEAD),
+            ("OPENING", rule::OPENING),
+        ];
+        let flags = flags.map(|(name, bit)| (name, u32::from(self.rule & bit != 0)));
         let shape = self.block.into_iter().flat_map(|block| [("LANES", lanes), ("STAGES", block.stages as u32)]);
-        let named = ["HAS_Y", "CARRY", "ANISOTROPIC", "MASKED", "SAMPLE_BITS"].into_iter().zip(values).chain(shape);
-        named.map(|(name, value)| (name, value.into())).collect()
+        values.into_iter().chain(flags).chain(shape).map(|(name, value)| (name, value.into())).collect()
     }
 
     /// Each set of [`constants`](Self::constants) that an entry can be launched with.
@@ -75,14 +92,17 @@ impl Variant {
         use super::{Entry, blocking::FEW_LANES};
 
         let mut all = Vec::new();
-        for (has_y, rule) in (0..8).map(|bits| (bits & 1, bits >> 1)) {
+        for (has_y, rule) in (0..32).map(|bits| (bits & 1, bits >> 1)) {
             let plain = Self { has_y, carry: 0, rule, sample_bits: 32, block: None };
+            let opening = rule & rule::OPENING != 0;
             match entry {
                 Entry::Unpack => return vec![Vec::new()],
+                Entry::Dual | Entry::Primal | Entry::Emit if opening => {}
                 Entry::Dual | Entry::Primal => all.push(plain.constants(0)),
                 Entry::Load | Entry::Emit => {
                     for sample_bits in [8, 16, 32] {
-                        all.extend((0..3).map(|carry| Self { carry, sample_bits, ..plain }.constants(0)));
+                        let carries = if opening { 0..1 } else { 0..3 };
+                        all.extend(carries.map(|carry| Self { carry, sample_bits, ..plain }.constants(0)));
                     }
                 }
                 Entry::Blocked => {
@@ -116,6 +136,7 @@ impl Step {
         };
         let [side, other_side] =
             [side, 1 - side].map(|side| (side * self.layout.ring_slices * self.layout.slice) as u32);
+        let bit = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
         let mut params = SweepParams {
             origin: xyz([z_origin, y.start, x.start]),
             pitch: self.layout.pitch as u32,
@@ -133,7 +154,10 @@ impl Step {
             has_y: self.model.has_y.into(),
             carry: carry as u32,
             scale: if level == 0 { self.model.scale_in } else { self.model.scale_out },
-            rule: u32::from(self.model.anisotropic) | u32::from(self.model.masked) << 1,
+            rule: bit(self.model.anisotropic, rule::ANISOTROPIC)
+                | bit(self.model.masked, rule::MASKED)
+                | bit(!self.model.extrapolates, rule::NO_AHEAD),
+            negative_zero: -0.0,
             sample_bits: wire.bits() as u32,
             sample_min: wire.min(),
             ..SweepParams::zeroed()

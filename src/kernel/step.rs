@@ -44,6 +44,8 @@ pub(crate) struct Model {
     pub inverse_spacing: [f32; 3],
     /// False for an image, whose rows are the slices and which has no `py`.
     pub has_y: bool,
+    /// False for a method whose dual step reads `u` itself, and which therefore has no `ahead`.
+    pub extrapolates: bool,
     /// Whether each component of `p` is bounded, and not its length.
     pub anisotropic: bool,
     /// Whether voxels may be [`OUTSIDE`](Self::OUTSIDE).
@@ -63,6 +65,11 @@ impl Model {
     /// Marks a voxel that lies outside the image. It is far above any usable value, and finite,
     /// because shader compilers may assume that there are no NaNs.
     pub const OUTSIDE: f32 = 1e30;
+
+    /// How many fields travel with `carry`.
+    pub fn carried(&self, carry: Carry) -> usize {
+        carry.fields(self.has_y, self.extrapolates)
+    }
 }
 
 /// The type in which samples cross the bus. Integers are packed into words, low bits first.
@@ -95,6 +102,7 @@ impl Wire {
 }
 
 /// The fields that travel beside the samples, as packed windows in the order `px, pz, py, u, ahead`.
+/// Those that the problem does not have are left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Carry {
     #[default]
@@ -106,21 +114,26 @@ pub(crate) enum Carry {
 }
 
 impl Carry {
-    pub fn fields(self, has_y: bool) -> usize {
+    pub fn fields(self, has_y: bool, extrapolates: bool) -> usize {
         match self {
             Self::Nothing => 0,
             Self::Dual => 2 + usize::from(has_y),
-            Self::State => 4 + usize::from(has_y),
+            Self::State => 3 + usize::from(has_y) + usize::from(extrapolates),
         }
     }
 }
 
 /// The step sizes of one iteration.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Rates {
     pub sigma: f32,
     pub b: f32,
     pub theta: f32,
+}
+
+impl Rates {
+    /// Changes no bit of a cold start. The zeros are negative, since adding +0 would turn −0 into +0.
+    const IDLE: Self = Self { sigma: 0.0, b: -0.0, theta: -0.0 };
 }
 
 /// Advances the front of a sweep, for some or all of the levels.
@@ -154,10 +167,10 @@ impl Step {
         self.saves != Carry::State
     }
 
-    /// Zero for the levels that load and emit.
+    /// Every level outside the pass's iterations is idle.
     pub fn rates(&self, level: usize) -> Rates {
         let pass = &self.schedule[self.iterations.clone()];
-        pass.get(level.wrapping_sub(1)).copied().unwrap_or_default()
+        pass.get(level.wrapping_sub(1)).copied().unwrap_or(Rates::IDLE)
     }
 
     /// The voxels that `level` works on in this step; it may be empty. An iteration carries
@@ -176,7 +189,7 @@ impl Step {
     pub fn inbox_marks(&self) -> [usize; 2] {
         let loaded = voxels(&self.window(0));
         let fields = self.model.wires[0].words(loaded);
-        [fields, fields + loaded * self.restores.fields(self.model.has_y)]
+        [fields, fields + loaded * self.model.carried(self.restores)]
     }
 
     /// Where the sums and the carried fields start in the outbox, and where it ends, in words.
@@ -185,6 +198,6 @@ impl Step {
         let finished = if self.finishes() { emitted } else { 0 };
         let sums = self.model.wires[1].words(finished);
         let fields = sums + 2 * sum_pairs(finished);
-        [sums, fields, fields + emitted * self.saves.fields(self.model.has_y)]
+        [sums, fields, fields + emitted * self.model.carried(self.saves)]
     }
 }

@@ -35,6 +35,29 @@ struct Global {
     Cell operator[](unsigned index) const { return {start[index]}; }
 };
 
+// Counts up whenever a block's threads have all reached a barrier, and between blocks.
+static unsigned phase = 1;
+
+// A float in shared memory. Between two barriers, no thread may touch one that another writes.
+struct SharedFloat {
+    float value;
+    unsigned written_in, read_in;
+    unsigned short writer, reader;
+    static constexpr unsigned short SEVERAL = 0xffff;
+
+    operator float() {
+        if (written_in == phase && writer != threadIdx.x) require(false, "a race in shared memory");
+        reader = read_in == phase && reader != threadIdx.x ? SEVERAL : threadIdx.x;
+        return read_in = phase, value;
+    }
+
+    void operator=(float to) {
+        bool races = (written_in == phase && writer != threadIdx.x) || (read_in == phase && reader != threadIdx.x);
+        if (races) require(false, "a race in shared memory");
+        value = to, written_in = phase, writer = threadIdx.x;
+    }
+};
+
 using std::max, std::min;
 // As the card's, these return the other operand if the first is NaN. The C library's are calls.
 #define fminf(a, b) [](float x, float y) { return x < y ? x : y; }(a, b)
@@ -109,7 +132,7 @@ void run_with_barriers(unsigned threads, bool backwards, const std::function<voi
     fibre_body = &body;
     for (unsigned thread = 0; thread < threads; thread++) fibres[thread]->finished = false;
     for (bool busy = true; busy;) {
-        busy = false;
+        busy = false, phase++;
         for (unsigned turn = 0; turn < threads; turn++) {
             unsigned thread = backwards ? threads - 1 - turn : turn;
             if (!fibres[thread]->finished) resume(thread);
@@ -118,10 +141,45 @@ void run_with_barriers(unsigned threads, bool backwards, const std::function<voi
     }
 }
 
+// Components of p, and the other fields that make up the state.
+double dual_fields(const Params& params) { return 2 + params.has_y; }
+double primal_fields(const Params& params) { return params.rule & NO_AHEAD ? 1 : 2; }
+
+// For a kernel that moves this many floats for each voxel of its window. Its instructions are left out.
+Work streaming(const Params& params, double floats) { return {4 * floats * window_voxels(params), 0}; }
+
+double mailbox_floats(const Params& params) {
+    double carried = params.carry >= DUAL ? dual_fields(params) : 0;
+    return params.sample_bits / 32.0 + carried + (params.carry == STATE ? primal_fields(params) : 0);
+}
+
+Work work_of_load(const Params& params, Dim3, unsigned) {
+    double state = params.rule & OPENING ? 0 : dual_fields(params) + primal_fields(params);
+    return streaming(params, mailbox_floats(params) + 1 + state);
+}
+
+Work work_of_dual(const Params& params, Dim3, unsigned) { return streaming(params, 1 + 2 * dual_fields(params)); }
+Work work_of_primal(const Params& params, Dim3, unsigned) { return streaming(params, 2 + dual_fields(params) + primal_fields(params)); }
+Work work_of_emit(const Params& params, Dim3, unsigned) { return streaming(params, 2 + dual_fields(params) + mailbox_floats(params)); }
+Work work_of_unpack(const unpacking::Params& params, Dim3, unsigned) { return {8.0 * params.count, 0}; }
+
+template <unsigned ROWS, unsigned STAGES>
+Work work_of_blocked(const Params& params, Dim3 grid, unsigned threads) {
+    // For each voxel and stage, as counted in the code for sm_90.
+    constexpr double INSTRUCTIONS = 62;
+    auto with_halos = [](double extent, unsigned tiles) { return extent + 2.0 * STAGES * (tiles - 1); };
+    double slices = with_halos(params.extent.z, grid.z);
+    double read = with_halos(params.extent.x, grid.x) * with_halos(params.extent.y, grid.y) * slices;
+    Index3 from = params.kept_from, to = params.kept_to;
+    double written = double(to.x - from.x) * (to.y - from.y) * (to.z - from.z);
+    double floats = read * (params.rule & OPENING ? 1 : 2 + dual_fields(params)) + written * (1 + dual_fields(params));
+    return {4 * floats, INSTRUCTIONS * STAGES * ROWS * threads * grid.x * grid.y * slices};
+}
+
 template <auto kernel, bool barriers, class Buffers, class Parameters>
-Launcher launcher_with(const char* name, void (*)(Buffers, Parameters)) {
-    return [name](Dim3 grid, unsigned threads, void** arguments) {
-        return [=, buffers = *(Buffers*)arguments[0], parameters = *(Parameters*)arguments[1]] {
+Launcher launcher_with(const char* name, void (*)(Buffers, Parameters), Work (*work_of)(const Parameters&, Dim3, unsigned)) {
+    return [=](Dim3 grid, unsigned threads, void** arguments) {
+        auto run = [=, buffers = *(Buffers*)arguments[0], parameters = *(Parameters*)arguments[1]] {
             // A card runs blocks, and threads between barriers, in any order. Here blocks go forwards,
             // backwards or scattered, and threads either way, so a kernel that depends on one is caught out.
             static unsigned launches;
@@ -143,6 +201,7 @@ Launcher launcher_with(const char* name, void (*)(Buffers, Parameters)) {
             }
             traffic()[name] += bytes_moved;
         };
+        return Launch{run, work_of(*(Parameters*)arguments[1], grid, threads)};
     };
 }
 
@@ -159,19 +218,16 @@ std::map<std::string, size_t>& traffic() {
 
 const Launcher* find_kernel(const std::string& name) {
     using unpacking::unpack;
-#define ENTRY(kernel, barriers) {#kernel, launcher_with<kernel, barriers>(#kernel, kernel)}
+#define ENTRY(kernel, barriers, work_of) {#kernel, launcher_with<kernel, barriers>(#kernel, kernel, work_of)},
+#define BLOCKED_ENTRY(lanes, rows, stages, suffix, rule) \
+    ENTRY(blocked_##lanes##x##rows##x##stages##_##suffix, true, (work_of_blocked<rows, stages>))
     static const std::map<std::string, Launcher> kernels = {
-        ENTRY(load, false),
-        ENTRY(dual, false),
-        ENTRY(primal, false),
-        ENTRY(emit, true),
-        ENTRY(unpack, false),
-        ENTRY(blocked_256x1x4, true),
-        ENTRY(blocked_256x3x3, true),
-        ENTRY(blocked_512x3x4, true),
-        ENTRY(blocked_256x1x4_any, true),
-        ENTRY(blocked_256x3x3_any, true),
-        ENTRY(blocked_512x3x4_any, true),
+        ENTRY(load, false, work_of_load)
+        ENTRY(dual, false, work_of_dual)
+        ENTRY(primal, false, work_of_primal)
+        ENTRY(emit, true, work_of_emit)
+        ENTRY(unpack, false, work_of_unpack)
+        EVERY_BLOCKED(BLOCKED_ENTRY)
     };
     auto found = kernels.find(name);
     return found == kernels.end() ? nullptr : &found->second;

@@ -9,7 +9,16 @@
 //   CUDA_EMULATOR_CARDS   a comma-separated list of CAPABILITY:TOTAL_MIB:FREE_MIB:POOLS, such as 50:4096:3000:0
 //   CUDA_EMULATOR_FAIL    N or CARD:N; the N-th call (on that card) fails. An allocation runs out of
 //                         memory once, and any other call loses the card for good.
+//   CUDA_EMULATOR_JIT_LOG if set, compiling the PTX fails with this log
 //   CUDA_EMULATOR_REPORT  a file that gets a JSON account when the process ends
+//   CUDA_EMULATOR_TIMING  h100 or rtx4060, for the timing mode
+//
+// In the timing mode no kernel and no copy runs, so results are zeros. Each only advances its stream's
+// clock, by the model in timing.h, and the host sleeps until the time that it waits for. Pinned
+// memory is real, so all that the host does takes its true time.
+#include <sys/mman.h>
+
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -18,18 +27,11 @@
 #include <memory>
 #include <mutex>
 #include <sstream>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include "device.h"
-
-namespace {
-
-enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NO_BINARY = 209,
-              UNSUPPORTED_PTX = 222, NOT_FOUND = 500, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
-
-using Address = unsigned long long;
-using Blocks = std::map<Address, size_t>;
-constexpr size_t GUARD = 256;
 
 void require(bool condition, const char* rule) {
     if (condition) return;
@@ -37,12 +39,24 @@ void require(bool condition, const char* rule) {
     abort();
 }
 
+namespace {
+
+enum Result { OK = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_DEVICE = 101, NO_BINARY = 209,
+              INVALID_PTX = 218, UNSUPPORTED_PTX = 222, NOT_FOUND = 500, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
+
+using Address = unsigned long long;
+using Blocks = std::map<Address, size_t>;
+constexpr size_t GUARD = 256;
+
+using Clock = std::chrono::steady_clock;
+
 struct Stream;
 
 // The point at which a stream has done this many operations.
 struct Point {
     std::shared_ptr<Stream> stream;
     size_t done = 0;
+    Clock::time_point time;
 };
 
 struct Operation {
@@ -58,7 +72,10 @@ struct Stream : std::enable_shared_from_this<Stream> {
     std::deque<Operation> queue;
     size_t done = 0;
 
-    Point end() { return {shared_from_this(), done + queue.size()}; }
+    // In the timing mode, when all that has been queued is over.
+    Clock::time_point clock;
+
+    Point end() { return {shared_from_this(), done + queue.size(), clock}; }
 
     void run_to(size_t count) {
         while (done < count) {
@@ -76,11 +93,15 @@ struct Stream : std::enable_shared_from_this<Stream> {
     }
 };
 
+enum Engine { UPLOADS, KERNELS, DOWNLOADS };
+
 struct Card {
     int capability = 90, pools = 1;
     size_t total = 0, free = 0;
     int references = 0, retains = 0, objects = 0;
     long calls = 0, launches = 0, pooled_allocations = 0, refusals = 0;
+    size_t pinned_bytes = 0, peak_pinned_bytes = 0;
+    double busy_seconds[3] = {};
     bool lost = false, leaked = false;
     // A caller that could not enter the context may have had to leave something to its release.
     bool shut_out = false;
@@ -98,9 +119,14 @@ struct Driver {
     int version = std::stoi(variable("CUDA_EMULATOR_DRIVER", "12040"));
     std::deque<Card> cards;
     long calls = 0, waits = 0, failing_call = -1, failing_card = -1;
+    // Null unless in the timing mode.
+    const CardModel* model = nullptr;
 
     Driver() {
-        std::istringstream list(variable("CUDA_EMULATOR_CARDS", "90:16384:16384:1"));
+        std::string timing = variable("CUDA_EMULATOR_TIMING", "");
+        for (const CardModel& known : CARD_MODELS) model = timing == known.name ? &known : model;
+        require(model || timing.empty(), "CUDA_EMULATOR_TIMING must be h100 or rtx4060");
+        std::istringstream list(variable("CUDA_EMULATOR_CARDS", model ? model->card : "90:16384:16384:1"));
         for (std::string entry; getline(list, entry, ',');) {
             Card& card = cards.emplace_back();
             require(sscanf(entry.c_str(), "%d:%zu:%zu:%d", &card.capability, &card.total, &card.free, &card.pools) == 4, "bad card");
@@ -166,6 +192,11 @@ Stream& own(Stream* stream) {
     return *stream;
 }
 
+void keep_busy(Stream& stream, Engine engine, double seconds) {
+    stream.clock = std::max(stream.clock, Clock::now()) + std::chrono::nanoseconds(long(1e9 * seconds));
+    stream.card->busy_seconds[engine] += seconds;
+}
+
 int wait_for(Point point) {
     if (driver().waits++ % 2) {
         for (auto& stream : here().streams) stream->run_ready_copies();
@@ -176,6 +207,7 @@ int wait_for(Point point) {
 
 // A lost card drops its work, and waiting for it says so.
 int synchronize(Point point) {
+    std::this_thread::sleep_until(point.time);
     int result = call(PLAIN, &here(), [&] { return wait_for(point); });
     if (result != OK) {
         std::lock_guard guard(driver().lock);
@@ -184,8 +216,16 @@ int synchronize(Point point) {
     return result;
 }
 
-// Fresh memory reads as NaN, and has a guard at each end.
+// Fresh memory reads as NaN, and has a guard at each end. In the timing mode pinned memory is zeros,
+// and the card's memory is only a range of addresses.
 Address allocate(Blocks& blocks, size_t bytes) {
+    if (driver().model) {
+        bool pinned = &blocks == &here().pinned;
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS | (pinned ? MAP_POPULATE : MAP_NORESERVE);
+        void* memory = mmap(nullptr, bytes, pinned ? PROT_READ | PROT_WRITE : PROT_NONE, flags, -1, 0);
+        require(memory != MAP_FAILED, "the host is out of memory");
+        return blocks[Address(memory)] = bytes, Address(memory);
+    }
     char* memory = (char*)aligned_alloc(GUARD, (bytes / GUARD + 3) * GUARD);
     memset(memory, 0xff, bytes + 2 * GUARD);
     blocks[Address(memory + GUARD)] = bytes;
@@ -195,6 +235,7 @@ Address allocate(Blocks& blocks, size_t bytes) {
 size_t release(Blocks& blocks, Address address) {
     require(blocks.count(address), "freeing what was not allocated");
     size_t bytes = blocks.extract(address).mapped();
+    if (driver().model) return munmap((void*)address, bytes), bytes;
     auto* memory = (unsigned char*)address - GUARD;
     for (size_t i = 0; i < GUARD; i++) require((memory[i] & memory[GUARD + bytes + i]) == 0xff, "a write out of bounds");
     free(memory);
@@ -218,6 +259,11 @@ int allocate_on_card(Address* address, size_t bytes) {
 // The ranges are checked when the copy runs, by which time they must not have been freed.
 int copy(Blocks& to_blocks, Address to, Blocks& from_blocks, Address from, size_t bytes, Stream* stream) {
     return call(PLAIN, &here(), [&] {
+        if (const CardModel* model = driver().model) {
+            within(to_blocks, to, bytes), within(from_blocks, from, bytes);
+            Engine engine = &to_blocks == &from_blocks ? KERNELS : &to_blocks == &here().device ? UPLOADS : DOWNLOADS;
+            return keep_busy(own(stream), engine, engine == KERNELS ? model->seconds({2.0 * bytes}) : model->transfer_seconds(bytes)), OK;
+        }
         own(stream).queue.push_back({[=, &to_blocks, &from_blocks] {
             memcpy(within(to_blocks, to, bytes), within(from_blocks, from, bytes), bytes);
         }});
@@ -235,6 +281,21 @@ int on_card(int device, Body body) {
 
 extern "C" {
 
+// No part of NVIDIA's API. It gives the first card's modelled seconds of uploads, kernels and
+// downloads, and the most bytes that were pinned at once, all since the last call.
+void emulatorTakeFigures(double* figures) {
+    std::lock_guard guard(driver().lock);
+    Card& card = driver().cards[0];
+    for (Engine engine : {UPLOADS, KERNELS, DOWNLOADS}) figures[engine] = std::exchange(card.busy_seconds[engine], 0);
+    figures[3] = std::exchange(card.peak_pinned_bytes, card.pinned_bytes);
+}
+
+int cuGetErrorName(int error, const char** name) {
+    static const std::map<int, const char*> known = {{NO_BINARY, "CUDA_ERROR_NO_BINARY_FOR_GPU"}, {INVALID_PTX, "CUDA_ERROR_INVALID_PTX"},
+                                                     {LAUNCH_FAILED, "CUDA_ERROR_LAUNCH_FAILED"}};
+    return *name = known.count(error) ? known.at(error) : nullptr, *name ? OK : INVALID_VALUE;
+}
+
 int cuDriverGetVersion(int* version) { return call(PLAIN, nullptr, [&] { return *version = driver().version, OK; }); }
 int cuInit(unsigned) { return call(PLAIN, nullptr, [] { return driver().cards.empty() ? NO_DEVICE : OK; }); }
 int cuDeviceGetCount(int* count) { return call(PLAIN, nullptr, [&] { return *count = driver().cards.size(), OK; }); }
@@ -242,7 +303,10 @@ int cuDeviceGet(int* device, int ordinal) { return on_card(ordinal, [&](Card&) {
 int cuDeviceTotalMem_v2(size_t* bytes, int device) { return on_card(device, [&](Card& card) { *bytes = card.total; }); }
 
 int cuDeviceGetName(char* name, int length, int device) {
-    return on_card(device, [&](Card& card) { snprintf(name, length, "Emulated sm_%d", card.capability); });
+    return on_card(device, [&](Card& card) {
+        if (driver().model) snprintf(name, length, "Modelled %s", driver().model->name);
+        else snprintf(name, length, "Emulated sm_%d", card.capability);
+    });
 }
 
 int cuDeviceGetPCIBusId(char* id, int length, int device) {
@@ -252,7 +316,8 @@ int cuDeviceGetPCIBusId(char* id, int length, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
     if (attribute == 115 && driver().version < 11020) return INVALID_VALUE;
     return on_card(device, [&](Card& card) {
-        std::map<int, int> known = {{1, 1024}, {8, 48 << 10}, {16, 132}, {18, 0}, {75, card.capability / 10}, {76, card.capability % 10}, {115, card.pools}};
+        int multiprocessors = driver().model ? driver().model->multiprocessors : 132;
+        std::map<int, int> known = {{1, 1024}, {8, 48 << 10}, {16, multiprocessors}, {18, 0}, {75, card.capability / 10}, {76, card.capability % 10}, {115, card.pools}};
         require(known.count(attribute), "an attribute that is not emulated");
         *value = known[attribute];
     });
@@ -287,7 +352,7 @@ int cuMemAllocAsync(Address* address, size_t bytes, Stream* stream) {
     return call(ALLOCATES, &here(), [&] {
         int result = allocate_on_card(address, bytes);
         // The memory is only the caller's once the stream gets here.
-        if (result == OK) own(stream).queue.push_back({[start = *address, bytes, &card = here()] { if (card.device.count(start)) memset((void*)start, 0xff, bytes); }, {}, true});
+        if (result == OK && !driver().model) own(stream).queue.push_back({[start = *address, bytes, &card = here()] { if (card.device.count(start)) memset((void*)start, 0xff, bytes); }, {}, true});
         here().pooled_allocations += result == OK;
         return result;
     });
@@ -298,8 +363,14 @@ int cuMemFreeAsync(Address address, Stream* stream) {
     return own(stream), cuMemFree_v2(address);
 }
 
-int cuMemHostAlloc(Address* address, size_t bytes, unsigned) { return call(ALLOCATES, &here(), [&] { return *address = allocate(here().pinned, bytes), OK; }); }
-int cuMemFreeHost(Address address) { return call(RELEASES, &here(), [&] { return release(here().pinned, address), OK; }); }
+int cuMemHostAlloc(Address* address, size_t bytes, unsigned) {
+    return call(ALLOCATES, &here(), [&] {
+        here().peak_pinned_bytes = std::max(here().peak_pinned_bytes, here().pinned_bytes += bytes);
+        return *address = allocate(here().pinned, bytes), OK;
+    });
+}
+
+int cuMemFreeHost(Address address) { return call(RELEASES, &here(), [&] { return here().pinned_bytes -= release(here().pinned, address), OK; }); }
 
 int cuMemcpyHtoDAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().device, to, here().pinned, from, bytes, stream); }
 int cuMemcpyDtoHAsync_v2(Address to, Address from, size_t bytes, Stream* stream) { return copy(here().pinned, to, here().device, from, bytes, stream); }
@@ -330,14 +401,24 @@ int cuStreamSynchronize(Stream* stream) {
     return synchronize(end);
 }
 
-int cuStreamWaitEvent(Stream* stream, Point* event, unsigned) { return call(PLAIN, &here(), [&] { return own(stream).queue.push_back({nullptr, *event}), OK; }); }
+int cuStreamWaitEvent(Stream* stream, Point* event, unsigned) {
+    return call(PLAIN, &here(), [&] {
+        if (driver().model) own(stream).clock = std::max(own(stream).clock, event->time);
+        else own(stream).queue.push_back({nullptr, *event});
+        return OK;
+    });
+}
+
 int cuEventCreate(Point** event, unsigned) { return call(PLAIN, &here(), [&] { return *event = new Point, here().objects++, OK; }); }
 int cuEventRecord(Point* event, Stream* stream) { return call(PLAIN, &here(), [&] { return *event = own(stream).end(), OK; }); }
 int cuEventSynchronize(Point* event) { return synchronize(*event); }
 int cuEventDestroy_v2(Point* event) { return call(RELEASES, &here(), [&] { return delete event, here().objects--, OK; }); }
 
-int cuModuleLoadData(std::string** module, const char* ptx) {
+int cuModuleLoadDataEx(std::string** module, const char* ptx, unsigned count, int* options, void** values) {
+    constexpr int ERROR_LOG_BUFFER = 5, ERROR_LOG_BUFFER_SIZE_BYTES = 6;
+    require(count == 2 && options[0] == ERROR_LOG_BUFFER && options[1] == ERROR_LOG_BUFFER_SIZE_BYTES, "options that are not emulated");
     return call(PLAIN, &here(), [&] {
+        if (const char* log = getenv("CUDA_EMULATOR_JIT_LOG")) return snprintf((char*)values[0], size_t(values[1]), "%s", log), INVALID_PTX;
         int major = 0, minor = 0, target = 0;
         require(strstr(ptx, "\n.version") && sscanf(strstr(ptx, "\n.version"), " .version %d.%d .target sm_%d", &major, &minor, &target) == 3, "not PTX");
         // PTX 7.0 came with CUDA 11.0, and the two have gone up in step since.
@@ -361,7 +442,9 @@ int cuLaunchKernel(const Launcher* function, unsigned x, unsigned y, unsigned z,
     if (!x || !y || !z || x >> 31 || y > 65535 || z > 65535 || !threads || threads > 1024) return INVALID_VALUE;
     require(threads_y == 1 && threads_z == 1, "blocks of several dimensions are not emulated");
     return call(PLAIN, &here(), [&] {
-        own(stream).queue.push_back({(*function)({x, y, z}, threads, arguments), {}, true});
+        Launch launch = (*function)({x, y, z}, threads, arguments);
+        if (driver().model) keep_busy(own(stream), KERNELS, driver().model->seconds(launch.work));
+        else own(stream).queue.push_back({launch.run, {}, true});
         return here().launches++, OK;
     });
 }

@@ -18,7 +18,7 @@ on_every_backend!(
 );
 
 fn settings_of(reference: &Reference) -> DenoiserBuilder {
-    let method = if reference.tigre { Method::Tigre } else { Method::Accelerated };
+    let method = reference.method.parse().unwrap();
     let settings = Denoiser::builder().weight(reference.weight).iterations(reference.iterations).method(method);
     settings.spacing(&reference.spacing).min(reference.bounds[0]).max(reference.bounds[1])
 }
@@ -29,7 +29,7 @@ fn random_case(rng: &mut fastrand::Rng, longest: usize) -> (Reference, ArrayD<f3
     let mut reference = Reference::new(0.01 + 0.3 * rng.f64(), rng.usize(1..80));
     let cubes = rng.bool();
     reference.spacing = shape.iter().map(|_| if cubes { 1.0 } else { 0.2 + rng.f64() }).collect();
-    reference.tigre = rng.u8(..4) == 0;
+    reference.method = ["tigre", "ramp", "accelerated", "accelerated"][usize::from(rng.u8(..4))];
     if rng.bool() {
         reference.bounds = [0.4 * rng.f64(), 1.0 - 0.4 * rng.f64()];
     }
@@ -56,7 +56,7 @@ fn the_bound_is_never_below_the_true_error(device: &Device) {
     let mut rng = fastrand::Rng::with_seed(6);
     for _ in 0..if device.info().backend() == "cpu" { 10 } else { 4 } {
         let (reference, input) = random_case(&mut rng, 9);
-        let (exact, slack) = Reference { iterations: 50_000, tigre: false, ..reference.clone() }.solve(&input);
+        let (exact, slack) = Reference { iterations: 50_000, method: "accelerated", ..reference.clone() }.solve(&input);
         for iterations in [1, 2, 10, 50, 300, 2000] {
             let (output, report) = run(&settings_of(&reference).iterations(iterations), device, &input);
             let error = rms_distance(&output, &exact);

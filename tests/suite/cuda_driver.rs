@@ -195,14 +195,22 @@ fn the_blocked_kernel_moves_as_little_in_a_sweep_of_several_steps() {
 fn count_traffic(shape: &[usize]) {
     let Some(machine) = Machine::new(&[2, 2]) else { return };
     machine.sandbox.write("in.npy", npy(&noise(shape, 1)));
-    // One plain iteration, and a blocked launch of four.
-    let (ran, report) = machine.run("--device cuda --kernel blocked-large --iterations 5", &[]);
+    // An opening launch and a full one, of four iterations each.
+    let (ran, report) = machine.run("--device cuda --kernel blocked-large --iterations 8", &[]);
     assert_eq!(serde_json::from_str::<Value>(&ran.stdout).unwrap()["kernels"], json!(["blocked-large"]));
     let bytes = |kernel: &str| report["traffic"][kernel].as_f64().unwrap() / shape.iter().product::<usize>() as f64;
-    let (plain, blocked) = (bytes("dual") + bytes("primal"), bytes("blocked_512x3x4") / 4.0);
-    let in_all = (bytes("load") + 2.0 * plain + 48.0 * blocked + bytes("emit")) / 50.0;
-    println!("bytes a voxel-iteration: plain {plain:.1}, blocked {blocked:.1}, a run of 50 in all {in_all:.1}");
+    let (opening, blocked) = (bytes("blocked_512x3x4_8"), bytes("blocked_512x3x4_0") / 4.0);
+    let in_all = (bytes("load") + opening + 48.0 * blocked + bytes("primal") + bytes("emit")) / 50.0;
+    println!("bytes a voxel-iteration: blocked {blocked:.1}, a run of 50 in all {in_all:.1}");
     assert!(blocked > 36.0 / 4.0 && in_all <= 20.0);
+    assert!(bytes("load") == 8.0 && report["traffic"]["dual"].is_null(), "{report}");
+}
+
+#[test]
+fn a_failure_gives_cudas_name_for_it_and_the_compilers_log() {
+    let Some(machine) = Machine::new(&[2, 2]) else { return };
+    let stderr = machine.run("--device cuda", &[("JIT_LOG", "ptxas fatal: out of registers\n")]).0.stderr;
+    assert!(stderr.contains("CUDA_ERROR_INVALID_PTX (218)") && stderr.contains("out of registers"), "{stderr}");
 }
 
 #[test]

@@ -6,7 +6,8 @@ use ndarray::ArrayD;
 pub struct Reference {
     pub weight: f64,
     pub iterations: usize,
-    pub tigre: bool,
+    /// By the name that `--method` takes.
+    pub method: &'static str,
     /// One for each axis; empty for cubes.
     pub spacing: Vec<f64>,
     pub bounds: [f64; 2],
@@ -36,7 +37,7 @@ impl Reference {
         Self {
             weight,
             iterations,
-            tigre: false,
+            method: "accelerated",
             anisotropic: false,
             spacing: Vec::new(),
             bounds: [f64::NEG_INFINITY, f64::INFINITY],
@@ -88,11 +89,14 @@ impl Reference {
     }
 
     fn schedule(&self, axes: &[Axis]) -> Vec<[f64; 3]> {
-        if self.tigre {
+        if self.method == "tigre" {
             let at = |k: f64| [self.weight * (0.3 + 0.02 * k), (1.0 / 6.0 - 5.0 / (16.0 + k)) / (0.32 + 0.02 * k), 0.0];
             return (1..self.iterations).map(|k| at(k as f64 - 1.0)).collect();
         }
         let product = 1.0 / axes.iter().map(|axis| 4.0 / axis.spacing.powi(2)).sum::<f64>();
+        if self.method == "ramp" {
+            return (0..self.iterations).map(|k| [(k as f64 + 2.0) * product, 4.0 / (k as f64 + 5.0), 0.0]).collect();
+        }
         let taus = std::iter::successors(Some(1.0_f64), |tau| Some(tau / (1.0 + tau).sqrt()));
         taus.take(self.iterations).map(|tau| [product / tau, tau / (1.0 + tau), 1.0 / (1.0 + tau).sqrt()]).collect()
     }

@@ -25,11 +25,14 @@ pub(super) struct Place {
 impl Place {
     /// Each carried field's row in the ring, and the piece's place in the mailbox.
     #[inline(always)]
-    fn carried(self, row: &Row, has_y: bool) -> impl Iterator<Item = (*mut f32, *mut f32)> {
-        let fields =
-            if has_y { [row.px, row.pz, row.py, row.u, row.ahead] } else { [row.px, row.pz, row.u, row.ahead, row.py] };
+    fn carried(self, row: &Row, model: &Model) -> impl Iterator<Item = (*mut f32, *mut f32)> {
+        let fields = if model.has_y {
+            [row.px, row.pz, row.py, row.u, row.ahead]
+        } else {
+            [row.px, row.pz, row.u, row.ahead, row.py]
+        };
         let packed =
-            (0..self.carry.fields(has_y)).map(move |field| self.fields_start + field * self.voxels + self.index);
+            (0..model.carried(self.carry)).map(move |field| self.fields_start + field * self.voxels + self.index);
         fields.into_iter().zip(packed.map(move |at| self.mailbox.wrapping_add(at)))
     }
 
@@ -61,21 +64,24 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, place
             Wire::I16 => convert(place.samples::<i16>(count), f, |value| f32::from(value) * scale),
         }
         f[count..].fill(0.0);
-        for (field, packed) in place.carried(row, model.has_y) {
+        for (field, packed) in place.carried(row, model) {
             let (voxels, padding) = piece(field).split_at_mut(count);
             voxels.copy_from_slice(slice::from_raw_parts(packed, count));
             padding.fill(0.0);
         }
         if place.carry == Carry::Nothing {
-            let dual = [row.px, row.pz, row.py].into_iter().take(Carry::Dual.fields(model.has_y));
+            let dual = [row.px, row.pz, row.py].into_iter().take(model.carried(Carry::Dual));
             dual.for_each(|field| piece(field).fill(0.0));
         }
         if place.carry != Carry::State {
             let (lower, upper, masked) = (model.lower, model.upper, model.masked);
-            for ((&f, u), ahead) in f.iter().zip(piece(row.u)).zip(piece(row.ahead)) {
+            let start = |f: f32| {
                 let raised = if f < lower { lower } else { f };
-                let start = if raised > upper && !(masked && f == Model::OUTSIDE) { upper } else { raised };
-                (*u, *ahead) = (start, start);
+                if raised > upper && !(masked && f == Model::OUTSIDE) { upper } else { raised }
+            };
+            convert(f, piece(row.u), start);
+            if model.extrapolates {
+                convert(f, piece(row.ahead), start);
             }
         }
     }
@@ -87,7 +93,7 @@ pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, model: &Model, place
     // SAFETY: see the module's documentation.
     unsafe {
         let piece = |field: *mut f32| slice::from_raw_parts(field.add(columns.start), count);
-        for (field, packed) in place.carried(row, model.has_y) {
+        for (field, packed) in place.carried(row, model) {
             slice::from_raw_parts_mut(packed, count).copy_from_slice(piece(field));
         }
         let least = wire.min() as f32;

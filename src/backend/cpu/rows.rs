@@ -34,6 +34,7 @@ pub(super) fn lanes(level: Level) -> usize {
 pub(super) struct Row {
     pub f: *mut f32,
     pub u: *mut f32,
+    /// It is `u` for a method that does not extrapolate.
     pub ahead: *mut f32,
     pub px: *mut f32,
     pub pz: *mut f32,
@@ -114,7 +115,7 @@ fn on_edge<S: Simd>(simd: S, masked: bool, value: S::f32s, here: S::f32s, next: 
 /// One iteration, in place, on each row in turn. Each variant is a function of its own, which
 /// gives it all the registers, and compiles far sooner than one function with them all.
 #[inline(never)]
-pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const MODE: u8>(
+pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, const MODE: u8>(
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
@@ -124,12 +125,12 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const MODE: u8>(
     // SAFETY: see the module's documentation.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { iterate_rows::<S, HAS_Y, MODE>(simd, rows, columns, model, rates) },
+        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, MODE>(simd, rows, columns, model, rates) },
     );
 }
 
 #[inline(always)]
-unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const MODE: u8>(
+unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, const MODE: u8>(
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
@@ -225,7 +226,9 @@ unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const MODE: u8>(
                     moved = f.simd_lt(Model::OUTSIDE).select(moved, f);
                 }
                 set::<S>(row.u, x, moved);
-                set::<S>(row.ahead, x, (moved - old).mul_add(theta, moved));
+                if EXTRAPOLATES {
+                    set::<S>(row.ahead, x, (moved - old).mul_add(theta, moved));
+                }
                 (x, before) = (x + lanes, px);
             }
         }

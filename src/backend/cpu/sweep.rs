@@ -73,8 +73,8 @@ impl<'a> Sweep<'a> {
         assert!(layout.pitch >= step.size[2].next_multiple_of(LINE) && layout.slice >= layout.pitch * step.size[1]);
         assert!(layout.ring_slices >= step.size[0].min(step.front.len() + step.emit_level() + 1));
         assert!(model.has_y || step.size[1] == 1);
-        for field in &buffers[..=Carry::State.fields(model.has_y)] {
-            assert!(field.len() >= layout.ring_slices * layout.slice);
+        for (field, is_used) in buffers.iter().zip([true, true, model.extrapolates, true, true, model.has_y]) {
+            assert!(!is_used || field.len() >= layout.ring_slices * layout.slice);
         }
         let ([restored, inbox_end], [_, saved, outbox_end]) = (step.inbox_marks(), step.outbox_marks());
         assert!(!step.levels.contains(&0) || buffers[6].len() >= inbox_end);
@@ -86,13 +86,10 @@ impl<'a> Sweep<'a> {
             carry,
             fields_start,
         };
-        Self {
-            step,
-            places: [place(6, 0, step.restores, restored), place(7, step.emit_level(), step.saves, saved)],
-            fields: std::array::from_fn(|index| buffers[index].as_mut_ptr()),
-            zeros,
-            mode: rows::mode(model),
-        }
+        let places = [place(6, 0, step.restores, restored), place(7, step.emit_level(), step.saves, saved)];
+        let [f, u, ahead, px, pz, py] = std::array::from_fn(|index| buffers[index].as_mut_ptr());
+        let fields = [f, u, if model.extrapolates { ahead } else { u }, px, pz, py];
+        Self { step, places, fields, zeros, mode: rows::mode(model) }
     }
 
     /// Returns the box's share of the certificate's sums.
@@ -181,13 +178,20 @@ impl<'a> Sweep<'a> {
                 }
             } else {
                 let ys = ys.map(row);
-                let iterate = match (model.has_y, self.mode) {
-                    (true, PLAIN) => rows::iterate::<S, true, PLAIN>,
-                    (true, WEIGHTED) => rows::iterate::<S, true, WEIGHTED>,
-                    (true, _) => rows::iterate::<S, true, ANY>,
-                    (false, PLAIN) => rows::iterate::<S, false, PLAIN>,
-                    (false, WEIGHTED) => rows::iterate::<S, false, WEIGHTED>,
-                    (false, _) => rows::iterate::<S, false, ANY>,
+                macro_rules! in_mode {
+                    ($has_y:literal, $extrapolates:literal) => {
+                        match self.mode {
+                            PLAIN => rows::iterate::<S, $has_y, $extrapolates, PLAIN>,
+                            WEIGHTED => rows::iterate::<S, $has_y, $extrapolates, WEIGHTED>,
+                            _ => rows::iterate::<S, $has_y, $extrapolates, ANY>,
+                        }
+                    };
+                }
+                let iterate = match (model.has_y, model.extrapolates) {
+                    (true, true) => in_mode!(true, true),
+                    (true, false) => in_mode!(true, false),
+                    (false, true) => in_mode!(false, true),
+                    (false, false) => in_mode!(false, false),
                 };
                 iterate(simd, ys, xs, model, rates);
             }

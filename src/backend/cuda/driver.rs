@@ -4,13 +4,14 @@
 //! driver lacks, and changes the calling thread's current context for good.
 
 use std::{
+    ffi::{CStr, c_char, c_void},
     ptr,
     sync::{Arc, OnceLock},
 };
 
 use cudarc::driver::sys::{self, CUresult};
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, err};
 
 /// Calls a driver function and returns its result code. The arguments must be valid for it.
 ///
@@ -55,11 +56,33 @@ signatures!(A B C D E F G H I J K);
 
 /// The driver must be present.
 pub(super) fn resolve<S: Signature>(_: S, address: &OnceLock<Option<usize>>, name: &str) -> Option<S::Symbol> {
-    // SAFETY: the library is never unloaded, and the symbol of this name has this signature.
+    // SAFETY: the bindings give the signature of the symbol of this name.
+    unsafe { symbol(address, name) }
+}
+
+/// # Safety
+///
+/// `F` must be the type of the driver's function of this name.
+unsafe fn symbol<F: Copy>(address: &OnceLock<Option<usize>>, name: &str) -> Option<F> {
+    // SAFETY: the library is never unloaded, and the caller answers for the type.
     unsafe {
         let address = (*address.get_or_init(|| sys::culib().get::<usize>(name.as_bytes()).ok().map(|symbol| *symbol)))?;
         Some(std::mem::transmute_copy(&address))
     }
+}
+
+/// The driver's own name for a result, which may be newer than the bindings.
+fn error_name(code: u32) -> String {
+    static ADDRESS: OnceLock<Option<usize>> = OnceLock::new();
+    let mut name = ptr::null();
+    // SAFETY: this is `cuGetErrorName`'s signature, with the enum as its integer. It sets `name` to
+    // null or to a string that is never freed.
+    let name = unsafe {
+        symbol::<unsafe extern "system" fn(u32, *mut *const c_char) -> u32>(&ADDRESS, "cuGetErrorName")
+            .filter(|get_name| get_name(code, &mut name) == 0 && !name.is_null())
+            .map(|_| CStr::from_ptr(name).to_string_lossy())
+    };
+    name.map_or(format!("CUDA error {code}"), |name| format!("{name} ({code})"))
 }
 
 pub(super) fn check(function: &str, code: u32) -> Result<()> {
@@ -67,7 +90,8 @@ pub(super) fn check(function: &str, code: u32) -> Result<()> {
     ensure!(
         code == 0,
         DeviceLost,
-        "{function} failed with CUDA error {code}; try again, or choose another device (--device)"
+        "{function} failed with {}; try again, or choose another device (--device)",
+        error_name(code)
     );
     Ok(())
 }
@@ -118,6 +142,22 @@ impl Context {
             self.enter(|| call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)));
         self.streams.extend((!stream.is_null()).then_some(Shared(stream)));
         created.map(|()| Shared(stream))
+    }
+
+    /// Has the driver compile `ptx`. A failure comes with the compiler's log.
+    pub fn load_module(&mut self, ptx: &CStr) -> Result<()> {
+        use sys::CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+        let (mut module, mut log) = (ptr::null_mut(), [0u8; 4096]);
+        let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(log.len() - 1)];
+        let loaded = self.enter(|| {
+            call!(cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
+        });
+        self.module = Shared(module);
+        loaded.map_err(|error| match CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().trim() {
+            "" => error,
+            log => err!(DeviceLost, "{error}. The driver's compiler said: {log}"),
+        })
     }
 
     /// Free and total bytes.

@@ -27,10 +27,10 @@ use super::{
 };
 use crate::{
     error::{Result, err, lock},
-    kernel::{Block, Blocking, Entry, Kernel},
+    kernel::{Block, Entry, Kernel, rule},
 };
 
-const PTX: &str = concat!(include_str!("../../../shaders/cuda/kernels.ptx"), "\0");
+const PTX: &str = include_str!("../../../shaders/cuda/kernels.ptx");
 /// CUDA's limit on a grid's y and z.
 const MAX_BLOCKS: u32 = 65_535;
 /// The kernels count samples with 32 bits, and a sample may be one byte.
@@ -50,12 +50,15 @@ pub(crate) struct Cuda {
     failure: OnceLock<String>,
 }
 
-/// A function in the PTX. The blocked entry has one for each shape, for the usual rule and for any.
-type Symbol = (Entry, Option<(Block, bool)>);
+/// The rules that each blocked shape is compiled for. One more function takes any other at run time.
+const FIXED_RULES: [u32; 4] = [0, rule::NO_AHEAD, rule::OPENING, rule::NO_AHEAD | rule::OPENING];
+
+/// A function in the PTX: its entry and, if that is the blocked one, its shape and fixed rule.
+type Symbol = (Entry, Option<(Block, Option<u32>)>);
 
 fn name_of((entry, shape): Symbol) -> CString {
-    let suffix = |(Block { lanes, rows, stages }, any_rule)| {
-        format!("_{lanes}x{rows}x{stages}{}", if any_rule { "_any" } else { "" })
+    let suffix = |(Block { lanes, rows, stages }, rule): (Block, Option<u32>)| {
+        format!("_{lanes}x{rows}x{stages}_{}", rule.map_or("any".into(), |rule| rule.to_string()))
     };
     CString::new(entry.name().to_owned() + &shape.map(suffix).unwrap_or_default()).unwrap_or_default()
 }
@@ -66,20 +69,19 @@ struct Submission(Vec<Arc<Event>>);
 impl Cuda {
     fn new(device: sys::CUdevice, kind: DeviceKind, multiprocessors: usize, pools: bool) -> Result<Self> {
         // Every card has room for the largest shape, whose registers leave none for a second block.
-        let blocking = Blocking::within(1024, 48 << 10, 512 * multiprocessors);
-        let limits =
-            Limits { mailboxes: 2, blocking, max_buffer_bytes: MAX_BUFFER_BYTES, ..Limits::gpu(kind, u64::MAX) };
+        let usual = Limits::gpu(kind, u64::MAX);
+        let blocking = usual.blocking.within(1024, 48 << 10, 512 * multiprocessors);
+        let limits = Limits { mailboxes: 2, blocking, max_buffer_bytes: MAX_BUFFER_BYTES, ..usual };
         let mut context = Context::retain(device)?;
         let (upload, compute, download) = (context.add_stream()?, context.add_stream()?, context.add_stream()?);
-        let mut module = ptr::null_mut();
-        let loaded = context.enter(|| call!(cuModuleLoadData(&mut module, PTX.as_ptr().cast())));
-        context.module = Shared(module);
-        loaded?;
+        context.load_module(&CString::new(PTX).unwrap_or_default())?;
+        let module = context.module.0;
         let function = |symbol: Symbol| {
             let (name, mut function) = (name_of(symbol), ptr::null_mut());
             call!(cuModuleGetFunction(&mut function, module, name.as_ptr())).map(|()| (symbol, Shared(function)))
         };
-        let shapes = Block::ALL.into_iter().flat_map(|block| [false, true].map(|any_rule| Some((block, any_rule))));
+        let rules = || FIXED_RULES.into_iter().map(Some).chain([None]);
+        let shapes = Block::ALL.into_iter().flat_map(|block| rules().map(move |rule| Some((block, rule))));
         let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked).map(|entry| (entry, None));
         let symbols = shapes.map(|shape| (Entry::Blocked, shape)).chain(others);
         let functions = context.enter(|| symbols.map(function).collect())?;
@@ -165,7 +167,8 @@ impl Cuda {
     fn launch(&self, kernel: &Kernel, mut addresses: Vec<sys::CUdeviceptr>) -> Result<()> {
         for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];
-            let shape = launch.variant.and_then(|variant| Some((variant.block?, variant.rule != 0)));
+            let fixed = |rule| FIXED_RULES.contains(&rule).then_some(rule);
+            let shape = launch.variant.and_then(|variant| Some((variant.block?, fixed(variant.rule))));
             let (function, [x, y, z]) = (self.functions[&(launch.entry, shape)].0, launch.grid);
             call!(cuLaunchKernel(
                 function,

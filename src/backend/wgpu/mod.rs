@@ -23,7 +23,7 @@ use super::{
 use crate::{
     Size,
     error::{Error, Result, ensure, err, lock},
-    kernel::{Blocking, Kernel, SWEEP_BUFFERS, Scheme},
+    kernel::{Kernel, SWEEP_BUFFERS, Scheme},
 };
 
 pub(crate) struct Wgpu {
@@ -98,7 +98,8 @@ impl Wgpu {
         }
         let watch = Watch::new(&device, failure);
         let pipelines = Mutex::new(watch.scoped(|| Ok(Pipelines::new(&device)))?);
-        let blocking = Blocking::within(
+        let usual = Limits::gpu(kind, limits.max_storage_buffer_binding_size.min(limits.max_buffer_size));
+        let blocking = usual.blocking.within(
             limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
             limits.max_compute_workgroup_storage_size as usize,
             // No API tells, so these are a large card's and a laptop's, and enough for a few cores.
@@ -108,10 +109,7 @@ impl Wgpu {
                 DeviceKind::Software | DeviceKind::Cpu => 1 << 7,
             },
         );
-        let limits = Limits {
-            blocking,
-            ..Limits::gpu(kind, limits.max_storage_buffer_binding_size.min(limits.max_buffer_size))
-        };
+        let limits = Limits { blocking, ..usual };
         let unified = limits.shares_host_memory && device.features().contains(unified::FEATURE);
         Ok(Self { device, queue, limits, unified, pipelines, watch })
     }

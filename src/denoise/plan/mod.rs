@@ -22,6 +22,8 @@ pub(super) struct Task {
     pub size: [usize; 3],
     pub images: u64,
     pub iterations: usize,
+    /// Whether the method has an `ahead` field.
+    pub extrapolates: bool,
     pub input: DType,
     pub output: DType,
     pub wires: [Wire; 2],
@@ -31,6 +33,13 @@ pub(super) struct Task {
     pub held_bytes: [u64; 2],
     /// Whether state between passes may go to a file.
     pub has_scratch: bool,
+}
+
+impl Task {
+    /// How many fields travel with `carry`.
+    pub fn carried(&self, carry: Carry) -> usize {
+        carry.fields(self.size[1] > 1, self.extrapolates)
+    }
 }
 
 /// A device as the planner sees it.

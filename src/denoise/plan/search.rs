@@ -40,9 +40,9 @@ fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
 
 /// The state between passes. A later pass must not overwrite what a neighbouring tile has yet to
 /// read, so two copies take turns.
-fn spill_bytes(cut: &Cut) -> u64 {
+fn spill_bytes(task: &Task, cut: &Cut) -> u64 {
     let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
-    (cut.passes as u64 - 1).min(2) * 4 * Carry::State.fields(cut.size[1] > 1) as u64 * voxels
+    (cut.passes as u64 - 1).min(2) * 4 * task.carried(Carry::State) as u64 * voxels
 }
 
 struct Search<'a> {
@@ -95,7 +95,7 @@ impl Search<'_> {
         let needed = self.fixed_bytes() + lean.iter().map(Share::host_bytes).sum::<u64>();
         let spare = self.host_budget.checked_sub(needed)?;
 
-        let spill_bytes = spill_bytes(cut);
+        let spill_bytes = spill_bytes(self.task, cut);
         let scratch_bytes = if spill_bytes <= spare { 0 } else { self.task.has_scratch.then_some(spill_bytes)? };
         let spare_each = (spare - (spill_bytes - scratch_bytes)) / lean.len() as u64;
 
@@ -157,7 +157,7 @@ impl Search<'_> {
         let needs: Vec<(u64, bool, u64)> = self
             .cuts()
             .filter_map(|cut| {
-                let held = self.fixed_bytes() + if self.task.has_scratch { 0 } else { spill_bytes(&cut) };
+                let held = self.fixed_bytes() + if self.task.has_scratch { 0 } else { spill_bytes(self.task, &cut) };
                 self.targets.iter().try_fold((0, true, held), |(device, fits, host), target| {
                     let share = Some(self.leanest(&cut, target))
                         .filter(|share| share.largest_buffer_bytes() <= target.limits.max_buffer_bytes)?;

@@ -25,6 +25,7 @@ pub(crate) struct Share {
     saved_fields: u64,
     wires: [Wire; 2],
     has_y: bool,
+    extrapolates: bool,
     sample_bytes: [u64; 2],
     shares_host_memory: bool,
 }
@@ -42,21 +43,25 @@ impl Share {
             depth,
             loaded: depth as u64 * rows as u64 * columns as u64,
             emitted: depth.min(core[0]) as u64 * core[1] as u64 * core[2] as u64,
-            state_fields: if cut.passes > 1 { Carry::State } else { task.carry }.fields(has_y) as u64,
-            saved_fields: task.carry.min(Carry::Dual).fields(has_y) as u64,
+            state_fields: task.carried(if cut.passes > 1 { Carry::State } else { task.carry }) as u64,
+            saved_fields: task.carried(task.carry.min(Carry::Dual)) as u64,
             wires: task.wires,
             mailboxes: limits.mailboxes,
             has_y,
+            extrapolates: task.extrapolates,
             sample_bytes: [task.input, task.output].map(|dtype| dtype.bytes() as u64),
             shares_host_memory: limits.shares_host_memory,
         }
     }
 
-    /// `f, u, ahead, px, pz, py`. An image's `py` is a stub, there only to be bound.
+    /// `f, u, ahead, px, pz, py`. A field that the problem lacks is a stub, there only to be bound.
     pub fn field_bytes(&self) -> [u64; 6] {
         let sides = if self.layout.blocking.scheme == Scheme::Plain { 1 } else { 2 };
         let ring = 4 * self.layout.ring_slices as u64 * self.layout.slice as u64;
         let mut fields = [1, sides, 1, sides, sides, sides].map(|sides| sides * ring);
+        if !self.extrapolates {
+            fields[2] = 4;
+        }
         if !self.has_y {
             fields[5] = 4;
         }

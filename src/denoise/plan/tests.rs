@@ -13,6 +13,7 @@ fn task(size: [usize; 3], iterations: usize) -> Task {
         size,
         images: 1,
         iterations,
+        extrapolates: true,
         input: DType::F32,
         output: DType::F32,
         wires: [Wire::F32; 2],

@@ -35,6 +35,9 @@ fn no_cut_changes_a_bit(device: &Device) {
                 .max(0.7)
                 .method([Method::Accelerated, Method::Tigre][rng.usize(..2)]);
         }
+        if case % 3 == 1 {
+            settings = settings.method(Method::Ramp);
+        }
         let mut input = noise(&shape, case);
         if case % 4 == 3 {
             input.mapv_inplace(|value| if value > 0.9 { f32::NAN } else { value });

@@ -3,18 +3,53 @@
 use std::any::Any;
 
 use crate::{
-    DType, Denoiser, Device, ErrorKind, Norm,
-    backend::{probe::Probe, wgpu::Wgpu},
-    denoise::tuning::kernels,
+    DType, Denoiser, Device, DeviceKind, ErrorKind, Method, Norm,
+    backend::{Limits, probe::Probe, wgpu::Wgpu},
+    denoise::tuning::{Exercise, kernels},
+    kernel::{Entry, Scheme, SweepParams},
     support::{assert_same_bits, noise, offered_budget, on, on_every_backend, run},
 };
 
-on_every_backend!(every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut);
+on_every_backend!(
+    every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut,
+    an_opening_launch_of_any_length_gives_the_plain_kernels_bits,
+);
+
+/// TIGRE's first steps are negative, which makes the sign of a blank region's zeros last.
+fn an_opening_launch_of_any_length_gives_the_plain_kernels_bits(device: &Device) {
+    for (shape, method) in [(&[14, 9, 40][..], Method::Ramp), (&[14, 9, 40], Method::Tigre), (&[30, 300], Method::Ramp)]
+    {
+        let mut input = noise(shape, 1);
+        input.slice_axis_mut(ndarray::Axis(0), (1..).into()).fill(-0.0);
+        for iterations in 6..10 {
+            let settings = Denoiser::builder().weight(0.1).method(method).iterations(iterations);
+            let results: Vec<_> = (kernels(device, shape.len() == 3).iter())
+                .map(|scheme| run(&settings.clone().kernel(scheme.name()), device, &input).0)
+                .collect();
+            results.iter().for_each(|result| assert_same_bits(result, &results[0]));
+        }
+    }
+}
+
+#[test]
+fn no_blocked_launch_outlasts_an_integrated_gpus_watchdog() {
+    let limits = Limits::gpu(DeviceKind::Integrated, u64::MAX).with(Scheme::BlockedLarge, true);
+    let size = [40, 1500, 1500];
+    let step = Exercise { size, iterations: 8, ..Exercise::default() }.step(&limits);
+    let launches = step.launches(u16::MAX.into());
+    let work = launches.iter().filter(|launch| launch.entry == Entry::Blocked).map(|launch| {
+        let params: SweepParams =
+            bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&launch.params)[..size_of::<SweepParams>()]);
+        4 * (0..3).map(|axis| u64::from(params.kept_to[axis] - params.kept_from[axis])).product::<u64>()
+    });
+    assert!(work.clone().all(|work| work <= limits.submission_work));
+    assert_eq!(work.sum::<u64>(), 8 * size.iter().product::<usize>() as u64);
+}
 
 fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Device) {
     let mut rng = fastrand::Rng::with_seed(6);
     // A shape, the iterations, and the percentage of its memory that a second run gets.
-    let cases: [(&[usize], usize, Option<u64>); 8] = [
+    let cases: [(&[usize], usize, Option<u64>); 11] = [
         // Several workgroups along each axis.
         (&[17, 50, 35], 9, None),
         // Narrow and flat slices, and a line.
@@ -25,13 +60,20 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
         (&[40, 510], 18, Some(30)),
         (&[50, 7], 12, Some(60)),
         (&[30, 20, 21], 10, Some(50)),
+        // The ramp method.
+        (&[20, 12, 14], 7, None),
+        (&[17, 50, 35], 10, Some(40)),
+        (&[60, 3, 4], 40, Some(30)),
     ];
     let (mut swept, mut tiled, mut in_passes) = (false, false, false);
     for (case, (shape, iterations, percent)) in cases.into_iter().enumerate() {
         let spacing: Vec<f64> = shape.iter().map(|_| 1.0 + rng.f64()).collect();
         let mut settings = Denoiser::builder().weight(0.1).iterations(iterations).spacing(&spacing).min(0.1).max(0.9);
         let mut input = noise(shape, case as u64);
-        if case >= 6 {
+        if case >= 8 {
+            settings = settings.method(Method::Ramp);
+        }
+        if (6..=8).contains(&case) {
             input.mapv_inplace(|value| if value > 0.9 { f32::NAN } else { value });
             settings = settings.keep_nan(true).norm([Norm::Isotropic, Norm::Anisotropic][case % 2]);
         }
@@ -47,6 +89,7 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
             let mut probe = Probe::new(device);
             (probe.limits.submission_work, probe.limits.blocking.resident_lanes) =
                 (1 << rng.u32(8..16), 1 << rng.u32(6..16));
+            probe.limits.blocking.launch_work = 1 << rng.u32(12..16);
             let mut settings = settings.device_memory(report.peak_device_bytes * percent / 100);
             if let Err(error) = settings.build(&probe.device()).unwrap().plan(shape, DType::F32, DType::F32) {
                 settings = settings.device_memory(offered_budget(&error));

@@ -17,7 +17,7 @@ use std::{
 pub(crate) use trial::{Exercise, Trial};
 
 use self::cache::Cache;
-use super::{Norm, builder::Settings, plan::Task};
+use super::{Method, Norm, builder::Settings, plan::Task};
 use crate::{
     Device, DeviceKind,
     backend::IN_BROWSER,
@@ -29,8 +29,8 @@ use crate::{
 const LARGE: [f64; 2] = [(1 << 20) as f64, (1 << 28) as f64];
 /// Slices that leave a blocked kernel's workgroups emptier than this go to the plain kernel.
 const LEAST_EFFICIENCY: f64 = 0.35;
-/// One more than a multiple of every shape's stages, as the default 50 nearly is.
-const ITERATIONS: usize = 13;
+/// A multiple of every shape's stages, so that none of them has idle ones.
+const ITERATIONS: usize = 12;
 const TIME_FOR_EACH: Duration = Duration::from_millis(50);
 
 /// The kernels that a device has, for volumes or else for images. The first is the baseline.
@@ -62,13 +62,14 @@ pub(super) struct Preference {
     pinned: Option<Scheme>,
     /// As set, so that the choice holds for every attempt of a run and for what is left of it.
     iterations: usize,
+    method: Method,
     anisotropic: bool,
     keep_nan: bool,
 }
 
 impl Preference {
     pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
-        let &Settings { kernel: pinned, iterations, norm, keep_nan, .. } = settings;
+        let &Settings { kernel: pinned, iterations, method, norm, keep_nan, .. } = settings;
         for device in devices.iter().filter(|device| !is_cpu(device)) {
             let (wanted, largest) = (pinned.unwrap_or_default(), device.backend().limits().blocking.largest);
             ensure!(
@@ -78,20 +79,27 @@ impl Preference {
                 device.info().id()
             );
         }
-        Ok(Self { pinned, iterations, anisotropic: norm == Norm::Anisotropic, keep_nan })
+        let method = if method.extrapolates() { Method::default() } else { method };
+        Ok(Self { pinned, iterations, method, anisotropic: norm == Norm::Anisotropic, keep_nan })
     }
 
     /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
     /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
     pub fn choose(&self, device: &Device, task: &Task, room_bytes: Option<u64>) -> Scheme {
-        let &Self { pinned, iterations, anisotropic, keep_nan } = self;
+        let &Self { pinned, iterations, method, anisotropic, keep_nan } = self;
         let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
         let large = voxels >= LARGE[0] && voxels * task.images as f64 * iterations as f64 >= LARGE[1];
         // Trials block, which a browser cannot.
         if is_cpu(device) || (pinned.is_none() && (!large || IN_BROWSER)) {
             return Scheme::Plain;
         }
-        let job = Exercise { size: task.size, iterations, anisotropic, masked: keep_nan && task.input.family() == 'f' };
+        let job = Exercise {
+            size: task.size,
+            iterations,
+            method,
+            anisotropic,
+            masked: keep_nan && task.input.family() == 'f',
+        };
         pinned.unwrap_or_else(|| Tuner::new(device, room_bytes).choose(&job))
     }
 

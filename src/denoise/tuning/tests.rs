@@ -8,7 +8,8 @@ use crate::{
 };
 
 const ANSWERS: [&str; 3] = ["a", "b", "c"];
-const JOB: Exercise = Exercise { size: [500; 3], iterations: 50, anisotropic: false, masked: false };
+const JOB: Exercise =
+    Exercise { size: [500; 3], iterations: 50, method: Method::Accelerated, anisotropic: false, masked: false };
 
 fn only_file(folder: &Path) -> std::path::PathBuf {
     let [file] = &fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>()[..] else {
@@ -76,12 +77,13 @@ fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
 #[test]
 fn the_model_counts_what_each_kernel_reads_and_writes() {
     on("wgpu", |device| {
-        // One workgroup and no halo: a plain iteration, and a launch that reads five fields and writes four.
+        // One workgroup and no halo: an opening launch that reads one field and writes four, a
+        // launch that reads five and writes four, and a plain primal step that reads five and writes two.
         let exercise = Exercise { size: [5, 6, 7], iterations: 4, ..JOB };
         let bytes = |device, scheme| Trial::new(device, scheme, &exercise).unwrap().modelled_bytes();
         assert_eq!(
             [Scheme::Plain, Scheme::Blocked].map(|scheme| bytes(device, scheme)),
-            [Some(56.0), Some(92.0 / 4.0)]
+            [Some(56.0), Some(84.0 / 4.0)]
         );
         assert_eq!(bytes(&Device::open("cpu").unwrap(), Scheme::Plain), None);
     });

@@ -22,6 +22,8 @@ const PERIOD: usize = 65_521;
 pub(crate) struct Exercise {
     pub size: [usize; 3],
     pub iterations: usize,
+    /// Any method that extrapolates runs the same kernels as the default.
+    pub method: Method,
     pub anisotropic: bool,
     pub masked: bool,
 }
@@ -35,12 +37,13 @@ pub(crate) struct Trial<'a> {
 
 impl Exercise {
     fn share(&self, limits: &Limits) -> Share {
-        let Self { size, iterations, .. } = *self;
+        let Self { size, iterations, method, .. } = *self;
         let (input, output, wires) = (DType::F32, DType::F32, [Wire::F32; 2]);
         let task = Task {
             size,
             images: 1,
             iterations,
+            extrapolates: method.extrapolates(),
             input,
             output,
             wires,
@@ -49,6 +52,38 @@ impl Exercise {
             has_scratch: false,
         };
         Share::new(&task, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
+    }
+
+    /// The whole exercise as one step.
+    pub fn step(&self, limits: &Limits) -> Step {
+        let Self { size, iterations, method, anisotropic, masked } = *self;
+        // No constant is a power of two, so that any difference in rounding shows.
+        let (weight, inverse_spacing) = (1.1, [0.7, 0.9, 0.95]);
+        let model = Model {
+            weight: weight as f32,
+            lower: 0.3,
+            upper: 9.7,
+            inverse_spacing: inverse_spacing.map(|value| value as f32),
+            has_y: size[1] > 1,
+            extrapolates: method.extrapolates(),
+            anisotropic,
+            masked,
+            wires: [Wire::F32; 2],
+            scale_in: 1.0,
+            scale_out: 1.0,
+        };
+        Step {
+            layout: self.share(limits).layout,
+            model,
+            size,
+            core: size.map(|side| 0..side),
+            front: 0..size[0] + iterations + 1,
+            levels: 0..iterations + 2,
+            schedule: method.schedule(iterations, weight, &inverse_spacing).into(),
+            iterations: 0..iterations,
+            restores: Carry::Nothing,
+            saves: Carry::Nothing,
+        }
     }
 
     /// What a trial takes on the device.
@@ -61,7 +96,7 @@ impl Exercise {
 impl<'a> Trial<'a> {
     /// Allocates [`Exercise::bytes`], which no budget sees, and loads the noise.
     pub fn new(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
-        let &Exercise { size, iterations, anisotropic, masked } = exercise;
+        let &Exercise { size, masked, .. } = exercise;
         let (backend, has_y) = (device.backend(), size[1] > 1);
         let limits = backend.limits().with(scheme, has_y);
         let share = exercise.share(&limits);
@@ -80,33 +115,7 @@ impl<'a> Trial<'a> {
         let spans = (0..total).step_by(4 * PERIOD).map(|to| Span { from: 0, to, bytes: period.min(total - to) });
         backend.submit(vec![Command::Copy { from: seed, to: buffers[6].clone(), spans: spans.collect() }])?;
 
-        // No constant is a power of two, so that any difference in rounding shows.
-        let (weight, inverse_spacing) = (1.1, [0.7, 0.9, 0.95]);
-        let model = Model {
-            weight: weight as f32,
-            lower: 0.3,
-            upper: 9.7,
-            inverse_spacing: inverse_spacing.map(|value| value as f32),
-            has_y,
-            anisotropic,
-            masked,
-            wires: [Wire::F32; 2],
-            scale_in: 1.0,
-            scale_out: 1.0,
-        };
-        let step = Step {
-            layout: share.layout,
-            model,
-            size,
-            core: size.map(|side| 0..side),
-            front: 0..size[0] + iterations + 1,
-            levels: 0..iterations + 2,
-            schedule: Method::Accelerated.schedule(iterations, weight, &inverse_spacing).into(),
-            iterations: 0..iterations,
-            restores: Carry::Nothing,
-            saves: Carry::Nothing,
-        };
-        let trial = Self { device, limits, step, buffers };
+        let trial = Self { device, limits, step: exercise.step(&limits), buffers };
         trial.run(0..1).map(|()| trial)
     }
 

@@ -27,8 +27,8 @@ fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
             };
         }
     let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot inverse_spacing
-            weight lower upper side has_y carry groups scale rule sample_bits sample_min kept_from other_side kept_to march
-            stages thetas);
+            weight lower upper side has_y carry groups scale rule sample_bits sample_min negative_zero kept_from
+            other_side kept_to march stages thetas);
     let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
             fill table channels channel_stride values groups);
     for entry in Entry::ALL {
