@@ -100,11 +100,9 @@ impl<T> Pool<T> {
         self.idle.push_back(slot);
     }
 
-    /// The oldest slot, once the device is done with it; `None` if every slot is out.
-    pub async fn take(&mut self, backend: &dyn Backend) -> Result<Option<Slot<T>>> {
-        let Some(mut slot) = self.idle.pop_front() else { return Ok(None) };
-        slot.wait(backend).await?;
-        Ok(Some(slot))
+    /// The oldest slot, for a user that gives back only those that the device is done with.
+    pub fn take(&mut self) -> Option<Slot<T>> {
+        self.idle.pop_front()
     }
 
     /// A slot that suits the order, which may still be busy; `None` until others are given back.

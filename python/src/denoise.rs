@@ -8,7 +8,10 @@ use std::{
 };
 
 use pyo3::{prelude::*, types::PyDict};
-use stillvox::{__private, DType, Denoiser, Method, Norm, Plan, Samples, Sink, Size, Source};
+use stillvox::{
+    __private::{self, with_element},
+    DType, Denoiser, Method, Norm, Plan, Progress, Samples, Sink, Size, Source,
+};
 
 use crate::{
     device::Devices,
@@ -24,13 +27,27 @@ struct Port {
     object: Py<PyAny>,
     shape: Vec<usize>,
     dtype: DType,
+    /// All of the array, if it lies in memory in C order.
+    memory: Option<Bytes>,
 }
 
 impl Port {
     fn new(object: Bound<'_, PyAny>) -> Result<Self> {
         let (shape, name): (_, String) =
             (object.getattr("shape")?.extract()?, object.getattr("dtype")?.getattr("name")?.extract()?);
-        Ok(Self { shape, dtype: name.parse()?, object: object.unbind() })
+        Ok(Self { shape, dtype: name.parse()?, memory: object.getattr("memory")?.extract()?, object: object.unbind() })
+    }
+
+    /// Gives `work` the array as a view if it can, which the denoiser's threads copy from directly.
+    fn with_source<T>(&mut self, work: impl FnOnce(&mut dyn Source) -> stillvox::Result<T>) -> stillvox::Result<T> {
+        let Some(memory) = &self.memory else { return work(self) };
+        with_element!(self.dtype, E => work(&mut memory.view::<E>(&self.shape)?))
+    }
+
+    /// As [`with_source`](Self::with_source).
+    fn with_sink<T>(&mut self, work: impl FnOnce(&mut dyn Sink) -> stillvox::Result<T>) -> stillvox::Result<T> {
+        let Some(memory) = &mut self.memory else { return work(self) };
+        with_element!(self.dtype, E => work(&mut memory.view_mut::<E>(&self.shape)?))
     }
 
     /// Calls a method for the bytes of a region, and works on them without the GIL.
@@ -119,8 +136,10 @@ pub fn denoise<'py>(
 ) -> Result<Bound<'py, PyDict>> {
     let (mut source, mut sink) = (Port::new(source)?, Port::new(sink)?);
     let report = watched(py, progress, |watcher| {
-        idle(&denoiser)?.run_with_progress(&mut source, &mut sink, |progress| watcher("denoising", progress.fraction()))
+        let observer = |progress: Progress| watcher("denoising", progress.fraction());
+        source.with_source(|source| sink.with_sink(|sink| idle(&denoiser)?.run_with_progress(source, sink, observer)))
     })?;
+    let stages = report.stage_seconds;
     Ok(dict!(py,
         weight: report.weight,
         iterations: report.iterations,
@@ -131,6 +150,8 @@ pub fn denoise<'py>(
         kernels: report.kernels,
         peak_device_bytes: report.peak_device_bytes,
         seconds: report.elapsed.as_secs_f64(),
+        stage_seconds: dict!(py, read: stages.read, device: stages.device, write: stages.write),
+        limited_by: stages.slowest(),
         plan: describe(py, &report.plan)?,
     ))
 }

@@ -4,7 +4,7 @@
 use pyo3::{buffer::PyBuffer, prelude::*};
 use stillvox::{
     Element, Error, ErrorKind, Result,
-    ndarray::{ArrayViewD, IxDyn},
+    ndarray::{ArrayViewD, ArrayViewMutD, IxDyn},
 };
 
 pub fn refusal(cause: impl ToString) -> Error {
@@ -35,6 +35,11 @@ impl Bytes {
 
     pub fn view<T: Element>(&self, shape: &[usize]) -> Result<ArrayViewD<'_, T>> {
         ArrayViewD::from_shape(IxDyn(shape), self.as_slice()?).map_err(refusal)
+    }
+
+    pub fn view_mut<T: Element>(&mut self, shape: &[usize]) -> Result<ArrayViewMutD<'_, T>> {
+        let samples = bytemuck::try_cast_slice_mut(self.as_mut_slice()?).map_err(refusal)?;
+        ArrayViewMutD::from_shape(IxDyn(shape), samples).map_err(refusal)
     }
 
     pub fn as_mut_slice(&mut self) -> Result<&mut [u8]> {

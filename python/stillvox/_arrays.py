@@ -115,12 +115,21 @@ class Sampled:
         return part
 
 
+def memory_of(array: object, dtype: np.dtype[Any]) -> NDArray[np.uint8] | None:
+    """The array's own bytes, if the library's threads can copy from or to them with no help from Python."""
+    if type(array) not in (np.ndarray, np.memmap):
+        return None
+    plain = np.asarray(array)
+    is_packed = plain.flags.c_contiguous and plain.flags.aligned and plain.dtype == dtype
+    return as_bytes(plain, dtype) if is_packed and plain.size else None
+
+
 class Reader:
     """Slabs are thinner than chunks, so it keeps the last layer of whole chunks if that fits in `room` bytes."""
 
     def __init__(self, array: Sliceable, room: int = 0) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), working_type(array.dtype)
-        self.chunks, self.room = chunks_of(array), room
+        self.memory, self.chunks, self.room = memory_of(array, self.dtype), chunks_of(array), room
         self.kept: tuple[Region, NDArray[Any]] | None = None
 
     def read(self, region: Region) -> NDArray[np.uint8]:
@@ -143,6 +152,7 @@ class Writer:
     def __init__(self, array: Any, room: int = 0) -> None:  # noqa: ANN401
         self.array, self.shape, self.dtype = array, tuple(array.shape), result_type(array.dtype, array.dtype)
         self.chunks, self.room = chunks_of(array, "shards") or chunks_of(array), room
+        self.memory = memory_of(array, self.dtype)
         self.waiting: list[NDArray[Any]] = []
         self.region: list[tuple[int, int]] = []
         self.axis = 0

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from numpy.typing import DTypeLike
@@ -77,6 +77,10 @@ class Report:
     kernels: list[str]
     peak_device_bytes: int
     seconds: float
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    """How long the stages `read`, `device` and `write` were busy. They work at the same time."""
+    limited_by: str | None = None
+    """The slowest of those stages, or None if there was nothing to smooth."""
     plan: Plan
 
 

@@ -12,7 +12,12 @@ pub(crate) struct Limits {
     /// Inboxes, and outboxes, worth having: two where copies run beside kernels, and none where
     /// a staging buffer can [serve as one](super::Staging::as_mailbox).
     pub mailboxes: usize,
-    /// Rows are padded to a multiple of this many floats.
+    /// A larger upload or download goes in pieces of about this size, so that little memory is pinned.
+    pub piece_bytes: u64,
+    pub queue: QueueDepth,
+    /// Threads that copy to the staging buffers, and as many again that copy from them.
+    pub copy_threads: usize,
+    /// Rows are padded to a multiple of this many floats, unless they are shorter than that.
     pub row_align: usize,
     /// Whether strides are padded so that neighbouring rows and slices use different cache sets.
     pub avoids_aliasing: bool,
@@ -28,6 +33,15 @@ pub(crate) struct Limits {
     pub level_block: usize,
     pub costs: Costs,
     pub blocking: Blocking,
+}
+
+/// How much work may wait on the device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct QueueDepth {
+    /// Steps, beside the one that is being submitted.
+    pub steps: usize,
+    /// A step of many iterations is many submissions. This bound keeps a cancellation quick.
+    pub submissions: usize,
 }
 
 /// Rough prices in voxel-iterations. They only rank plans, all of which give the same result.
@@ -47,6 +61,9 @@ impl Limits {
     /// The most that a GPU kernel's 32-bit indices and a Vulkan binding both allow.
     pub const GPU_BUFFER_BYTES: u64 = (1 << 31) - 256;
 
+    /// More threads than this find no memory bandwidth left.
+    pub const MAX_COPY_THREADS: usize = 16;
+
     pub fn gpu(kind: DeviceKind, max_buffer_bytes: u64) -> Self {
         let (slab_voxels, submission_work, costs) = match kind {
             DeviceKind::Discrete => (1 << 24, 1 << 27, Costs { transfer: 16.0, level: 2e5, step: 2e6, shallow: 0.0 }),
@@ -55,22 +72,34 @@ impl Limits {
                 (1 << 21, 1 << 23, Costs { transfer: 0.5, level: 3e3, step: 2e4, shallow: 0.0 })
             }
         };
+        let is_discrete = kind == DeviceKind::Discrete;
         // A large card needs long launches to fill it, and a small one still ends them within half a second.
-        let launch_work = if kind == DeviceKind::Discrete { 1 << 30 } else { submission_work as usize };
+        let launch_work = if is_discrete { 1 << 30 } else { submission_work as usize };
         Self {
             max_buffer_bytes: max_buffer_bytes.min(Self::GPU_BUFFER_BYTES),
-            shares_host_memory: kind != DeviceKind::Discrete,
+            shares_host_memory: !is_discrete,
             mailboxes: 1,
+            // Shared memory is not pinned, and only a whole staging buffer can stand in for a mailbox.
+            piece_bytes: if is_discrete { 16 << 20 } else { u64::MAX },
+            queue: QueueDepth { steps: 1, submissions: if is_discrete { 32 } else { 4 } },
+            copy_threads: super::cpu::default_threads().min(Self::MAX_COPY_THREADS),
             row_align: 1,
             avoids_aliasing: false,
             slab_voxels,
             slab_slices: 1,
-            slices_per_stage: if kind == DeviceKind::Discrete { 12 } else { 8 },
+            slices_per_stage: if is_discrete { 12 } else { 8 },
             submission_work,
             level_block: 1,
             costs,
             blocking: Blocking { launch_work, ..Blocking::default() },
         }
+    }
+
+    /// For a device whose uploads, kernels and downloads have an engine each, and so can work on
+    /// three steps at once.
+    #[cfg(any(test, feature = "cli", feature = "cuda"))]
+    pub fn with_copy_engines(self) -> Self {
+        Self { mailboxes: 2, queue: QueueDepth { steps: 2, submissions: 2 * self.queue.submissions }, ..self }
     }
 
     /// The limits when iterating with `scheme`, which the device must have.
@@ -93,6 +122,10 @@ impl Limits {
 
     /// How a ring of slices of `rows` by `columns` is laid out.
     pub fn layout(&self, ring_slices: usize, rows: usize, columns: usize) -> Layout {
+        // The CPU's kernel for short rows counts the voxels of a slice in `f32`.
+        if columns < self.row_align && rows.saturating_mul(columns) < 1 << 23 {
+            return Layout { pitch: columns, slice: rows * columns, ring_slices, blocking: self.blocking };
+        }
         let mut pitch = columns.next_multiple_of(self.row_align);
         let mut slice = pitch.saturating_mul(rows);
         if self.avoids_aliasing {

@@ -6,6 +6,7 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+mod filler;
 mod info;
 mod limits;
 #[cfg(test)]
@@ -21,8 +22,9 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+pub(crate) use filler::{Filler, GROUP};
 pub use info::{DeviceInfo, DeviceKind};
-pub(crate) use limits::Limits;
+pub(crate) use limits::{Limits, QueueDepth};
 
 use crate::{
     error::{Result, err},
@@ -150,21 +152,6 @@ pub(crate) struct Staging(Handle);
 
 #[derive(Clone)]
 pub(crate) struct Fence(Handle);
-
-/// Write-only access to an upload buffer, which may be uncached memory that is ruinous to read.
-pub(crate) struct Filler<'a>(::wgpu::WriteOnly<'a, [u8]>);
-
-impl Filler<'_> {
-    pub fn put(&mut self, offset: usize, bytes: &[u8]) {
-        self.0.slice(offset..offset + bytes.len()).copy_from_slice(bytes);
-    }
-}
-
-impl<'a> From<&'a mut [u8]> for Filler<'a> {
-    fn from(bytes: &'a mut [u8]) -> Self {
-        Self(::wgpu::WriteOnly::from_mut(bytes))
-    }
-}
 
 type Opener = dyn Fn(&mut DeviceInfo) -> Result<Box<dyn Backend>>;
 

@@ -29,7 +29,7 @@ impl Simulated {
 
 impl Backend for Simulated {
     fn limits(&self) -> Limits {
-        Limits { mailboxes: 2, slab_voxels: self.slab_voxels, ..Limits::gpu(DeviceKind::Discrete, u64::MAX) }
+        Limits { slab_voxels: self.slab_voxels, ..Limits::gpu(DeviceKind::Discrete, u64::MAX).with_copy_engines() }
     }
 
     fn allocate(&self, _: u64) -> Result<Buffer> {

@@ -10,7 +10,7 @@ use super::{
     plan, show_bound, table,
 };
 use crate::{
-    DenoiserBuilder, Result, Size,
+    DenoiserBuilder, Result, Size, StageSeconds,
     job::{Finished, Job, Part, Watcher},
     volume::show_shape,
 };
@@ -51,6 +51,13 @@ pub(super) fn run(args: &Args, watcher: &mut Watcher<'_>) -> Result<Outcome> {
     perform(&job, args.flags.settings(), &args.flags.resources, watcher)
 }
 
+fn show_stages(stages @ StageSeconds { read, device, write }: &StageSeconds) -> String {
+    let show = |slowest| {
+        format!("; limited by the {slowest} stage (read {read:.2} s, device {device:.2} s, write {write:.2} s)")
+    };
+    stages.slowest().map(show).unwrap_or_default()
+}
+
 pub(super) fn perform(
     job: &Job,
     settings: DenoiserBuilder,
@@ -61,6 +68,7 @@ pub(super) fn perform(
     let Finished { header, report, tally } = job.run(settings, &resources.open_devices()?, watcher)?;
     let seconds = started.elapsed().as_secs_f64();
     let axes = header.axes.map(|axes| axes.to_string());
+    let stages = report.stage_seconds;
     let certified = job.region.is_none() && job.part.is_none();
     let error = format!("{} RMS from the exact solution", show_bound(report.rms_error_bound));
     let text = table(&[
@@ -85,7 +93,7 @@ pub(super) fn perform(
             },
         ),
         ("memory", format!("{} on the device; {}", Size::from(report.peak_device_bytes), plan::cut(&report.plan))),
-        ("time", format!("{seconds:.2} s on {}", report.devices.join(", "))),
+        ("time", format!("{seconds:.2} s on {}{}", report.devices.join(", "), show_stages(&stages))),
     ]);
     let json = json!({
         "output": job.output.to_string_lossy(),
@@ -103,6 +111,8 @@ pub(super) fn perform(
         "kernels": report.kernels,
         "peak_device_bytes": report.peak_device_bytes,
         "seconds": seconds,
+        "stage_seconds": { "read": stages.read, "device": stages.device, "write": stages.write },
+        "limited_by": stages.slowest(),
         "plan": plan::to_json(&report.plan),
     });
     let mut outcome = Outcome::new(text, json);

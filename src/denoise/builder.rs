@@ -2,7 +2,7 @@
 
 use std::{ops::Range, path::PathBuf};
 
-use super::{Denoiser, Method, Norm};
+use super::{Denoiser, Method, Norm, overrides::Overrides};
 use crate::{
     Device, Size,
     backend::IN_BROWSER,
@@ -58,6 +58,7 @@ pub(super) struct Settings {
     pub scratch: PathBuf,
     /// `None` leaves it to timing.
     pub kernel: Option<Scheme>,
+    pub overrides: Overrides,
 }
 
 impl DenoiserBuilder {
@@ -247,6 +248,7 @@ impl DenoiserBuilder {
         };
         Ok(Settings {
             kernel,
+            overrides: Overrides::from_env()?,
             weight: self.weight,
             iterations,
             tolerance: self.tolerance,

@@ -2,6 +2,9 @@
 //!
 //! The iteration is equivariant under scaling, and scaling by a power of two is exact. Bringing
 //! the weight to between 1 and 2 keeps `|p|²` in range for data near 1e-25 or 1e25.
+//!
+//! Floats are scaled and checked here, in the same loop that copies them, and not on the device. The
+//! copy waits for memory, so that costs nothing, and a GPU may flush tiny values to zero or miss a NaN.
 
 use std::ops::Range;
 
@@ -9,8 +12,8 @@ use fearless_simd::{Level, dispatch};
 
 use crate::{
     DType,
-    backend::Filler,
-    error::{Error, Result, err},
+    backend::{Filler, GROUP},
+    error::{Error, err},
     kernel::{Model, Wire},
     volume::{Number, Samples, Source, blocks, placed, region_len, region_shape, slab_shape, unravel, with_element},
 };
@@ -57,63 +60,73 @@ impl Scale {
         }
     }
 
-    /// Writes the samples to the start of `out`. Returns the largest magnitude that was rounded or
-    /// scaled on the way, or `None` if a sample is unusable; [`first_unusable`] then says which.
-    pub fn ingest(self, model: &Model, samples: &Samples, out: &mut Filler<'_>) -> Result<Option<f32>> {
+    /// Writes samples of this type to `out` as they cross the bus. Returns the largest magnitude that
+    /// was rounded or scaled on the way. If that is not at most [`MAX_MAGNITUDE`](Self::MAX_MAGNITUDE),
+    /// a sample is unusable, and [`first_unusable`] says which.
+    pub fn ingest(self, model: &Model, dtype: DType, samples: &[u8], out: Filler<'_>) -> f32 {
         if model.wires[0] != Wire::F32 {
-            out.put(0, samples.as_bytes());
-            return Ok(Some(0.0));
+            out.copy(samples);
+            return 0.0;
         }
-        let peak = with_element!(samples.dtype(), T => {
-            let samples = samples.as_slice::<T>()?;
+        with_element!(dtype, T => {
+            let samples: &[T] = bytemuck::cast_slice(samples);
             dispatch!(Level::new(), _simd => match self.as_f32() {
                 Some([factor, _]) if T::FITS_F32 => ingest(samples, model.masked, out, |value| value.narrow() * factor),
                 _ => ingest(samples, model.masked, out, |value| self.apply(value.widen()) as f32),
             })
-        });
-        Ok(Some(peak).filter(|&peak| peak <= Self::MAX_MAGNITUDE))
+        })
     }
 
-    /// Fills `out` from the start of `words`. Returns how many of its samples lie in the image.
-    pub fn deliver(self, model: &Model, words: &[f32], out: &mut Samples) -> Result<usize> {
+    /// The reverse of [`ingest`](Self::ingest). Returns how many of the voxels lie outside the image.
+    pub fn deliver(self, model: &Model, dtype: DType, staged: &[u8], out: Filler<'_>) -> usize {
         if model.wires[1] != Wire::F32 {
-            let bytes = out.as_bytes_mut();
-            bytes.copy_from_slice(&bytemuck::cast_slice(words)[..bytes.len()]);
-            return Ok(out.len());
+            out.copy(staged);
+            return 0;
         }
-        let (inverse, mut inside) = (self.factor.recip(), out.len());
-        with_element!(out.dtype(), T => {
-            let pairs = out.as_mut_slice::<T>()?.iter_mut().zip(words);
-            dispatch!(Level::new(), _simd => match self.as_f32() {
-                Some([_, inverse]) if T::FITS_F32 => pairs.for_each(|(out, value)| *out = T::nearest_f32(value * inverse)),
-                _ => pairs.for_each(|(out, &value)| *out = T::nearest(f64::from(value) * inverse)),
-            });
-            if model.masked {
-                for (out, _) in out.as_mut_slice::<T>()?.iter_mut().zip(words).filter(|(_, value)| **value == Model::OUTSIDE) {
-                    (*out, inside) = (T::nearest(f64::NAN), inside - 1);
-                }
-            }
-        });
-        Ok(inside)
+        let (values, inverse): (&[f32], f64) = (bytemuck::cast_slice(staged), self.factor.recip());
+        with_element!(dtype, T => dispatch!(Level::new(), _simd => match self.as_f32() {
+            Some([_, inverse]) if T::FITS_F32 => deliver(values, model.masked, out, |value| T::nearest_f32(value * inverse)),
+            _ => deliver(values, model.masked, out, |value| T::nearest(f64::from(value) * inverse)),
+        }));
+        if model.masked { values.iter().filter(|&&value| value == Model::OUTSIDE).count() } else { 0 }
     }
 }
 
 #[inline(always)]
-fn ingest<T: Copy>(samples: &[T], masked: bool, out: &mut Filler<'_>, convert: impl Fn(T) -> f32) -> f32 {
-    const CHUNK: usize = 1024;
-    let mut floats = [0.0f32; CHUNK];
+fn ingest<T: Number>(samples: &[T], masked: bool, out: Filler<'_>, convert: impl Fn(T) -> f32) -> f32 {
     // As integers, magnitudes keep their order, and infinities and NaNs come above them all.
-    let mut peak_bits = 0;
-    for (index, chunk) in samples.chunks(CHUNK).enumerate() {
-        for (float, &sample) in floats.iter_mut().zip(chunk) {
-            let value = convert(sample);
-            let outside = masked && value.is_nan();
-            *float = if outside { Model::OUTSIDE } else { value };
-            peak_bits = peak_bits.max(if outside { 0 } else { value.abs().to_bits() });
-        }
-        out.put(index * CHUNK * 4, bytemuck::cast_slice(&floats[..chunk.len()]));
-    }
-    f32::from_bits(peak_bits)
+    let mut peak_bits = [0_u32; GROUP];
+    out.convert(
+        samples,
+        #[inline(always)]
+        |group| {
+            let mut floats = [0.0_f32; GROUP];
+            for lane in 0..GROUP {
+                let value = convert(group[lane]);
+                let outside = masked & value.is_nan();
+                floats[lane] = if outside { Model::OUTSIDE } else { value };
+                peak_bits[lane] = peak_bits[lane].max(if outside { 0 } else { value.abs().to_bits() });
+            }
+            floats
+        },
+    );
+    f32::from_bits(peak_bits.into_iter().fold(0, u32::max))
+}
+
+#[inline(always)]
+fn deliver<T: Number>(values: &[f32], masked: bool, out: Filler<'_>, convert: impl Fn(f32) -> T) {
+    let nan = T::nearest(f64::NAN);
+    out.convert(
+        values,
+        #[inline(always)]
+        |group| {
+            let mut samples = [nan; GROUP];
+            for lane in 0..GROUP {
+                samples[lane] = if masked & (group[lane] == Model::OUTSIDE) { nan } else { convert(group[lane]) };
+            }
+            samples
+        },
+    );
 }
 
 /// The error for the first sample of `reach`, in C order, that `unusable` refuses.

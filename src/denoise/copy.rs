@@ -1,7 +1,7 @@
 //! The problem with no smoothing, whose answer is the clamped input. It bypasses `f32`, so 64-bit
 //! samples keep every bit.
 
-use super::{Progress, builder::Settings, certificate::Certificate, convert::first_unusable, round::Ends};
+use super::{Progress, builder::Settings, certificate::Certificate, convert::first_unusable, run::Ends};
 use crate::{
     error::Result,
     volume::{Number, Region, Samples, blocks, placed, region_len, region_shape, slab_shape, volume_len, with_element},

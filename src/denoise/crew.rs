@@ -8,11 +8,12 @@ use std::{
 };
 
 use super::{
-    Observer,
+    Observer, StageSeconds,
     builder::Settings,
-    lane::Lane,
+    overrides::Overrides,
+    pass::PassQueue,
     plan::{self, Plan, Target, Task},
-    round::{Round, Run, Shipment},
+    run::Run,
     spill::Spill,
     sweep::Sweep,
     tuning::{self, Preference},
@@ -26,22 +27,29 @@ use crate::{
     volume::volume_len,
 };
 
-/// Below this many voxels in a round, threads for I/O cost more than they hide.
+/// Below this many voxels in a run, threads for I/O cost more than they hide.
 const THREADS_FROM_VOXELS: u64 = 1 << 20;
 
 pub(super) struct Crew {
     pub members: Vec<Member>,
     pub host_budget: u64,
     pub preference: Preference,
+    /// Over the passes of the current run.
+    pub stage_seconds: StageSeconds,
+    overrides: Overrides,
     /// The integrated GPU whose place the CPU has taken.
     displaced: Option<Device>,
     /// What the members' workspaces were allocated for.
     prepared: Option<(Task, Plan, Budget)>,
+    /// Whether a failed allocation made them smaller than the budgets allow.
+    is_cut_back: bool,
 }
 
 pub(super) struct Member {
     pub device: Device,
     budget_bytes: u64,
+    /// `budget_bytes` is less than this only while it is being allocated for.
+    full_budget_bytes: u64,
     pub space: Option<Workspace>,
 }
 
@@ -90,14 +98,17 @@ impl Crew {
                 None if matches!(info.kind(), DeviceKind::Cpu | DeviceKind::Software) => u64::MAX,
                 None => info.free_memory_bytes() / 5 * 4 / handles,
             };
-            Member { device: device.clone(), budget_bytes, space: None }
+            Member { device: device.clone(), budget_bytes, full_budget_bytes: budget_bytes, space: None }
         };
         Ok(Self {
             members: devices.iter().map(member).collect(),
             host_budget,
             preference,
+            stage_seconds: StageSeconds::default(),
+            overrides: settings.overrides,
             displaced: None,
             prepared: None,
+            is_cut_back: false,
         })
     }
 
@@ -111,8 +122,8 @@ impl Crew {
         let limits = device.backend().limits();
         let host_room =
             if limits.shares_host_memory { self.host_budget.saturating_sub(task.held_bytes[0]) } else { u64::MAX };
-        limits
-            .with(self.preference.choose(device, task, tunes.then_some(host_room.min(*budget_bytes))), task.size[1] > 1)
+        let scheme = self.preference.choose(device, task, tunes.then_some(host_room.min(*budget_bytes)));
+        self.overrides.apply(limits.with(scheme, task.size[1] > 1))
     }
 
     /// The plan, and the members that it leaves out. All devices share one cut, so one with far less
@@ -159,13 +170,25 @@ impl Crew {
         Ok(plan)
     }
 
-    /// Allocates for `task`, or keeps what is there. A budget may promise more than another program
-    /// has left, so each refusal halves the budget at fault and the job is planned again.
+    /// Allocates for `task`, or keeps what is there if that has the full budgets.
     pub fn prepare(&mut self, task: &Task, settings: &Settings) -> Result<(Plan, Spill)> {
         let intact = self.members.iter().all(|member| member.space.is_some());
-        if !intact || self.prepared.as_ref().is_some_and(|(prepared, ..)| prepared != task) {
+        let was_cut_back = std::mem::take(&mut self.is_cut_back);
+        if !intact || was_cut_back || self.prepared.as_ref().is_none_or(|(prepared, ..)| prepared != task) {
             self.release();
         }
+        let host_budget = self.host_budget;
+        // In a loop of runs on a card that stays half full, one warning is enough.
+        let outcome =
+            self.allocate_what_fits(task, settings, if was_cut_back { log::Level::Debug } else { log::Level::Warn });
+        self.host_budget = host_budget;
+        self.members.iter_mut().for_each(|member| member.budget_bytes = member.full_budget_bytes);
+        outcome
+    }
+
+    /// A budget may promise more than another program has left, so each refusal halves the budget
+    /// at fault and the job is planned again.
+    fn allocate_what_fits(&mut self, task: &Task, settings: &Settings, level: log::Level) -> Result<(Plan, Spill)> {
         // The last allocation that failed, and the budget before it was halved.
         let mut last: Option<(Failure, u64)> = None;
         loop {
@@ -186,7 +209,8 @@ impl Crew {
             last = None;
             if failure.error.kind() == ErrorKind::OutOfMemory {
                 let asked = failure.on_device().map_or(plan.host_bytes, |index| plan.shares[index].device_bytes());
-                log::warn!("{}; planning again with {}", failure.error, Size::from(asked / 2));
+                log::log!(level, "{}; planning again with {}", failure.error, Size::from(asked / 2));
+                self.is_cut_back = true;
                 let budget = std::mem::replace(self.budget_at_fault(&failure), asked / 2);
                 last = Some((failure, budget));
             } else {
@@ -246,31 +270,32 @@ impl Crew {
         let images = run.problem.images;
         let together = if run.cut.passes == 1 { images } else { 1 };
         for first in (0..images / together).map(|group| group * together) {
-            for pass in 0..run.cut.passes {
-                let round = Round::new(run, pass, first..first + together);
-                while round.units_left() > 0 {
-                    self.work_round(&round, observer).await?;
+            for index in 0..run.cut.passes {
+                let pass = PassQueue::new(run, index, first..first + together);
+                while pass.jobs_left() > 0 {
+                    self.work_pass(&pass, observer).await?;
                 }
-                round.conclude(first)?;
+                pass.conclude(first)?;
+                self.stage_seconds.combine(*lock(&pass.seconds), |total, own| total + own);
             }
         }
         Ok(())
     }
 
-    async fn work_round(&mut self, round: &Round<'_, '_>, observer: &mut Observer<'_>) -> Result<()> {
+    async fn work_pass(&mut self, pass: &PassQueue<'_, '_>, observer: &mut Observer<'_>) -> Result<()> {
         let mut tick = || {
-            let progress = *lock(&round.run.progress);
+            let progress = *lock(&pass.run.progress);
             progress.tell(observer)
         };
         let outcomes = match &mut self.members[..] {
-            [alone] => vec![alone.sweep(round, &mut tick).await],
-            members => side_by_side(members, round, &mut tick)?,
+            [alone] => vec![alone.sweep(pass, &mut tick).await],
+            members => side_by_side(members, pass, &mut tick)?,
         };
         let mut failure: Option<Error> = None;
         for (index, error) in
             outcomes.into_iter().enumerate().rev().filter_map(|(index, outcome)| Some((index, outcome.err()?)))
         {
-            let fatal = if error.kind() == ErrorKind::DeviceLost {
+            let fatal = if error.kind() == ErrorKind::DeviceLost && !pass.run.is_stopped() {
                 self.dismiss(Some(index), error).err()
             } else {
                 Some(error)
@@ -287,7 +312,7 @@ impl Crew {
 /// A thread for each member. The caller's own reports progress.
 fn side_by_side(
     members: &mut [Member],
-    round: &Round<'_, '_>,
+    pass: &PassQueue<'_, '_>,
     tick: &mut dyn FnMut() -> Result<()>,
 ) -> Result<Vec<Result<()>>> {
     let outcomes: Vec<Mutex<Result<()>>> = members.iter().map(|_| Mutex::new(Ok(()))).collect();
@@ -296,9 +321,9 @@ fn side_by_side(
         let started = members.iter_mut().zip(&outcomes).try_for_each(|(member, slot)| {
             let alive = alive.clone();
             let work = move || {
-                let outcome = block_on(member.sweep(round, &mut || Ok(())));
+                let outcome = block_on(member.sweep(pass, &mut || Ok(())));
                 if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::DeviceLost) {
-                    round.run.stop();
+                    pass.run.stop();
                 }
                 *lock(slot) = outcome;
                 drop(alive);
@@ -313,7 +338,7 @@ fn side_by_side(
             }
             tick()
         };
-        watch().inspect_err(|_| round.run.stop())
+        watch().inspect_err(|_| pass.run.stop())
     })?;
     Ok(outcomes.iter().map(|slot| std::mem::replace(&mut *lock(slot), Ok(()))).collect())
 }
@@ -324,26 +349,18 @@ impl Member {
         Some(tuning::kernel_name(&self.device, self.space.as_ref()?.share.layout.blocking.scheme))
     }
 
-    async fn sweep(&mut self, round: &Round<'_, '_>, tick: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+    async fn sweep(&mut self, pass: &PassQueue<'_, '_>, tick: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         // Taken out, so that an error or a panic leaves no half-used workspace behind.
         let mut space = self.space.take().ok_or_else(|| err!(Cancelled, "the run was stopped"))?;
-        let read = |shipment: &mut Shipment| round.read(shipment);
-        let write = |shipment: &mut Shipment| round.write(shipment);
-        let voxels = volume_len(&round.run.problem.reach);
         let backend = self.device.backend();
         if IN_BROWSER {
             // New upload buffers are mapped only by the time of the next fence.
             backend.wait(&backend.submit(Vec::new())?).await?;
         }
-        if !IN_BROWSER && voxels >= THREADS_FROM_VOXELS && voxels > space.share.emitted {
-            thread::scope(|scope| {
-                let lanes = [Lane::new(Some(scope), &read), Lane::new(Some(scope), &write)];
-                block_on(Sweep::new(round, backend, &mut space, lanes, tick).run())
-            })?;
+        if !IN_BROWSER && volume_len(&pass.run.problem.reach) >= THREADS_FROM_VOXELS {
+            thread::scope(|scope| block_on(Sweep::new(pass, backend, &mut space, Some(scope), tick).run()))?;
         } else {
-            Sweep::new(round, backend, &mut space, [Lane::new(None, &read), Lane::new(None, &write)], tick)
-                .run()
-                .await?;
+            Sweep::new(pass, backend, &mut space, None, tick).run().await?;
         }
         self.space = Some(space);
         Ok(())

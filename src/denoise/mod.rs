@@ -4,16 +4,22 @@ mod builder;
 mod certificate;
 mod convert;
 mod copy;
+mod copy_threads;
 mod crew;
+mod io_queue;
 mod journal;
-mod lane;
 mod method;
+mod overrides;
+mod pass;
+mod piece;
 mod plan;
 mod problem;
+mod read;
 mod report;
-mod round;
+mod run;
 mod solve;
 mod spill;
+mod steps;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -21,6 +27,7 @@ mod tolerance;
 pub(crate) mod tuning;
 mod weight;
 mod workspace;
+mod write;
 
 use std::{fmt, ops::ControlFlow, sync::Mutex};
 
@@ -28,7 +35,7 @@ pub use builder::DenoiserBuilder;
 pub use method::{Method, Norm};
 use ndarray::{Array, ArrayView, Dimension};
 pub use plan::Plan;
-pub use report::{Progress, Report};
+pub use report::{Progress, Report, StageSeconds};
 #[cfg(feature = "cli")]
 pub(crate) use {
     certificate::Certificate,

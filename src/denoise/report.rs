@@ -48,8 +48,41 @@ pub struct Report {
     pub peak_device_bytes: u64,
     /// From the call to its return.
     pub elapsed: Duration,
+    /// Where that time went.
+    pub stage_seconds: StageSeconds,
     /// How the work was cut.
     pub plan: Plan,
+}
+
+/// The seconds that each stage of a run was busy. The stages work at the same time, so the slowest
+/// sets the pace. Choosing the weight, timing the kernels and allocating belong to none of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct StageSeconds {
+    /// Reading the source, and converting its samples for the device.
+    pub read: f64,
+    /// Uploads, kernels and downloads. Work that ends while the host is busy elsewhere goes
+    /// uncounted, so unless this stage is the slowest, it is a lower bound.
+    pub device: f64,
+    /// Converting the results, and writing the sink.
+    pub write: f64,
+}
+
+impl StageSeconds {
+    /// The stage that limited the run: `read`, `device` or `write`. There is none if there was
+    /// nothing to smooth.
+    pub fn slowest(&self) -> Option<&'static str> {
+        let stages = [("read", self.read), ("device", self.device), ("write", self.write)];
+        stages.into_iter().filter(|stage| stage.1 > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(name, _)| name)
+    }
+
+    pub(super) fn combine(&mut self, other: Self, each: fn(f64, f64) -> f64) {
+        *self = Self {
+            read: each(self.read, other.read),
+            device: each(self.device, other.device),
+            write: each(self.write, other.write),
+        };
+    }
 }
 
 #[cfg(feature = "cli")]
@@ -66,6 +99,7 @@ impl Report {
             kernels: Vec::new(),
             peak_device_bytes: 0,
             elapsed: Duration::ZERO,
+            stage_seconds: StageSeconds::default(),
             plan,
         }
     }

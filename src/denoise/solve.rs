@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 use web_time::Instant;
 
 use super::{
-    Denoiser, Method, Observer, Plan, Progress, Report,
+    Denoiser, Method, Observer, Plan, Progress, Report, StageSeconds,
     certificate::{Certificate, Verdict},
     convert::{Scale, first_unusable},
     copy,
     journal::{Course, Journal},
     plan::Task,
     problem::{Order, Problem, wanted_region},
-    round::{Ends, Outlet, Relay, Run},
+    run::{Ends, Outlet, PassState, Run},
     spill::{Store, Warmth},
     tolerance,
 };
@@ -47,6 +47,7 @@ impl Denoiser {
         let started = Instant::now();
         let frame = self.check_ends(source, sink)?;
         self.crew.follow(source.resident().or(sink.resident()), &self.settings)?;
+        self.crew.stage_seconds = StageSeconds::default();
         let mut course = self.set_course(source, journal)?;
         let mut ends = Ends { source, outlet: Outlet { sink, frame, journal } };
         let (plan, verdict) = loop {
@@ -87,6 +88,7 @@ impl Denoiser {
                 .collect(),
             peak_device_bytes: peaks.max().unwrap_or(0),
             elapsed: started.elapsed(),
+            stage_seconds: self.crew.stage_seconds,
             plan,
         })
     }
@@ -182,9 +184,9 @@ impl Denoiser {
         let (plan, spill) = self.crew.prepare(&task, &self.settings)?;
         let warmth = self.warmth.as_ref();
         let first = kept.as_ref().or(warmth.and_then(Warmth::last));
-        let relay = Relay { first, steps_done, spill: &spill, last: warmth.map(Warmth::next) };
+        let state = PassState { first, steps_done, spill: &spill, last: warmth.map(Warmth::next) };
         let alone = Some(&self.crew.members).filter(|members| members.len() == 1).map(|members| &members[0].device);
-        let run = Run::new(&problem, plan.cut, relay, alone, ends);
+        let run = Run::new(&problem, plan.cut, state, alone, ends);
         let outcome = self.crew.work(&run, observer).await;
         let sums = *lock(&run.certificate);
         // In a source that stayed on the device, an unusable value shows only in the sums.

@@ -7,14 +7,15 @@ use super::{
     problem::Problem,
 };
 use crate::{
-    DType, Samples, Sink, Source,
+    DType, Sink, Source,
     backend::IN_BROWSER,
-    error::{Result, lock},
+    error::Result,
     kernel::{Carry, Window},
     memory::{Block, Budget, Lease},
     volume::{RawVolume, Region},
 };
 
+/// It must offer blocks, as a `RawVolume` in a file or in memory does.
 pub(crate) trait Volume: Source + Sink {}
 
 impl<T: Source + Sink> Volume for T {}
@@ -48,17 +49,10 @@ impl Store {
         Ok(Self::of(carry, shape, volume))
     }
 
-    pub fn read(&self, image: u64, window: &Window, fields: &mut Samples) -> Result<()> {
-        lock(&self.volume).read(&self.region(image, window), fields)
-    }
-
-    pub fn write(&self, image: u64, window: &Window, fields: &Samples) -> Result<()> {
-        lock(&self.volume).write(&self.region(image, window), fields)
-    }
-
-    fn region(&self, image: u64, window: &Window) -> Region {
+    /// Where a window of one field lies in the volume.
+    pub fn region(&self, image: u64, field: usize, window: &Window) -> Region {
         let image = image as usize % self.shape[0];
-        [image..image + 1, 0..self.shape[1]].into_iter().chain(window.clone()).collect()
+        [image..image + 1, field..field + 1].into_iter().chain(window.clone()).collect()
     }
 }
 

@@ -1,65 +1,114 @@
-//! Streams tiles through one device.
+//! Streams tiles through one device. This is the thread that submits work, and it copies nothing.
 //!
-//! While the device works on one step, the next is read and converted, and the one before is
-//! converted and written. The pipeline runs on from one tile into the next. It is `async`, and
-//! starts no thread: waiting is the backend's business, and overlapping I/O is the lanes'.
+//! The last piece of a step's upload goes with its first kernels, and the first piece of its download
+//! with its last. The other pieces are spread among the kernels of the step before and of the step
+//! after, so the reader, the device and the writer all work at once, also from one tile into the next.
+//!
+//! It is `async`, and starts no thread unless it is given a scope.
 
-use std::{collections::VecDeque, ops::Range, sync::atomic::Ordering};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    thread::Scope,
+    time::Duration,
+};
 
+use web_time::Instant;
+
+pub(super) use super::steps::submissions;
 use super::{
+    StageSeconds,
     certificate::Certificate,
-    lane::Lane,
-    round::{Round, Shipment, Unit},
-    workspace::Workspace,
+    io_queue::{IoQueue, lost_track},
+    pass::{PassQueue, TileJob},
+    piece::Piece,
+    plan::Share,
+    read::{Reader, Upload},
+    steps::TileStep,
+    workspace::{DeviceBuffers, Slot, Workspace},
+    write::{Download, Writer},
 };
 use crate::{
-    backend::{Backend, Buffer, Command, Direction, Fence, Limits},
-    error::{Error, Result, ensure, err, lock},
-    kernel::{Kernel, Step, Window, voxels},
+    backend::{Backend, Buffer, Command, Direction, Fence, Staging, Transfer},
+    error::{Result, ensure, lock},
+    kernel::{Kernel, Step},
+    transfer::Pool,
 };
 
-type Slot = crate::transfer::Slot<crate::backend::Staging>;
-
-/// Enough to keep a device busy, and few enough that memory stays flat and a stop is quick.
-const MAX_IN_FLIGHT: usize = 4;
-const MAX_LEVELS: usize = 256;
+/// A wait that is shorter than this found its submission already done.
+const BLOCKED_FROM: Duration = Duration::from_micros(50);
 
 pub(super) struct Sweep<'s, 'r, 'a> {
-    round: &'s Round<'r, 'a>,
+    pass: &'s PassQueue<'r, 'a>,
     backend: &'s dyn Backend,
-    space: &'s mut Workspace,
-    reader: Lane<'s, Shipment>,
-    writer: Lane<'s, Shipment>,
+    share: Share,
+    buffers: &'s DeviceBuffers,
+    upload_slots: &'s mut Pool<Staging>,
+    download_slots: &'s mut Pool<Staging>,
+    reader: Arc<Mutex<Reader<'s, 'r, 'a>>>,
+    writer: Arc<Mutex<Writer<'s, 'r, 'a>>>,
+    reading: IoQueue<'s, Upload>,
+    writing: IoQueue<'s, Download>,
     /// Called as work completes. An error from it stops the sweep.
     tick: &'s mut dyn FnMut() -> Result<()>,
-    /// The unit being cut into steps, and where its next step starts.
-    cursor: Option<(Unit, usize)>,
-    /// Steps whose input is being read.
-    ahead: VecDeque<(Unit, Step)>,
+    /// The tile being cut into steps, and where its next step starts.
+    cursor: Option<(TileJob, usize)>,
+    planned: VecDeque<Planned<'s, 'r, 'a>>,
+    steps_planned: usize,
+    /// The pieces of the planned steps that the reader has yet to be given.
+    unread: VecDeque<Piece>,
+    /// The pieces of the last outbox that have yet to be downloaded.
+    due: VecDeque<Due>,
     in_flight: VecDeque<Flight>,
-    /// Units taken and not finished, oldest first.
-    open: VecDeque<Tally>,
-    steps_sent: usize,
+    /// Tiles taken and not finished, oldest first.
+    open: VecDeque<OpenTile>,
+    device_time: Duration,
+    /// The device's time has been counted up to here.
+    counted_until: Instant,
 }
 
+struct Planned<'s, 'r, 'a> {
+    step: TileStep<'s, 'r, 'a>,
+    label: Label,
+    /// The pieces of its upload that have yet to be submitted.
+    uploads_left: usize,
+}
+
+/// The numbers of the step and of the tile that some work belongs to.
+#[derive(Clone, Copy)]
+struct Label {
+    step: usize,
+    tile: u64,
+}
+
+struct Due {
+    piece: Piece,
+    label: Label,
+    ends_tile: bool,
+}
+
+/// A submission that is being put together.
+#[derive(Default)]
+struct Submission {
+    commands: Vec<Command>,
+    progress: f64,
+    upload: Option<Slot>,
+    download: Option<Download>,
+}
+
+/// A submission that has yet to be waited for.
 struct Flight {
     fence: Fence,
+    submitted: Instant,
+    label: Label,
     progress: f64,
-    delivery: Option<Delivery>,
+    upload: Option<Slot>,
+    download: Option<Download>,
 }
 
-struct Delivery {
-    slot: Slot,
-    image: u64,
-    window: Window,
-    /// Where the sums and the carried fields start in the slot, and where they end, in words.
-    marks: [usize; 3],
-    ends_unit: bool,
-}
-
-/// What a unit adds to the run, held back until it is whole in case it has to be done again.
+/// What a tile adds to the run, held back until it is whole in case it has to be done again.
 #[derive(Default)]
-struct Tally {
+struct OpenTile {
     number: u64,
     certificate: Certificate,
     progress: f64,
@@ -67,40 +116,71 @@ struct Tally {
 
 impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     pub fn new(
-        round: &'s Round<'r, 'a>,
+        pass: &'s PassQueue<'r, 'a>,
         backend: &'s dyn Backend,
-        space: &'s mut Workspace,
-        [reader, writer]: [Lane<'s, Shipment>; 2],
+        Workspace { share, buffers, upload_slots, download_slots, incoming, outgoing, .. }: &'s mut Workspace,
+        scope: Option<&'s Scope<'s, '_>>,
         tick: &'s mut dyn FnMut() -> Result<()>,
     ) -> Self {
-        let (ahead, in_flight, open) = Default::default();
-        Self { round, backend, space, reader, writer, tick, cursor: None, ahead, in_flight, open, steps_sent: 0 }
+        let reader = Arc::new(Mutex::new(Reader::new(pass, backend, incoming, scope)));
+        let writer = Arc::new(Mutex::new(Writer::new(pass, backend, outgoing, scope)));
+        let (its_reader, its_writer) = (reader.clone(), writer.clone());
+        Self {
+            pass,
+            backend,
+            share: *share,
+            buffers,
+            upload_slots,
+            download_slots,
+            reader,
+            writer,
+            reading: IoQueue::new(scope, move |upload| lock(&its_reader).fill(upload)),
+            writing: IoQueue::new(scope, move |download| lock(&its_writer).drain(download)),
+            tick,
+            cursor: None,
+            planned: VecDeque::new(),
+            steps_planned: 0,
+            unread: VecDeque::new(),
+            due: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            open: VecDeque::new(),
+            device_time: Duration::ZERO,
+            counted_until: Instant::now(),
+        }
     }
 
-    /// Works until the round has no more units. After an error the unfinished ones are back in
-    /// its queue, and the workspace is not fit for reuse.
+    /// Works until the pass has no more tiles. After an error the unfinished ones are back in its
+    /// queue, and the workspace is not fit for reuse.
     pub async fn run(mut self) -> Result<()> {
-        let outcome = self.stream().await;
-        for tally in self.open.drain(..) {
-            self.round.give_back(tally.number);
-            lock(&self.round.run.progress).done -= tally.progress;
-        }
+        let streamed = self.stream().await;
         // The buffers count against the budget until the device has let go of them.
         for flight in self.in_flight.drain(..) {
             let _ = self.backend.wait(&flight.fence).await;
         }
-        // A failed write outranks a lost device: the unit that it belongs to counts as finished.
-        while let Some(shipment) = self.writer.pop()? {
-            self.space.outgoing.push(shipment.parcel);
+        let drained = self.drain_writer();
+        for tile in self.open.drain(..) {
+            self.pass.give_back(tile.number);
+            lock(&self.pass.run.progress).done -= tile.progress;
         }
-        outcome
+        // A failed write outranks a lost device: the tile that it belongs to may count as finished.
+        let sink_time = lock(&self.writer).finish()?;
+        drained.and(streamed)?;
+        let own = StageSeconds {
+            read: self.reading.busy.max(lock(&self.reader).source_time()).as_secs_f64(),
+            device: self.device_time.as_secs_f64(),
+            write: self.writing.busy.max(sink_time).as_secs_f64(),
+        };
+        lock(&self.pass.seconds).combine(own, f64::max);
+        Ok(())
     }
 
     async fn stream(&mut self) -> Result<()> {
         loop {
             self.read_ahead();
-            if let Some((unit, step)) = self.ahead.pop_front() {
-                self.send(&unit, step).await?;
+            if let Some(planned) = self.planned.pop_front() {
+                self.send(planned).await?;
+            } else if !self.due.is_empty() {
+                self.submit_download().await?;
             } else if self.in_flight.is_empty() {
                 return Ok(());
             } else {
@@ -109,239 +189,244 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         }
     }
 
+    /// Plans a few steps, and gives the reader as many of their pieces as there are free slots.
     fn read_ahead(&mut self) {
-        while self.ahead.len() < 2 && !self.space.incoming.is_empty() {
-            let Some((unit, step)) = self.next_step() else { return };
-            let window = unit.tile.place(&step.window(0));
-            if voxels(&window) > 0
-                && self.round.uploads()
-                && let Some(parcel) = self.space.incoming.pop()
-            {
-                self.reader.push(Shipment { image: unit.image, window, parcel, sums: Certificate::default() });
-            }
-            self.ahead.push_back((unit, step));
+        while self.planned.len() < self.share.queue.steps + 2
+            && let Some(step) = self.next_step()
+        {
+            let (uploads, label) = (step.uploads(), Label { step: self.steps_planned, tile: step.job.number });
+            self.planned.push_back(Planned { step, label, uploads_left: uploads.len() });
+            self.unread.extend(uploads);
+            self.steps_planned += 1;
+        }
+        while !self.unread.is_empty()
+            && let Some(slot) = self.upload_slots.take()
+            && let Some(piece) = self.unread.pop_front()
+        {
+            let next = self.unread.iter().find(|next| piece.starts_samples() && next.starts_samples());
+            let next_samples = next.map(|next| self.pass.run.problem.region(next.image, &next.step_window));
+            self.reading.push(Upload { piece, slot, next_samples, peak: 0.0 });
         }
     }
 
-    fn next_step(&mut self) -> Option<(Unit, Step)> {
-        // With several devices, one that books units far ahead leaves the others idle at the end.
-        if self.cursor.is_none() && !self.ahead.is_empty() && self.round.units_left() < 8 {
+    fn next_step(&mut self) -> Option<TileStep<'s, 'r, 'a>> {
+        // With several devices, one that books tiles far ahead leaves the others idle at the end.
+        if self.cursor.is_none()
+            && !self.planned.is_empty()
+            && !self.pass.run.has_one_device
+            && self.pass.jobs_left() < 8
+        {
             return None;
         }
-        let (unit, start) = self.cursor.take().or_else(|| {
-            let unit = self.round.take()?;
-            self.open.push_back(Tally { number: unit.number, ..Tally::default() });
-            Some((unit, 0))
+        let (job, start) = self.cursor.take().or_else(|| {
+            let job = self.pass.take()?;
+            self.open.push_back(OpenTile { number: job.number, ..OpenTile::default() });
+            Some((job, 0))
         })?;
-        let (run, tile, share) = (self.round.run, &unit.tile, &self.space.share);
-        let (iterations, [restores, saves]) = (self.round.iterations(), self.round.carries());
-        let last_front = tile.core[0].end + iterations.len() + 1;
-        // A tile that fits the ring whole needs no further steps to drain it.
-        let end = if tile.size[0] <= share.depth { last_front } else { last_front.min(start + share.depth) };
-        let step = Step {
-            layout: share.layout,
-            model: run.model,
-            size: tile.size,
-            core: tile.core.clone(),
-            front: start..end,
-            levels: 0..iterations.len() + 2,
-            schedule: run.problem.schedule.clone(),
-            iterations,
-            restores,
-            saves,
-        };
-        self.cursor = (end < last_front).then(|| (unit.clone(), end));
-        Some((unit, step))
+        let step = TileStep::new(self.pass, self.share, job, start);
+        self.cursor = (!step.ends_tile()).then(|| (step.job.clone(), step.step.front.end));
+        Some(step)
     }
 
-    async fn send(&mut self, unit: &Unit, step: Step) -> Result<()> {
-        let mailbox = self.steps_sent % self.space.inboxes.len();
-        self.steps_sent += 1;
-
-        for (levels, progress) in submissions(&step, &self.backend.limits()) {
-            let (mut inbox, mut outbox) = (self.space.inboxes[mailbox].clone(), self.space.outboxes[mailbox].clone());
-            let (mut commands, mut afterwards) = (Vec::new(), Vec::new());
+    async fn send(&mut self, Planned { step: tile_step, label, uploads_left }: Planned<'s, 'r, 'a>) -> Result<()> {
+        let step = &tile_step.step;
+        let groups = submissions(step, &self.backend.limits());
+        for (groups_left, (levels, progress)) in (0..groups.len()).rev().zip(groups) {
             let (loads, emits) = (levels.start == 0, levels.contains(&step.emit_level()));
-            let upload = if loads { self.load(unit, &step, &mut inbox, &mut commands).await? } else { None };
-            let delivery = if emits { Some(self.emit(unit, &step, &mut outbox, &mut afterwards).await?) } else { None };
-            commands.push(Command::Run {
+            // The inbox must be full before it is loaded, and the outbox empty before it is filled.
+            let early_uploads = if loads { uploads_left.saturating_sub(1) } else { 0 };
+            self.transfer(label, early_uploads, if emits { self.due.len() } else { 0 }).await?;
+
+            let mut submission = Submission { progress, ..Submission::default() };
+            let (mut inbox, mut outbox) = (self.buffers.inbox(label.step), self.buffers.outbox(label.step));
+            if loads && uploads_left > 0 {
+                inbox = self.add_upload(label, &mut submission)?;
+            }
+            if loads && let Some(source) = &self.pass.run.resident_source {
+                let region = self.pass.run.problem.region(tile_step.job.image, &tile_step.loaded());
+                submission.commands.push(source.gather(&region, &inbox)?);
+            }
+            let mut download = Submission::default();
+            if emits {
+                let pieces = tile_step.downloads();
+                let ends_tile = |index: usize| tile_step.ends_tile() && index + 1 == pieces.len();
+                self.due.extend((0..).zip(&pieces).map(|(index, piece)| Due {
+                    piece: piece.clone(),
+                    label,
+                    ends_tile: ends_tile(index),
+                }));
+                outbox = self.add_download(&mut download)?.1;
+            }
+            submission.commands.push(Command::Run {
                 kernel: Kernel::Sweep(Step { levels, ..step.clone() }),
-                buffers: self.space.fields.iter().cloned().chain([inbox, outbox]).collect(),
+                buffers: self.buffers.fields.iter().cloned().chain([inbox, outbox.clone()]).collect(),
             });
-            commands.append(&mut afterwards);
-            while self.in_flight.len() >= MAX_IN_FLIGHT {
-                self.retire().await?;
+            if emits && let Some(sink) = self.pass.resident_sink() {
+                submission
+                    .commands
+                    .push(sink.scatter(&self.pass.in_sink(tile_step.job.image, &tile_step.emitted()), &outbox)?);
             }
-            let fence = self.backend.submit(commands)?;
-            if let Some(mut slot) = upload {
-                slot.busy_until = Some(fence.clone());
-                self.space.uploads.give(slot);
+            submission.commands.append(&mut download.commands);
+            self.submit(label, Submission { download: download.download, ..submission }).await?;
+
+            if groups_left > 0 {
+                self.spread_transfers(label, groups_left).await?;
             }
-            self.in_flight.push_back(Flight { fence, progress, delivery });
         }
         Ok(())
     }
 
-    /// Adds the commands that fill the inbox, and returns the slot that they use, if any.
-    async fn load(
-        &mut self,
-        unit: &Unit,
-        step: &Step,
-        inbox: &mut Buffer,
-        commands: &mut Vec<Command>,
-    ) -> Result<Option<Slot>> {
-        let (direct, bytes) = (self.space.share.mailboxes == 0, 4 * step.inbox_marks()[1] as u64);
-        let slot = match self.round.uploads() {
-            true => Some(self.stage(unit, step).await?),
-            false if direct => Some(self.space.uploads.take(self.backend).await?.ok_or_else(out_of_step)?),
-            false => None,
-        };
-        match &slot {
-            Some(slot) if direct => *inbox = slot.buffer.as_mailbox(),
-            Some(slot) => commands.push(Command::hand_over(Direction::Upload, &slot.buffer, inbox, 0, bytes)),
-            None => {}
+    /// Submits one of `shares` equal shares of the next step's early uploads and of the due downloads.
+    async fn spread_transfers(&mut self, mut label: Label, shares: usize) -> Result<()> {
+        let mut uploads = 0;
+        if let Some(next) = self.planned.front_mut() {
+            (label, uploads) = (next.label, next.uploads_left.saturating_sub(1).div_ceil(shares));
+            next.uploads_left -= uploads;
         }
-        if let Some(source) = &self.round.run.resident_source {
-            commands.push(
-                source.gather(&self.round.run.problem.region(unit.image, &unit.tile.place(&step.window(0))), inbox)?,
-            );
-        }
-        Ok(slot)
+        self.transfer(label, uploads, self.due.len().div_ceil(shares)).await
     }
 
-    /// Adds the commands that empty the outbox.
-    async fn emit(
-        &mut self,
-        unit: &Unit,
-        step: &Step,
-        outbox: &mut Buffer,
-        commands: &mut Vec<Command>,
-    ) -> Result<Delivery> {
-        let within_tile = step.window(step.emit_level());
-        let (window, slot) = (unit.tile.place(&within_tile), self.download_slot().await?);
-        let (direct, mut marks) = (self.space.share.mailboxes == 0, step.outbox_marks());
-        if direct {
-            *outbox = slot.buffer.as_mailbox();
-        }
-        let sink = self.round.resident_sink();
-        commands.extend(sink.map(|sink| sink.scatter(&self.round.in_sink(unit.image, &window), outbox)).transpose()?);
-        if !direct {
-            let kept_on_device = sink.map_or(0, |_| marks[0]);
-            marks = marks.map(|mark| mark - kept_on_device);
-            let (offset, bytes) = (4 * kept_on_device as u64, 4 * marks[2] as u64);
-            commands.push(Command::hand_over(Direction::Download, &slot.buffer, outbox, offset, bytes));
-        }
-        Ok(Delivery { slot, image: unit.image, window, marks, ends_unit: within_tile[0].end == step.core[0].end })
-    }
-
-    /// Converts the oldest slab that has been read into an upload slot.
-    async fn stage(&mut self, unit: &Unit, step: &Step) -> Result<Slot> {
-        let slot = self.space.uploads.take(self.backend).await?.ok_or_else(out_of_step)?;
-        let parcel = self.reader.pop()?.ok_or_else(out_of_step)?.parcel;
-        let mut peak = Some(0.0);
-        self.backend.write(&slot.buffer, &mut |mut filler| {
-            if self.round.run.resident_source.is_none() {
-                peak = self.round.run.problem.scale.ingest(&step.model, &parcel.samples, &mut filler)?;
+    /// Submits pieces by themselves, uploads and downloads in turn. `label` is that of the uploads.
+    async fn transfer(&mut self, label: Label, uploads: usize, downloads: usize) -> Result<()> {
+        for turn in 0..uploads.max(downloads) {
+            if turn < uploads {
+                let mut submission = Submission::default();
+                self.add_upload(label, &mut submission)?;
+                self.submit(label, submission).await?;
             }
-            filler.put(4 * step.inbox_marks()[0], parcel.state.as_bytes());
-            Ok(())
-        })?;
-        let Some(peak) = peak else {
-            self.round.run.met_unusable.store(true, Ordering::Relaxed);
-            return Err(err!(InvalidData, "the input holds a value that cannot be used"));
-        };
-        let tally = self.open.iter_mut().find(|tally| tally.number == unit.number).ok_or_else(out_of_step)?;
-        tally.certificate.peak = tally.certificate.peak.max(peak);
-        self.space.incoming.push(parcel);
-        self.read_ahead();
-        Ok(slot)
-    }
-
-    async fn download_slot(&mut self) -> Result<Slot> {
-        loop {
-            match self.space.downloads.take(self.backend).await? {
-                Some(slot) => return Ok(slot),
-                None => self.retire().await?,
+            if turn < downloads {
+                self.submit_download().await?;
             }
         }
+        Ok(())
     }
 
-    /// Waits for the oldest submission, and hands on what it finished.
+    async fn submit_download(&mut self) -> Result<()> {
+        let mut submission = Submission::default();
+        let (label, _) = self.add_download(&mut submission)?;
+        self.submit(label, submission).await
+    }
+
+    /// Waits for the reader's next piece, and adds its upload. Returns the step's inbox.
+    fn add_upload(&mut self, label: Label, submission: &mut Submission) -> Result<Buffer> {
+        let Upload { piece, slot, peak, .. } = self.reading.pop()?.ok_or_else(lost_track)?;
+        self.open_tile(label)?.certificate.merge(Certificate { peak, ..Certificate::default() });
+        let inbox = self.add_transfer(Direction::Upload, &piece, &slot, self.buffers.inbox(label.step), submission);
+        submission.upload = Some(slot);
+        Ok(inbox)
+    }
+
+    /// Waits for a free slot, and adds the download of the next piece that is due. Returns the
+    /// piece's label and its step's outbox.
+    fn add_download(&mut self, submission: &mut Submission) -> Result<(Label, Buffer)> {
+        let Due { piece, label, ends_tile } = self.due.pop_front().ok_or_else(lost_track)?;
+        let slot = match self.download_slots.take() {
+            Some(slot) => slot,
+            None => self.pop_written()?.ok_or_else(lost_track)?,
+        };
+        let outbox = self.add_transfer(Direction::Download, &piece, &slot, self.buffers.outbox(label.step), submission);
+        let sums = Certificate { peak: self.open_tile(label)?.certificate.peak, ..Certificate::default() };
+        submission.download = Some(Download { piece, slot, sums, ends_tile });
+        Ok((label, outbox))
+    }
+
+    /// Returns what the kernels take as the inbox or the outbox: `mailbox`, or the slot itself.
+    fn add_transfer(
+        &self,
+        direction: Direction,
+        piece: &Piece,
+        slot: &Slot,
+        mailbox: Buffer,
+        submission: &mut Submission,
+    ) -> Buffer {
+        if self.share.mailboxes == 0 {
+            return slot.buffer.as_mailbox();
+        }
+        let whole_bytes =
+            if direction == Direction::Upload { self.share.inbox_bytes() } else { self.share.outbox_bytes() };
+        submission.commands.push(Command::Transfer(Transfer {
+            direction,
+            staging: slot.buffer.clone(),
+            buffer: mailbox.clone(),
+            offset: piece.offset as u64,
+            bytes: piece.bytes() as u64,
+            moves: slot.bytes == whole_bytes,
+        }));
+        mailbox
+    }
+
+    async fn submit(
+        &mut self,
+        label: Label,
+        Submission { commands, progress, upload, download }: Submission,
+    ) -> Result<()> {
+        while self.in_flight.len() >= self.share.queue.submissions {
+            self.retire().await?;
+        }
+        let submitted = Instant::now();
+        let fence = self.backend.submit(commands)?;
+        // Some drivers do the work in this very call.
+        self.count_device_time(submitted);
+        self.in_flight.push_back(Flight { fence, submitted, label, progress, upload, download });
+        while self.is_queue_too_deep() {
+            self.retire().await?;
+        }
+        Ok(())
+    }
+
+    /// The device keeps a few steps queued. The slots that it does not need for them belong with
+    /// the reader and the writer.
+    fn is_queue_too_deep(&self) -> bool {
+        let count = |holds_slot: fn(&&Flight) -> bool| self.in_flight.iter().filter(holds_slot).count();
+        let mut kernels = self.in_flight.iter().filter(|flight| flight.progress > 0.0).map(|flight| flight.label.step);
+        let steps = kernels.next().zip(kernels.next_back()).map_or(0, |(oldest, newest)| newest - oldest);
+        steps > self.share.queue.steps
+            || count(|flight| flight.upload.is_some()) > self.share.upload_slots().queued
+            || count(|flight| flight.download.is_some()) > self.share.download_slots().queued
+    }
+
+    /// Waits for the oldest submission, and hands its slots to the reader and the writer.
     async fn retire(&mut self) -> Result<()> {
-        let Flight { fence, progress, delivery } = self.in_flight.pop_front().ok_or_else(out_of_step)?;
+        let Flight { fence, submitted, label, progress, upload, download } =
+            self.in_flight.pop_front().ok_or_else(lost_track)?;
+        let began = Instant::now();
         self.backend.wait(&fence).await?;
-        self.open.front_mut().ok_or_else(out_of_step)?.progress += progress;
-        lock(&self.round.run.progress).done += progress;
-        if let Some(delivery) = delivery {
-            self.deliver(delivery)?;
-        }
-        ensure!(!self.round.run.is_stopped(), Cancelled, "the run was stopped");
+        // If it was still under way, the device has been at work ever since it was submitted.
+        self.count_device_time(if began.elapsed() >= BLOCKED_FROM { submitted } else { began });
+        self.open_tile(label)?.progress += progress;
+        lock(&self.pass.run.progress).done += progress;
+        download.into_iter().for_each(|download| self.writing.push(download));
+        upload.into_iter().for_each(|slot| self.upload_slots.give(slot));
+        self.read_ahead();
+        ensure!(!self.pass.run.is_stopped(), Cancelled, "the run was stopped");
         (self.tick)()
     }
 
-    fn deliver(&mut self, Delivery { slot, image, window, marks, ends_unit }: Delivery) -> Result<()> {
-        let (round, run) = (self.round, self.round.run);
-        let parcel = match self.space.outgoing.pop() {
-            Some(parcel) => parcel,
-            None => self.writer.pop()?.ok_or_else(out_of_step)?.parcel,
-        };
-        let tally = self.open.front_mut().ok_or_else(out_of_step)?;
-        let sums = Certificate { peak: tally.certificate.peak, ..Certificate::default() };
-        let mut shipment = Shipment { image, window, parcel, sums };
-        round.size(&mut shipment, round.carries()[1]);
-        let Shipment { parcel, sums, .. } = &mut shipment;
-        self.backend.read(&slot.buffer, &mut |bytes| {
-            let words: &[f32] = bytemuck::cast_slice(&bytes[..4 * marks[2]]);
-            if round.resident_sink().is_some() {
-                sums.samples = parcel.samples.len() as u64;
-            } else if round.is_last() {
-                sums.samples = run.problem.scale.deliver(&run.model, words, &mut parcel.samples)? as u64;
-            }
-            sums.add_pairs(&words[marks[0]..marks[1]]);
-            parcel.state.as_mut_slice()?.copy_from_slice(&words[marks[1]..]);
-            Ok(())
-        })?;
-        tally.certificate.merge(*sums);
-        self.space.downloads.give(slot);
-        self.writer.push(shipment);
-        if ends_unit && let Some(tally) = self.open.pop_front() {
-            lock(&round.run.certificate).merge(tally.certificate);
+    /// Counts the time from `since` until now, but for what has been counted already.
+    fn count_device_time(&mut self, since: Instant) {
+        let now = Instant::now();
+        self.device_time += now - since.max(self.counted_until);
+        self.counted_until = now;
+    }
+
+    /// Waits for the oldest piece that the writer has, if it has one, and returns its slot.
+    fn pop_written(&mut self) -> Result<Option<Slot>> {
+        let Some(Download { slot, sums, ends_tile, .. }) = self.writing.pop()? else { return Ok(None) };
+        self.open.front_mut().ok_or_else(lost_track)?.certificate.merge(sums);
+        if ends_tile && let Some(tile) = self.open.pop_front() {
+            lock(&self.pass.run.certificate).merge(tile.certificate);
+        }
+        Ok(Some(slot))
+    }
+
+    fn drain_writer(&mut self) -> Result<()> {
+        while let Some(slot) = self.pop_written()? {
+            self.download_slots.give(slot);
         }
         Ok(())
     }
-}
 
-fn out_of_step() -> Error {
-    err!(Io, "the pipeline lost track of a buffer, which is a bug in stillvox")
-}
-
-/// Groups the levels that have anything to do into short submissions, each with the number of
-/// core voxels that it takes through a level.
-pub(super) fn submissions(step: &Step, limits: &Limits) -> Vec<(Range<usize>, f64)> {
-    let mut groups: Vec<(Range<usize>, f64)> = Vec::new();
-    let mut work = 0;
-    let behind = step.front.start.saturating_sub(step.size[0]);
-    for level in behind..step.levels.end.min(step.front.end) {
-        let window = step.window(level);
-        if voxels(&window) == 0 {
-            continue;
-        }
-        let in_core = |axis: usize| {
-            window[axis].end.min(step.core[axis].end).saturating_sub(window[axis].start.max(step.core[axis].start))
-        };
-        let progress = (0..3).map(in_core).product::<usize>() as f64;
-        let is_full = |levels: &Range<usize>| {
-            levels.len() >= MAX_LEVELS
-                || (work >= limits.submission_work && levels.len().is_multiple_of(limits.level_block))
-        };
-        match groups.last_mut() {
-            Some((levels, total)) if !is_full(levels) => (levels.end, *total) = (level + 1, *total + progress),
-            _ => {
-                groups.push((level..level + 1, progress));
-                work = 0;
-            }
-        }
-        work += voxels(&window) as u64;
+    fn open_tile(&mut self, label: Label) -> Result<&mut OpenTile> {
+        self.open.iter_mut().find(|tile| tile.number == label.tile).ok_or_else(lost_track)
     }
-    groups
 }

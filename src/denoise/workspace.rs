@@ -1,32 +1,54 @@
 //! Every buffer that one device uses in a run. All are allocated before any work starts, so memory
 //! cannot run out halfway, and they are kept for the next run of the same plan.
 
-use super::plan::{STAGES, Share, Task};
+use super::{
+    copy_threads::CopyThreads,
+    plan::{SLABS, Share, Slots, Task},
+};
 use crate::{
-    DType, Samples,
+    Samples,
     backend::{Backend, Buffer, Direction, Staging},
     error::{Error, Result},
-    memory::{Budget, Lease},
+    memory::{Block, Budget, Lease},
     transfer::{Owner, Pool},
 };
 
+pub(super) type Slot = crate::transfer::Slot<Staging>;
+
 pub(super) struct Workspace {
     pub share: Share,
-    pub fields: Vec<Buffer>,
-    pub inboxes: Vec<Buffer>,
-    pub outboxes: Vec<Buffer>,
-    pub uploads: Pool<Staging>,
-    pub downloads: Pool<Staging>,
-    pub incoming: Vec<Parcel>,
-    pub outgoing: Vec<Parcel>,
+    pub buffers: DeviceBuffers,
+    pub upload_slots: Pool<Staging>,
+    pub download_slots: Pool<Staging>,
+    pub incoming: HostBuffers,
+    pub outgoing: HostBuffers,
     pub device_budget: Budget,
     _leases: Vec<Lease>,
 }
 
-/// A slab as the source, the sink and the spill see it.
-pub(super) struct Parcel {
-    pub samples: Samples,
-    pub state: Samples,
+pub(super) struct DeviceBuffers {
+    pub fields: Vec<Buffer>,
+    inboxes: Vec<Buffer>,
+    outboxes: Vec<Buffer>,
+}
+
+impl DeviceBuffers {
+    /// Steps take the inboxes in turn.
+    pub fn inbox(&self, step: usize) -> Buffer {
+        self.inboxes[step % self.inboxes.len()].clone()
+    }
+
+    pub fn outbox(&self, step: usize) -> Buffer {
+        self.outboxes[step % self.outboxes.len()].clone()
+    }
+}
+
+/// What the reader or the writer works with. A slab takes up no RAM until it is used.
+pub(super) struct HostBuffers {
+    pub slabs: Vec<Samples>,
+    /// Where blocks of the carried fields wait on their way from or to a file.
+    pub field_scratch: Block,
+    pub threads: CopyThreads,
 }
 
 /// Whose memory a failed allocation asked for.
@@ -47,7 +69,7 @@ impl Workspace {
         let on_host = |error| (Side::Host, error);
         let device_budget = Budget::new(device_budget);
         let shared_bytes = if backend.limits().shares_host_memory { share.device_bytes() } else { 0 };
-        let mut leases = vec![host.lease(share.parcel_bytes() + shared_bytes).map_err(on_host)?];
+        let mut leases = vec![host.lease(share.unpinned_bytes() + shared_bytes).map_err(on_host)?];
 
         let mut allocate = |sizes: &[u64]| {
             let one = |&bytes: &u64| {
@@ -56,32 +78,28 @@ impl Workspace {
             };
             sizes.iter().map(one).collect::<Result<Vec<_>>>().map_err(|error| (Side::Device, error))
         };
-        let pool = |bytes, direction| {
+        let pool = |Slots { count, bytes, .. }, direction| {
             let mut pool = Pool::pinned(host.clone(), direction);
-            (0..share.staging_slots())
-                .try_for_each(|_| pool.add(backend, &Owner::default(), bytes))
-                .map(|()| pool)
-                .map_err(on_host)
+            (0..count).try_for_each(|_| pool.add(backend, &Owner::default(), bytes)).map(|()| pool).map_err(on_host)
         };
-        let parcels = |dtype, voxels: u64| {
-            let state_len = (voxels * share.state_fields) as usize;
-            let one = |_| {
-                Ok(Parcel {
-                    samples: Samples::new(dtype, voxels as usize)?,
-                    state: Samples::new(DType::F32, state_len)?,
-                })
-            };
-            (0..STAGES).map(one).collect::<Result<Vec<_>>>().map_err(on_host)
+        let host_buffers = |dtype, voxels: u64| {
+            Ok(HostBuffers {
+                slabs: (0..SLABS).map(|_| Samples::new(dtype, voxels as usize)).collect::<Result<_>>()?,
+                field_scratch: Block::new(share.field_scratch_bytes(voxels))?,
+                threads: CopyThreads::new(share.copy_threads),
+            })
         };
         Ok(Self {
             share,
-            fields: allocate(&share.field_bytes())?,
-            inboxes: allocate(&share.mailbox_bytes()[0])?,
-            outboxes: allocate(&share.mailbox_bytes()[1])?,
-            uploads: pool(share.inbox_bytes(), Direction::Upload)?,
-            downloads: pool(share.outbox_bytes(), Direction::Download)?,
-            incoming: parcels(task.input, share.loaded)?,
-            outgoing: parcels(task.output, share.emitted)?,
+            buffers: DeviceBuffers {
+                fields: allocate(&share.field_bytes())?,
+                inboxes: allocate(&share.mailbox_bytes()[0])?,
+                outboxes: allocate(&share.mailbox_bytes()[1])?,
+            },
+            upload_slots: pool(share.upload_slots(), Direction::Upload)?,
+            download_slots: pool(share.download_slots(), Direction::Download)?,
+            incoming: host_buffers(task.input, share.loaded).map_err(on_host)?,
+            outgoing: host_buffers(task.output, share.emitted).map_err(on_host)?,
             device_budget,
             _leases: leases,
         })

@@ -3,7 +3,7 @@
 use crate::{
     DType,
     error::Result,
-    volume::{Number, Storage, swap_bytes, with_element},
+    volume::{Backing, Number, Storage, swap_bytes, with_element},
 };
 
 /// A value is `slope × stored + intercept`.
@@ -120,5 +120,15 @@ impl<S: Storage> Storage for Converted<S> {
             self.inner.write_at(self.place(at, run), &stored)?;
         }
         Ok(())
+    }
+
+    fn backing(&mut self) -> Option<Backing<'_>> {
+        let is_unchanged = self.is_plain() && !self.swapped;
+        match self.inner.backing()? {
+            Backing::File { file, offset } if is_unchanged => {
+                Some(Backing::File { file, offset: offset + self.offset })
+            }
+            _ => None,
+        }
     }
 }

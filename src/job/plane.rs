@@ -6,7 +6,7 @@ use super::{Task, picture::Slice};
 use crate::{
     DType, Samples, Sink, Source,
     error::{Result, err},
-    volume::{Lattice, Region, spread},
+    volume::{Lattice, Region, Seal, SinkBlock, SourceBlock, spread},
 };
 
 /// However thin a slice is, it gets this many pixels.
@@ -114,6 +114,10 @@ impl<V: Source + ?Sized> Source for Tap<'_, V> {
         self.0.read(region, out)?;
         self.1.iter_mut().try_for_each(|lattice| lattice.take(region, out))
     }
+
+    fn as_source_blocks(&mut self, region: &[Range<usize>], most: usize, seal: Seal) -> Option<Vec<SourceBlock<'_>>> {
+        self.1.is_empty().then(|| self.0.as_source_blocks(region, most, seal))?
+    }
 }
 
 impl<V: Sink + ?Sized> Sink for Tap<'_, V> {
@@ -128,5 +132,9 @@ impl<V: Sink + ?Sized> Sink for Tap<'_, V> {
     fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
         self.0.write(region, samples)?;
         self.1.iter_mut().try_for_each(|lattice| lattice.take(region, samples))
+    }
+
+    fn as_sink_blocks(&mut self, region: &[Range<usize>], most: usize, seal: Seal) -> Option<Vec<SinkBlock<'_>>> {
+        self.1.is_empty().then(|| self.0.as_sink_blocks(region, most, seal))?
     }
 }

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use ndarray::{ArrayBase, ArrayView, ArrayViewMut, Axis, Dimension, IxDyn, RawData};
 
-use super::{DType, Element, Samples, Sink, Source, region::check_access};
+use super::{DType, Element, Samples, Seal, Sink, SinkBlock, Source, SourceBlock, region::check_access};
 use crate::error::{Result, err};
 
 /// The region, without its axes of length 1, which would otherwise become the inner loop.
-fn crop<S: RawData>(mut array: ArrayBase<S, IxDyn>, region: &[Range<usize>]) -> ArrayBase<S, IxDyn> {
+pub(super) fn crop<S: RawData>(mut array: ArrayBase<S, IxDyn>, region: &[Range<usize>]) -> ArrayBase<S, IxDyn> {
     for (axis, range) in region.iter().enumerate().rev() {
         if range.len() == 1 {
             array.index_axis_inplace(Axis(axis), range.start);
@@ -35,6 +35,10 @@ impl<T: Element, D: Dimension> Source for ArrayView<'_, T, D> {
         out.map_err(|cause| err!(InvalidArgument, "{cause}"))?.assign(&part);
         Ok(())
     }
+
+    fn as_source_blocks(&mut self, region: &[Range<usize>], most: usize, _: Seal) -> Option<Vec<SourceBlock<'_>>> {
+        Some(SourceBlock::of_array(crop(self.view().into_dyn(), region), most))
+    }
 }
 
 impl<T: Element, D: Dimension> Sink for ArrayViewMut<'_, T, D> {
@@ -52,5 +56,9 @@ impl<T: Element, D: Dimension> Sink for ArrayViewMut<'_, T, D> {
         let samples = ArrayView::from_shape(part.raw_dim(), samples.as_slice()?);
         part.assign(&samples.map_err(|cause| err!(InvalidArgument, "{cause}"))?);
         Ok(())
+    }
+
+    fn as_sink_blocks(&mut self, region: &[Range<usize>], most: usize, _: Seal) -> Option<Vec<SinkBlock<'_>>> {
+        Some(SinkBlock::of_array(crop(self.view_mut().into_dyn(), region), most))
     }
 }

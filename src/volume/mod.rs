@@ -2,6 +2,7 @@
 
 mod array;
 mod axes;
+mod block;
 mod device_array;
 mod dtype;
 mod lattice;
@@ -10,20 +11,23 @@ mod permuted;
 mod raw;
 mod region;
 mod samples;
+mod storage;
 
 use std::ops::Range;
 
 pub(crate) use axes::Axes;
+pub(crate) use block::{SinkBlock, SourceBlock};
 pub use device_array::DeviceArray;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};
 pub(crate) use lattice::{Lattice, spread};
-pub(crate) use raw::{RawVolume, Storage};
+pub(crate) use raw::RawVolume;
 pub(crate) use region::{
     Region, blocks, checked_len, for_each_stretch, placed, region_len, region_shape, show_shape, slab_shape, unravel,
     volume_len, whole, within,
 };
 pub use samples::Samples;
+pub(crate) use storage::{Backing, Storage};
 #[cfg(feature = "cli")]
 pub(crate) use {
     permuted::{Permuted, inverse, permute},
@@ -79,6 +83,11 @@ pub trait Source: Send {
     fn as_resident(&self, _: Seal) -> Option<&DeviceArray> {
         None
     }
+
+    #[doc(hidden)]
+    fn as_source_blocks(&mut self, _region: &[Range<usize>], _most: usize, _: Seal) -> Option<Vec<SourceBlock<'_>>> {
+        None
+    }
 }
 
 /// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`] is one.
@@ -104,6 +113,11 @@ pub trait Sink: Send {
     fn as_resident(&mut self, _: Seal) -> Option<&DeviceArray> {
         None
     }
+
+    #[doc(hidden)]
+    fn as_sink_blocks(&mut self, _region: &[Range<usize>], _most: usize, _: Seal) -> Option<Vec<SinkBlock<'_>>> {
+        None
+    }
 }
 
 /// It cannot be named outside the crate, so no other code can call or override a method that takes
@@ -115,11 +129,22 @@ impl dyn Source + '_ {
     pub(crate) fn resident(&self) -> Option<&DeviceArray> {
         self.as_resident(Seal)
     }
+
+    /// A region within the shape, as blocks of at most `most` samples in C order. A source offers
+    /// them for every region or for none.
+    pub(crate) fn blocks(&mut self, region: &[Range<usize>], most: usize) -> Option<Vec<SourceBlock<'_>>> {
+        self.as_source_blocks(region, most, Seal)
+    }
 }
 
 impl dyn Sink + '_ {
     /// As for a source.
     pub(crate) fn resident(&mut self) -> Option<&DeviceArray> {
         self.as_resident(Seal)
+    }
+
+    /// As for a source.
+    pub(crate) fn blocks(&mut self, region: &[Range<usize>], most: usize) -> Option<Vec<SinkBlock<'_>>> {
+        self.as_sink_blocks(region, most, Seal)
     }
 }

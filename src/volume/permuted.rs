@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayView, ArrayViewMut};
 
-use super::{DType, Region, Samples, Sink, Source, check_access, with_element};
+use super::{DType, Region, Samples, Seal, Sink, SinkBlock, Source, SourceBlock, check_access, with_element};
 use crate::error::{Result, err};
 
 pub(crate) struct Permuted<V> {
@@ -22,6 +22,11 @@ impl<V> Permuted<V> {
     /// `stored` must have the shape `permute(shape, order)`.
     pub fn new(stored: V, shape: &[usize], order: Vec<usize>) -> Self {
         Self { stored, shape: shape.into(), order }
+    }
+
+    /// The region as stored, if every region packs the same way in both orders.
+    fn unreordered(&self, region: &[Range<usize>]) -> Option<Region> {
+        self.order.iter().filter(|&&axis| self.shape[axis] > 1).is_sorted().then(|| permute(region, &self.order))
     }
 
     /// The region as stored, and a buffer for it unless it packs the same way in both orders.
@@ -61,6 +66,11 @@ impl<V: Source> Source for Permuted<V> {
         self.stored.read(&region, &mut buffer)?;
         transpose(&buffer, &region, &inverse(&self.order), out)
     }
+
+    fn as_source_blocks(&mut self, region: &[Range<usize>], most: usize, seal: Seal) -> Option<Vec<SourceBlock<'_>>> {
+        let region = self.unreordered(region)?;
+        self.stored.as_source_blocks(&region, most, seal)
+    }
 }
 
 impl<V: Sink> Sink for Permuted<V> {
@@ -77,6 +87,11 @@ impl<V: Sink> Sink for Permuted<V> {
         let (stored_region, mut buffer) = self.place(region, samples)?;
         buffer.iter_mut().try_for_each(|buffer| transpose(samples, region, &self.order, buffer))?;
         self.stored.write(&stored_region, buffer.as_ref().unwrap_or(samples))
+    }
+
+    fn as_sink_blocks(&mut self, region: &[Range<usize>], most: usize, seal: Seal) -> Option<Vec<SinkBlock<'_>>> {
+        let region = self.unreordered(region)?;
+        self.stored.as_sink_blocks(&region, most, seal)
     }
 }
 

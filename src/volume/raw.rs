@@ -1,17 +1,17 @@
 //! Samples in C order at some offset in a file or a buffer: the body of most formats.
 
-use std::{
-    fs::File,
-    io::{Read, Seek, SeekFrom, Write},
-    ops::Range,
-    path::Path,
-};
+use std::{fs::File, ops::Range, path::Path};
+
+use ndarray::{ArrayViewD, ArrayViewMutD};
 
 use super::{
-    DType, Samples, Sink, Source, for_each_stretch,
+    Backing, DType, Region, Samples, Seal, Sink, SinkBlock, Source, SourceBlock, Storage,
+    array::crop,
+    blocks, for_each_stretch, placed,
     region::{Stretch, check_access},
+    region_len, region_shape, slab_shape, with_element,
 };
-use crate::{Error, Result, memory::Block};
+use crate::{Error, Result};
 
 /// Runs closer than this are fetched with the gaps between them, which beats a call for each.
 const NEAR_BYTES: u64 = 2048;
@@ -101,37 +101,6 @@ impl RawVolume<File> {
     }
 }
 
-/// Bytes that are read and written at given places.
-pub(crate) trait Storage: Send {
-    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()>;
-
-    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()>;
-}
-
-impl Storage for File {
-    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()> {
-        self.seek(SeekFrom::Start(at))?;
-        Ok(self.read_exact(bytes)?)
-    }
-
-    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
-        self.seek(SeekFrom::Start(at))?;
-        Ok(self.write_all(bytes)?)
-    }
-}
-
-impl Storage for Block {
-    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()> {
-        bytes.copy_from_slice(&self[at as usize..][..bytes.len()]);
-        Ok(())
-    }
-
-    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
-        self[at as usize..][..bytes.len()].copy_from_slice(bytes);
-        Ok(())
-    }
-}
-
 impl<F: Storage> Source for RawVolume<F> {
     fn shape(&self) -> &[usize] {
         &self.shape
@@ -143,22 +112,26 @@ impl<F: Storage> Source for RawVolume<F> {
 
     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
         check_access(&self.shape, self.dtype, region, out)?;
-        let out = out.as_bytes_mut();
-        self.for_each_piece("read", region, |file, span, piece| {
-            if !piece.has_gaps() {
-                return file.read_at(piece.at, &mut out[piece.packed]);
+        self.read_bytes(region, out.as_bytes_mut())
+    }
+
+    fn as_source_blocks(&mut self, region: &[Range<usize>], most: usize, _: Seal) -> Option<Vec<SourceBlock<'_>>> {
+        let (shape, dtype, is_in_place) = (&self.shape[..], self.dtype, self.offset == 0 && !self.swapped);
+        match self.file.backing()? {
+            Backing::Memory(bytes) if is_in_place => with_element!(dtype, T => {
+                let array = ArrayViewD::<T>::from_shape(shape, bytemuck::try_cast_slice(bytes).ok()?).ok()?;
+                Some(SourceBlock::of_array(crop(array, region), most))
+            }),
+            Backing::Memory(_) => None,
+            Backing::File { file, offset } => {
+                let block = |part: Region| {
+                    let mut own = RawVolume::new(file, &self.name, shape, dtype, offset + self.offset, self.swapped);
+                    let bytes = region_len(&part) * dtype.bytes();
+                    SourceBlock::Gathered { bytes, read: Box::new(move |out| own.read_bytes(&part, out)) }
+                };
+                Some(divide(region, most).into_iter().map(block).collect())
             }
-            span.resize(piece.span_bytes(), 0);
-            file.read_at(piece.at, span)?;
-            for (run, found) in out[piece.packed].chunks_exact_mut(piece.run).zip(span.chunks(piece.stride)) {
-                run.copy_from_slice(&found[..piece.run]);
-            }
-            Ok(())
-        })?;
-        if self.swapped {
-            swap_bytes(out, self.dtype.bytes());
         }
-        Ok(())
     }
 }
 
@@ -175,9 +148,53 @@ impl<F: Storage> Sink for RawVolume<F> {
         check_access(&self.shape, self.dtype, region, samples)?;
         self.write_bytes(region, samples.as_bytes())
     }
+
+    /// Blocks follow one another in the file too, so the gaps that one rewrites are in no other.
+    fn as_sink_blocks(&mut self, region: &[Range<usize>], most: usize, _: Seal) -> Option<Vec<SinkBlock<'_>>> {
+        let (shape, dtype) = (&self.shape[..], self.dtype);
+        match self.file.backing()? {
+            Backing::Memory(bytes) if self.offset == 0 => with_element!(dtype, T => {
+                let array = ArrayViewMutD::<T>::from_shape(shape, bytemuck::try_cast_slice_mut(bytes).ok()?).ok()?;
+                Some(SinkBlock::of_array(crop(array, region), most))
+            }),
+            Backing::Memory(_) => None,
+            Backing::File { file, offset } => {
+                let block = |part: Region| {
+                    let mut own = RawVolume::new(file, &self.name, shape, dtype, offset + self.offset, false);
+                    let bytes = region_len(&part) * dtype.bytes();
+                    SinkBlock::Scattered { bytes, write: Box::new(move |samples| own.write_bytes(&part, samples)) }
+                };
+                Some(divide(region, most).into_iter().map(block).collect())
+            }
+        }
+    }
+}
+
+/// Parts of at most `most` samples that cover a region in C order.
+fn divide(region: &[Range<usize>], most: usize) -> Vec<Region> {
+    let shape = region_shape(region);
+    blocks(&shape, &slab_shape(&shape, most)).map(|part| placed(&part, region)).collect()
 }
 
 impl<F: Storage> RawVolume<F> {
+    fn read_bytes(&mut self, region: &[Range<usize>], out: &mut [u8]) -> Result<()> {
+        self.for_each_piece("read", region, |file, span, piece| {
+            if !piece.has_gaps() {
+                return file.read_at(piece.at, &mut out[piece.packed]);
+            }
+            span.resize(piece.span_bytes(), 0);
+            file.read_at(piece.at, span)?;
+            for (run, found) in out[piece.packed].chunks_exact_mut(piece.run).zip(span.chunks(piece.stride)) {
+                run.copy_from_slice(&found[..piece.run]);
+            }
+            Ok(())
+        })?;
+        if self.swapped {
+            swap_bytes(out, self.dtype.bytes());
+        }
+        Ok(())
+    }
+
     /// As [`Sink::write`], for a caller that has checked the region and the length.
     pub fn write_bytes(&mut self, region: &[Range<usize>], samples: &[u8]) -> Result<()> {
         self.for_each_piece("write", region, |file, span, piece| {
@@ -212,7 +229,7 @@ mod tests {
     use ndarray::ArrayD;
 
     use super::*;
-    use crate::volume::{Region, region_len};
+    use crate::memory::Block;
 
     #[test]
     fn random_regions_are_read_and_written_as_ndarray_slices_them() {

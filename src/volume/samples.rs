@@ -78,6 +78,11 @@ impl Samples {
         self.len = len;
     }
 
+    /// All the bytes that were allocated.
+    pub(crate) fn as_scratch(&mut self) -> &mut [u8] {
+        &mut self.block
+    }
+
     pub(crate) fn check_type(&self, wanted: DType) -> Result<()> {
         ensure!(wanted == self.dtype, InvalidArgument, "the samples are {}, not {wanted}", self.dtype);
         Ok(())

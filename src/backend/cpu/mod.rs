@@ -2,7 +2,9 @@
 //!
 //! Being a real queue, it lets the caller read, convert and write while kernels run, as on a GPU.
 
-mod mail;
+mod arithmetic;
+mod load_emit;
+mod packed;
 mod processor;
 mod rows;
 mod sweep;
@@ -18,7 +20,7 @@ use std::{
 
 use super::{
     Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, IN_BROWSER, Limits,
-    Span, Staging, Transfer, Waiting, limits::Costs,
+    QueueDepth, Span, Staging, Transfer, Waiting, limits::Costs,
 };
 use crate::{
     error::{Result, ensure, err, lock},
@@ -74,6 +76,9 @@ pub(crate) fn limits(threads: usize) -> Limits {
         blocking: Default::default(),
         slices_per_stage: 0,
         mailboxes: 0,
+        piece_bytes: u64::MAX,
+        queue: QueueDepth { steps: 1, submissions: 4 },
+        copy_threads: threads.min(Limits::MAX_COPY_THREADS),
         row_align: rows::LINE,
         avoids_aliasing: true,
         slab_voxels: threads.max(2) << 20,

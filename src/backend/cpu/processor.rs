@@ -3,9 +3,12 @@
 
 use std::sync::LazyLock;
 
-/// How many bytes a thread can go over again and again at nearly full speed.
+use super::tiling::DEEP_FROM_BYTES;
+
+/// How many bytes a thread can go over again and again at nearly full speed. More than the
+/// deepest boxes need would gain nothing.
 pub(super) static WORKING_SET_BYTES: LazyLock<usize> =
-    LazyLock::new(|| working_set_bytes().unwrap_or(1 << 20).clamp(192 << 10, 4 << 20));
+    LazyLock::new(|| working_set_bytes().unwrap_or(1 << 20).clamp(192 << 10, DEEP_FROM_BYTES));
 
 #[cfg(target_arch = "x86_64")]
 fn working_set_bytes() -> Option<usize> {

@@ -1,20 +1,22 @@
 //! Runs a [`Step`] as a wavefront of [boxes](super::tiling).
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
 
-use std::{collections::BTreeMap, ops::Range, sync::Mutex};
+use std::{collections::BTreeMap, ops::Range, ptr, sync::Mutex};
 
 use fearless_simd::{Level, Simd, dispatch};
 
 use super::{
-    mail::{self, Place},
+    arithmetic::{self, ANY, PLAIN, WEIGHTED},
+    load_emit::{self, Place},
+    packed::Slices,
     processor,
-    rows::{self, ANY, LINE, PLAIN, Row, WEIGHTED},
-    tiling::{SkewedBox, Tiling},
+    rows::{self, LINE, Row},
+    tiling::{SkewedBox, Tiling, is_packed},
     wavefront,
 };
 use crate::{
     error::lock,
-    kernel::{Carry, SWEEP_BUFFERS, Step, Window, voxels},
+    kernel::{Carry, Layout, SWEEP_BUFFERS, Step, Window, voxels},
 };
 
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
@@ -56,6 +58,8 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::Thr
 /// A step and its buffers, checked to be large enough.
 struct Sweep<'a> {
     step: &'a Step,
+    /// Packed rows and slices have no gaps, even in a tile that is smaller than the ring's.
+    layout: Layout,
     fields: [*mut f32; 6],
     /// The inbox and the outbox, each at the start of its window.
     places: [Place; 2],
@@ -69,8 +73,12 @@ unsafe impl Sync for Sweep<'_> {}
 
 impl<'a> Sweep<'a> {
     fn new(step: &'a Step, buffers: &mut [&mut [f32]], zeros: &'a [f32]) -> Self {
-        let (layout, model) = (&step.layout, &step.model);
-        assert!(layout.pitch >= step.size[2].next_multiple_of(LINE) && layout.slice >= layout.pitch * step.size[1]);
+        let (mut layout, model, [_, rows, columns]) = (step.layout, &step.model, step.size);
+        if is_packed(step) {
+            (layout.pitch, layout.slice) = (columns, rows * columns);
+        } else {
+            assert!(layout.pitch >= columns.next_multiple_of(LINE) && layout.slice >= layout.pitch * rows);
+        }
         assert!(layout.ring_slices >= step.size[0].min(step.front.len() + step.emit_level() + 1));
         assert!(model.has_y || step.size[1] == 1);
         for (field, is_used) in buffers.iter().zip([true, true, model.extrapolates, true, true, model.has_y]) {
@@ -79,6 +87,7 @@ impl<'a> Sweep<'a> {
         let ([restored, inbox_end], [_, saved, outbox_end]) = (step.inbox_marks(), step.outbox_marks());
         assert!(!step.levels.contains(&0) || buffers[6].len() >= inbox_end);
         assert!(!step.levels.contains(&step.emit_level()) || buffers[7].len() >= outbox_end);
+        assert!(!step.levels.contains(&0) || step.window(0)[1..] == [0..rows, 0..columns]);
         let mut place = |buffer: usize, level: usize, carry: Carry, fields_start: usize| Place {
             mailbox: buffers[buffer].as_mut_ptr(),
             index: 0,
@@ -89,7 +98,7 @@ impl<'a> Sweep<'a> {
         let places = [place(6, 0, step.restores, restored), place(7, step.emit_level(), step.saves, saved)];
         let [f, u, ahead, px, pz, py] = std::array::from_fn(|index| buffers[index].as_mut_ptr());
         let fields = [f, u, if model.extrapolates { ahead } else { u }, px, pz, py];
-        Self { step, places, fields, zeros, mode: rows::mode(model) }
+        Self { step, layout, places, fields, zeros, mode: arithmetic::mode(model) }
     }
 
     /// Returns the box's share of the certificate's sums.
@@ -104,6 +113,16 @@ impl<'a> Sweep<'a> {
             place(range.start)..place(range.end)
         };
         let mut sums = [0.0; 2];
+        if is_packed(self.step) {
+            for shift in skewed.levels.clone() {
+                let (level, window) = (self.step.levels.start + shift, &windows[shift]);
+                // SAFETY: the slices lie in the level's window, and the caller rules out races.
+                unsafe {
+                    self.run_packed(simd, level, window, unskew(&skewed.slices, level, 1, &window[0]), &mut sums)
+                };
+            }
+            return sums;
+        }
         for front in skewed.slices.clone() {
             for shift in skewed.levels.clone() {
                 let (level, window) = (self.step.levels.start + shift, &windows[shift]);
@@ -131,33 +150,18 @@ impl<'a> Sweep<'a> {
         (z, ys, xs): (usize, Range<usize>, Range<usize>),
         sums: &mut [f64; 2],
     ) {
-        let Step { layout, model, size, .. } = self.step;
-        let slice_start = |z: usize| z % layout.ring_slices * layout.slice;
-        let here = slice_start(z);
-        let above = if z + 1 < size[0] { slice_start(z + 1) } else { here };
-        let below = (z > 0).then(|| slice_start(z - 1));
-        // An image's `py` is a stub, so its addresses are formed with wrapping and never used.
+        let model = &self.step.model;
+        let (first, pitch) = (self.first_row(z), self.layout.pitch);
         let row = |y: usize| {
-            let start = y * layout.pitch;
-            let [f, u, ahead, px, pz, py] = self.fields.map(|field| field.wrapping_add(here + start));
+            let row = first.moved_by(y * pitch);
             Row {
-                f,
-                u,
-                ahead,
-                px,
-                pz,
-                py,
-                to_next_y: if y + 1 < size[1] { layout.pitch as isize } else { 0 },
-                to_next_z: above as isize - here as isize,
-                py_before: if y > 0 { py.wrapping_sub(layout.pitch) } else { self.zeros.as_ptr() },
-                pz_before: below.map_or(self.zeros.as_ptr(), |below| self.fields[4].wrapping_add(below + start)),
-                len: size[2],
+                to_next_y: if y + 1 < self.step.size[1] { pitch as isize } else { 0 },
+                py_before: if y > 0 { row.py.wrapping_sub(pitch) } else { self.zeros.as_ptr() },
+                pz_before: if z > 0 { row.pz_before } else { self.zeros.as_ptr() },
+                ..row
             }
         };
-        let packed = |y: usize| {
-            ((z - window[0].start) * window[1].len() + y - window[1].start) * window[2].len() + xs.start
-                - window[2].start
-        };
+        let packed = |y: usize| index_in(window, [z, y, xs.start]);
         let rates = self.step.rates(level);
 
         // SAFETY: `new` checked that the fields hold every row of the tile, padded to whole
@@ -165,11 +169,17 @@ impl<'a> Sweep<'a> {
         unsafe {
             if level == 0 {
                 for y in ys {
-                    mail::load(&row(y), xs.clone(), model, Place { index: packed(y), ..self.places[0] });
+                    load_emit::load(
+                        &row(y),
+                        xs.clone(),
+                        xs.end.next_multiple_of(LINE),
+                        model,
+                        Place { index: packed(y), ..self.places[0] },
+                    );
                 }
             } else if level == self.step.emit_level() {
                 for y in ys {
-                    mail::emit(&row(y), xs.clone(), model, Place { index: packed(y), ..self.places[1] });
+                    load_emit::emit(&row(y), xs.clone(), model, Place { index: packed(y), ..self.places[1] });
                     if self.step.finishes() {
                         let [gap, change] = rows::certify(simd, &row(y), xs.clone(), model);
                         sums[0] += f64::from(gap);
@@ -197,4 +207,85 @@ impl<'a> Sweep<'a> {
             }
         }
     }
+
+    /// As `run_rows`, for whole slices of packed rows.
+    #[inline(always)]
+    unsafe fn run_packed<S: Simd>(
+        &self,
+        simd: S,
+        level: usize,
+        window: &Window,
+        mut zs: Range<usize>,
+        sums: &mut [f64; 2],
+    ) {
+        let (model, [depth, rows, columns], ring_slices) = (&self.step.model, self.step.size, self.layout.ring_slices);
+        while !zs.is_empty() {
+            // At either end of the ring or of the tile, a slice has other neighbours than the next one has.
+            let (z, slot) = (zs.start, zs.start % ring_slices);
+            let alike = if slot == 0 { 1 } else { (ring_slices - slot - 1).min(depth - z - 1).max(1) };
+            let slices = Slices { start: self.first_row(z), count: alike.min(zs.len()), rows };
+            let (len, index) = (slices.count * rows * columns, index_in(window, [z, window[1].start, window[2].start]));
+            zs.start += slices.count;
+            // SAFETY: `new` checked that the fields hold every slice of the tile, and that the inbox
+            // and outbox hold their windows. What is loaded is whole slices.
+            unsafe {
+                if level == 0 {
+                    load_emit::load(&slices.start, 0..len, len, model, Place { index, ..self.places[0] });
+                } else if level < self.step.emit_level() {
+                    let iterate = if model.has_y { Slices::iterate::<S, true> } else { Slices::iterate::<S, false> };
+                    iterate(&slices, simd, model, self.step.rates(level));
+                } else {
+                    self.emit_packed(&slices, window, index);
+                    if self.step.finishes() {
+                        let [gap, change] = slices.certify(simd, model, window);
+                        *sums = [sums[0] + gap, sums[1] + change];
+                    }
+                }
+            }
+        }
+    }
+
+    /// As `run_rows`. The slices' part of the window goes to the outbox from `index` on.
+    unsafe fn emit_packed(&self, slices: &Slices, [_, ys, xs]: &Window, index: usize) {
+        let (pitch, slice) = (self.layout.pitch, self.layout.slice);
+        let emit = |start: usize, len: usize, index: usize| {
+            // SAFETY: see `run_packed`.
+            unsafe {
+                load_emit::emit(&slices.start, start..start + len, &self.step.model, Place { index, ..self.places[1] })
+            };
+        };
+        if ys.len() * xs.len() == slice {
+            return emit(0, slices.count * slice, index);
+        }
+        let starts = (0..slices.count).flat_map(|z| ys.clone().map(move |y| z * slice + y * pitch + xs.start));
+        starts.enumerate().for_each(|(row, start)| emit(start, xs.len(), index + row * xs.len()));
+    }
+
+    /// It has no neighbours along y, and before the first slice its `pz_before` is null.
+    #[inline(always)]
+    fn first_row(&self, z: usize) -> Row {
+        let slice_start = |z: usize| z % self.layout.ring_slices * self.layout.slice;
+        let here = slice_start(z);
+        let above = if z + 1 < self.step.size[0] { slice_start(z + 1) } else { here };
+        // An image's `py` is a stub, so its addresses are formed with wrapping and never used.
+        let [f, u, ahead, px, pz, py] = self.fields.map(|field| field.wrapping_add(here));
+        Row {
+            f,
+            u,
+            ahead,
+            px,
+            pz,
+            py,
+            to_next_y: 0,
+            to_next_z: above as isize - here as isize,
+            py_before: ptr::null(),
+            pz_before: if z > 0 { self.fields[4].wrapping_add(slice_start(z - 1)) } else { ptr::null() },
+            len: self.step.size[2],
+        }
+    }
+}
+
+/// Where a voxel lies among those of a window.
+fn index_in(window: &Window, [z, y, x]: [usize; 3]) -> usize {
+    ((z - window[0].start) * window[1].len() + y - window[1].start) * window[2].len() + x - window[2].start
 }

@@ -12,11 +12,16 @@ use super::{rows::LINE, wavefront::Task};
 use crate::kernel::{Step, Window};
 
 /// A box of twice the levels makes half the trips to memory. In a smaller cache it would be left with too few rows.
-const DEEP_FROM_BYTES: usize = 4 << 20;
+pub(super) const DEEP_FROM_BYTES: usize = 4 << 20;
 /// A line of each of the six fields.
 const LINE_BYTES: usize = 6 * 4 * LINE;
 /// A box that is shorter or shallower than this spends more time filling the cache than using it.
 const MIN_SIDE: usize = 4;
+
+/// Whether the ring's rows lie end to end, as in [`packed`](super::packed).
+pub(super) fn is_packed(step: &Step) -> bool {
+    step.layout.pitch < LINE
+}
 
 /// A task's share of the step. Levels count from the step's first.
 pub(super) struct SkewedBox {
@@ -34,7 +39,15 @@ impl Tiling {
         let busy = windows.iter().zip(step.levels.clone()).filter(|([z, ..], _)| !z.is_empty());
         let fronts = busy.map(|([z, ..], level)| z.start + level..z.end + level);
         let fronts = fronts.reduce(|all, front| all.start.min(front.start)..all.end.max(front.end)).unwrap_or(0..0);
-        Self::of(fronts, [step.size[1], step.size[2]], step.levels.len(), threads, cache_bytes)
+        let ([_, rows, columns], levels) = (step.size, step.levels.len());
+        if !is_packed(step) {
+            return Self::of(fronts, [rows, columns], levels, threads, cache_bytes);
+        }
+        // Slices stay whole. A box is a third of the cache, as it moves down through the levels.
+        let slices = (cache_bytes / 3 / LINE_BYTES * LINE / (rows * columns)).max(1);
+        let mut tiling = Self([(fronts, slices), (0..1, 1), (0..levels, 16), (0..1, 1)]);
+        tiling.share_among(threads);
+        tiling
     }
 
     fn of(
@@ -63,13 +76,17 @@ impl Tiling {
             (0..levels, evenly(levels, box_levels)),
             skewed(rows, box_rows),
         ]);
-        // Smaller boxes cost memory traffic, so they are halved only while threads would stand idle.
+        tiling.share_among(threads);
+        tiling
+    }
+
+    /// Smaller boxes cost memory traffic, so they are halved only while threads would stand idle.
+    fn share_among(&mut self, threads: usize) {
         for (axis, least) in [(0, 2 * MIN_SIDE), (3, MIN_SIDE), (0, MIN_SIDE), (2, MIN_SIDE), (1, 2 * MIN_SIDE)] {
-            while threads > 1 && tiling.parallelism() < 2 * threads && tiling.0[axis].1 >= 2 * least {
-                tiling.0[axis].1 /= 2;
+            while threads > 1 && self.parallelism() < 2 * threads && self.0[axis].1 >= 2 * least {
+                self.0[axis].1 /= 2;
             }
         }
-        tiling
     }
 
     pub fn counts(&self) -> Task {

@@ -69,9 +69,9 @@ struct Submission(Vec<Arc<Event>>);
 impl Cuda {
     fn new(device: sys::CUdevice, kind: DeviceKind, multiprocessors: usize, pools: bool) -> Result<Self> {
         // Every card has room for the largest shape, whose registers leave none for a second block.
-        let usual = Limits::gpu(kind, u64::MAX);
+        let usual = Limits::gpu(kind, u64::MAX).with_copy_engines();
         let blocking = usual.blocking.within(1024, 48 << 10, 512 * multiprocessors);
-        let limits = Limits { mailboxes: 2, blocking, max_buffer_bytes: MAX_BUFFER_BYTES, ..usual };
+        let limits = Limits { blocking, max_buffer_bytes: MAX_BUFFER_BYTES, ..usual };
         let mut context = Context::retain(device)?;
         let (upload, compute, download) = (context.add_stream()?, context.add_stream()?, context.add_stream()?);
         context.load_module(&CString::new(PTX).unwrap_or_default())?;

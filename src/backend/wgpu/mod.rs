@@ -221,7 +221,7 @@ impl Backend for Wgpu {
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
         let mut view = raw(&staging.0)?.get_mapped_range_mut(..).map_err(lost)?;
-        fill(Filler(view.slice(..)))
+        fill(view.slice(..).into())
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

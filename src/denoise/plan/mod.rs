@@ -8,7 +8,7 @@ mod tests;
 
 pub(super) use cut::{Cut, Tile};
 pub(super) use search::plan;
-pub(super) use share::{STAGES, Share};
+pub(super) use share::{SLABS, Share, Slots};
 
 use crate::{
     DType,

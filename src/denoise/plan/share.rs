@@ -3,12 +3,25 @@
 
 use super::{Cut, Task};
 use crate::{
-    backend::Limits,
+    backend::{Limits, QueueDepth},
+    denoise::copy_threads::BLOCK_SAMPLES,
     kernel::{Carry, Layout, Scheme, Wire, sum_pairs},
 };
 
-/// Host buffers at each stage of the pipeline: one being filled while the other is emptied.
-pub(crate) const STAGES: usize = 2;
+/// Slabs at each end of the pipeline: one is filled while the other is emptied.
+pub(crate) const SLABS: usize = 2;
+/// Of a step that travels in pieces, this many stand for the step in the queue's depth. They are a
+/// few milliseconds of work, which is enough to ride out the host's delays.
+const PIECES_PER_STEP: u64 = 4;
+
+/// The staging buffers for one direction.
+#[derive(Clone, Copy)]
+pub(crate) struct Slots {
+    pub count: usize,
+    pub bytes: u64,
+    /// How many stay queued on the device while the host works on the others.
+    pub queued: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Share {
@@ -21,6 +34,10 @@ pub(crate) struct Share {
     /// The most fields that travel with them.
     pub state_fields: u64,
     pub mailboxes: usize,
+    pub queue: QueueDepth,
+    pub copy_threads: usize,
+    piece_bytes: u64,
+    slice_voxels: u64,
     /// Those that may travel with a finished result.
     saved_fields: u64,
     wires: [Wire; 2],
@@ -38,6 +55,7 @@ impl Share {
         // the last iteration, by the level that emits or by a blocked launch.
         let behind = limits.blocking.scheme.block(has_y).map_or(2, |block| block.stages);
         let ring_slices = (depth + cut.longest_pass() + behind).min(slices);
+        let job_voxels = task.size.iter().map(|&side| side as u64).product::<u64>() * task.images;
         Self {
             layout: limits.layout(ring_slices, rows, columns),
             depth,
@@ -47,6 +65,11 @@ impl Share {
             saved_fields: task.carried(task.carry.min(Carry::Dual)) as u64,
             wires: task.wires,
             mailboxes: limits.mailboxes,
+            queue: limits.queue,
+            copy_threads: limits.copy_threads,
+            // Pinning is slower than copying, so a small job gains from smaller pieces.
+            piece_bytes: (job_voxels / 64).clamp(limits.piece_bytes / 4, limits.piece_bytes) / 4 * 4,
+            slice_voxels: rows as u64 * columns as u64,
             has_y,
             extrapolates: task.extrapolates,
             sample_bytes: [task.input, task.output].map(|dtype| dtype.bytes() as u64),
@@ -73,9 +96,12 @@ impl Share {
     }
 
     pub fn outbox_bytes(&self) -> u64 {
-        let sums = 2 * sum_pairs(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64;
-        let finished = self.words(1, self.emitted) + sums + self.emitted * self.saved_fields;
-        4 * finished.max(self.emitted * self.state_fields)
+        let finished = 4 * (self.words(1, self.emitted) + self.emitted * self.saved_fields) + self.sums_bytes();
+        finished.max(4 * self.emitted * self.state_fields)
+    }
+
+    fn sums_bytes(&self) -> u64 {
+        8 * sum_pairs(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64
     }
 
     fn words(&self, end: usize, samples: u64) -> u64 {
@@ -91,16 +117,37 @@ impl Share {
             + (self.mailboxes as u64 * (self.inbox_bytes() + self.outbox_bytes())).max(8)
     }
 
-    /// The buffers that the source fills and the sink empties.
-    pub fn parcel_bytes(&self) -> u64 {
-        let [input, output] = self.sample_bytes.map(|bytes| bytes + 4 * self.state_fields);
-        STAGES as u64 * (self.loaded * input + self.emitted * output)
+    /// For the reader or the writer, whose steps have this many voxels: a block for each copy thread.
+    pub fn field_scratch_bytes(&self, voxels: u64) -> u64 {
+        4 * self.state_fields.min(1) * voxels.min((self.copy_threads * BLOCK_SAMPLES) as u64)
     }
 
-    /// Each way. A slot is held until its whole step is over, so where the upload, the kernels and the
-    /// download have an engine each, it takes three to keep them all busy.
-    pub fn staging_slots(&self) -> usize {
-        STAGES.max(self.mailboxes + 1)
+    /// The slabs and the scratch space of the reader and the writer.
+    pub fn unpinned_bytes(&self) -> u64 {
+        let of_end = |(voxels, sample_bytes): (u64, u64)| {
+            SLABS as u64 * voxels * sample_bytes + self.field_scratch_bytes(voxels)
+        };
+        [self.loaded, self.emitted].into_iter().zip(self.sample_bytes).map(of_end).sum()
+    }
+
+    pub fn upload_slots(&self) -> Slots {
+        self.slots(self.inbox_bytes())
+    }
+
+    pub fn download_slots(&self) -> Slots {
+        self.slots(self.outbox_bytes())
+    }
+
+    fn slots(&self, mailbox_bytes: u64) -> Slots {
+        // A piece holds at least a slice, or the sums.
+        let bytes = self.piece_bytes.max(4 * self.slice_voxels).max(self.sums_bytes()).min(mailbox_bytes);
+        let affordable = self.piece_bytes.saturating_mul(PIECES_PER_STEP) / bytes;
+        let per_step = mailbox_bytes.div_ceil(bytes).min(affordable).clamp(1, PIECES_PER_STEP) as usize;
+        Slots { count: (self.queue.steps + 1) * per_step, bytes, queued: self.queue.steps * per_step }
+    }
+
+    pub fn pinned_bytes(&self) -> u64 {
+        [self.upload_slots(), self.download_slots()].iter().map(|slots| slots.count as u64 * slots.bytes).sum()
     }
 
     /// The inboxes, and the outboxes. Where the staging serves instead, a stub of each is there to be bound.
@@ -110,7 +157,6 @@ impl Share {
     }
 
     pub fn host_bytes(&self) -> u64 {
-        let staging = self.staging_slots() as u64 * (self.inbox_bytes() + self.outbox_bytes());
-        self.parcel_bytes() + staging + if self.shares_host_memory { self.device_bytes() } else { 0 }
+        self.unpinned_bytes() + self.pinned_bytes() + if self.shares_host_memory { self.device_bytes() } else { 0 }
     }
 }

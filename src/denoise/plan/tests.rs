@@ -24,7 +24,7 @@ fn task(size: [usize; 3], iterations: usize) -> Task {
 }
 
 fn card(budget_bytes: u64) -> Target {
-    Target { limits: Limits { mailboxes: 2, ..Limits::gpu(DeviceKind::Discrete, u64::MAX) }, budget_bytes }
+    Target { limits: Limits::gpu(DeviceKind::Discrete, u64::MAX).with_copy_engines(), budget_bytes }
 }
 
 fn assert_within_limits(plan: &Plan, targets: &[Target], host_budget: u64) {
@@ -56,6 +56,15 @@ fn a_blocked_kernel_gets_steps_deep_enough_to_repay_its_warm_up() {
         let plan = plan(&task([2000; 3], 50), &targets, 16 * GIB).unwrap();
         assert_within_limits(&plan, &targets, 16 * GIB);
         assert!(plan.work_ratio() <= most && plan.passes() == 1 && plan.shares[0].depth >= 24, "{plan:?}");
+    }
+}
+
+#[test]
+fn a_card_pins_little_however_deep_its_steps_are() {
+    for side in [500, 2000, 4000] {
+        let targets = [Target { limits: card(0).limits.with(Scheme::BlockedLarge, true), budget_bytes: 64 * GIB }];
+        let share = plan(&task([side; 3], 50), &targets, 64 * GIB).unwrap().shares[0];
+        assert!(share.depth >= 24 && share.pinned_bytes() <= GIB / 2, "{share:?}");
     }
 }
 

@@ -92,7 +92,8 @@ fn no_cut_changes_a_bit(device: &Device) {
 }
 
 fn submissions_do_not_pile_up(device: &Device) {
-    let probe = Probe::new(device);
+    let mut probe = Probe::new(device);
+    probe.limits.queue.submissions = 4;
     let iterations = if is_slow(device) { 2_000 } else { 100_000 };
     let (_, report) =
         run(&Denoiser::builder().weight(0.1).iterations(iterations), &probe.device(), &noise(&[16; 3], 1));

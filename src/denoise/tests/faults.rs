@@ -11,6 +11,8 @@ on_every_backend!(
     the_other_devices_take_over_from_a_lost_one,
     a_half_full_device_gets_a_smaller_plan,
     a_full_device_is_an_error_that_says_so,
+    the_survivor_of_a_lost_device_keeps_to_its_budget,
+    a_later_run_tries_the_full_budget_again,
 );
 
 /// Several steps, tiles and passes.
@@ -82,4 +84,31 @@ fn a_full_device_is_an_error_that_says_so(device: &Device) {
     let error = try_run(&settings, &[full.device()], input.view()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}");
     assert_same_bits(&try_run(&settings, &[full.device(), device.clone()], input.view()).unwrap().0, &whole);
+}
+
+fn the_survivor_of_a_lost_device_keeps_to_its_budget(device: &Device) {
+    const BUDGET: u64 = 40_000;
+    let (settings, input, whole) = small_chunked_job(device);
+    let survivor = cutting_probe(device, None);
+    // Whichever device takes the tiles, this one is lost in one of the runs.
+    let devices = [cutting_probe(device, Some(20)).device(), survivor.device()];
+    let (mut denoiser, mut output) = (settings.device_memory(BUDGET).build_on(&devices).unwrap(), input.clone());
+    let mut devices_left = || denoiser.run(&mut input.view(), &mut output.view_mut()).unwrap().devices.len();
+    assert!((0..1000).any(|_| devices_left() == 1) && devices_left() == 1);
+    assert!((BUDGET / 2..=BUDGET).contains(&survivor.counts().peak_device_bytes), "{:?}", survivor.counts());
+    assert_same_bits(&output, &whole);
+}
+
+fn a_later_run_tries_the_full_budget_again(device: &Device) {
+    let (input, settings) = (noise(&[40, 30, 30], 1), Denoiser::builder().weight(0.1).iterations(3));
+    let usual = run(&settings, device, &input).1.plan;
+    // The first allocation is the device's, and the eleventh is the host's.
+    for call in [0, 10] {
+        let mut probe = Probe::new(device);
+        probe.failing_call = Some(call);
+        let mut denoiser = settings.build(&probe.device()).unwrap();
+        let [first, second] =
+            [(); 2].map(|()| denoiser.run(&mut input.view(), &mut input.clone().view_mut()).unwrap().plan);
+        assert!(first != usual && second == usual, "call {call}: {first:?} and then {second:?}");
+    }
 }

@@ -3,3 +3,4 @@
 mod chunking;
 mod faults;
 mod kernels;
+mod pipeline;

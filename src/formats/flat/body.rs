@@ -8,7 +8,7 @@ use std::{
 
 use super::gzip;
 use crate::{
-    DType,
+    DType, Source,
     error::{Error, Result, ensure, err},
     formats::{
         Access, Format, Header, Input, Opening, check_length,
@@ -178,9 +178,19 @@ impl Body {
         };
         header.scale_to(Scale::dtype([scale].into_iter(), stored, 8 * stored.bytes() as u32));
         let swapped = big_endian != BIG_ENDIAN && !matches!(codec, Codec::Text(_));
-        let inner = Joined::new(files, piece_bytes, threads);
-        let voxels = Converted { inner, offset: 0, stored, shown: header.dtype, swapped, scale };
-        let source = Box::new(RawVolume::new(voxels, path.display(), &header.shape, header.dtype, 0, false));
+        let (name, shape, shown) = (path.display(), &header.shape, header.dtype);
+        let source: Box<dyn Source> = match &files.files[..] {
+            // Several threads can read such a file at once.
+            [(file, start, skip)] if codec == Codec::None && scale == Scale::NONE => {
+                let file = File::open(file).map_err(|cause| Error::file("read", file, cause))?;
+                Box::new(RawVolume::new(file, name, shape, shown, start + skip, swapped))
+            }
+            _ => {
+                let inner = Joined::new(files, piece_bytes, threads);
+                let voxels = Converted { inner, offset: 0, stored, shown, swapped, scale };
+                Box::new(RawVolume::new(voxels, name, shape, shown, 0, false))
+            }
+        };
         Ok(Input { header, format, access, source, companions })
     }
 }

@@ -7,7 +7,7 @@
 
 use std::{ops::Range, slice};
 
-use super::rows::{LINE, Row};
+use super::rows::Row;
 use crate::kernel::{Carry, Model, Wire};
 
 /// Where a piece of a row lies in a mailbox.
@@ -48,10 +48,11 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], each: impl Fn(A) -> B) {
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = each(from));
 }
 
+/// The row's padding, up to column `padded_end`, is set to zero.
 #[inline(always)]
-pub(super) unsafe fn load(row: &Row, columns: Range<usize>, model: &Model, place: Place) {
+pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, model: &Model, place: Place) {
     let (count, scale) = (columns.len(), model.scale_in);
-    let padded = columns.end.next_multiple_of(LINE) - columns.start;
+    let padded = padded_end - columns.start;
     // SAFETY: see the module's documentation.
     unsafe {
         let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);

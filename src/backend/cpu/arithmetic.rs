@@ -1,0 +1,154 @@
+//! The arithmetic of a sweep, on one vector of voxels: the twin of `shaders/ring.wgsl` and
+//! `shaders/emit.wgsl`. Every voxel goes through it wherever it lies, so the bits do not depend on
+//! the tiling or on the ring's layout.
+
+use fearless_simd::prelude::*;
+
+use crate::kernel::{Model, Rates};
+
+/// See `denoise::certificate`.
+const ROUNDING: f32 = 4.0 * f32::EPSILON;
+const UNDERFLOW: f32 = 1e-30;
+
+/// What an [`Iteration`] is compiled for: cubic voxels and no bounds; any spacing and bounds; and also
+/// the anisotropic norm or a mask. The simpler problems pay nothing for the others.
+pub(super) const PLAIN: u8 = 0;
+pub(super) const WEIGHTED: u8 = 1;
+pub(super) const ANY: u8 = 2;
+
+pub(super) fn mode(model: &Model) -> u8 {
+    let plain = model.inverse_spacing == [1.0; 3] && [-model.lower, model.upper] == [Model::UNBOUNDED; 2];
+    match (model.anisotropic || model.masked, plain) {
+        (true, _) => ANY,
+        (false, false) => WEIGHTED,
+        (false, true) => PLAIN,
+    }
+}
+
+/// A value for each axis. An image's `y` may be anything.
+#[derive(Clone, Copy)]
+pub(super) struct Xyz<V> {
+    pub x: V,
+    pub y: V,
+    pub z: V,
+}
+
+/// `value`, or zero where the edge from `here` to `next` touches a voxel outside the image.
+#[inline(always)]
+fn on_edge<S: Simd>(simd: S, masked: bool, value: S::f32s, here: S::f32s, next: S::f32s) -> S::f32s {
+    if masked { here.max(next).simd_lt(Model::OUTSIDE).select(value, S::f32s::splat(simd, 0.0)) } else { value }
+}
+
+/// The constants of one iteration, in every lane.
+pub(super) struct Iteration<S: Simd, const HAS_Y: bool, const MODE: u8> {
+    simd: S,
+    masked: bool,
+    anisotropic: bool,
+    inverse_spacing: Xyz<S::f32s>,
+    /// Over the spacing.
+    sigma: Xyz<S::f32s>,
+    b: S::f32s,
+    theta: S::f32s,
+    weight: S::f32s,
+    lower: S::f32s,
+    upper: S::f32s,
+}
+
+impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
+    #[inline(always)]
+    pub fn new(simd: S, model: &Model, Rates { sigma, b, theta }: Rates) -> Self {
+        let splat = S::f32s::splat;
+        let [hz, hy, hx] = if MODE == PLAIN { [1.0; 3] } else { model.inverse_spacing };
+        Self {
+            simd,
+            masked: MODE == ANY && model.masked,
+            anisotropic: MODE == ANY && model.anisotropic,
+            inverse_spacing: Xyz { x: splat(simd, hx), y: splat(simd, hy), z: splat(simd, hz) },
+            sigma: Xyz { x: splat(simd, sigma * hx), y: splat(simd, sigma * hy), z: splat(simd, sigma * hz) },
+            b: splat(simd, b),
+            theta: splat(simd, theta),
+            weight: splat(simd, model.weight),
+            lower: splat(simd, model.lower),
+            upper: splat(simd, model.upper),
+        }
+    }
+
+    /// `p + σ·∇ū`, and its squared length.
+    #[inline(always)]
+    pub fn ascend(&self, p: Xyz<S::f32s>, here: S::f32s, next: Xyz<S::f32s>) -> (Xyz<S::f32s>, S::f32s) {
+        let &Self { simd, masked, sigma, .. } = self;
+        let x = on_edge(simd, masked, (next.x - here).mul_add(sigma.x, p.x), here, next.x);
+        let z = on_edge(simd, masked, (next.z - here).mul_add(sigma.z, p.z), here, next.z);
+        let squared = z.mul_add(z, x * x);
+        if !HAS_Y {
+            return (Xyz { x, y: x, z }, squared);
+        }
+        let y = on_edge(simd, masked, (next.y - here).mul_add(sigma.y, p.y), here, next.y);
+        (Xyz { x, y, z }, y.mul_add(y, squared))
+    }
+
+    /// The factor that projects a `p` of this squared length.
+    #[inline(always)]
+    pub fn shrink(&self, squared: S::f32s) -> S::f32s {
+        if self.anisotropic { self.weight } else { self.weight / squared.sqrt().max(self.weight) }
+    }
+
+    #[inline(always)]
+    pub fn project(&self, Xyz { x, y, z }: Xyz<S::f32s>, shrink: S::f32s) -> Xyz<S::f32s> {
+        let w = self.weight;
+        if self.anisotropic {
+            Xyz { x: x.max(-w).min(w), y: y.max(-w).min(w), z: z.max(-w).min(w) }
+        } else {
+            Xyz { x: x * shrink, y: y * shrink, z: z * shrink }
+        }
+    }
+
+    /// The new `u`, from `p` here and at the voxel before along each axis.
+    #[inline(always)]
+    pub fn descend(&self, old: S::f32s, f: S::f32s, p: Xyz<S::f32s>, before: Xyz<S::f32s>) -> S::f32s {
+        let (h, dx, dz) = (self.inverse_spacing, p.x - before.x, p.z - before.z);
+        let mut divergence = if MODE == PLAIN { dx + dz } else { dz.mul_add(h.z, dx * h.x) };
+        if HAS_Y {
+            let dy = p.y - before.y;
+            divergence = if MODE == PLAIN { divergence + dy } else { dy.mul_add(h.y, divergence) };
+        }
+        let mut moved = ((f - old) + divergence).mul_add(self.b, old);
+        if MODE != PLAIN {
+            moved = moved.max(self.lower).min(self.upper);
+        }
+        if self.masked { f.simd_lt(Model::OUTSIDE).select(moved, f) } else { moved }
+    }
+
+    #[inline(always)]
+    pub fn extrapolate(&self, moved: S::f32s, old: S::f32s) -> S::f32s {
+        (moved - old).mul_add(self.theta, moved)
+    }
+}
+
+/// Twice each voxel's share of the duality gap, and its squared change. An image's `p.y` and
+/// `before.y` must be zero, and its `next.y` must be `u`.
+#[inline(always)]
+pub(super) fn certify<S: Simd>(
+    simd: S,
+    model: &Model,
+    (u, next): (S::f32s, Xyz<S::f32s>),
+    f: S::f32s,
+    (p, before): (Xyz<S::f32s>, Xyz<S::f32s>),
+) -> [S::f32s; 2] {
+    let (zero, [hz, hy, hx]) = (S::f32s::splat(simd, 0.0), model.inverse_spacing);
+    let gx = on_edge(simd, model.masked, (next.x - u) * hx, u, next.x);
+    let gy = on_edge(simd, model.masked, (next.y - u) * hy, u, next.y);
+    let gz = on_edge(simd, model.masked, (next.z - u) * hz, u, next.z);
+    let (squared, sum) = (gx.mul_add(gx, gy.mul_add(gy, gz * gz)), gx.abs() + gy.abs() + gz.abs());
+    let norm = if model.anisotropic { sum } else { squared.simd_lt(UNDERFLOW).select(sum, squared.sqrt()) };
+    let variation = norm * model.weight;
+    let alignment = (variation - gx.mul_add(p.x, gy.mul_add(p.y, gz * p.z))).max(zero) + variation * ROUNDING;
+
+    let (dx, dy, dz) = ((p.x - before.x) * hx, (p.y - before.y) * hy, (p.z - before.z) * hz);
+    let (change, divergence) = (u - f, dx + dy + dz);
+    let residual = change - divergence;
+    let clipped = zero.max((-f + model.lower) - divergence).min((-f + model.upper) - divergence);
+    let slack = (change.abs() + dx.abs() + dy.abs() + dz.abs()) * ROUNDING;
+    let fit = ((residual - clipped).abs() + slack) * ((residual + clipped).abs() + slack);
+    [on_edge(simd, model.masked, alignment.mul_add(2.0, fit), f, f), change * change]
+}

@@ -1,0 +1,153 @@
+//! The last stage of the pipeline: from the staging buffers that were downloaded to the sink, and
+//! to the state for the next pass.
+
+use std::{thread::Scope, time::Duration};
+
+use super::{
+    certificate::Certificate,
+    copy_threads::{BLOCK_SAMPLES, CopyThreads, Encoding},
+    io_queue::{IoQueue, lost_track},
+    pass::PassQueue,
+    piece::{Content, Piece, Segment},
+    workspace::{HostBuffers, Slot},
+};
+use crate::{
+    Samples,
+    backend::{Backend, Filler},
+    error::{Result, lock},
+    kernel::{Wire, voxels},
+    volume::{Region, SinkBlock},
+};
+
+/// A piece, and the staging buffer that it has arrived in.
+pub(super) struct Download {
+    pub piece: Piece,
+    pub slot: Slot,
+    /// It comes with the peak so far. The piece that holds a step's sums gets those added.
+    pub sums: Certificate,
+    pub ends_tile: bool,
+}
+
+/// All the results of one step.
+struct Slab<'s> {
+    region: Region,
+    samples: &'s mut Samples,
+    sums: Certificate,
+}
+
+pub(super) struct Writer<'s, 'r, 'a> {
+    pass: &'s PassQueue<'r, 'a>,
+    backend: &'s dyn Backend,
+    threads: &'s CopyThreads,
+    field_scratch: &'s mut [u8],
+    /// A sink that offers no blocks is given slabs, on a thread of its own. For one that does, a slab
+    /// is only scratch space.
+    slab_queue: IoQueue<'s, Slab<'s>>,
+    free_slabs: Vec<&'s mut Samples>,
+    current_slab: Option<&'s mut Samples>,
+    /// The voxels of the current step that lie outside the image.
+    outside: usize,
+}
+
+impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
+    pub fn new(
+        pass: &'s PassQueue<'r, 'a>,
+        backend: &'s dyn Backend,
+        HostBuffers { slabs, field_scratch, threads }: &'s mut HostBuffers,
+        scope: Option<&'s Scope<'s, '_>>,
+    ) -> Self {
+        // By now the slab's tile may count as done, so no other device may carry on after a failure.
+        let write = |Slab { region, samples, sums }: &mut Slab<'_>| {
+            lock(&pass.run.outlet).write(region, samples, *sums).inspect_err(|_| pass.run.stop())
+        };
+        Self {
+            pass,
+            backend,
+            threads,
+            field_scratch,
+            slab_queue: IoQueue::new(scope.filter(|_| !pass.run.sink_has_blocks), write),
+            free_slabs: slabs.iter_mut().collect(),
+            current_slab: None,
+            outside: 0,
+        }
+    }
+
+    /// Waits for the sink, and returns the time that it has spent on slabs.
+    pub fn finish(&mut self) -> Result<Duration> {
+        while self.slab_queue.pop()?.is_some() {}
+        Ok(self.slab_queue.busy)
+    }
+
+    pub fn drain(&mut self, Download { piece, slot, sums, .. }: &mut Download) -> Result<()> {
+        let (backend, run) = (self.backend, self.pass.run);
+        // The sink may use the device, so it is not waited for while a staging buffer is mapped.
+        if piece.starts_samples() && !run.sink_has_blocks {
+            self.take_slab(voxels(&piece.step_window))?;
+        }
+        let mut ends_samples = false;
+        backend.read(&slot.buffer, &mut |staging| {
+            for segment in &piece.segments {
+                let staged = &staging[segment.bytes.clone()];
+                match segment.content {
+                    Content::Samples(wire) => self.outside += self.drain_samples(piece, segment, wire, staged)?,
+                    Content::Field(field) => self.drain_field(piece, segment, field, staged)?,
+                    Content::Sums(_) => {
+                        sums.add_pairs(bytemuck::cast_slice(staged));
+                        ends_samples = true;
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        if !ends_samples {
+            return Ok(());
+        }
+        sums.samples = (voxels(&piece.step_window) - std::mem::take(&mut self.outside)) as u64;
+        let region = run.problem.region(piece.image, &piece.step_window);
+        match self.current_slab.take() {
+            Some(samples) => self.slab_queue.push(Slab { region, samples, sums: *sums }),
+            None => lock(&run.outlet).journal.written(&region, *sums)?,
+        }
+        Ok(())
+    }
+
+    fn take_slab(&mut self, len: usize) -> Result<()> {
+        let slab = match self.free_slabs.pop() {
+            Some(slab) => slab,
+            None => self.slab_queue.pop()?.ok_or_else(lost_track)?.samples,
+        };
+        self.current_slab.insert(slab).set_len(len);
+        Ok(())
+    }
+
+    /// Returns how many of the voxels lie outside the image.
+    fn drain_samples(&mut self, piece: &Piece, segment: &Segment, wire: Wire, staged: &[u8]) -> Result<usize> {
+        let run = self.pass.run;
+        let encoding = Encoding { dtype: run.dtypes[1], wire };
+        let deliver =
+            |staged: &[u8], place: Filler<'_>| run.problem.scale.deliver(&run.model, encoding.dtype, staged, place);
+        let outside = if let Some(slab) = &mut self.current_slab {
+            let (size, range) = (encoding.dtype.bytes(), piece.samples_of(segment));
+            let samples = &mut slab.as_bytes_mut()[size * range.start..size * range.end];
+            let blocks = samples.chunks_mut(size * BLOCK_SAMPLES).map(SinkBlock::Memory).collect();
+            self.threads.drain(blocks, encoding, &mut [], staged, deliver)?
+        } else {
+            let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?.as_scratch();
+            let region = self.pass.in_sink(piece.image, &segment.window);
+            let mut outlet = lock(&run.outlet);
+            let blocks = outlet.sink.blocks(&region, encoding.block_samples(scratch)).ok_or_else(lost_track)?;
+            self.threads.drain(blocks, encoding, scratch, staged, deliver)?
+        };
+        Ok(outside.into_iter().sum())
+    }
+
+    fn drain_field(&mut self, piece: &Piece, segment: &Segment, field: usize, staged: &[u8]) -> Result<()> {
+        let store = self.pass.saved_to().ok_or_else(lost_track)?;
+        let (mut volume, region) = (lock(&store.volume), store.region(piece.image, field, &segment.window));
+        let most = Encoding::FIELD.block_samples(self.field_scratch);
+        let blocks = (&mut **volume as &mut dyn crate::Sink).blocks(&region, most).ok_or_else(lost_track)?;
+        self.threads
+            .drain(blocks, Encoding::FIELD, self.field_scratch, staged, |values, place| place.copy(values))
+            .map(drop)
+    }
+}
