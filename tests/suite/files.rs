@@ -8,6 +8,22 @@ use std::{
 use ndarray::ArrayD;
 use serde_json::Value;
 
+/// A path that cargo gave at build time, unless the variable of that name is set now. That lets the
+/// tests run on a machine with no checkout.
+macro_rules! cargo_path {
+    ($name:literal) => {
+        PathBuf::from(std::env::var_os($name).unwrap_or_else(|| env!($name).into()))
+    };
+}
+
+pub fn package_root() -> PathBuf {
+    cargo_path!("CARGO_MANIFEST_DIR")
+}
+
+fn binary() -> PathBuf {
+    cargo_path!("CARGO_BIN_EXE_stillvox")
+}
+
 pub struct Sandbox(tempfile::TempDir);
 
 pub struct Ran {
@@ -50,7 +66,7 @@ impl Sandbox {
 
     /// `line` is split at spaces, and `{}` in it stands for `path`. The default device is the CPU.
     pub fn command(&self, line: &str, path: &Path) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_stillvox"));
+        let mut command = Command::new(binary());
         command.args(line.split(' ').map(|word| if word == "{}" { path.as_os_str() } else { word.as_ref() }));
         command.current_dir(self.0.path()).env("STILLVOX_DEVICE", "cpu").env_remove("RUST_LOG");
         command

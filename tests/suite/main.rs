@@ -22,6 +22,8 @@ mod parts;
 mod pictures;
 #[path = "../support/reference.rs"]
 mod reference;
+#[cfg(feature = "cli")]
+mod released;
 mod resident;
 #[cfg(feature = "cli")]
 mod resume;

@@ -6,20 +6,22 @@ use std::{collections::BTreeSet, sync::Mutex};
 
 use serde_json::Value;
 
-use crate::{files::Sandbox, support::noise};
-
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots/command-line.txt");
+use crate::{
+    files::{Sandbox, package_root},
+    support::noise,
+};
 
 #[track_caller]
 fn pin(section: &str, found: BTreeSet<String>) {
     static FILE: Mutex<()> = Mutex::new(());
     let _only = FILE.lock();
-    let (text, prefix) = (std::fs::read_to_string(PATH).unwrap(), format!("{section}: "));
+    let path = package_root().join("tests/snapshots/command-line.txt");
+    let (text, prefix) = (std::fs::read_to_string(&path).unwrap(), format!("{section}: "));
     let found: BTreeSet<String> = found.iter().map(|entry| format!("{prefix}{entry}")).collect();
     let (pinned, others): (BTreeSet<_>, BTreeSet<_>) =
         text.lines().map(String::from).partition(|line| line.starts_with(&prefix));
     if std::env::var("STILLVOX_TEST_BLESS").is_ok_and(|bless| bless == "1") {
-        return std::fs::write(PATH, String::from_iter(others.union(&found).map(|line| format!("{line}\n")))).unwrap();
+        return std::fs::write(path, String::from_iter(others.union(&found).map(|line| format!("{line}\n")))).unwrap();
     }
     let [gone, new] = [pinned.difference(&found), found.difference(&pinned)].map(Vec::from_iter);
     assert!(pinned == found, "gone: {gone:#?}\nnew: {new:#?}\nif that is meant, set STILLVOX_TEST_BLESS=1");
