@@ -122,7 +122,9 @@ fn pieces_of_any_size_give_the_same_result(device: &Device) {
         let mut probe = piecewise(device, 4 << rng.u32(4..12), rng.usize(1..3));
         probe.limits.submission_work = 1 << rng.u32(10..18);
         let mut settings = Denoiser::builder().weight(9.0).iterations(rng.usize(2..8)).warm_start(rng.u8(..4) == 0);
-        if case >= 24 {
+        if (12..24).contains(&case) {
+            (settings, probe.limits.max_buffer_bytes) = (settings.iterations(2), 20_000);
+        } else if case >= 24 {
             let method = [Method::Accelerated, Method::Ramp][rng.usize(..2)];
             let bytes =
                 settings.build(&probe.device()).unwrap().plan(&shape, DType::F32, DType::F32).unwrap().device_bytes();
