@@ -31,7 +31,8 @@ fn best_seconds(time: Duration, mut work: impl FnMut() -> Result<()>) -> Result<
 }
 
 /// Bytes a second: of a copy within the device, counting its read and its write; of an upload; and
-/// of a download.
+/// of a download. An upload includes filling its staging buffer. Where that buffer lies in the card's
+/// own memory, as on Vulkan with a large BAR, the fill is what crosses the bus.
 pub(super) fn bandwidths(device: &Device, bytes: u64, time: Duration) -> Result<[f64; 3]> {
     let backend = device.backend();
     let bytes = bytes.min(backend.limits().max_buffer_bytes);
@@ -40,11 +41,18 @@ pub(super) fn bandwidths(device: &Device, bytes: u64, time: Duration) -> Result<
         let once = || pollster::block_on(backend.wait(&backend.submit(vec![command.clone()])?));
         Ok(moved as f64 / best_seconds(time / 3, once)?)
     };
+    // Small enough to stay in a cache, so that reading it costs little.
+    let pattern = vec![1_u8; 256 << 10];
     let transfer = |direction| -> Result<f64> {
         let staging = backend.allocate_staging(bytes, direction)?;
         let once = || {
             if direction == Direction::Upload {
-                backend.write(&staging, &mut |_| Ok(()))?;
+                backend.write(&staging, &mut |mut filler| {
+                    for offset in (0..bytes as usize).step_by(pattern.len()) {
+                        filler.put(offset, &pattern[..pattern.len().min(bytes as usize - offset)]);
+                    }
+                    Ok(())
+                })?;
             }
             let transfer =
                 Transfer { direction, staging: staging.clone(), buffer: from.clone(), offset: 0, bytes, moves: false };
@@ -139,4 +147,18 @@ pub(super) fn overlap(cpu: &Device, slowest: usize, time: Duration) -> Result<f6
     let mut denoiser = Denoiser::builder().weight(0.1).iterations(DEPTH / 2).device_memory(1 << 30).build(&card)?;
     let report = denoiser.hush().run(&mut Generated::new(shape, read), &mut Generated::new(shape, write))?;
     Ok(report.elapsed.as_secs_f64() / time.as_secs_f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upload_is_no_faster_than_the_host_can_fill_its_buffer() {
+        // As with a large BAR, the copy from the staging buffer takes next to no time.
+        let info = Device::open("cpu").unwrap().info().clone();
+        let card = Device::new(Box::new(Simulated::new(1, [Duration::ZERO; 3])), info);
+        let [_, upload, _] = bandwidths(&card, (64 << 20) + 4, Duration::from_millis(30)).unwrap();
+        assert!(upload < 5e11, "no core writes {upload:e} bytes a second");
+    }
 }
