@@ -5,8 +5,17 @@
 //
 // It reads one side of the ring and writes the other, so no workgroup sees another's results.
 //
-// It runs without index checks. Every index into a field comes from `index_of`, and every index into
-// `posts` stays within the current set of planes.
+// It runs without wgpu's run-time checks, so a change here must keep all of this true. The host makes
+// sure of the conditions before each launch, in src/backend/wgpu/bounds.rs.
+// - Every index into a field comes from `index_of`, which clamps x and y to the window, plus at most
+//   one side's start. The window must not be empty and must lie within a slice, its slices must end
+//   within a second lap of the ring, and the buffers must hold the ring at each side that is used.
+// - Every z is in the window. Each march must start before `kept_to.z`, which must not pass the
+//   window's end. Then `slices` is at least 1, a fetch is below `start + slices`, and a store is
+//   below `kept_to.z`.
+// - `post` is a lane's place in one of the two sets of planes. What is added to it is at most
+//   2 * ROWS * LANES and never negative, as long as a tile is at most LANES wide.
+// - `stage` is a constant below 4, nothing is divided, and the one loop counts up to a fixed end.
 //
 // Rows and stages are spelt out: a loop that a driver did not unroll would put them in slow memory.
 

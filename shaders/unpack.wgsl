@@ -36,12 +36,17 @@ const BYTES = 3u;
 const LIST_NUMBERS = 4u;
 const SCATTER = 5u;
 
+// The first two parameters again, fixed when a pipeline is built. Microsoft's FXC fails with an
+// internal error on a shader that chooses among the operations as it runs.
+override OPERATION: u32;
+override ENCODING: u32;
+
 @group(0) @binding(0) var<storage, read_write> batch: array<u32>;
 @group(0) @binding(1) var<uniform> params: Params;
 
 // A sample's bits, zero-extended.
 fn fetch(index: u32) -> u32 {
-    switch params.encoding {
+    switch ENCODING {
         case U8, I8: { return (batch[params.source + index / 4u] >> (index % 4u * 8u)) & 0xffu; }
         case U16, I16, F16: { return (batch[params.source + index / 2u] >> (index % 2u * 16u)) & 0xffffu; }
         case WORD: { return batch[params.source + index]; }
@@ -60,7 +65,7 @@ fn from_half(bits: u32) -> f32 {
 }
 
 fn to_float(bits: u32) -> f32 {
-    switch params.encoding {
+    switch ENCODING {
         case U8, U16: { return f32(bits); }
         case I8: { return f32(bitcast<i32>(bits << 24u) >> 24u); }
         case I16: { return f32(bitcast<i32>(bits << 16u) >> 16u); }
@@ -84,7 +89,7 @@ fn gather(element: u32) -> u32 {
     if index == NONE {
         return params.fill;
     }
-    if params.operation != NORMALIZE {
+    if OPERATION != NORMALIZE {
         return fetch(index);
     }
     let entry = params.table + 2u * (index / params.channel_stride % params.channels);
@@ -128,10 +133,10 @@ fn scatter(list: u32) {
 
 @compute @workgroup_size(WORKGROUP)
 fn unpack(@builtin(global_invocation_id) id: vec3<u32>) {
-    let words = select(params.count, (params.count + 3u) / 4u, params.operation == BYTES);
-    let end = select(words, params.lists, params.operation == SCATTER);
+    let words = select(params.count, (params.count + 3u) / 4u, OPERATION == BYTES);
+    let end = select(words, params.lists, OPERATION == SCATTER);
     for (var i = id.x; i < end; i += params.groups * WORKGROUP) {
-        switch params.operation {
+        switch OPERATION {
             case WIDEN_64: {
                 let low = gather(i);
                 batch[params.output + 2u * i] = low;

@@ -35,7 +35,7 @@ pub(crate) struct Launch {
     pub entry: Entry,
     /// The entry's parameter struct, and zeros behind it.
     pub params: [u32; Self::PARAM_WORDS],
-    pub variant: Option<Variant>,
+    pub variant: Variant,
     pub grid: [u32; 3],
     /// Invocations in each workgroup.
     pub lanes: u32,
@@ -47,14 +47,14 @@ pub(crate) struct Launch {
 impl Launch {
     pub const PARAM_WORDS: usize = 60;
 
-    pub(super) fn new<P: Pod>(entry: Entry, params: &P, grid: [u32; 3]) -> Self {
+    pub(super) fn new<P: Pod>(entry: Entry, variant: Variant, params: &P, grid: [u32; 3]) -> Self {
         let mut words = [0; Self::PARAM_WORDS];
         bytemuck::bytes_of_mut(&mut words)[..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(params));
-        Self { entry, params: words, variant: None, grid, lanes: WORKGROUP as u32, modelled_bytes: 0 }
+        Self { entry, params: words, variant, grid, lanes: WORKGROUP as u32, modelled_bytes: 0 }
     }
 
     fn of_sweep(entry: Entry, params: &SweepParams, grid: [u32; 3], block: Option<Block>) -> Self {
-        Self { variant: Some(Variant::of(params, block)), ..Self::new(entry, params, grid) }
+        Self::new(entry, Variant::of(params, block), params, grid)
     }
 }
 

@@ -8,11 +8,9 @@ mod unpack;
 
 pub(crate) use blocking::{Block, Blocking, Scheme};
 pub(crate) use launch::{Entry, Launch};
-#[cfg(test)]
-pub(crate) use params::SweepParams;
-pub(crate) use params::Variant;
 #[cfg(feature = "cuda")]
 pub(crate) use params::rule;
+pub(crate) use params::{SweepParams, Variant};
 pub(crate) use step::{Carry, Layout, Model, Rates, SWEEP_BUFFERS, Step, Window, Wire, sum_pairs, voxels};
 pub(crate) use unpack::{Encoding, Operation, Unpack};
 

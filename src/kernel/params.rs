@@ -58,7 +58,17 @@ impl SweepParams {
 
 /// What a shader is specialised for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Variant {
+pub(crate) enum Variant {
+    Sweep(SweepVariant),
+    /// As the fields of [`Unpack`](super::Unpack) that have these names.
+    Unpack {
+        operation: u32,
+        encoding: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SweepVariant {
     has_y: u32,
     carry: u32,
     pub rule: u32,
@@ -69,11 +79,66 @@ pub(crate) struct Variant {
 impl Variant {
     pub(super) fn of(params: &SweepParams, block: Option<Block>) -> Self {
         let &SweepParams { has_y, carry, rule, sample_bits, .. } = params;
-        Self { has_y, carry, rule, sample_bits, block }
+        Self::Sweep(SweepVariant { has_y, carry, rule, sample_bits, block })
+    }
+
+    #[cfg(any(test, feature = "cuda"))]
+    pub fn sweep(self) -> Option<SweepVariant> {
+        match self {
+            Self::Sweep(variant) => Some(variant),
+            Self::Unpack { .. } => None,
+        }
     }
 
     /// The values of the shaders' pipeline constants.
     pub fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
+        match self {
+            Self::Sweep(variant) => variant.constants(lanes),
+            Self::Unpack { operation, encoding } => {
+                vec![("OPERATION", operation.into()), ("ENCODING", encoding.into())]
+            }
+        }
+    }
+
+    /// Each set of [`constants`](Self::constants) that an entry can be launched with.
+    #[cfg(test)]
+    pub fn every(entry: super::Entry) -> Vec<Vec<(&'static str, f64)>> {
+        use super::{Encoding, Entry, Operation, blocking::FEW_LANES};
+
+        let mut all = Vec::new();
+        for (has_y, rule) in (0..32).map(|bits| (bits & 1, bits >> 1)) {
+            let plain = SweepVariant { has_y, carry: 0, rule, sample_bits: 32, block: None };
+            let opening = rule & rule::OPENING != 0;
+            match entry {
+                Entry::Unpack => {
+                    let with_each_encoding = |operation| {
+                        (0..=Encoding::Constant as u32)
+                            .map(move |encoding| Self::Unpack { operation, encoding }.constants(0))
+                    };
+                    return (0..=Operation::Scatter as u32).flat_map(with_each_encoding).collect();
+                }
+                Entry::Dual | Entry::Primal | Entry::Emit if opening => {}
+                Entry::Dual | Entry::Primal => all.push(plain.constants(0)),
+                Entry::Load | Entry::Emit => {
+                    for sample_bits in [8, 16, 32] {
+                        let carries = if opening { 0..1 } else { 0..3 };
+                        all.extend(carries.map(|carry| SweepVariant { carry, sample_bits, ..plain }.constants(0)));
+                    }
+                }
+                Entry::Blocked => {
+                    for block in Block::ALL.into_iter().filter(|block| (block.rows > 1) == (has_y == 1)) {
+                        let variant = SweepVariant { block: Some(block), ..plain };
+                        all.extend([FEW_LANES, block.lanes].map(|lanes| variant.constants(lanes as u32)));
+                    }
+                }
+            }
+        }
+        all
+    }
+}
+
+impl SweepVariant {
+    fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
         let values = [("HAS_Y", self.has_y), ("CARRY", self.carry), ("SAMPLE_BITS", self.sample_bits)];
         let flags = [
             ("ANISOTROPIC", rule::ANISOTROPIC),
@@ -84,36 +149,6 @@ impl Variant {
         let flags = flags.map(|(name, bit)| (name, u32::from(self.rule & bit != 0)));
         let shape = self.block.into_iter().flat_map(|block| [("LANES", lanes), ("STAGES", block.stages as u32)]);
         values.into_iter().chain(flags).chain(shape).map(|(name, value)| (name, value.into())).collect()
-    }
-
-    /// Each set of [`constants`](Self::constants) that an entry can be launched with.
-    #[cfg(test)]
-    pub fn every(entry: super::Entry) -> Vec<Vec<(&'static str, f64)>> {
-        use super::{Entry, blocking::FEW_LANES};
-
-        let mut all = Vec::new();
-        for (has_y, rule) in (0..32).map(|bits| (bits & 1, bits >> 1)) {
-            let plain = Self { has_y, carry: 0, rule, sample_bits: 32, block: None };
-            let opening = rule & rule::OPENING != 0;
-            match entry {
-                Entry::Unpack => return vec![Vec::new()],
-                Entry::Dual | Entry::Primal | Entry::Emit if opening => {}
-                Entry::Dual | Entry::Primal => all.push(plain.constants(0)),
-                Entry::Load | Entry::Emit => {
-                    for sample_bits in [8, 16, 32] {
-                        let carries = if opening { 0..1 } else { 0..3 };
-                        all.extend(carries.map(|carry| Self { carry, sample_bits, ..plain }.constants(0)));
-                    }
-                }
-                Entry::Blocked => {
-                    for block in Block::ALL.into_iter().filter(|block| (block.rows > 1) == (has_y == 1)) {
-                        let variant = Self { block: Some(block), ..plain };
-                        all.extend([FEW_LANES, block.lanes].map(|lanes| variant.constants(lanes as u32)));
-                    }
-                }
-            }
-        }
-        all
     }
 }
 

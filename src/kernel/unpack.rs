@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Entry, Launch, launch::WORKGROUP};
+use super::{Entry, Launch, Variant, launch::WORKGROUP};
 
 /// What the samples of [`Unpack::source`] are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +74,7 @@ impl Unpack {
     pub(super) fn launch(&self) -> Launch {
         let threads = if self.is(Operation::Scatter) { self.lists } else { self.count };
         let groups = threads.div_ceil(WORKGROUP as u32).clamp(1, 1024);
-        Launch::new(Entry::Unpack, &Self { groups, ..*self }, [groups, 1, 1])
+        let variant = Variant::Unpack { operation: self.operation, encoding: self.encoding };
+        Launch::new(Entry::Unpack, variant, &Self { groups, ..*self }, [groups, 1, 1])
     }
 }

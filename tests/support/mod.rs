@@ -167,3 +167,19 @@ pub fn assert_close<A: Copy + Into<f64>, B: Copy + Into<f64>>(a: &ArrayD<A>, b: 
 pub fn rms_distance<A: Copy + Into<f64>, B: Copy + Into<f64>>(a: &ArrayD<A>, b: &ArrayD<B>) -> f64 {
     (a.iter().zip(b).map(|(&a, &b)| (a.into() - b.into()).powi(2)).sum::<f64>() / a.len() as f64).sqrt()
 }
+
+/// Runs the calling test again in a process of its own, whose environment `prepare` sets, and returns
+/// what that wrote to stdout and stderr. In that process it runs `test`, and returns `None`.
+pub fn in_own_process(prepare: impl FnOnce(&mut std::process::Command), test: impl FnOnce()) -> Option<String> {
+    const MARK: &str = "STILLVOX_TEST_IN_OWN_PROCESS";
+    if std::env::var_os(MARK).is_some() {
+        test();
+        return None;
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    prepare(command.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]).env(MARK, "1"));
+    let ran = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
+    assert!(ran.status.success() && text.contains(" 1 passed"), "{text}");
+    Some(text)
+}

@@ -168,7 +168,7 @@ impl Cuda {
         for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];
             let fixed = |rule| FIXED_RULES.contains(&rule).then_some(rule);
-            let shape = launch.variant.and_then(|variant| Some((variant.block?, fixed(variant.rule))));
+            let shape = launch.variant.sweep().and_then(|variant| Some((variant.block?, fixed(variant.rule))));
             let (function, [x, y, z]) = (self.functions[&(launch.entry, shape)].0, launch.grid);
             call!(cuLaunchKernel(
                 function,

@@ -36,15 +36,19 @@ pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
 }
 
 fn instance(backends: wgpu::Backends) -> wgpu::Instance {
+    wgpu::Instance::new(instance_descriptor(backends))
+}
+
+pub(super) fn instance_descriptor(backends: wgpu::Backends) -> wgpu::InstanceDescriptor {
     // Validation layers are on in debug builds, or with WGPU_VALIDATION=1.
     // Naming an object races, in Vulkan's loader, with another thread that opens or closes a device.
     use wgpu::InstanceFlags as Flags;
     let flags = ((Flags::from_build_config() - Flags::VALIDATION_INDIRECT_CALL) | Flags::DISCARD_HAL_LABELS).with_env();
-    wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends,
-        flags,
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    })
+    let mut descriptor =
+        wgpu::InstanceDescriptor { backends, flags, ..wgpu::InstanceDescriptor::new_without_display_handle() };
+    // WGPU_DX12_COMPILER is the way round a shader that one of Microsoft's two compilers refuses.
+    descriptor.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::default().with_env();
+    descriptor
 }
 
 /// Opens the adapter that a browser offers.

@@ -1,21 +1,29 @@
 //! Vulkan, Metal, DX12 and GL, through wgpu and the WGSL in `shaders/`.
 //!
 //! wgpu reports failures out of band and, by default, by panicking. Here every call runs inside
-//! error scopes, and a lost device is remembered, so each comes back as an ordinary error.
+//! error scopes, and a lost device is remembered, so each comes back as an ordinary error. A shader
+//! that does not compile is an error only for the submissions that need it.
 
 pub(crate) mod adapters;
+mod bounds;
+mod compile_errors;
 mod countdown;
 mod memory;
 mod pipelines;
 mod shaders;
+#[cfg(test)]
+mod tests;
 mod unified;
 #[cfg_attr(target_family = "wasm", path = "watch/browser.rs")]
 #[cfg_attr(not(target_family = "wasm"), path = "watch/native.rs")]
 mod watch;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::{
+    pin::Pin,
+    sync::{Arc, Mutex, OnceLock},
+};
 
-use self::{countdown::Countdown, pipelines::Pipelines, watch::Watch};
+use self::{compile_errors::CompileErrors, countdown::Countdown, pipelines::Pipelines, watch::Watch};
 use super::{
     Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, IN_BROWSER, Limits, Staging, Transfer,
     Waiting,
@@ -23,7 +31,6 @@ use super::{
 use crate::{
     Size,
     error::{Error, Result, ensure, err, lock},
-    kernel::{Kernel, SWEEP_BUFFERS, Scheme},
 };
 
 pub(crate) struct Wgpu {
@@ -83,6 +90,9 @@ struct Submission {
     index: Option<wgpu::SubmissionIndex>,
     /// Callbacks yet to run: one for the work, and one for each staging buffer to be mapped again.
     pending: Countdown,
+    /// How many pipelines were known not to compile when it was made.
+    #[cfg_attr(not(target_family = "wasm"), expect(dead_code))]
+    known_compile_errors: usize,
 }
 
 impl Wgpu {
@@ -146,7 +156,7 @@ impl Wgpu {
             buffer.map_async(if upload { wgpu::MapMode::Write } else { wgpu::MapMode::Read }, .., move |_| done());
         }
         self.queue.on_submitted_work_done(pending.expect());
-        Ok(Submission { index, pending })
+        Ok(Submission { index, pending, known_compile_errors: self.watch.compile_errors.count() })
     }
 }
 
@@ -183,17 +193,24 @@ fn send(queue: &wgpu::Queue, encoder: wgpu::CommandEncoder) -> Result<Option<wgp
 }
 
 /// Runs `calls` inside error scopes. The future gives what wgpu reported meanwhile.
-fn reporting<T>(device: &wgpu::Device, calls: impl FnOnce() -> T) -> (T, Waiting<'static>) {
+fn reporting<T>(
+    device: &wgpu::Device,
+    calls: impl FnOnce() -> T,
+) -> (T, Pin<Box<dyn Future<Output = Option<wgpu::Error>>>>) {
     use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
     let [validation, internal, memory] =
         [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
     let result = calls();
     let [memory, internal, validation] = [memory, internal, validation].map(|scope| scope.pop());
-    let report = async {
-        ensure!(memory.await.is_none(), OutOfMemory, "the GPU is out of memory");
-        internal.await.or(validation.await).map_or(Ok(()), |error| Err(lost(error)))
-    };
-    (result, Box::pin(report))
+    (result, Box::pin(async { memory.await.or(internal.await).or(validation.await) }))
+}
+
+/// What a report means, for any call but one that compiles.
+fn error_from(report: wgpu::Error) -> Error {
+    match report {
+        wgpu::Error::OutOfMemory { .. } => err!(OutOfMemory, "the GPU is out of memory"),
+        report => lost(report),
+    }
 }
 
 impl Backend for Wgpu {
@@ -231,21 +248,20 @@ impl Backend for Wgpu {
     fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
         self.watch.failure.check()?;
         let mut pipelines = lock(&self.pipelines);
-        // A driver that cannot compile a blocked kernel is still good for the plain one.
-        for command in &commands {
-            if let Command::Run { kernel: kernel @ Kernel::Sweep(step), .. } = command
-                && step.layout.blocking.scheme != Scheme::Plain
-            {
-                let compile = || pipelines.compile(&self.device, kernel, SWEEP_BUFFERS);
-                self.watch.scoped(compile).inspect_err(|_| pipelines.forget())?;
-            }
-        }
+        // Compiling comes before any staging buffer is unmapped, so that its failure changes nothing.
+        let max_groups = self.device.limits().max_compute_workgroups_per_dimension;
+        let compile = |command: &Command| {
+            let Command::Run { kernel, buffers } = command else { return Ok(Vec::new()) };
+            let launches = kernel.launches(max_groups);
+            pipelines.compile(&self.device, &self.watch, &launches, buffers.len()).map(|()| launches)
+        };
+        let launches = commands.iter().map(compile).collect::<Result<Vec<_>>>()?;
         let submission = self.watch.scoped(|| {
             let mut recorder = pipelines.recorder(&self.device, &self.queue);
             let mut staged = Vec::new();
             let shortcuts = if self.unified { unified::shortcuts(&commands) } else { Vec::new() };
             let stand_in = |buffer: &Buffer| shortcuts.iter().find(|transfer| transfer.buffer.is(buffer));
-            for command in &commands {
+            for (command, launches) in commands.iter().zip(&launches) {
                 match command {
                     Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, .. }) => {
                         let needless = stand_in(buffer).is_some();
@@ -269,12 +285,12 @@ impl Backend for Wgpu {
                             );
                         }
                     }
-                    Command::Run { kernel, buffers } => {
+                    Command::Run { buffers, .. } => {
                         let handles = buffers
                             .iter()
                             .map(|buffer| stand_in(buffer).map_or(&buffer.0, |transfer| &transfer.staging.0));
                         let buffers = handles.map(Handle::get).collect::<Result<Vec<_>>>()?;
-                        recorder.run(kernel, &buffers)?;
+                        recorder.run(launches, &buffers)?;
                     }
                 }
             }

@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, num::NonZero};
 
-use super::{Held, shaders::source};
+use super::{Held, Watch, bounds, shaders};
 use crate::{
     error::{Result, ensure, lock},
-    kernel::{Entry, Kernel, Launch, SWEEP_BUFFERS, Variant},
+    kernel::{Entry, Launch, SWEEP_BUFFERS, Variant},
 };
 
 /// Launches in one submission. Their parameters share a buffer.
@@ -34,12 +34,29 @@ pub(crate) struct Tally {
     pub copies: usize,
 }
 
+/// What tells one pipeline from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct PipelineKey {
+    pub entry: Entry,
+    variant: Variant,
+    lanes: u32,
+}
+
+impl PipelineKey {
+    fn of(&Launch { entry, variant, lanes, .. }: &Launch) -> Self {
+        Self { entry, variant, lanes }
+    }
+}
+
 pub(super) struct Pipelines {
     params: wgpu::Buffer,
     /// By the number of storage buffers, which the parameters follow.
     bindings: HashMap<usize, wgpu::BindGroupLayout>,
-    compiled: HashMap<(Entry, Option<Variant>, u32), wgpu::ComputePipeline>,
+    compiled: HashMap<PipelineKey, wgpu::ComputePipeline>,
     pub tally: Tally,
+    /// The entry whose source is given a mistake, so that it does not compile.
+    #[cfg(test)]
+    pub broken: Option<Entry>,
 }
 
 impl Pipelines {
@@ -50,7 +67,14 @@ impl Pipelines {
             usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
             mapped_at_creation: false,
         });
-        Self { params, bindings: HashMap::new(), compiled: HashMap::new(), tally: Tally::default() }
+        Self {
+            params,
+            bindings: HashMap::new(),
+            compiled: HashMap::new(),
+            tally: Tally::default(),
+            #[cfg(test)]
+            broken: None,
+        }
     }
 
     pub fn recorder<'a>(&'a mut self, device: &'a wgpu::Device, queue: &'a wgpu::Queue) -> Recorder<'a> {
@@ -58,18 +82,19 @@ impl Pipelines {
         Recorder { pipelines: self, device, queue, encoder, params: Vec::new() }
     }
 
-    /// Makes the pipelines that a kernel needs, ahead of its submission.
-    pub fn compile(&mut self, device: &wgpu::Device, kernel: &Kernel, buffers: usize) -> Result<()> {
-        let layout = self.bindings(device, buffers);
-        for launch in kernel.launches(device.limits().max_compute_workgroups_per_dimension) {
-            self.get(device, &launch, &layout);
+    /// Makes the pipelines that these launches need, ahead of their submission. One that does not
+    /// compile is an error each time that it is asked for, and leaves the device and the others usable.
+    pub fn compile(&mut self, device: &wgpu::Device, watch: &Watch, launches: &[Launch], buffers: usize) -> Result<()> {
+        for key in launches.iter().map(PipelineKey::of) {
+            watch.compile_errors.check(key)?;
+            if !self.compiled.contains_key(&key) {
+                let bindings = watch.scoped(|| Ok(self.bindings(device, buffers)))?;
+                self.tally.pipelines += 1;
+                let pipeline = watch.compile(key, || self.create(device, key, &bindings))?;
+                self.compiled.insert(key, pipeline);
+            }
         }
         Ok(())
-    }
-
-    /// Drops every pipeline, since one is invalid.
-    pub fn forget(&mut self) {
-        self.compiled.clear();
     }
 
     fn bindings(&mut self, device: &wgpu::Device, buffers: usize) -> wgpu::BindGroupLayout {
@@ -90,31 +115,33 @@ impl Pipelines {
         self.bindings.entry(buffers).or_insert_with(create).clone()
     }
 
-    fn get(
-        &mut self,
+    fn create(
+        &self,
         device: &wgpu::Device,
-        launch: &Launch,
+        key: PipelineKey,
         bindings: &wgpu::BindGroupLayout,
-    ) -> &wgpu::ComputePipeline {
-        self.compiled.entry((launch.entry, launch.variant, launch.lanes)).or_insert_with(|| {
-            self.tally.pipelines += 1;
-            let label = Some(launch.entry.name());
-            let source = wgpu::ShaderSource::Wgsl(source(launch.entry).into());
-            let layout =
-                wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(bindings)], immediate_size: 0 };
-            let constants = launch.variant.map(|variant| variant.constants(launch.lanes)).unwrap_or_default();
-            device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: Some(&device.create_pipeline_layout(&layout)),
-                module: &device.create_shader_module(wgpu::ShaderModuleDescriptor { label, source }),
-                entry_point: label,
-                // No shader reads workgroup memory before writing it, and zeroing is slow on GL.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &constants,
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            })
+    ) -> wgpu::ComputePipeline {
+        let (label, source) = (Some(key.entry.name()), shaders::source(key.entry));
+        #[cfg(test)]
+        let source = if self.broken == Some(key.entry) { &source[..source.len() - 2] } else { source };
+        let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
+        #[expect(unsafe_code, reason = "only an unsafe call leaves out a shader's run-time checks")]
+        // SAFETY: only the blocked shader goes unchecked. The comment at its head shows that its loop
+        // ends, and that its indices are in bounds in any launch that passes `bounds::check`. Nothing
+        // but `Recorder::run` launches a pipeline, and it makes that check first.
+        let module = unsafe { device.create_shader_module_trusted(descriptor, shaders::runtime_checks(key.entry)) };
+        let layout = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(bindings)], immediate_size: 0 };
+        device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&device.create_pipeline_layout(&layout)),
+            module: &module,
+            entry_point: label,
+            // No result depends on workgroup memory that was not written, and zeroing is slow on GL.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &key.variant.constants(key.lanes),
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
         })
     }
 }
@@ -153,26 +180,28 @@ impl Recorder<'_> {
         group
     }
 
-    pub fn run(&mut self, kernel: &Kernel, buffers: &[&Held]) -> Result<()> {
-        let launches = kernel.launches(self.device.limits().max_compute_workgroups_per_dimension);
+    /// The launches must have been [compiled](Pipelines::compile).
+    pub fn run(&mut self, launches: &[Launch], buffers: &[&Held]) -> Result<()> {
+        let buffer_bytes: Vec<_> = buffers.iter().map(|held| held.buffer.size()).collect();
+        launches.iter().try_for_each(|launch| bounds::check(launch, &buffer_bytes))?;
         let layout = &self.pipelines.bindings(self.device, buffers.len());
         let group = self.bind(layout, buffers);
         for launches in launches.chunks(PARAM_SLOTS) {
             if self.params.len() / PARAM_STRIDE + launches.len() > PARAM_SLOTS {
                 self.flush()?;
             }
-            self.record(launches, layout, &group);
+            self.record(launches, &group);
         }
         Ok(())
     }
 
-    fn record(&mut self, launches: &[Launch], layout: &wgpu::BindGroupLayout, group: &wgpu::BindGroup) {
+    fn record(&mut self, launches: &[Launch], group: &wgpu::BindGroup) {
         let mut pass = self.encoder.begin_compute_pass(&Default::default());
         for launch @ Launch { params, grid: [x, y, z], .. } in launches {
             let offset = self.params.len();
             self.params.extend_from_slice(bytemuck::bytes_of(params));
             self.params.resize(offset + PARAM_STRIDE, 0);
-            pass.set_pipeline(self.pipelines.get(self.device, launch, layout));
+            pass.set_pipeline(&self.pipelines.compiled[&PipelineKey::of(launch)]);
             pass.set_bind_group(0, group, &[offset as u32]);
             pass.dispatch_workgroups(*x, *y, *z);
         }

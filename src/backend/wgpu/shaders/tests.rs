@@ -13,7 +13,7 @@ use crate::{
     support::skip,
 };
 
-fn parse(entry: Entry) -> (Module, ModuleInfo) {
+pub(super) fn parse(entry: Entry) -> (Module, ModuleInfo) {
     let module = naga::front::wgsl::parse_str(source(entry)).unwrap();
     let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module).unwrap();
     (module, info)
@@ -53,6 +53,27 @@ fn every_shader_file_is_part_of_a_pipeline() {
             assert!(Entry::ALL.iter().any(|&entry| source(entry).contains(&text)), "{path:?}");
         }
     }
+}
+
+/// FXC fails with an internal error where the choice is left to run time.
+#[test]
+fn every_switch_in_the_unpacking_shader_is_decided_when_its_pipeline_is_built() {
+    fn selectors(block: &naga::Block) -> Vec<naga::Handle<naga::Expression>> {
+        let within = |statement: &naga::Statement| match statement {
+            naga::Statement::Switch { selector, .. } => vec![*selector],
+            naga::Statement::Block(body) | naga::Statement::Loop { body, .. } => selectors(body),
+            naga::Statement::If { accept, reject, .. } => [selectors(accept), selectors(reject)].concat(),
+            _ => Vec::new(),
+        };
+        block.iter().flat_map(within).collect()
+    }
+    let (module, _) = parse(Entry::Unpack);
+    let functions = module.functions.iter().map(|(_, function)| function).chain([&module.entry_points[0].function]);
+    let switches: Vec<_> = functions
+        .flat_map(|function| selectors(&function.body).into_iter().map(|selector| &function.expressions[selector]))
+        .collect();
+    assert!(!switches.is_empty(), "no switch was found");
+    assert!(switches.iter().all(|selector| matches!(selector, naga::Expression::Override(_))), "{switches:?}");
 }
 
 /// As SPIR-V, HLSL, MSL and GLSL, each in the oldest version that wgpu might ask for.
