@@ -156,6 +156,12 @@ fn blocked(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_in
     let start = max(first_kept, STAGES) - STAGES;
     let slices = min(end, params.extent.z) - start;
 
+    // The host lets no such launch through. If nothing wrote to `f`, AMD's compiler would move its
+    // loads down to their first use, at the end of the loop, and wait for them there.
+    if params.march == 0u {
+        f[0] = 0.0;
+    }
+
     var first: Column;
     var second: Column;
     var third: Column;

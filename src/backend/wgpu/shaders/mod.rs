@@ -1,5 +1,9 @@
 //! The WGSL of each entry point.
 
+#[cfg(all(test, target_os = "linux"))]
+mod amd_tests;
+#[cfg(all(test, target_os = "linux"))]
+mod radv;
 #[cfg(test)]
 mod tests;
 
