@@ -75,6 +75,24 @@ pub(super) fn real_cards() -> Vec<Vec<Candidate>> {
     if cards.is_empty() { group_by_card(find_in(gl)) } else { cards }
 }
 
+/// The devices to try for one choice, best first. A driver is started only once its devices are reached.
+pub(super) type Candidates = Box<dyn Iterator<Item = Candidate>>;
+
+/// The real GPUs as one list, or only the ways to the one with this number.
+///
+/// CUDA's discrete cards come first in [`real_cards`] whatever else there is, so they are offered
+/// before any other API has been asked.
+pub(super) fn gpus(number: Option<usize>) -> Candidates {
+    let is_wanted = move |index: usize| number.is_none_or(|number| number == index);
+    let is_offered_first =
+        |candidate: &Candidate| candidate.info.backend == "cuda" && candidate.info.kind == DeviceKind::Discrete;
+    let first = find_in(&["cuda"]).into_iter().filter(is_offered_first).enumerate();
+    let first = first.filter_map(move |(index, candidate)| is_wanted(index).then_some(candidate));
+    let cards = std::iter::once_with(real_cards).flatten().enumerate();
+    let rest = cards.filter_map(move |(index, card)| is_wanted(index).then_some(card)).flatten();
+    Box::new(first.chain(rest.filter(move |candidate| !is_offered_first(candidate))))
+}
+
 fn group_by_card(candidates: Vec<Candidate>) -> Vec<Vec<Candidate>> {
     let same_card = |a: &DeviceInfo, b: &DeviceInfo| match (&a.bus, &b.bus) {
         (Some(a), Some(b)) => a == b,
@@ -101,7 +119,14 @@ fn rank(candidate: &Candidate) -> u8 {
 }
 
 /// The devices that a name could mean, best first: at least one.
-pub(super) fn pick(family: &'static str, number: Option<usize>) -> Result<Vec<Candidate>> {
+pub(super) fn pick(family: &'static str, number: Option<usize>) -> Result<Candidates> {
+    if family == "gpu" {
+        let mut candidates = gpus(number).peekable();
+        // Where there is none, the whole list gives the reason below.
+        if candidates.peek().is_some() {
+            return Ok(Box::new(candidates));
+        }
+    }
     let alone = |candidates: Vec<Candidate>| candidates.into_iter().map(|candidate| vec![candidate]).collect();
     let mut cards: Vec<Vec<Candidate>> = match family {
         "gpu" => real_cards(),
@@ -111,13 +136,13 @@ pub(super) fn pick(family: &'static str, number: Option<usize>) -> Result<Vec<Ca
     ensure!(!cards.is_empty(), DeviceUnavailable, "no driver reports a GPU");
     if let Some(number) = number {
         ensure!(number < cards.len(), DeviceUnavailable, "the numbers here go from 0 to {}", cards.len() - 1);
-        return Ok(cards.swap_remove(number));
+        return Ok(Box::new(cards.swap_remove(number).into_iter()));
     }
     // A software adapter is no stand-in for a real card that is merely busy.
     cards.sort_by_key(|card| rank(&card[0]));
     let is_software = |card: &Vec<Candidate>| card[0].info.kind == DeviceKind::Software;
     let only_software = is_software(&cards[0]);
-    Ok(cards.into_iter().filter(|card| is_software(card) == only_software).flatten().collect())
+    Ok(Box::new(cards.into_iter().filter(move |card| is_software(card) == only_software).flatten()))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use self::choice::Wish;
+use self::choice::{Candidates, Wish};
 use crate::{
     backend::{Backend, Candidate, DeviceInfo, DeviceKind, IN_BROWSER, cpu},
     error::{ErrorKind, Result, ensure, err, lock},
@@ -119,7 +119,7 @@ impl Device {
 
     /// Opens the CPU, if it may take over this device's denoising.
     pub(crate) fn rival(&self) -> Option<Self> {
-        open_best(&[cpu::find(*self.0.rival_threads.get()?)]).ok()
+        open_best([cpu::find(*self.0.rival_threads.get()?)]).ok()
     }
 
     /// Whether the two are clones of one handle.
@@ -234,13 +234,16 @@ impl DeviceOptions {
 /// Opens at least one device for `wish`, and no more than `most`.
 fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
     let devices = match wish {
-        Wish::Cpu => vec![open_best(&[cpu::find(threads)])?],
+        Wish::Cpu => vec![open_best([cpu::find(threads)])?],
         Wish::Auto | Wish::All => {
             // Each entry gives one device. A card that fails through one API may open through the next.
-            let cards = choice::real_cards();
-            let choices =
-                if wish == Wish::All || cards.is_empty() { cards } else { vec![cards.into_iter().flatten().collect()] };
-            let usable = |candidates: &Vec<Candidate>| {
+            let choices: Vec<Candidates> = match wish {
+                Wish::All => choice::real_cards().into_iter().map(|card| Box::new(card.into_iter()) as _).collect(),
+                _ => vec![choice::gpus(None)],
+            };
+            let usable = |candidates: Candidates| {
+                let mut candidates = candidates.peekable();
+                candidates.peek()?;
                 let device = open_best(candidates).and_then(|device| {
                     ensure!(
                         device.info().free_memory_bytes() >= USABLE_BYTES,
@@ -252,7 +255,7 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
                 });
                 device.inspect_err(|error| log::warn!("{error}")).ok()
             };
-            let gpus: Vec<Device> = choices.iter().filter_map(usable).take(most).collect();
+            let gpus: Vec<Device> = choices.into_iter().filter_map(usable).take(most).collect();
             if gpus.is_empty() {
                 log::info!("found no usable GPU");
                 return grant(Wish::Cpu, threads, 1);
@@ -270,7 +273,7 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
                 }
                 err!(DeviceUnavailable, "device `{name}` is not available: {error}; `auto` takes the best that is")
             })?;
-            vec![open_best(&candidates)?]
+            vec![open_best(candidates)?]
         }
     };
     devices.iter().for_each(|device| log::info!("using {}", device.info()));
@@ -278,7 +281,7 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
 }
 
 /// The first that opens and has room, or else the one with the most. Later ones are not touched.
-fn open_best(candidates: &[Candidate]) -> Result<Device> {
+fn open_best(candidates: impl IntoIterator<Item = Candidate>) -> Result<Device> {
     let (mut roomiest, mut first_error) = (None::<Device>, None);
     let free = |device: &Device| device.info().free_memory_bytes();
     for candidate in candidates {

@@ -11,6 +11,8 @@ mod cli;
 mod corpus;
 #[cfg(all(feature = "cli", feature = "cuda"))]
 mod cuda_driver;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod drivers;
 #[cfg(feature = "cli")]
 mod files;
 #[cfg(feature = "cli")]

@@ -36,6 +36,10 @@ pub(crate) fn find(api: &'static str) -> Result<Vec<Candidate>> {
 }
 
 fn instance(backends: wgpu::Backends) -> wgpu::Instance {
+    #[cfg(target_os = "linux")]
+    if backends == wgpu::Backends::VULKAN && !super::headless::may_have_wayland() {
+        return super::headless::vulkan_without_wayland(instance_descriptor(backends));
+    }
     wgpu::Instance::new(instance_descriptor(backends))
 }
 

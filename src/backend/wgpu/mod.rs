@@ -8,6 +8,8 @@ pub(crate) mod adapters;
 mod bounds;
 mod compile_errors;
 mod countdown;
+#[cfg(target_os = "linux")]
+mod headless;
 mod memory;
 mod pipelines;
 mod shaders;
