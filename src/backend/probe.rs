@@ -12,6 +12,7 @@ use super::{Backend, Buffer, Command, Direction, Fence, Filler, Handle, Limits, 
 use crate::{
     Device,
     error::{Result, ensure, err, lock},
+    kernel::{Kernel, Step},
 };
 
 #[derive(Clone)]
@@ -26,8 +27,12 @@ pub(crate) struct Probe {
     pub staging_room: u64,
     /// Each wait takes at least this long.
     pub fence_delay: Duration,
+    /// Sees each step of a sweep as it is submitted, and may change or refuse it, as a faulty driver would.
+    pub on_step: Option<Arc<StepHook>>,
     state: Arc<Mutex<State>>,
 }
+
+type StepHook = dyn Fn(&mut Step) -> Result<()> + Send + Sync;
 
 type Live = Vec<(Weak<dyn Any + Send + Sync>, u64)>;
 
@@ -69,6 +74,7 @@ impl Probe {
             device_room: u64::MAX,
             staging_room: u64::MAX,
             fence_delay: Duration::ZERO,
+            on_step: None,
             state,
         }
     }
@@ -148,8 +154,13 @@ impl Backend for Probe {
         self.inner.backend().read(staging, drain)
     }
 
-    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+    fn submit(&self, mut commands: Vec<Command>) -> Result<Fence> {
         self.call(false)?;
+        for command in &mut commands {
+            if let (Some(hook), Command::Run { kernel: Kernel::Sweep(step), .. }) = (&self.on_step, command) {
+                hook(step)?;
+            }
+        }
         let (state, ticket) = (&mut *lock(&self.state), Arc::new(OnceLock::new()));
         for command in &commands {
             if let Command::Transfer(transfer) = command {

@@ -2,36 +2,36 @@
 //!
 //! A blocked kernel is chosen only after it has been seen to give the plain kernel's bits with this
 //! driver. So the choice never shows in a result, and small jobs can keep to the plain kernel.
+//! A browser makes that comparison too, but times nothing.
 
+mod agreement;
 mod cache;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod tuner;
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, OnceLock},
-    time::Duration,
-};
+use std::sync::OnceLock;
 
 pub(crate) use trial::{Exercise, Trial};
 
-use self::cache::Cache;
+use self::{agreement::Agreement, cache::Cache, tuner::Tuner};
 use super::{Method, Norm, builder::Settings, plan::Task};
 use crate::{
-    Device, DeviceKind,
+    Device,
     backend::IN_BROWSER,
-    error::{Result, ensure, lock},
+    error::{Error, ErrorKind, Result, ensure},
     kernel::Scheme,
 };
 
-/// A job is large from this many voxels in each image, and this many voxel-iterations in all.
-const LARGE: [f64; 2] = [(1 << 20) as f64, (1 << 28) as f64];
+/// A job is large from this many voxels in each image, and this many voxel-iterations in all. A browser
+/// has no timing to repay, only compiling and comparing, and a page runs a job again at each change.
+const LARGE_VOXELS: f64 = if IN_BROWSER { 1 << 19 } else { 1 << 20 } as f64;
+const LARGE_WORK: f64 = if IN_BROWSER { 1 << 24 } else { 1 << 28 } as f64;
 /// Slices that leave a blocked kernel's workgroups emptier than this go to the plain kernel.
 const LEAST_EFFICIENCY: f64 = 0.35;
-/// A multiple of every shape's stages, so that none of them has idle ones.
-const ITERATIONS: usize = 12;
-const TIME_FOR_EACH: Duration = Duration::from_millis(50);
+/// With no timing to go by, it is the blocked kernel that asks the least of a GPU.
+const BROWSER_KERNEL: Scheme = Scheme::Blocked;
 
 /// The kernels that a device has, for volumes or else for images. The first is the baseline.
 pub(crate) fn kernels(device: &Device, has_y: bool) -> Vec<Scheme> {
@@ -49,12 +49,26 @@ pub(crate) fn kernel_name(device: &Device, scheme: Scheme) -> &'static str {
     if is_cpu(device) { "wavefront" } else { scheme.name() }
 }
 
-/// What has been found out about a device, for as long as it is open.
-#[derive(Default)]
-struct Findings {
-    /// For images, and for volumes.
-    fastest: [Option<Scheme>; 2],
-    agrees: HashMap<(Scheme, Exercise), bool>,
+/// Whether this is a blocked kernel, and one that the job keeps busy.
+fn suits(scheme: Scheme, job: &Exercise) -> bool {
+    let [_, rows, columns] = job.size;
+    let block = scheme.block(rows > 1);
+    block.is_some_and(|block| job.iterations > block.stages && block.efficiency([rows, columns]) >= LEAST_EFFICIENCY)
+}
+
+/// Whether a trial failed because its kernel does not compile. Any other cause, such as a lack of
+/// memory, may pass, and says nothing about the kernel.
+fn does_not_compile(error: &Error) -> bool {
+    error.kind() == ErrorKind::DeviceUnavailable
+}
+
+/// Names the hardware and the driver.
+fn identity(device: &Device) -> String {
+    let info = device.info();
+    let limits: Vec<_> = info.limits().map(|(name, value)| format!("{name}={value}")).collect();
+    let compiler = wgpu::Dx12Compiler::from_env().filter(|_| info.backend() == "dx12");
+    let compiler = compiler.map(|compiler| format!(" with {compiler:?}")).unwrap_or_default();
+    format!("{} on {}\ndriver {}{compiler}\n{}", info.backend(), info.name(), info.driver(), limits.join(" "))
 }
 
 /// The settings that have a say in the choice of a kernel.
@@ -83,138 +97,46 @@ impl Preference {
         Ok(Self { pinned, iterations, method, anisotropic: norm == Norm::Anisotropic, keep_nan })
     }
 
+    /// The job, unless it is too small to be worth a trial or there is no kernel to choose.
+    fn open_question(&self, device: &Device, task: &Task) -> Option<Exercise> {
+        let &Self { pinned, iterations, method, anisotropic, keep_nan } = self;
+        let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
+        let large = voxels >= LARGE_VOXELS && voxels * task.images as f64 * iterations as f64 >= LARGE_WORK;
+        let masked = keep_nan && task.input.family() == 'f';
+        let job = Exercise { size: task.size, iterations, method, anisotropic, masked };
+        let has_choice = || kernels(device, task.size[1] > 1).into_iter().any(|scheme| suits(scheme, &job));
+        (large && pinned.is_none() && !is_cpu(device) && has_choice()).then_some(job)
+    }
+
     /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
     /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
     pub fn choose(&self, device: &Device, task: &Task, room_bytes: Option<u64>) -> Scheme {
-        let &Self { pinned, iterations, method, anisotropic, keep_nan } = self;
-        let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
-        let large = voxels >= LARGE[0] && voxels * task.images as f64 * iterations as f64 >= LARGE[1];
-        // Trials block, which a browser cannot.
-        if is_cpu(device) || (pinned.is_none() && (!large || IN_BROWSER)) {
-            return Scheme::Plain;
-        }
-        let job = Exercise {
-            size: task.size,
-            iterations,
-            method,
-            anisotropic,
-            masked: keep_nan && task.input.family() == 'f',
+        let Some(job) = self.open_question(device, task) else {
+            return self.pinned.filter(|_| !is_cpu(device)).unwrap_or_default();
         };
-        pinned.unwrap_or_else(|| Tuner::new(device, room_bytes).choose(&job))
+        if !IN_BROWSER {
+            return Tuner::new(device, room_bytes).choose(&job);
+        }
+        let agrees = Agreement::new(device, &Cache(None), BROWSER_KERNEL, &job).known();
+        if suits(BROWSER_KERNEL, &job) && agrees.unwrap_or(room_bytes.is_none()) {
+            BROWSER_KERNEL
+        } else {
+            Scheme::Plain
+        }
+    }
+
+    /// A browser cannot block on a trial in [`choose`](Self::choose), so a run awaits this beforehand.
+    /// Elsewhere it does nothing.
+    pub async fn compare_in_browser(&self, device: &Device, task: &Task) {
+        if IN_BROWSER && let Some(job) = self.open_question(device, task).filter(|job| suits(BROWSER_KERNEL, job)) {
+            Agreement::new(device, &Cache(None), BROWSER_KERNEL, &job).find_out().await;
+        }
     }
 
     /// Names the kernel whose bits a device gives.
     #[cfg(feature = "cli")]
     pub fn arithmetic(&self, device: &Device) -> &'static str {
         kernel_name(device, self.pinned.unwrap_or_default())
-    }
-}
-
-struct Tuner<'a> {
-    device: &'a Device,
-    cache: Cache,
-    room_bytes: Option<u64>,
-    /// Of the volume that is timed. An image has as many voxels.
-    size: [usize; 3],
-}
-
-/// Names the hardware and the driver.
-fn identity(device: &Device) -> String {
-    let info = device.info();
-    let limits: Vec<_> = info.limits().map(|(name, value)| format!("{name}={value}")).collect();
-    format!("{} on {}\ndriver {}\n{}", info.backend(), info.name(), info.driver(), limits.join(" "))
-}
-
-impl<'a> Tuner<'a> {
-    fn new(device: &'a Device, room_bytes: Option<u64>) -> Self {
-        // Large enough to fill such a device and overflow its caches.
-        let size = match device.info().kind() {
-            DeviceKind::Discrete => [64, 440, 440],
-            DeviceKind::Integrated | DeviceKind::Cpu => [32, 240, 240],
-            DeviceKind::Software => [24, 78, 78],
-        };
-        Self { device, cache: Cache::of_user(), room_bytes, size }
-    }
-
-    fn choose(&self, job: &Exercise) -> Scheme {
-        let [_, rows, columns] = job.size;
-        let has_y = rows > 1;
-        let suits = |scheme: &Scheme| {
-            let block = scheme.block(has_y);
-            block.is_some_and(|block| {
-                job.iterations > block.stages && block.efficiency([rows, columns]) >= LEAST_EFFICIENCY
-            })
-        };
-        if !kernels(self.device, has_y).iter().any(suits) {
-            return Scheme::Plain;
-        }
-        // Held throughout, so that threads do not time each other.
-        let findings = self.device.attachment(Mutex::<Findings>::default);
-        let Findings { fastest, agrees } = &mut *lock(&findings);
-        let fastest = &mut fastest[usize::from(has_y)];
-        *fastest = fastest.or_else(|| self.fastest(has_y));
-        let Some(scheme) = fastest.filter(suits) else { return Scheme::Plain };
-
-        // Several tiles and marches, in the very pipeline that the job will use. It takes under
-        // 2 MiB, outside the budgets, so that they have no say.
-        let size = if has_y { [18, 50, 36] } else { [40, 1, 300] };
-        let check = Exercise { size, iterations: 10, ..*job };
-        if self.room_bytes.is_some() {
-            agrees.entry((scheme, check)).or_insert_with(|| self.agrees(scheme, &check));
-        }
-        if agrees.get(&(scheme, check)) == Some(&false) { Scheme::Plain } else { scheme }
-    }
-
-    fn attempt<T>(&self, scheme: Scheme, exercise: &Exercise, run: impl FnOnce(Trial<'_>) -> Result<T>) -> Option<T> {
-        let outcome = Trial::new(self.device, scheme, exercise).and_then(run);
-        outcome.inspect_err(|error| log::debug!("cannot try the {scheme} kernel: {error}")).ok()
-    }
-
-    fn agrees(&self, scheme: Scheme, check: &Exercise) -> bool {
-        let [own, plain] = [scheme, Scheme::Plain].map(|scheme| self.attempt(scheme, check, |trial| trial.outcome()));
-        let same = own.is_some() && own == plain;
-        if !same {
-            let id = self.device.info().id();
-            log::info!("on {id} the {scheme} kernel did not give the plain one's bits, so it is not used (--kernel)");
-        }
-        same
-    }
-
-    /// Each kernel's voxel-iterations a second, or `None` unless all could be timed.
-    fn rates(&self, has_y: bool) -> Option<Vec<f64>> {
-        let [slices, rows, columns] = self.size;
-        let size = if has_y { self.size } else { [slices * rows / 8, 1, 8 * columns] };
-        let exercise = Exercise { size, iterations: ITERATIONS, ..Exercise::default() };
-        let time = |scheme| {
-            let rate = self.attempt(scheme, &exercise, |trial| trial.rate(TIME_FOR_EACH))?;
-            let (id, name) = (self.device.info().id(), kernel_name(self.device, scheme));
-            log::debug!("{id}, {name} kernel: {rate:.3e} voxel-iterations a second");
-            Some(rate)
-        };
-        let (schemes, room_bytes) = (kernels(self.device, has_y), self.room_bytes?);
-        let fits = schemes.iter().all(|&scheme| exercise.bytes(self.device, scheme) <= room_bytes);
-        fits.then(|| schemes.into_iter().map(time).collect())?
-    }
-
-    fn fastest(&self, has_y: bool) -> Option<Scheme> {
-        let schemes = kernels(self.device, has_y);
-        let names: Vec<_> = schemes.iter().map(|scheme| scheme.name()).collect();
-        let question =
-            format!("{}\nthe fastest kernel for {}", identity(self.device), ["images", "volumes"][usize::from(has_y)]);
-        self.decide(&question, &names, || self.rates(has_y)).map(|index| schemes[index])
-    }
-
-    fn decide(&self, question: &str, names: &[&str], rates: impl FnOnce() -> Option<Vec<f64>>) -> Option<usize> {
-        self.cache.recall(question, names).or_else(|| {
-            let best = rates()?.into_iter().enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?.0;
-            Some(self.cache.settle(question, names, best))
-        })
-    }
-
-    fn loses_to(&self, cpu: &Device) -> bool {
-        let question = format!("{}\n{}\nthe faster device", identity(self.device), identity(cpu));
-        let best = |device| Tuner { device, cache: Cache(None), ..*self }.rates(true)?.into_iter().reduce(f64::max);
-        self.decide(&question, &["gpu", "cpu"], || Some(vec![best(self.device)?, best(cpu)?])) == Some(1)
     }
 }
 

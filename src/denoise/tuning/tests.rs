@@ -1,9 +1,17 @@
-use std::{fs, path::Path};
+use std::{
+    collections::HashSet,
+    fs,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use super::*;
 use crate::{
-    Denoiser, DeviceArray, ErrorKind,
+    Denoiser, DeviceArray, DeviceKind,
     backend::probe::Probe,
+    error::{err, lock},
+    kernel::{Entry, Step},
     support::{noise, on},
 };
 
@@ -72,6 +80,125 @@ fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
         assert!(remembered == Scheme::Blocked && (1..timing_bytes / 2).contains(&checking_bytes));
         assert_eq!(choose(&Exercise { size: [1 << 20, 2, 2], ..JOB }, 8 << 20), (Scheme::Plain, 0));
     });
+}
+
+/// What is wrong with the `blocked-large` kernel of a [`Driver`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    None,
+    DoesNotCompile,
+    Disagrees,
+    NoMemoryToTime,
+    NoMemoryToCompare,
+}
+
+/// A device as a new process sees it. The more stages a kernel has, the faster it is timed.
+struct Driver {
+    device: Device,
+    fault: Arc<Mutex<Fault>>,
+    timed: Arc<Mutex<HashSet<Scheme>>>,
+    compared: Arc<Mutex<HashSet<Scheme>>>,
+}
+
+impl Driver {
+    fn new(device: &Device, fault: Fault) -> Self {
+        let (fault, timed, compared) = (Arc::new(Mutex::new(fault)), Arc::default(), Arc::default());
+        let driver = Self { device: device.clone(), fault, timed, compared };
+        let (fault, timed, compared) = (driver.fault.clone(), driver.timed.clone(), driver.compared.clone());
+        let mut probe = Probe::new(device);
+        probe.on_step = Some(Arc::new(move |step: &mut Step| {
+            let (scheme, is_timing) = (step.layout.blocking.scheme, step.iterations.len() == tuner::ITERATIONS);
+            match (if scheme == Scheme::BlockedLarge { *lock(&fault) } else { Fault::None }, is_timing) {
+                (Fault::DoesNotCompile, _) => return Err(err!(DeviceUnavailable, "injected: it does not compile")),
+                (Fault::NoMemoryToTime, true) | (Fault::NoMemoryToCompare, false) => {
+                    return Err(err!(OutOfMemory, "injected: out of memory"));
+                }
+                (Fault::Disagrees, _) => step.model.weight *= 1.001,
+                _ => {}
+            }
+            lock(if is_timing { &timed } else { &compared }).insert(scheme);
+            if is_timing && step.levels.start > 0 {
+                step.levels = 0..0;
+                std::thread::sleep(Duration::from_millis([200, 100, 0][scheme as usize]));
+            }
+            Ok(())
+        }));
+        Self { device: probe.device(), ..driver }
+    }
+
+    /// The kernel for a job, and how many were timed for it.
+    fn choose(&self, folder: &Path) -> (Scheme, usize) {
+        let cache = Cache(Some(folder.into()));
+        let scheme = Tuner { device: &self.device, cache, room_bytes: Some(u64::MAX), size: [4, 8, 8] }.choose(&JOB);
+        (scheme, lock(&self.timed).drain().count())
+    }
+}
+
+#[test]
+fn the_next_best_kernel_stands_in_for_a_faulty_one_and_is_remembered() {
+    on("wgpu", |device| {
+        for (fault, timed) in [(Fault::DoesNotCompile, 2), (Fault::Disagrees, 3)] {
+            let (folder, driver) = (tempfile::tempdir().unwrap(), Driver::new(device, fault));
+            assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, timed), "{fault:?}");
+            assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, 0), "{fault:?}");
+
+            let next_process = Driver::new(device, fault);
+            assert_eq!(next_process.choose(folder.path()), (Scheme::Blocked, 0), "{fault:?}");
+            assert_eq!(*lock(&next_process.compared), [Scheme::Plain, Scheme::Blocked].into());
+        }
+    });
+}
+
+#[test]
+fn a_winner_on_file_that_proves_faulty_stays_on_file_and_the_rest_are_timed_once() {
+    on("wgpu", |device| {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(Driver::new(device, Fault::None).choose(folder.path()), (Scheme::BlockedLarge, 3));
+        let file = only_file(folder.path());
+        let text = fs::read_to_string(&file).unwrap();
+        assert!(text.starts_with("stillvox tuning, format 1\n"), "{text}");
+        assert!(text.ends_with("\nthe fastest kernel for volumes\nblocked-large\n"), "{text}");
+
+        for timed in [2, 0] {
+            assert_eq!(Driver::new(device, Fault::DoesNotCompile).choose(folder.path()), (Scheme::Blocked, timed));
+        }
+        assert_eq!(fs::read_to_string(&file).unwrap(), text);
+    });
+}
+
+#[test]
+fn a_passing_lack_of_memory_is_not_held_against_a_kernel() {
+    on("wgpu", |device| {
+        let (folder, driver) = (tempfile::tempdir().unwrap(), Driver::new(device, Fault::NoMemoryToTime));
+        assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, 2));
+        assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, 0));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+
+        *lock(&driver.fault) = Fault::NoMemoryToCompare;
+        assert_eq!(driver.choose(folder.path()), (Scheme::Plain, 1));
+        *lock(&driver.fault) = Fault::None;
+        assert_eq!(driver.choose(folder.path()), (Scheme::BlockedLarge, 0));
+        only_file(folder.path());
+    });
+}
+
+#[test]
+fn the_comparison_runs_every_blocked_pipeline_that_the_job_will() {
+    let limits = crate::backend::Limits::gpu(DeviceKind::Discrete, u64::MAX);
+    let sizes = [[500; 3], [1 << 16, 6, 8], [1 << 16, 7, 13], [1 << 16, 3, 43], [900, 1, 2000], [1 << 16, 1, 30]];
+    for (size, scheme) in sizes.into_iter().flat_map(|size| [(size, Scheme::Blocked), (size, Scheme::BlockedLarge)]) {
+        let pipelines = |exercise: &Exercise| -> HashSet<_> {
+            let launches = exercise.step(&limits.with(scheme, size[1] > 1)).launches(u16::MAX.into());
+            let blocked = launches.into_iter().filter(|launch| launch.entry == Entry::Blocked);
+            blocked.map(|launch| (launch.variant, launch.lanes)).collect()
+        };
+        let ramp = Exercise { method: Method::Ramp, ..JOB };
+        for job in [JOB, ramp, Exercise { anisotropic: true, masked: true, ..ramp }] {
+            let job = Exercise { size, ..job };
+            assert_eq!(pipelines(&job).len(), 2, "one opens the pass, and one goes on with it");
+            assert_eq!(pipelines(&agreement::check_for(&job)), pipelines(&job), "{scheme}, {job:?}");
+        }
+    }
 }
 
 #[test]

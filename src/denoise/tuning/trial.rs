@@ -4,14 +4,13 @@ use std::time::{Duration, Instant};
 
 use crate::{
     DType, Device, Method, Size,
-    backend::{Buffer, Command, Limits, Span, block_on},
+    backend::{Buffer, Command, Direction, Fence, Limits, Span, Staging, Transfer, block_on},
     denoise::{
         plan::{Cut, Share, Task},
         sweep::submissions,
     },
     error::{Result, ensure},
     kernel::{Carry, Kernel, Model, Scheme, Step, Wire},
-    transfer,
 };
 
 /// The noise repeats after this many samples, a prime.
@@ -96,6 +95,11 @@ impl Exercise {
 impl<'a> Trial<'a> {
     /// Allocates [`Exercise::bytes`], which no budget sees, and loads the noise.
     pub fn new(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
+        block_on(Self::load(device, scheme, exercise))
+    }
+
+    /// As [`new`](Self::new), without blocking.
+    pub async fn load(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
         let &Exercise { size, masked, .. } = exercise;
         let (backend, has_y) = (device.backend(), size[1] > 1);
         let limits = backend.limits().with(scheme, has_y);
@@ -111,16 +115,23 @@ impl<'a> Trial<'a> {
         };
         let (noise, period) = ((0..PERIOD).map(sample).collect::<Vec<_>>(), 4 * PERIOD as u64);
         let (seed, total) = (backend.allocate(period)?, share.inbox_bytes());
-        transfer::store(device, &seed, 0, bytemuck::cast_slice(&noise))?;
+        let staging = backend.allocate_staging(period, Direction::Upload)?;
+        // In a browser, a new upload buffer is mapped only by the time of the next fence.
+        backend.wait(&backend.submit(Vec::new())?).await?;
+        backend.write(&staging, &mut |mut filler| {
+            filler.put(0, bytemuck::cast_slice(&noise));
+            Ok(())
+        })?;
+        let upload = transfer(Direction::Upload, &staging, &seed, period);
         let spans = (0..total).step_by(4 * PERIOD).map(|to| Span { from: 0, to, bytes: period.min(total - to) });
-        backend.submit(vec![Command::Copy { from: seed, to: buffers[6].clone(), spans: spans.collect() }])?;
+        backend.submit(vec![upload, Command::Copy { from: seed, to: buffers[6].clone(), spans: spans.collect() }])?;
 
         let trial = Self { device, limits, step: exercise.step(&limits), buffers };
-        trial.run(0..1).map(|()| trial)
+        trial.run(0..1).await.map(|()| trial)
     }
 
-    fn run(&self, wanted: std::ops::Range<usize>) -> Result<()> {
-        let (backend, mut last) = (self.device.backend(), None);
+    async fn run(&self, wanted: std::ops::Range<usize>) -> Result<()> {
+        let (backend, mut last) = (self.device.backend(), None::<Fence>);
         for (levels, _) in submissions(&self.step, &self.limits) {
             let levels = levels.start.max(wanted.start)..levels.end.min(wanted.end);
             if !levels.is_empty() {
@@ -128,7 +139,10 @@ impl<'a> Trial<'a> {
                 last = Some(backend.submit(vec![Command::Run { kernel, buffers: self.buffers.clone() }])?);
             }
         }
-        last.map_or(Ok(()), |fence| block_on(backend.wait(&fence)))
+        match last {
+            Some(fence) => backend.wait(&fence).await,
+            None => Ok(()),
+        }
     }
 
     /// Voxel-iterations a second: the best of as many runs as fill `duration`, and at least two,
@@ -137,7 +151,7 @@ impl<'a> Trial<'a> {
         let (started, mut best, mut runs) = (Instant::now(), Duration::MAX, 0);
         while runs < 2 || started.elapsed() < duration {
             let start = Instant::now();
-            self.run(1..self.step.emit_level())?;
+            block_on(self.run(1..self.step.emit_level()))?;
             (best, runs) = (best.min(start.elapsed()), runs + 1);
         }
         Ok(self.work() / best.as_secs_f64())
@@ -157,9 +171,22 @@ impl<'a> Trial<'a> {
     }
 
     /// The result, and the partial sums of its certificate.
-    pub fn outcome(self) -> Result<Vec<u8>> {
-        self.run(1..self.step.emit_level() + 1)?;
-        let mut bytes = vec![0; 4 * self.step.outbox_marks()[2]];
-        transfer::fetch(self.device, &self.buffers[7], 0, &mut bytes).map(|()| bytes)
+    pub async fn outcome(self) -> Result<Vec<u8>> {
+        self.run(1..self.step.emit_level() + 1).await?;
+        let (backend, bytes) = (self.device.backend(), 4 * self.step.outbox_marks()[2]);
+        let staging = backend.allocate_staging(bytes as u64, Direction::Download)?;
+        let download = transfer(Direction::Download, &staging, &self.buffers[7], bytes as u64);
+        backend.wait(&backend.submit(vec![download])?).await?;
+        let mut outcome = Vec::new();
+        backend.read(&staging, &mut |staged| {
+            outcome.extend_from_slice(&staged[..bytes]);
+            Ok(())
+        })?;
+        Ok(outcome)
     }
+}
+
+fn transfer(direction: Direction, staging: &Staging, buffer: &Buffer, bytes: u64) -> Command {
+    let (staging, buffer) = (staging.clone(), buffer.clone());
+    Command::Transfer(Transfer { direction, staging, buffer, offset: 0, bytes, moves: false })
 }

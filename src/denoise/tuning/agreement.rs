@@ -1,0 +1,87 @@
+//! Whether a blocked kernel gives the plain kernel's bits, in the pipelines that a job will use.
+//!
+//! Each process sees a kernel agree for itself. That one does not agree, or does not compile, is
+//! kept in the cache.
+
+use std::{collections::HashMap, sync::Mutex};
+
+use super::{Exercise, Trial, cache::Cache, does_not_compile, identity};
+use crate::{
+    Device,
+    error::{Result, lock},
+    kernel::Scheme,
+};
+
+/// Slices of up to this many voxels may get smaller workgroups, which are pipelines of their own.
+const NARROW_VOXELS: usize = 128;
+/// The one answer that is put on file.
+const NO: [&str; 1] = ["no"];
+
+/// What has been found out about a device, for as long as it is open.
+#[derive(Default)]
+struct Verdicts(Mutex<HashMap<(Scheme, Exercise), bool>>);
+
+pub(super) struct Agreement<'a> {
+    device: &'a Device,
+    cache: &'a Cache,
+    scheme: Scheme,
+    check: Exercise,
+}
+
+/// The job at a small size: several tiles and marches, with an opening launch and two or more usual
+/// ones. It takes under 2 MiB, outside the budgets, so that they have no say.
+pub(super) fn check_for(job: &Exercise) -> Exercise {
+    let size = match job.size {
+        [_, rows, columns] if rows.saturating_mul(columns) <= NARROW_VOXELS => [40, rows, columns],
+        [_, 1, _] => [40, 1, 300],
+        _ => [18, 50, 36],
+    };
+    Exercise { size, iterations: 10, ..*job }
+}
+
+impl<'a> Agreement<'a> {
+    pub fn new(device: &'a Device, cache: &'a Cache, scheme: Scheme, job: &Exercise) -> Self {
+        Self { device, cache, scheme, check: check_for(job) }
+    }
+
+    fn question(&self) -> String {
+        let Exercise { size, method, anisotropic, masked, .. } = self.check;
+        let (device, scheme) = (identity(self.device), self.scheme);
+        format!(
+            "{device}\nwhether {scheme} agrees with plain: {size:?}, {method}, anisotropic {anisotropic}, masked {masked}"
+        )
+    }
+
+    /// The answer, if it takes no trial.
+    pub fn known(&self) -> Option<bool> {
+        let seen = lock(&self.device.attachment(Verdicts::default).0).get(&(self.scheme, self.check)).copied();
+        seen.or_else(|| self.cache.recall(&self.question(), &NO).map(|_| false))
+    }
+
+    /// `None` if the trials failed for a reason that may pass, so that a later job tries again.
+    pub async fn find_out(&self) -> Option<bool> {
+        if let Some(agrees) = self.known() {
+            return Some(agrees);
+        }
+        let (scheme, id) = (self.scheme, self.device.info().id());
+        let compared = self.compare().await;
+        let fault = compared.inspect_err(|error| log::debug!("cannot compare the {scheme} kernel: {error}")).ok()?;
+        if let Some(fault) = &fault {
+            log::info!("on {id} the {scheme} kernel is not used: {fault}");
+            self.cache.settle(&self.question(), &NO, 0);
+        }
+        lock(&self.device.attachment(Verdicts::default).0).insert((scheme, self.check), fault.is_none());
+        Some(fault.is_none())
+    }
+
+    /// What is wrong with the kernel, if anything.
+    async fn compare(&self) -> Result<Option<String>> {
+        let outcome = async |scheme| Trial::load(self.device, scheme, &self.check).await?.outcome().await;
+        let plain = outcome(Scheme::Plain).await?;
+        match outcome(self.scheme).await {
+            Ok(own) => Ok((own != plain).then(|| "it did not give the plain one's bits (--kernel)".into())),
+            Err(error) if does_not_compile(&error) => Ok(Some(error.to_string())),
+            Err(error) => Err(error),
+        }
+    }
+}
