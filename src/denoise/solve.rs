@@ -179,6 +179,9 @@ impl Denoiser {
             (task.iterations, task.carry) = (task.iterations - steps_done, Carry::State);
         }
 
+        for member in &self.crew.members {
+            self.crew.preference.compare_in_browser(&member.device, &task).await;
+        }
         let (plan, spill) = self.crew.prepare(&task, &self.settings)?;
         let warmth = self.warmth.as_ref();
         let first = kept.as_ref().or(warmth.and_then(Warmth::last));
