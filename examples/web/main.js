@@ -71,10 +71,11 @@ async function denoise(isLatest) {
       return isLatest();
     };
     const outcome = await engine.denoise(input.volume, ...settings, proceed);
-    const { tiles, passes, seconds, rms_error_bound: bound } = outcome;
+    const { tiles, passes, seconds, kernel, rms_error_bound: bound } = outcome;
     const cut = `${tiles} ${tiles === 1 ? "tile" : "tiles"} and ${passes} ${passes === 1 ? "pass" : "passes"}`;
     const error = `within ${bound.toPrecision(2)} RMS of the exact solution`;
-    const summary = `${input.name}: ${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${cut}; ${error}.`;
+    const how = kernel ? `${cut} with the ${kernel} kernel` : cut;
+    const summary = `${input.name}: ${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${how}; ${error}.`;
     result = outcome.into_volume();
     made = { settings: settings.join(), summary };
     draw();

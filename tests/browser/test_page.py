@@ -107,6 +107,56 @@ def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit
     assert np.abs(result - np.load(tmp_path / "out.npy")).max() <= 1e-5
 
 
+def large_phantom(visit, script=""):
+    """A page that has just denoised the smallest job for which `auto` tries a blocked kernel."""
+    page = visit(script, iterations=32)
+    page.click("#phantom")
+    return page
+
+
+COUNT_BLOCKED_LAUNCHES = """{
+    const setPipeline = GPUComputePassEncoder.prototype.setPipeline;
+    window.blockedLaunches = 0;
+    GPUComputePassEncoder.prototype.setPipeline = function (pipeline) {
+        window.blockedLaunches += pipeline.label === "blocked";
+        return setPipeline.call(this, pipeline);
+    };
+}"""
+
+
+def test_auto_gives_a_large_job_the_blocked_kernel_and_the_plain_kernels_bits(visit, tmp_path):
+    page = large_phantom(visit, COUNT_BLOCKED_LAUNCHES)
+    blocked = download(page, tmp_path)
+    assert page.input_value("#kernel") == "auto" and "with the blocked kernel" in settled(page)
+    # The comparison makes four launches, and 32 iterations at least eleven more.
+    assert page.evaluate("blockedLaunches") >= 15
+    page.select_option("#kernel", "plain")
+    assert download(page, tmp_path).tobytes() == blocked.tobytes() and "with the plain kernel" in settled(page)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        pytest.param("if (!constants.OPENING) constants.ANISOTROPIC = 1", id="disagrees"),
+        pytest.param("if (constants.OPENING) constants.LANES = 1 << 20", id="does-not-compile"),
+    ],
+)
+def test_auto_keeps_to_the_plain_kernel_where_one_blocked_pipeline_is_faulty(visit, fault):
+    spoil = """{
+        const create = GPUDevice.prototype.createComputePipeline;
+        GPUDevice.prototype.createComputePipeline = function (descriptor) {
+            const { constants, entryPoint } = descriptor.compute;
+            if (entryPoint === "blocked") { FAULT }
+            return create.call(this, descriptor);
+        };
+    }"""
+    page = large_phantom(visit, COUNT_BLOCKED_LAUNCHES + spoil.replace("FAULT", fault))
+    assert "with the plain kernel" in settled(page) and page.evaluate("blockedLaunches") == 4
+    if "LANES" in fault:
+        page.select_option("#kernel", "blocked")
+        assert "cannot compile the blocked shader" in settled(page)
+
+
 def steps(shape):
     return (np.random.default_rng(1).normal(1000, 60, shape) + 900 * (np.arange(shape[-1]) > 9)).astype(np.uint16)
 

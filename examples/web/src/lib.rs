@@ -49,6 +49,9 @@ pub struct Outcome {
     pub tiles: u32,
     pub rms_error_bound: f64,
     pub seconds: f64,
+    /// None ran if the weight was zero.
+    #[wasm_bindgen(getter_with_clone)]
+    pub kernel: Option<String>,
 }
 
 #[wasm_bindgen]
@@ -118,6 +121,7 @@ impl Engine {
             tiles: report.plan.tiles() as u32,
             rms_error_bound: report.rms_error_bound,
             seconds: report.elapsed.as_secs_f64(),
+            kernel: report.kernels.first().cloned(),
         })
     }
 }
