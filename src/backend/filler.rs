@@ -6,9 +6,6 @@ use std::ops::Range;
 use bytemuck::Pod;
 use wgpu::WriteOnly;
 
-/// The samples that [`Filler::convert`] handles at once. Sixteen of any type are whole vectors.
-pub(crate) const GROUP: usize = 16;
-
 /// Write-only access to an upload buffer, which may be uncached memory that is ruinous to read.
 pub(crate) struct Filler<'a> {
     bytes: WriteOnly<'a, [u8]>,
@@ -51,27 +48,22 @@ impl<'a> Filler<'a> {
     }
 
     pub fn copy(mut self, from: &[u8]) {
-        if self.bypasses_cache { self.convert_groups(from, |line: &[u8; 64]| *line) } else { self.put(0, from) }
+        if self.bypasses_cache { self.convert(from, |line: &[u8; 64]| *line) } else { self.put(0, from) }
     }
 
-    /// Writes what `convert` makes of the samples. It may be given zeros to fill up a group.
+    /// Writes what `convert` makes of the samples, `N` at a time, which must be a multiple of 16
+    /// bytes. It may be given zeros to fill up a group.
     #[inline(always)]
-    pub fn convert<A: Pod, B: Pod>(self, from: &[A], convert: impl FnMut(&[A; GROUP]) -> [B; GROUP]) {
-        self.convert_groups(from, convert);
-    }
-
-    #[inline(always)]
-    fn convert_groups<A: Pod, B: Pod, const N: usize>(
-        mut self,
-        from: &[A],
-        mut convert: impl FnMut(&[A; N]) -> [B; N],
-    ) {
+    pub fn convert<A: Pod, B: Pod, const N: usize>(mut self, from: &[A], mut convert: impl FnMut(&[A; N]) -> [B; N]) {
         let size = size_of::<B>();
         let to_aligned = self.bytes.as_raw_element_ptr().addr().get().wrapping_neg() % 16;
         let bypasses_cache = self.bypasses_cache && to_aligned.is_multiple_of(size);
         let (head, rest) = from.split_at((to_aligned / size).min(from.len()));
         let (groups, tail) = rest.as_chunks::<N>();
         for (at, samples) in [(0, head), (from.len() - tail.len(), tail)] {
+            if samples.is_empty() {
+                continue;
+            }
             let mut group = [A::zeroed(); N];
             group[..samples.len()].copy_from_slice(samples);
             self.put(at * size, bytemuck::cast_slice(&convert(&group)[..samples.len()]));
@@ -132,7 +124,7 @@ mod tests {
             expected[offset..][..4 * count].copy_from_slice(bytemuck::cast_slice(&wide));
             Filler::from(&mut ours[offset..])
                 .bypassing_cache(bypasses)
-                .convert(&samples[..count], |group| group.map(u32::from));
+                .convert(&samples[..count], |group: &[u16; 16]| group.map(u32::from));
             assert_eq!(ours, expected);
 
             ours.fill(0xee);

@@ -22,7 +22,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-pub(crate) use filler::{Filler, GROUP};
+pub(crate) use filler::Filler;
 pub use info::{DeviceInfo, DeviceKind};
 pub(crate) use limits::{Limits, QueueDepth};
 

@@ -8,11 +8,11 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, dispatch, f32x16, prelude::*, u32x16};
 
 use crate::{
     DType,
-    backend::{Filler, GROUP},
+    backend::Filler,
     error::{Error, err},
     kernel::{Model, Wire},
     volume::{Number, Samples, Source, blocks, placed, region_len, region_shape, slab_shape, unravel, with_element},
@@ -68,6 +68,9 @@ impl Scale {
             out.copy(samples);
             return 0.0;
         }
+        if let (DType::F32, Some([factor, _])) = (dtype, self.as_f32()) {
+            return dispatch!(Level::new(), simd => ingest_f32(simd, bytemuck::cast_slice(samples), model.masked, out, factor));
+        }
         with_element!(dtype, T => {
             let samples: &[T] = bytemuck::cast_slice(samples);
             dispatch!(Level::new(), _simd => match self.as_f32() {
@@ -84,47 +87,94 @@ impl Scale {
             return 0;
         }
         let (values, inverse): (&[f32], f64) = (bytemuck::cast_slice(staged), self.factor.recip());
-        with_element!(dtype, T => dispatch!(Level::new(), _simd => match self.as_f32() {
-            Some([_, inverse]) if T::FITS_F32 => deliver(values, model.masked, out, |value| T::nearest_f32(value * inverse)),
-            _ => deliver(values, model.masked, out, |value| T::nearest(f64::from(value) * inverse)),
-        }));
+        if let (DType::F32, Some([_, inverse])) = (dtype, self.as_f32()) {
+            dispatch!(Level::new(), simd => deliver_f32(simd, values, model.masked, out, inverse));
+        } else {
+            with_element!(dtype, T => dispatch!(Level::new(), _simd => match self.as_f32() {
+                Some([_, inverse]) if T::FITS_F32 => deliver(values, model.masked, out, |value| T::nearest_f32(value * inverse)),
+                _ => deliver(values, model.masked, out, |value| T::nearest(f64::from(value) * inverse)),
+            }));
+        }
         if model.masked { values.iter().filter(|&&value| value == Model::OUTSIDE).count() } else { 0 }
     }
 }
 
+/// Samples that are converted at once, by a loop that is long enough for the compiler to vectorise.
+const GROUP: usize = 256;
+
 #[inline(always)]
 fn ingest<T: Number>(samples: &[T], masked: bool, out: Filler<'_>, convert: impl Fn(T) -> f32) -> f32 {
     // As integers, magnitudes keep their order, and infinities and NaNs come above them all.
-    let mut peak_bits = [0_u32; GROUP];
+    let mut peak_bits = 0;
     out.convert(
         samples,
         #[inline(always)]
-        |group| {
+        |group: &[T; GROUP]| {
             let mut floats = [0.0_f32; GROUP];
-            for lane in 0..GROUP {
-                let value = convert(group[lane]);
-                let outside = masked & value.is_nan();
-                floats[lane] = if outside { Model::OUTSIDE } else { value };
-                peak_bits[lane] = peak_bits[lane].max(if outside { 0 } else { value.abs().to_bits() });
+            for (float, &sample) in floats.iter_mut().zip(group) {
+                let value = convert(sample);
+                let outside = masked && value.is_nan();
+                *float = if outside { Model::OUTSIDE } else { value };
+                peak_bits = peak_bits.max(if outside { 0 } else { value.abs().to_bits() });
             }
             floats
         },
     );
-    f32::from_bits(peak_bits.into_iter().fold(0, u32::max))
+    f32::from_bits(peak_bits)
 }
 
 #[inline(always)]
 fn deliver<T: Number>(values: &[f32], masked: bool, out: Filler<'_>, convert: impl Fn(f32) -> T) {
-    let nan = T::nearest(f64::NAN);
     out.convert(
         values,
         #[inline(always)]
-        |group| {
-            let mut samples = [nan; GROUP];
-            for lane in 0..GROUP {
-                samples[lane] = if masked & (group[lane] == Model::OUTSIDE) { nan } else { convert(group[lane]) };
+        |group: &[f32; GROUP]| {
+            let mut samples = [T::zeroed(); GROUP];
+            samples.iter_mut().zip(group).for_each(|(sample, &value)| *sample = convert(value));
+            if masked {
+                let outside = samples.iter_mut().zip(group).filter(|(_, value)| **value == Model::OUTSIDE);
+                outside.for_each(|(sample, _)| *sample = T::nearest(f64::NAN));
             }
             samples
+        },
+    );
+}
+
+/// As [`ingest`], but each cache line stays in registers, which makes it as fast as a bare copy.
+#[inline(always)]
+fn ingest_f32<S: Simd>(simd: S, samples: &[f32], masked: bool, out: Filler<'_>, factor: f32) -> f32 {
+    let mut peak_bits = u32x16::splat(simd, 0);
+    out.convert(
+        samples,
+        #[inline(always)]
+        |&line: &[f32; 16]| {
+            let mut values = f32x16::simd_from(simd, line) * factor;
+            let mut magnitudes = values.abs();
+            if masked {
+                let is_number = values.simd_eq(values);
+                values = is_number.select(values, f32x16::splat(simd, Model::OUTSIDE));
+                magnitudes = is_number.select(magnitudes, f32x16::splat(simd, 0.0));
+            }
+            peak_bits = peak_bits.max(magnitudes.bitcast::<u32x16<S>>());
+            <[f32; 16]>::from(values)
+        },
+    );
+    f32::from_bits(<[u32; 16]>::from(peak_bits).into_iter().fold(0, u32::max))
+}
+
+/// As [`deliver`], in the manner of [`ingest_f32`].
+#[inline(always)]
+fn deliver_f32<S: Simd>(simd: S, values: &[f32], masked: bool, out: Filler<'_>, inverse: f32) {
+    out.convert(
+        values,
+        #[inline(always)]
+        |&line: &[f32; 16]| {
+            let values = f32x16::simd_from(simd, line);
+            let mut samples = (values * inverse).max(f32::MIN).min(f32::MAX);
+            if masked {
+                samples = values.simd_eq(Model::OUTSIDE).select(f32x16::splat(simd, f32::NAN), samples);
+            }
+            <[f32; 16]>::from(samples)
         },
     );
 }

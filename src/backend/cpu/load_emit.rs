@@ -7,7 +7,7 @@
 
 use std::{ops::Range, slice};
 
-use super::rows::Row;
+use super::rows::{LINE, Row};
 use crate::kernel::{Carry, Model, Wire};
 
 /// Where a piece of a row lies in a mailbox.
@@ -70,19 +70,36 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, m
             voxels.copy_from_slice(slice::from_raw_parts(packed, count));
             padding.fill(0.0);
         }
+        let (lower, upper, masked) = (model.lower, model.upper, model.masked);
+        let start = |f: f32| {
+            let raised = if f < lower { lower } else { f };
+            if raised > upper && !(masked && f == Model::OUTSIDE) { upper } else { raised }
+        };
+        let mut done = 0;
         if place.carry == Carry::Nothing {
+            // Most of these stores miss the cache. A line of each field in turn lets the misses overlap.
+            for line in f.as_chunks::<LINE>().0 {
+                let store = |field: *mut f32, values: [f32; LINE]| {
+                    field.add(columns.start + done).cast::<[f32; LINE]>().write(values)
+                };
+                let mut u = [0.0; LINE];
+                convert(line, &mut u, start);
+                store(row.u, u);
+                store(row.ahead, u);
+                store(row.px, [0.0; LINE]);
+                store(row.pz, [0.0; LINE]);
+                if model.has_y {
+                    store(row.py, [0.0; LINE]);
+                }
+                done += LINE;
+            }
             let dual = [row.px, row.pz, row.py].into_iter().take(model.carried(Carry::Dual));
-            dual.for_each(|field| piece(field).fill(0.0));
+            dual.filter(|_| done < padded).for_each(|field| piece(field)[done..].fill(0.0));
         }
         if place.carry != Carry::State {
-            let (lower, upper, masked) = (model.lower, model.upper, model.masked);
-            let start = |f: f32| {
-                let raised = if f < lower { lower } else { f };
-                if raised > upper && !(masked && f == Model::OUTSIDE) { upper } else { raised }
-            };
-            convert(f, piece(row.u), start);
+            convert(&f[done..], &mut piece(row.u)[done..], start);
             if model.extrapolates {
-                convert(f, piece(row.ahead), start);
+                convert(&f[done..], &mut piece(row.ahead)[done..], start);
             }
         }
     }

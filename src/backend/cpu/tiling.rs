@@ -18,6 +18,9 @@ const LINE_BYTES: usize = 6 * 4 * LINE;
 /// A box that is shorter or shallower than this spends more time filling the cache than using it.
 const MIN_SIDE: usize = 4;
 
+/// Packed slices are slow at both ends of a box, so it has at least this many voxels at each level.
+const PACKED_VOXELS: usize = 4096;
+
 /// Whether the ring's rows lie end to end, as in [`packed`](super::packed).
 pub(super) fn is_packed(step: &Step) -> bool {
     step.layout.pitch < LINE
@@ -46,7 +49,7 @@ impl Tiling {
         // Slices stay whole. A box is a third of the cache, as it moves down through the levels.
         let slices = (cache_bytes / 3 / LINE_BYTES * LINE / (rows * columns)).max(1);
         let mut tiling = Self([(fronts, slices), (0..1, 1), (0..levels, 16), (0..1, 1)]);
-        tiling.share_among(threads);
+        tiling.share_among(threads, &[(2, MIN_SIDE), (0, PACKED_VOXELS.div_ceil(rows * columns))]);
         tiling
     }
 
@@ -76,13 +79,15 @@ impl Tiling {
             (0..levels, evenly(levels, box_levels)),
             skewed(rows, box_rows),
         ]);
-        tiling.share_among(threads);
+        tiling
+            .share_among(threads, &[(0, 2 * MIN_SIDE), (3, MIN_SIDE), (0, MIN_SIDE), (2, MIN_SIDE), (1, 2 * MIN_SIDE)]);
         tiling
     }
 
-    /// Smaller boxes cost memory traffic, so they are halved only while threads would stand idle.
-    fn share_among(&mut self, threads: usize) {
-        for (axis, least) in [(0, 2 * MIN_SIDE), (3, MIN_SIDE), (0, MIN_SIDE), (2, MIN_SIDE), (1, 2 * MIN_SIDE)] {
+    /// Smaller boxes cost memory traffic, so they are halved only while threads would stand idle: along
+    /// each of these axes in turn, down to a least size.
+    fn share_among(&mut self, threads: usize, cuts: &[(usize, usize)]) {
+        for &(axis, least) in cuts {
             while threads > 1 && self.parallelism() < 2 * threads && self.0[axis].1 >= 2 * least {
                 self.0[axis].1 /= 2;
             }
