@@ -1,6 +1,5 @@
 """The `stillvox` command."""
 
-import os
 import signal
 import sys
 
@@ -11,8 +10,6 @@ def main() -> int:
     # The command handles Ctrl-C itself, and Python's handler would add a traceback.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # On a machine with no desktop, Mesa complains of this variable whenever Vulkan is probed.
-    os.environ.setdefault("XDG_RUNTIME_DIR", "/nonexistent")
     return _native.run_command(["stillvox", *sys.argv[1:]])
 
 

@@ -61,8 +61,10 @@ impl Limits {
     /// The most that a GPU kernel's 32-bit indices and a Vulkan binding both allow.
     pub const GPU_BUFFER_BYTES: u64 = (1 << 31) - 256;
 
-    /// More threads than this find no memory bandwidth left.
-    pub const MAX_COPY_THREADS: usize = 16;
+    /// Each direction leaves a core to the other. More than 16 threads find no memory bandwidth left.
+    pub fn copy_threads_for(cores: usize) -> usize {
+        (cores - 1).clamp(1, 16)
+    }
 
     pub fn gpu(kind: DeviceKind, max_buffer_bytes: u64) -> Self {
         let (slab_voxels, submission_work, costs) = match kind {
@@ -82,7 +84,7 @@ impl Limits {
             // Shared memory is not pinned, and only a whole staging buffer can stand in for a mailbox.
             piece_bytes: if is_discrete { 16 << 20 } else { u64::MAX },
             queue: QueueDepth { steps: 1, submissions: if is_discrete { 32 } else { 4 } },
-            copy_threads: super::cpu::default_threads().min(Self::MAX_COPY_THREADS),
+            copy_threads: Self::copy_threads_for(super::cpu::default_threads()),
             row_align: 1,
             avoids_aliasing: false,
             slab_voxels,
@@ -122,9 +124,13 @@ impl Limits {
 
     /// How a ring of slices of `rows` by `columns` is laid out.
     pub fn layout(&self, ring_slices: usize, rows: usize, columns: usize) -> Layout {
-        // The CPU's kernel for short rows counts the voxels of a slice in `f32`.
-        if columns < self.row_align && rows.saturating_mul(columns) < 1 << 23 {
-            return Layout { pitch: columns, slice: rows * columns, ring_slices, blocking: self.blocking };
+        if columns < self.row_align {
+            return Layout {
+                pitch: columns,
+                slice: rows.saturating_mul(columns),
+                ring_slices,
+                blocking: self.blocking,
+            };
         }
         let mut pitch = columns.next_multiple_of(self.row_align);
         let mut slice = pitch.saturating_mul(rows);

@@ -117,8 +117,8 @@ pub(super) fn submissions(step: &Step, limits: &Limits) -> Vec<(Range<usize>, f6
         };
         let progress = (0..3).map(in_core).product::<usize>() as f64;
         let is_full = |levels: &Range<usize>| {
-            levels.len() >= MAX_LEVELS
-                || (work >= limits.submission_work && levels.len().is_multiple_of(limits.level_block))
+            let may_end = step.levels.len() > Step::UNDIVIDED_LEVELS && levels.len().is_multiple_of(limits.level_block);
+            levels.len() >= MAX_LEVELS || (work >= limits.submission_work && may_end)
         };
         match groups.last_mut() {
             Some((levels, total)) if !is_full(levels) => (levels.end, *total) = (level + 1, *total + progress),

@@ -16,6 +16,7 @@ pub(crate) use unpack::{Encoding, Operation, Unpack};
 
 /// Work for a device. A new kernel is a new variant here, not a new backend method.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "nearly every kernel is a sweep, so boxing it would save nothing")]
 pub(crate) enum Kernel {
     /// Takes the buffers `f, u, ahead, px, pz, py, inbox, outbox`.
     Sweep(Step),

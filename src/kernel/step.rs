@@ -158,6 +158,9 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// A step of at most this many levels is never divided among submissions.
+    pub const UNDIVIDED_LEVELS: usize = 4;
+
     pub fn emit_level(&self) -> usize {
         self.iterations.len() + 1
     }

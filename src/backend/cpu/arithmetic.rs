@@ -125,30 +125,67 @@ impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
     }
 }
 
-/// Twice each voxel's share of the duality gap, and its squared change. An image's `p.y` and
-/// `before.y` must be zero, and its `next.y` must be `u`.
-#[inline(always)]
-pub(super) fn certify<S: Simd>(
+/// The constants of the certificate, in every lane. Twice a voxel's share of the duality gap is twice
+/// its alignment, plus its fit.
+pub(super) struct Certifier<S: Simd, const MODE: u8> {
     simd: S,
-    model: &Model,
-    (u, next): (S::f32s, Xyz<S::f32s>),
-    f: S::f32s,
-    (p, before): (Xyz<S::f32s>, Xyz<S::f32s>),
-) -> [S::f32s; 2] {
-    let (zero, [hz, hy, hx]) = (S::f32s::splat(simd, 0.0), model.inverse_spacing);
-    let gx = on_edge(simd, model.masked, (next.x - u) * hx, u, next.x);
-    let gy = on_edge(simd, model.masked, (next.y - u) * hy, u, next.y);
-    let gz = on_edge(simd, model.masked, (next.z - u) * hz, u, next.z);
-    let (squared, sum) = (gx.mul_add(gx, gy.mul_add(gy, gz * gz)), gx.abs() + gy.abs() + gz.abs());
-    let norm = if model.anisotropic { sum } else { squared.simd_lt(UNDERFLOW).select(sum, squared.sqrt()) };
-    let variation = norm * model.weight;
-    let alignment = (variation - gx.mul_add(p.x, gy.mul_add(p.y, gz * p.z))).max(zero) + variation * ROUNDING;
+    masked: bool,
+    anisotropic: bool,
+    inverse_spacing: Xyz<S::f32s>,
+    weight: f32,
+    lower: f32,
+    upper: f32,
+}
 
-    let (dx, dy, dz) = ((p.x - before.x) * hx, (p.y - before.y) * hy, (p.z - before.z) * hz);
-    let (change, divergence) = (u - f, dx + dy + dz);
-    let residual = change - divergence;
-    let clipped = zero.max((-f + model.lower) - divergence).min((-f + model.upper) - divergence);
-    let slack = (change.abs() + dx.abs() + dy.abs() + dz.abs()) * ROUNDING;
-    let fit = ((residual - clipped).abs() + slack) * ((residual + clipped).abs() + slack);
-    [on_edge(simd, model.masked, alignment.mul_add(2.0, fit), f, f), change * change]
+impl<S: Simd, const MODE: u8> Certifier<S, MODE> {
+    #[inline(always)]
+    pub fn new(simd: S, model: &Model) -> Self {
+        let (splat, &Model { inverse_spacing: [hz, hy, hx], weight, lower, upper, .. }) = (S::f32s::splat, model);
+        Self {
+            simd,
+            masked: MODE == ANY && model.masked,
+            anisotropic: MODE == ANY && model.anisotropic,
+            inverse_spacing: Xyz { x: splat(simd, hx), y: splat(simd, hy), z: splat(simd, hz) },
+            weight,
+            lower,
+            upper,
+        }
+    }
+
+    #[inline(always)]
+    fn over_spacing(&self, v: Xyz<S::f32s>) -> Xyz<S::f32s> {
+        let h = self.inverse_spacing;
+        if MODE == PLAIN { v } else { Xyz { x: v.x * h.x, y: v.y * h.y, z: v.z * h.z } }
+    }
+
+    /// An image's `p.y` must be zero, and its `next.y` must be `u`.
+    #[inline(always)]
+    pub fn alignment(&self, u: S::f32s, next: Xyz<S::f32s>, p: Xyz<S::f32s>) -> S::f32s {
+        let &Self { simd, masked, .. } = self;
+        let slope = self.over_spacing(Xyz { x: next.x - u, y: next.y - u, z: next.z - u });
+        let gx = on_edge(simd, masked, slope.x, u, next.x);
+        let gy = on_edge(simd, masked, slope.y, u, next.y);
+        let gz = on_edge(simd, masked, slope.z, u, next.z);
+        let (squared, sum) = (gx.mul_add(gx, gy.mul_add(gy, gz * gz)), gx.abs() + gy.abs() + gz.abs());
+        let norm = if self.anisotropic { sum } else { squared.simd_lt(UNDERFLOW).select(sum, squared.sqrt()) };
+        let variation = norm * self.weight;
+        variation.mul_add(ROUNDING, (variation - gx.mul_add(p.x, gy.mul_add(p.y, gz * p.z))).max(0.0))
+    }
+
+    /// The fit, and the squared change. An image's `p.y` and `before.y` must be zero.
+    #[inline(always)]
+    pub fn fit(&self, u: S::f32s, f: S::f32s, p: Xyz<S::f32s>, before: Xyz<S::f32s>) -> [S::f32s; 2] {
+        let d = self.over_spacing(Xyz { x: p.x - before.x, y: p.y - before.y, z: p.z - before.z });
+        let (change, divergence) = (u - f, d.x + d.y + d.z);
+        let residual = change - divergence;
+        let slack = (change.abs() + d.x.abs() + d.y.abs() + d.z.abs()) * ROUNDING;
+        let fit = if MODE == PLAIN {
+            (residual.abs() + slack) * (residual.abs() + slack)
+        } else {
+            let zero = S::f32s::splat(self.simd, 0.0);
+            let clipped = zero.max((-f + self.lower) - divergence).min((-f + self.upper) - divergence);
+            ((residual - clipped).abs() + slack) * ((residual + clipped).abs() + slack)
+        };
+        [on_edge(self.simd, self.masked, fit, f, f), change * change]
+    }
 }

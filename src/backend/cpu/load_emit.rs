@@ -36,6 +36,11 @@ impl Place {
         fields.into_iter().zip(packed.map(move |at| self.mailbox.wrapping_add(at)))
     }
 
+    /// The word that holds the piece's first sample.
+    pub fn address(self, wire: Wire) -> *const f32 {
+        self.mailbox.wrapping_add(self.index * wire.bits() / 32)
+    }
+
     #[inline(always)]
     unsafe fn samples<'a, T>(self, count: usize) -> &'a mut [T] {
         // SAFETY: see the module's documentation.
@@ -75,7 +80,7 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, m
             let raised = if f < lower { lower } else { f };
             if raised > upper && !(masked && f == Model::OUTSIDE) { upper } else { raised }
         };
-        let mut done = 0;
+        let (mut done, is_bounded) = (0, [-lower, upper] != [Model::UNBOUNDED; 2]);
         if place.carry == Carry::Nothing {
             // Most of these stores miss the cache. A line of each field in turn lets the misses overlap.
             for line in f.as_chunks::<LINE>().0 {
@@ -83,7 +88,11 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, m
                     field.add(columns.start + done).cast::<[f32; LINE]>().write(values)
                 };
                 let mut u = [0.0; LINE];
-                convert(line, &mut u, start);
+                if is_bounded {
+                    convert(line, &mut u, start)
+                } else {
+                    u = *line
+                }
                 store(row.u, u);
                 store(row.ahead, u);
                 store(row.px, [0.0; LINE]);

@@ -7,6 +7,7 @@ mod load_emit;
 mod packed;
 mod processor;
 mod rows;
+mod strips;
 mod sweep;
 mod tiling;
 mod unpack;
@@ -78,7 +79,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
         mailboxes: 0,
         piece_bytes: u64::MAX,
         queue: QueueDepth { steps: 1, submissions: 4 },
-        copy_threads: threads.min(Limits::MAX_COPY_THREADS),
+        copy_threads: Limits::copy_threads_for(threads),
         row_align: rows::LINE,
         avoids_aliasing: true,
         slab_voxels: threads.max(2) << 20,

@@ -4,22 +4,26 @@
 //! says which of its voxels lie on a face. An iteration is a dual pass and then a primal pass.
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
 
-use std::slice;
+use std::{ops::Range, slice};
 
 use fearless_simd::prelude::*;
 
 use super::{
-    arithmetic::{self, ANY, Iteration, Xyz},
+    arithmetic::{ANY, Certifier, Iteration, Xyz},
     rows::{self, Row},
 };
-use crate::kernel::{Model, Rates, Window};
+use crate::kernel::{Model, Rates};
 
-/// Slices that follow one another in memory, and whose neighbours along z do too.
-pub(super) struct Slices {
-    /// The first row. Its `pz_before` is null before the tile's first slice.
+/// Rows that follow one another in memory: some of one slice, or all of several slices whose
+/// neighbours along z follow one another too.
+pub(super) struct PackedRows {
     pub start: Row,
-    pub count: usize,
+    pub slices: usize,
+    /// In each slice.
     pub rows: usize,
+    pub has_row_before: bool,
+    pub has_row_after: bool,
+    pub has_slice_before: bool,
 }
 
 /// The vector at `at`, with zeros where that lies outside the field.
@@ -30,7 +34,7 @@ fn get<S: Simd>(simd: S, field: &[f32], at: usize) -> S::f32s {
         return unsafe { rows::get(simd, field.as_ptr(), at) };
     }
     // SAFETY: no vector is longer than a line.
-    unsafe { rows::get(simd, gather(field, at).as_ptr(), 0) }
+    if field.is_empty() { S::f32s::splat(simd, 0.0) } else { unsafe { rows::get(simd, gather(field, at).as_ptr(), 0) } }
 }
 
 #[cold]
@@ -49,25 +53,34 @@ fn set<S: Simd>(field: &mut [f32], at: usize, value: S::f32s) {
     rest.copy_from_slice(&value.as_slice()[..rest.len()]);
 }
 
-/// For each lane, its column and its index within its slice. Both are exact below 2²⁴.
+/// For each lane, its column, and its index among the rows that belong to its slice. Both are small enough
+/// to be exact.
 struct Position<S: Simd> {
     column: S::f32s,
     in_slice: S::f32s,
     columns: usize,
     slice: usize,
+    /// The indices within a slice that have a row after them, and those that have none before.
+    with_row_after: f32,
+    without_row_before: f32,
+    /// How far the start of `py` lies before the first row.
+    py_lead: usize,
     /// What one vector further adds to each, short of a wrap.
     strides: [f32; 2],
 }
 
 impl<S: Simd> Position<S> {
     #[inline(always)]
-    fn first(simd: S, slices: &Slices) -> Self {
-        let (columns, slice) = (slices.start.len, slices.start.len * slices.rows);
+    fn first(simd: S, run: &PackedRows) -> Self {
+        let (columns, slice) = (run.start.len, run.start.len * run.rows);
         Self {
             column: S::f32s::from_fn(simd, |lane| (lane % columns) as f32),
             in_slice: S::f32s::from_fn(simd, |lane| (lane % slice) as f32),
             columns,
             slice,
+            with_row_after: (if run.has_row_after { slice } else { slice - columns }) as f32,
+            without_row_before: (if run.has_row_before { 0 } else { columns }) as f32,
+            py_lead: run.py_lead(),
             strides: [(S::f32s::LEN % columns) as f32, (S::f32s::LEN % slice) as f32],
         }
     }
@@ -84,7 +97,7 @@ impl<S: Simd> Position<S> {
     fn with_next(&self, simd: S, field: &[f32], next_slices: &[f32], at: usize) -> (S::f32s, Xyz<S::f32s>) {
         let here = get(simd, field, at);
         let x = self.column.simd_lt((self.columns - 1) as f32).select(get(simd, field, at + 1), here);
-        let has_next_row = self.in_slice.simd_lt((self.slice - self.columns) as f32);
+        let has_next_row = self.in_slice.simd_lt(self.with_row_after);
         let y = has_next_row.select(get(simd, field, at + self.columns), here);
         (here, Xyz { x, y, z: get(simd, next_slices, at) })
     }
@@ -96,8 +109,9 @@ impl<S: Simd> Position<S> {
         let x = self.column.simd_lt(1.0).select(zero, get(simd, p.x, at.wrapping_sub(1)));
         let (mut py, mut y) = (zero, zero);
         if !p.y.is_empty() {
-            py = get(simd, p.y, at);
-            y = self.in_slice.simd_lt(self.columns as f32).select(zero, get(simd, p.y, at.wrapping_sub(self.columns)));
+            py = get(simd, p.y, self.py_lead + at);
+            let above = get(simd, p.y, (self.py_lead + at).wrapping_sub(self.columns));
+            y = self.in_slice.simd_lt(self.without_row_before).select(zero, above);
         }
         (Xyz { x: get(simd, p.x, at), y: py, z: get(simd, p.z, at) }, Xyz { x, y, z: get(simd, pz_before, at) })
     }
@@ -105,17 +119,27 @@ impl<S: Simd> Position<S> {
 
 /// # Safety
 ///
-/// For each method, the pointers of `start` must be valid for all the slices, as must those of the
-/// neighbours along z, and no other thread may be in conflict with them.
-impl Slices {
-    fn len(&self) -> usize {
-        self.count * self.rows * self.start.len
+/// For each method, the pointers of `start` must be valid for all the rows and their
+/// neighbours, and no other thread may be in conflict with them.
+impl PackedRows {
+    pub fn len(&self) -> usize {
+        self.slices * self.rows * self.start.len
     }
 
-    /// A null pointer gives an empty field, which reads as zeros.
+    fn py_lead(&self) -> usize {
+        usize::from(self.has_row_before) * self.start.len
+    }
+
     unsafe fn field<'a>(&self, start: *const f32) -> &'a [f32] {
         // SAFETY: see above.
-        if start.is_null() { &[] } else { unsafe { slice::from_raw_parts(start, self.len()) } }
+        unsafe { slice::from_raw_parts(start, self.len()) }
+    }
+
+    /// A field with the row after these, and the same rows of the next slices.
+    unsafe fn with_neighbours<'a>(&self, start: *const f32) -> (&'a [f32], &'a [f32]) {
+        let len = self.len() + usize::from(self.has_row_after) * self.start.len;
+        // SAFETY: see above.
+        unsafe { (slice::from_raw_parts(start, len), self.field(start.offset(self.start.to_next_z))) }
     }
 
     unsafe fn field_mut<'a>(&self, start: *mut f32, is_used: bool) -> &'a mut [f32] {
@@ -123,10 +147,18 @@ impl Slices {
         if is_used { unsafe { slice::from_raw_parts_mut(start, self.len()) } } else { &mut [] }
     }
 
-    unsafe fn dual_field<'a>(&self, model: &Model) -> Xyz<&'a [f32]> {
-        let Row { px, py, pz, .. } = self.start;
+    /// `p`, whose `y` starts with the row before these, and `pz` of the slices before. What does not
+    /// exist is empty, and so reads as zeros.
+    unsafe fn dual_field<'a>(&self, model: &Model) -> (Xyz<&'a [f32]>, &'a [f32]) {
+        let (Row { px, py, pz, pz_before, .. }, lead) = (self.start, self.py_lead());
         // SAFETY: see above.
-        unsafe { Xyz { x: self.field(px), y: if model.has_y { self.field(py) } else { &[] }, z: self.field(pz) } }
+        unsafe {
+            let y = if model.has_y { slice::from_raw_parts(py.sub(lead), lead + self.len()) } else { &[] };
+            (
+                Xyz { x: self.field(px), y, z: self.field(pz) },
+                if self.has_slice_before { self.field(pz_before) } else { &[] },
+            )
+        }
     }
 
     /// One iteration, in place.
@@ -147,17 +179,10 @@ impl Slices {
 
     #[inline(always)]
     unsafe fn dual_pass<S: Simd, const HAS_Y: bool>(&self, simd: S, iteration: &Iteration<S, HAS_Y, ANY>) {
-        let Row { ahead, px, py, pz, to_next_z, .. } = self.start;
+        let Row { ahead, px, py, pz, .. } = self.start;
         // SAFETY: see above. The fields that are written are distinct.
-        let (ahead, next_slices, px, py, pz) = unsafe {
-            let next_slices = self.field(ahead.offset(to_next_z));
-            (
-                self.field(ahead),
-                next_slices,
-                self.field_mut(px, true),
-                self.field_mut(py, HAS_Y),
-                self.field_mut(pz, true),
-            )
+        let ((ahead, next_slices), px, py, pz) = unsafe {
+            (self.with_neighbours(ahead), self.field_mut(px, true), self.field_mut(py, HAS_Y), self.field_mut(pz, true))
         };
         let mut position = Position::first(simd, self);
         for at in (0..self.len()).step_by(S::f32s::LEN) {
@@ -182,11 +207,10 @@ impl Slices {
         iteration: &Iteration<S, HAS_Y, ANY>,
         model: &Model,
     ) {
-        let Row { f, u, ahead, pz_before, .. } = self.start;
+        let Row { f, u, ahead, .. } = self.start;
         // SAFETY: see above. `ahead` is `u` only where it is not used.
-        let (f, p, pz_before, u, ahead) = unsafe {
-            let ahead = self.field_mut(ahead, model.extrapolates);
-            (self.field(f), self.dual_field(model), self.field(pz_before), self.field_mut(u, true), ahead)
+        let (f, (p, pz_before), u, ahead) = unsafe {
+            (self.field(f), self.dual_field(model), self.field_mut(u, true), self.field_mut(ahead, model.extrapolates))
         };
         let mut position = Position::first(simd, self);
         for at in (0..self.len()).step_by(S::f32s::LEN) {
@@ -200,30 +224,22 @@ impl Slices {
         }
     }
 
-    /// Twice the duality gap of the window's rows and columns, and their squared change.
+    /// Twice the duality gap of these columns, and their squared change.
     #[inline(always)]
-    pub unsafe fn certify<S: Simd>(&self, simd: S, model: &Model, [_, rows, columns]: &Window) -> [f64; 2] {
-        let Row { f, u, to_next_z, pz_before, len: row_len, .. } = self.start;
+    pub unsafe fn certify<S: Simd>(&self, simd: S, model: &Model, columns: &Range<usize>) -> [f64; 2] {
         // SAFETY: see above.
-        let (f, next_slices, u, p, pz_before) = unsafe {
-            (
-                self.field(f),
-                self.field(u.offset(to_next_z)),
-                self.field(u),
-                self.dual_field(model),
-                self.field(pz_before),
-            )
-        };
+        let (f, (u, next_slices), (p, pz_before)) =
+            unsafe { (self.field(self.start.f), self.with_neighbours(self.start.u), self.dual_field(model)) };
+        let certifier = Certifier::<S, ANY>::new(simd, model);
         let (mut position, mut sums, zero) = (Position::first(simd, self), [0.0; 2], S::f32s::splat(simd, 0.0));
         for at in (0..self.len()).step_by(S::f32s::LEN) {
-            let (primal, dual) =
+            let ((u, next), (p, before)) =
                 (position.with_next(simd, u, next_slices, at), position.with_before(simd, p, pz_before, at));
-            let [gap, change] = arithmetic::certify(simd, model, primal, get(simd, f, at), dual);
-            let Position { column, in_slice, .. } = position;
-            let in_columns = column.simd_ge(columns.start as f32) & column.simd_lt(columns.end as f32);
-            let in_rows =
-                in_slice.simd_ge((rows.start * row_len) as f32) & in_slice.simd_lt((rows.end * row_len) as f32);
-            let wanted = in_columns & in_rows & rows::lanes_before(simd, at, self.len());
+            let [fit, change] = certifier.fit(u, get(simd, f, at), p, before);
+            let gap = certifier.alignment(u, next, p).mul_add(2.0, fit);
+            let in_columns =
+                position.column.simd_ge(columns.start as f32) & position.column.simd_lt(columns.end as f32);
+            let wanted = in_columns & rows::lanes_before(simd, at, self.len());
             sums[0] += f64::from(wanted.select(gap, zero).reduce_sum());
             sums[1] += f64::from(wanted.select(change, zero).reduce_sum());
             position.advance();

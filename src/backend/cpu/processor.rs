@@ -1,4 +1,4 @@
-//! What the kernels ask of the processor itself: the size of its cache, and a rounding mode.
+//! What the kernels ask of the processor itself: the size of its cache, a prefetch, and a rounding mode.
 #![allow(unsafe_code, reason = "the floating-point control register has no safe interface")]
 
 use std::sync::LazyLock;
@@ -22,6 +22,17 @@ fn working_set_bytes() -> Option<usize> {
 fn working_set_bytes() -> Option<usize> {
     let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok()?;
     Some(size.trim().strip_suffix('K')?.parse::<usize>().ok()? * 768)
+}
+
+/// Asks for a cache line that will be needed soon. The address need not be valid.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn prefetch(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
 }
 
 /// Runs `work` with results below 1e-38 rounded to zero, as GPUs do.

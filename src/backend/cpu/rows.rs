@@ -13,7 +13,10 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use super::arithmetic::{self, Iteration, Xyz};
+use super::{
+    arithmetic::{Certifier, Iteration, Xyz},
+    processor::prefetch,
+};
 use crate::kernel::{Model, Rates};
 
 /// Floats in a cache line, which is a whole number of vectors on every instruction set.
@@ -191,36 +194,77 @@ unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, con
 }
 
 /// Twice the duality gap of `columns`, and their squared change.
+///
+/// This waits for arithmetic and not for memory, so it meanwhile brings as many floats from each of
+/// `upcoming` into the cache. Those may point anywhere.
+#[inline(never)]
+pub(super) unsafe fn certify<S: Simd, const HAS_Y: bool, const MODE: u8>(
+    simd: S,
+    row: &Row,
+    columns: Range<usize>,
+    model: &Model,
+    upcoming: [*const f32; 2],
+) -> [f32; 2] {
+    // SAFETY: see the module's documentation.
+    simd.vectorize(
+        #[inline(always)]
+        || unsafe { certify_row::<S, HAS_Y, MODE>(simd, *row, columns, model, upcoming) },
+    )
+}
+
+/// Two short loops run much faster than one long one, as the processor can see further ahead.
 #[inline(always)]
-pub(super) unsafe fn certify<S: Simd>(simd: S, row: &Row, columns: Range<usize>, model: &Model) -> [f32; 2] {
-    let lanes = S::f32s::LEN;
-    let zero = S::f32s::splat(simd, 0.0);
-    let (mut gap, mut moved) = (zero, zero);
+unsafe fn certify_row<S: Simd, const HAS_Y: bool, const MODE: u8>(
+    simd: S,
+    row: Row,
+    columns: Range<usize>,
+    model: &Model,
+    upcoming: [*const f32; 2],
+) -> [f32; 2] {
+    let (lanes, zero, certifier) = (S::f32s::LEN, S::f32s::splat(simd, 0.0), Certifier::<S, MODE>::new(simd, model));
     let start = columns.start / lanes * lanes;
+    let (mut alignment, mut fit, mut change) = (zero, zero, zero);
+    macro_rules! if_wanted {
+        ($x:expr, $term:expr) => {
+            if $x < columns.start || $x + lanes > columns.end {
+                (lanes_before(simd, $x, columns.end) & !lanes_before(simd, $x, columns.start)).select($term, zero)
+            } else {
+                $term
+            }
+        };
+    }
     // SAFETY: see the module's documentation.
     unsafe {
-        let mut last_px = px_before(simd, row, start);
+        macro_rules! dual_at {
+            ($x:expr) => {
+                Xyz {
+                    x: get(simd, row.px, $x),
+                    y: if HAS_Y { get(simd, row.py, $x) } else { zero },
+                    z: get(simd, row.pz, $x),
+                }
+            };
+        }
         for x in (start..columns.end).step_by(lanes) {
+            prefetch(upcoming[0].wrapping_add(x - start));
             let u = get(simd, row.u, x);
             let next = Xyz {
                 x: next_along_row(simd, row.u, u, x, row.len),
                 y: get(simd, row.u.offset(row.to_next_y), x),
                 z: get(simd, row.u.offset(row.to_next_z), x),
             };
-            let (py, py_before) =
-                if model.has_y { (get(simd, row.py, x), get(simd, row.py_before, x)) } else { (zero, zero) };
-            let p = Xyz { x: get(simd, row.px, x), y: py, z: get(simd, row.pz, x) };
+            let own = certifier.alignment(u, next, dual_at!(x));
+            alignment += if_wanted!(x, own);
+        }
+        let mut last_px = px_before(simd, &row, start);
+        for x in (start..columns.end).step_by(lanes) {
+            prefetch(upcoming[1].wrapping_add(x - start));
+            let (p, py_before) = (dual_at!(x), if HAS_Y { get(simd, row.py_before, x) } else { zero });
             let before = Xyz { x: shift_in::<S>(last_px, p.x), y: py_before, z: get(simd, row.pz_before, x) };
-
-            let mut terms = arithmetic::certify(simd, model, (u, next), get(simd, row.f, x), (p, before));
-            if x < columns.start || x + lanes > columns.end {
-                let wanted = lanes_before(simd, x, columns.end) & !lanes_before(simd, x, columns.start);
-                terms = [wanted.select(terms[0], zero), wanted.select(terms[1], zero)];
-            }
-            gap += terms[0];
-            moved += terms[1];
+            let [own_fit, own_change] = certifier.fit(get(simd, row.u, x), get(simd, row.f, x), p, before);
+            fit += if_wanted!(x, own_fit);
+            change += if_wanted!(x, own_change);
             last_px = p.x;
         }
     }
-    [gap.reduce_sum(), moved.reduce_sum()]
+    [alignment.mul_add(2.0, fit).reduce_sum(), change.reduce_sum()]
 }

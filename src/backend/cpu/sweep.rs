@@ -4,13 +4,15 @@
 use std::{collections::BTreeMap, ops::Range, ptr, sync::Mutex};
 
 use fearless_simd::{Level, Simd, dispatch};
+use rayon::prelude::*;
 
 use super::{
     arithmetic::{self, ANY, PLAIN, WEIGHTED},
     load_emit::{self, Place},
-    packed::Slices,
+    packed::PackedRows,
     processor,
     rows::{self, LINE, Row},
+    strips::{self, Strip},
     tiling::{SkewedBox, Tiling, is_packed},
     wavefront,
 };
@@ -24,35 +26,29 @@ const PARALLEL_FROM: usize = 1 << 18;
 
 pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::ThreadPool>) {
     let mut buffers: Vec<&mut [f32]> = buffers.into_iter().map(bytemuck::cast_slice_mut).collect();
-    let windows: Vec<Window> = step.levels.clone().map(|level| step.window(level)).collect();
-    let threads = pool.map_or(1, rayon::ThreadPool::current_num_threads);
-    let tiling = Tiling::new(step, &windows, threads, *processor::WORKING_SET_BYTES);
     let zeros = vec![0.0; step.layout.pitch];
     let sweep = Sweep::new(step, &mut buffers, &zeros);
-
-    let level = Level::new();
-    let sums = Mutex::new(BTreeMap::new());
-    let parallel = windows.iter().map(voxels).sum::<usize>() >= PARALLEL_FROM;
-    wavefront::run(tiling.counts(), pool.filter(|_| parallel), &|task| {
-        let skewed = tiling.skewed_box(task);
-        let sum = processor::flushing_denormals(|| {
-            // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
-            // boxes as share no written value with it (see `tiling`).
-            dispatch!(level, simd => unsafe { sweep.run_box(simd, &skewed, &windows) })
-        });
-        if sum != [0.0; 2] {
-            lock(&sums).insert(task, sum);
-        }
-    });
+    let windows = windows_of(step);
+    let strips =
+        strips::of(step, pool.map_or(1, rayon::ThreadPool::current_num_threads), *processor::WORKING_SET_BYTES);
+    let pool = pool.filter(|_| windows.iter().map(voxels).sum::<usize>() >= PARALLEL_FROM);
+    let sums = match strips {
+        Some(strips) => sweep.run_strips(&strips, pool),
+        None => sweep.run_wavefront(&windows, pool),
+    };
 
     if step.levels.contains(&step.emit_level()) && step.finishes() {
         let [start, end, _] = step.outbox_marks();
         let pairs = &mut buffers[SWEEP_BUFFERS - 1][start..end];
         pairs.fill(0.0);
         for (index, total) in pairs.iter_mut().take(2).enumerate() {
-            *total = lock(&sums).values().map(|sum| sum[index]).sum::<f64>() as f32;
+            *total = sums.iter().map(|sum| sum[index]).sum::<f64>() as f32;
         }
     }
+}
+
+fn windows_of(step: &Step) -> Vec<Window> {
+    step.levels.clone().map(|level| step.window(level)).collect()
 }
 
 /// A step and its buffers, checked to be large enough.
@@ -63,6 +59,9 @@ struct Sweep<'a> {
     fields: [*mut f32; 6],
     /// The inbox and the outbox, each at the start of its window.
     places: [Place; 2],
+    /// Those windows, and the row of them at which this sweep's rows start, if it is a strip.
+    windows: [Window; 2],
+    first_row: usize,
     /// Stands for the dual field before the first row or slice.
     zeros: &'a [f32],
     mode: u8,
@@ -98,7 +97,48 @@ impl<'a> Sweep<'a> {
         let places = [place(6, 0, step.restores, restored), place(7, step.emit_level(), step.saves, saved)];
         let [f, u, ahead, px, pz, py] = std::array::from_fn(|index| buffers[index].as_mut_ptr());
         let fields = [f, u, if model.extrapolates { ahead } else { u }, px, pz, py];
-        Self { step, layout, places, fields, zeros, mode: arithmetic::mode(model) }
+        let windows = [step.window(0), step.window(step.emit_level())];
+        Self { step, layout, places, windows, first_row: 0, fields, zeros, mode: arithmetic::mode(model) }
+    }
+
+    /// Returns each box's share of the certificate's sums.
+    fn run_wavefront(&self, windows: &[Window], pool: Option<&rayon::ThreadPool>) -> Vec<[f64; 2]> {
+        let threads = pool.map_or(1, rayon::ThreadPool::current_num_threads);
+        let tiling = Tiling::new(self.step, windows, threads, *processor::WORKING_SET_BYTES);
+        let sums = Mutex::new(BTreeMap::new());
+        wavefront::run(tiling.counts(), pool, &|task| {
+            // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
+            // boxes as share no written value with it (see `tiling`).
+            let sum = unsafe { self.run_box(&tiling.skewed_box(task), windows) };
+            if sum != [0.0; 2] {
+                lock(&sums).insert(task, sum);
+            }
+        });
+        lock(&sums).values().copied().collect()
+    }
+
+    /// Returns each strip's share of the certificate's sums.
+    fn run_strips(&self, strips: &[Strip], pool: Option<&rayon::ThreadPool>) -> Vec<[f64; 2]> {
+        let run = |Strip { step, first_row, ring_start }: &Strip| {
+            let fields = self.fields.map(|field| field.wrapping_add(*ring_start));
+            let sweep = Sweep {
+                step,
+                layout: step.layout,
+                fields,
+                first_row: *first_row,
+                windows: self.windows.clone(),
+                ..*self
+            };
+            let levels = 0..step.levels.len();
+            let whole =
+                SkewedBox { levels, slices: step.front.clone(), rows: 0..usize::MAX, lines: 0..usize::MAX / LINE };
+            // SAFETY: each strip has its own part of the fields, which hold them all, and of the outbox.
+            unsafe { sweep.run_box(&whole, &windows_of(step)) }
+        };
+        match pool {
+            Some(pool) => pool.install(|| strips.par_iter().map(run).collect()),
+            None => strips.iter().map(run).collect(),
+        }
     }
 
     /// Returns the box's share of the certificate's sums.
@@ -106,8 +146,15 @@ impl<'a> Sweep<'a> {
     /// # Safety
     ///
     /// No other thread may write what the box touches, or touch what it writes.
+    unsafe fn run_box(&self, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
+        // SAFETY: the caller rules out races.
+        processor::flushing_denormals(
+            || dispatch!(Level::new(), simd => unsafe { self.run_box_with(simd, skewed, windows) }),
+        )
+    }
+
     #[inline(always)]
-    unsafe fn run_box<S: Simd>(&self, simd: S, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
+    unsafe fn run_box_with<S: Simd>(&self, simd: S, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
         let unskew = |range: &Range<usize>, shift: usize, scale: usize, within: &Range<usize>| {
             let place = |at: usize| (at.saturating_sub(shift) * scale).clamp(within.start, within.end);
             place(range.start)..place(range.end)
@@ -116,10 +163,12 @@ impl<'a> Sweep<'a> {
         if is_packed(self.step) {
             for shift in skewed.levels.clone() {
                 let (level, window) = (self.step.levels.start + shift, &windows[shift]);
-                // SAFETY: the slices lie in the level's window, and the caller rules out races.
-                unsafe {
-                    self.run_packed(simd, level, window, unskew(&skewed.slices, level, 1, &window[0]), &mut sums)
-                };
+                let (zs, ys) =
+                    (unskew(&skewed.slices, level, 1, &window[0]), unskew(&skewed.rows, shift, 1, &window[1]));
+                if !ys.is_empty() {
+                    // SAFETY: the rows lie in the level's window, and the caller rules out races.
+                    unsafe { self.run_packed(simd, level, zs, ys, &mut sums) };
+                }
             }
             return sums;
         }
@@ -131,7 +180,7 @@ impl<'a> Sweep<'a> {
                 let columns = unskew(&skewed.lines, shift, LINE, &window[2]);
                 if window[0].contains(&z) && !rows.is_empty() && !columns.is_empty() {
                     // SAFETY: the rows lie in the level's window, and the caller rules out races.
-                    unsafe { self.run_rows(simd, level, window, (z, rows, columns), &mut sums) };
+                    unsafe { self.run_rows(simd, level, (z, rows, columns), &mut sums) };
                 }
             }
         }
@@ -140,104 +189,129 @@ impl<'a> Sweep<'a> {
 
     /// # Safety
     ///
-    /// As for `run_box`, and the voxels must lie in `window`, which must be that of `level`.
+    /// As for `run_box`, and the voxels must lie in the window of `level`.
     #[inline(always)]
     unsafe fn run_rows<S: Simd>(
         &self,
         simd: S,
         level: usize,
-        window: &Window,
         (z, ys, xs): (usize, Range<usize>, Range<usize>),
         sums: &mut [f64; 2],
     ) {
         let model = &self.step.model;
-        let (first, pitch) = (self.first_row(z), self.layout.pitch);
+        let first = self.first_row(z);
         let row = |y: usize| {
-            let row = first.moved_by(y * pitch);
+            let row = self.row(first, y);
             Row {
-                to_next_y: if y + 1 < self.step.size[1] { pitch as isize } else { 0 },
-                py_before: if y > 0 { row.py.wrapping_sub(pitch) } else { self.zeros.as_ptr() },
+                py_before: if y > 0 { row.py_before } else { self.zeros.as_ptr() },
                 pz_before: if z > 0 { row.pz_before } else { self.zeros.as_ptr() },
                 ..row
             }
         };
-        let packed = |y: usize| index_in(window, [z, y, xs.start]);
-        let rates = self.step.rates(level);
+        let place = |end: usize, z: usize, y: usize| Place {
+            index: index_in(&self.windows[end], [z, self.first_row + y, xs.start]),
+            ..self.places[end]
+        };
+        // The variant of a function in `rows` for this problem.
+        macro_rules! variant {
+            ($function:ident $(, $constant:literal)?) => {
+                match (model.has_y, self.mode) {
+                    (true, PLAIN) => rows::$function::<S, true, $($constant,)? PLAIN>,
+                    (true, WEIGHTED) => rows::$function::<S, true, $($constant,)? WEIGHTED>,
+                    (true, _) => rows::$function::<S, true, $($constant,)? ANY>,
+                    (false, PLAIN) => rows::$function::<S, false, $($constant,)? PLAIN>,
+                    (false, WEIGHTED) => rows::$function::<S, false, $($constant,)? WEIGHTED>,
+                    (false, _) => rows::$function::<S, false, $($constant,)? ANY>,
+                }
+            };
+        }
 
         // SAFETY: `new` checked that the fields hold every row of the tile, padded to whole
         // lines, and that the inbox and outbox hold their windows.
         unsafe {
             if level == 0 {
                 for y in ys {
-                    load_emit::load(
-                        &row(y),
-                        xs.clone(),
-                        xs.end.next_multiple_of(LINE),
-                        model,
-                        Place { index: packed(y), ..self.places[0] },
-                    );
+                    load_emit::load(&row(y), xs.clone(), xs.end.next_multiple_of(LINE), model, place(0, z, y));
                 }
             } else if level == self.step.emit_level() {
+                // The slice that is loaded next, which a strip does straight after this.
+                let coming = z + level + 1;
                 for y in ys {
-                    load_emit::emit(&row(y), xs.clone(), model, Place { index: packed(y), ..self.places[1] });
                     if self.step.finishes() {
-                        let [gap, change] = rows::certify(simd, &row(y), xs.clone(), model);
+                        let outgoing = place(1, z, y).address(model.wires[1]);
+                        let incoming = if self.windows[0][0].contains(&coming) && level < Step::UNDIVIDED_LEVELS {
+                            place(0, coming, y).address(model.wires[0])
+                        } else {
+                            outgoing
+                        };
+                        let [gap, change] = variant!(certify)(simd, &row(y), xs.clone(), model, [outgoing, incoming]);
                         sums[0] += f64::from(gap);
                         sums[1] += f64::from(change);
                     }
+                    load_emit::emit(&row(y), xs.clone(), model, place(1, z, y));
                 }
             } else {
-                let ys = ys.map(row);
-                macro_rules! in_mode {
-                    ($has_y:literal, $extrapolates:literal) => {
-                        match self.mode {
-                            PLAIN => rows::iterate::<S, $has_y, $extrapolates, PLAIN>,
-                            WEIGHTED => rows::iterate::<S, $has_y, $extrapolates, WEIGHTED>,
-                            _ => rows::iterate::<S, $has_y, $extrapolates, ANY>,
-                        }
-                    };
-                }
-                let iterate = match (model.has_y, model.extrapolates) {
-                    (true, true) => in_mode!(true, true),
-                    (true, false) => in_mode!(true, false),
-                    (false, true) => in_mode!(false, true),
-                    (false, false) => in_mode!(false, false),
-                };
-                iterate(simd, ys, xs, model, rates);
+                // Nothing reads what the very last iteration would extrapolate.
+                let extrapolates = model.extrapolates && !(self.step.finishes() && level == self.step.iterations.len());
+                let iterate = if extrapolates { variant!(iterate, true) } else { variant!(iterate, false) };
+                iterate(simd, ys.map(row), xs, model, self.step.rates(level));
             }
         }
     }
 
-    /// As `run_rows`, for whole slices of packed rows.
+    /// As `run_rows`, for whole rows that are packed.
     #[inline(always)]
     unsafe fn run_packed<S: Simd>(
         &self,
         simd: S,
         level: usize,
-        window: &Window,
         mut zs: Range<usize>,
+        ys: Range<usize>,
         sums: &mut [f64; 2],
     ) {
         let (model, [depth, rows, columns], ring_slices) = (&self.step.model, self.step.size, self.layout.ring_slices);
         while !zs.is_empty() {
             // At either end of the ring or of the tile, a slice has other neighbours than the next one has.
             let (z, slot) = (zs.start, zs.start % ring_slices);
-            let alike = if slot == 0 { 1 } else { (ring_slices - slot - 1).min(depth - z - 1).max(1) };
-            let slices = Slices { start: self.first_row(z), count: alike.min(zs.len()), rows };
-            let (len, index) = (slices.count * rows * columns, index_in(window, [z, window[1].start, window[2].start]));
-            zs.start += slices.count;
-            // SAFETY: `new` checked that the fields hold every slice of the tile, and that the inbox
-            // and outbox hold their windows. What is loaded is whole slices.
+            let alike = if slot == 0 || ys.len() < rows { 1 } else { (ring_slices - slot - 1).min(depth - z - 1) };
+            let run = PackedRows {
+                start: self.row(self.first_row(z), ys.start),
+                slices: alike.clamp(1, zs.len()),
+                rows: ys.len(),
+                has_row_before: ys.start > 0,
+                has_row_after: ys.end < rows,
+                has_slice_before: z > 0,
+            };
+            zs.start += run.slices;
+            let place = |end: usize| {
+                let window = &self.windows[end];
+                Place { index: index_in(window, [z, ys.start, window[2].start]), ..self.places[end] }
+            };
+            // SAFETY: `new` checked that the fields hold every slice of the tile, that the inbox and
+            // outbox hold their windows, and that what is loaded is whole slices.
             unsafe {
                 if level == 0 {
-                    load_emit::load(&slices.start, 0..len, len, model, Place { index, ..self.places[0] });
+                    load_emit::load(&run.start, 0..run.len(), run.len(), model, place(0));
                 } else if level < self.step.emit_level() {
-                    let iterate = if model.has_y { Slices::iterate::<S, true> } else { Slices::iterate::<S, false> };
-                    iterate(&slices, simd, model, self.step.rates(level));
+                    let iterate =
+                        if model.has_y { PackedRows::iterate::<S, true> } else { PackedRows::iterate::<S, false> };
+                    iterate(&run, simd, model, self.step.rates(level));
                 } else {
-                    self.emit_packed(&slices, window, index);
+                    let (xs, first) = (&self.windows[1][2], place(1));
+                    // Whole rows are as unbroken in the outbox as they are here.
+                    let (count, len) =
+                        if xs.len() == columns { (1, run.len()) } else { (run.slices * run.rows, xs.len()) };
+                    for row in 0..count {
+                        let start = row * columns + xs.start;
+                        load_emit::emit(
+                            &run.start,
+                            start..start + len,
+                            model,
+                            Place { index: first.index + row * len, ..first },
+                        );
+                    }
                     if self.step.finishes() {
-                        let [gap, change] = slices.certify(simd, model, window);
+                        let [gap, change] = run.certify(simd, model, xs);
                         *sums = [sums[0] + gap, sums[1] + change];
                     }
                 }
@@ -245,23 +319,18 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// As `run_rows`. The slices' part of the window goes to the outbox from `index` on.
-    unsafe fn emit_packed(&self, slices: &Slices, [_, ys, xs]: &Window, index: usize) {
-        let (pitch, slice) = (self.layout.pitch, self.layout.slice);
-        let emit = |start: usize, len: usize, index: usize| {
-            // SAFETY: see `run_packed`.
-            unsafe {
-                load_emit::emit(&slices.start, start..start + len, &self.step.model, Place { index, ..self.places[1] })
-            };
-        };
-        if ys.len() * xs.len() == slice {
-            return emit(0, slices.count * slice, index);
+    /// Row `y` of the slice that starts with `first`. What lies before the tile must not be read.
+    #[inline(always)]
+    fn row(&self, first: Row, y: usize) -> Row {
+        let (row, pitch) = (first.moved_by(y * self.layout.pitch), self.layout.pitch);
+        Row {
+            to_next_y: if y + 1 < self.step.size[1] { pitch as isize } else { 0 },
+            py_before: row.py.wrapping_sub(pitch),
+            ..row
         }
-        let starts = (0..slices.count).flat_map(|z| ys.clone().map(move |y| z * slice + y * pitch + xs.start));
-        starts.enumerate().for_each(|(row, start)| emit(start, xs.len(), index + row * xs.len()));
     }
 
-    /// It has no neighbours along y, and before the first slice its `pz_before` is null.
+    /// Its neighbours along y are for [`row`](Self::row) to fill in.
     #[inline(always)]
     fn first_row(&self, z: usize) -> Row {
         let slice_start = |z: usize| z % self.layout.ring_slices * self.layout.slice;

@@ -18,7 +18,7 @@ const LINE_BYTES: usize = 6 * 4 * LINE;
 /// A box that is shorter or shallower than this spends more time filling the cache than using it.
 const MIN_SIDE: usize = 4;
 
-/// Packed slices are slow at both ends of a box, so it has at least this many voxels at each level.
+/// A run of packed rows is slow at both ends, so it has about this many voxels or more.
 const PACKED_VOXELS: usize = 4096;
 
 /// Whether the ring's rows lie end to end, as in [`packed`](super::packed).
@@ -46,10 +46,13 @@ impl Tiling {
         if !is_packed(step) {
             return Self::of(fronts, [rows, columns], levels, threads, cache_bytes);
         }
-        // Slices stay whole. A box is a third of the cache, as it moves down through the levels.
-        let slices = (cache_bytes / 3 / LINE_BYTES * LINE / (rows * columns)).max(1);
-        let mut tiling = Self([(fronts, slices), (0..1, 1), (0..levels, 16), (0..1, 1)]);
-        tiling.share_among(threads, &[(2, MIN_SIDE), (0, PACKED_VOXELS.div_ceil(rows * columns))]);
+        // A box is a third of the cache, as it moves down through the levels. Small slices stay whole.
+        let voxels = cache_bytes / 3 / LINE_BYTES * LINE;
+        let box_rows = if rows * columns < 2 * PACKED_VOXELS { rows } else { PACKED_VOXELS / columns };
+        let (skewed_rows, slices) = (rows + levels - 1, (voxels / (box_rows * columns)).max(1));
+        let along_rows = (0..skewed_rows, if box_rows < rows { box_rows } else { skewed_rows });
+        let mut tiling = Self([(fronts, slices), (0..1, 1), (0..levels, 16), along_rows]);
+        tiling.share_among(threads, &[(2, MIN_SIDE), (0, PACKED_VOXELS.div_ceil(box_rows * columns))]);
         tiling
     }
 

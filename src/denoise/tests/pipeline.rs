@@ -231,9 +231,12 @@ fn a_sink_that_is_lost_with_the_last_slab_fails_the_run() {
 #[test]
 fn packed_rows_give_the_bits_of_padded_ones() {
     let cpu = Device::open("cpu").unwrap();
-    for (shape, method) in
-        [(&[40, 9, 30][..], Method::Accelerated), (&[40, 9, 30], Method::Ramp), (&[70, 30], Method::Tigre)]
-    {
+    for (shape, method) in [
+        (&[40, 9, 30][..], Method::Accelerated),
+        (&[40, 9, 30], Method::Ramp),
+        (&[70, 30], Method::Tigre),
+        (&[5, 2100, 30], Method::Accelerated),
+    ] {
         let (input, last) = (noise(shape, 1), shape.len() - 1);
         let settings = Denoiser::builder().weight(0.1).iterations(4).method(method);
         let (padded, report) = run(&settings, &cpu, &input);
@@ -253,5 +256,25 @@ fn packed_rows_give_the_bits_of_padded_ones() {
             assert!(report.plan.shares[0].layout.pitch < 16);
             assert_same_bits(&packed, &expected.to_owned());
         }
+    }
+}
+
+#[test]
+fn strips_give_the_bits_of_a_wavefront() {
+    let [one, three] = [1, 3].map(|threads| Device::options().name("cpu").threads(threads).open().unwrap());
+    let input = noise(&[70, 90, 110], 1);
+    for (iterations, method) in [(1, Method::Accelerated), (2, Method::Accelerated), (2, Method::Ramp)] {
+        let settings =
+            Denoiser::builder().weight(0.1).iterations(iterations).method(method).min(0.2).warm_start(iterations == 1);
+        // Steps of four slices leave no room for the strips' rings.
+        let mut shallow = Probe::new(&one);
+        (shallow.limits.slab_voxels, shallow.limits.slab_slices) = (1, 4);
+        let mut deep = Probe::new(&three);
+        (deep.limits.slab_voxels, deep.limits.submission_work, deep.limits.level_block) = (1, 1, 1);
+        assert_same_result(Ends::Arrays, &settings, [&shallow.device(), &deep.device()], &input);
+        deep.limits.max_buffer_bytes = 800_000;
+        assert!(
+            assert_same_result(Ends::Arrays, &settings, [&shallow.device(), &deep.device()], &input).plan.tiles() > 1
+        );
     }
 }
