@@ -20,7 +20,7 @@ from skimage.restoration import denoise_tv_chambolle
 SIDE = 256
 WEIGHT = 0.067
 CLOSE_RMS = 1.5e-3
-TARGET = 120
+TARGET = 240
 EXACT_ITERATIONS = 1500
 
 Volume = NDArray[np.float32]
@@ -59,24 +59,27 @@ def main() -> None:
         folder, reports = Path(temporary), []
         np.save(folder / "in.npy", volume)
 
-        def once(count: int) -> float:
+        def once(method: str, count: int) -> float:
             (folder / "out.npy").unlink(missing_ok=True)
             line = f"denoise in.npy out.npy --json --device cpu --threads 2 --weight {WEIGHT} --iterations {count}"
+            line += f" --method {method}"
             run = partial(subprocess.run, [binary, *line.split()], cwd=folder, capture_output=True, check=True)
             return best_seconds(lambda: reports.append(json.loads(run().stdout)), repeats=1)
 
-        def ours(count: int, repeats: int = 3) -> tuple[float, Volume]:
-            return min(once(count) for _ in range(repeats)), np.load(folder / "out.npy")
+        def ours(method: str, count: int, repeats: int = 3) -> tuple[float, Volume]:
+            return min(once(method, count) for _ in range(repeats)), np.load(folder / "out.npy")
 
         def theirs(count: int) -> tuple[float, Volume]:
             results: list[Volume] = []
             run = partial(denoise_tv_chambolle, volume, weight=WEIGHT, eps=0, max_num_iter=count)
             return best_seconds(lambda: results.append(run()), repeats=1), results[0]
 
-        exact = ours(EXACT_ITERATIONS, repeats=1)[1]
+        exact = ours("accelerated", EXACT_ITERATIONS, repeats=1)[1]
         print(f"the exact solution is known to {reports[-1]['rms_error_bound']:.1e} RMS")
+        counts = [5, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100, 200]
         curves = {
-            "stillvox": curve("stillvox", [5, 10, 15, 20, 25, 30, 40, 50, 100, 200], ours, exact),
+            "stillvox, ramp": curve("ramp", counts, partial(ours, "ramp"), exact),
+            "stillvox, accelerated": curve("accelerated", counts, partial(ours, "accelerated"), exact),
             "scikit-image": curve("scikit-image", [10, 40, 160, 320, 640], theirs, exact),
         }
 
@@ -88,9 +91,10 @@ def main() -> None:
     axes.legend()
     figure.savefig(ROOT / "docs/convergence.png", dpi=100)
 
-    our_seconds, their_seconds = map(seconds_to_come_close, curves.values())
-    ratio = their_seconds / our_seconds
-    print(f"to {CLOSE_RMS} RMS: {our_seconds:.3f} s and {their_seconds:.1f} s, a ratio of {ratio:.0f}; target {TARGET}")
+    ramp, accelerated, skimage = map(seconds_to_come_close, curves.values())
+    ratio = skimage / ramp
+    print(f"to {CLOSE_RMS} RMS: ramp {ramp:.3f} s, accelerated {accelerated:.3f} s, scikit-image {skimage:.1f} s")
+    print(f"scikit-image takes {ratio:.0f} times as long as ramp; the target is {TARGET}")
     if not ratio >= TARGET:
         sys.exit("below the target")
 

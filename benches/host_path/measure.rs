@@ -77,16 +77,17 @@ fn stream(targets: &mut Targets) -> Result<()> {
     println!("2000³ f32 with 50 iterations on {}", device.info().name());
     let [input, output] = [(); 2].map(|()| repeating_array(SHAPE.iter().product(), PERIOD));
     input[..PERIOD].fill(0.5);
-    let (mut incoming, outgoing) = (vec![1.0_f32; PERIOD], vec![1.0_f32; PERIOD]);
+    // These start on a page, as the volumes do. A copy between other alignments can be three times slower.
+    let [incoming, outgoing] = [(); 2].map(|()| repeating_array(PERIOD, PERIOD));
 
     let (mut copy_seconds, mut best) = (f64::INFINITY, [None::<(Report, CardFigures)>, None, None]);
     for _ in 0..3 {
         let started = Instant::now();
         thread::scope(|scope| {
             scope.spawn(|| {
-                input.chunks(PERIOD).for_each(|part| black_box(&mut incoming)[..part.len()].copy_from_slice(part))
+                input.chunks(PERIOD).for_each(|part| black_box(&mut *incoming)[..part.len()].copy_from_slice(part))
             });
-            output.chunks_mut(PERIOD).for_each(|part| part.copy_from_slice(&black_box(&outgoing)[..part.len()]));
+            output.chunks_mut(PERIOD).for_each(|part| part.copy_from_slice(&black_box(&*outgoing)[..part.len()]));
         });
         copy_seconds = copy_seconds.min(started.elapsed().as_secs_f64());
 
