@@ -27,6 +27,7 @@ from numpy.typing import NDArray
         ((40, 40, 3), (20, 20, 1), {"channel_axis": -1}),
         ((36, 1, 3, 36), (18, 1, 1, 18), {}),
         ((300, 20), (130, 20), {"method": "tigre", "iterations": 31}),
+        ((300, 20), (130, 20), {"method": "ramp", "iterations": None}),
         ((30, 70), 9, {"iterations": 100}),
     ],
 )

@@ -1,5 +1,6 @@
 import logging
 import pickle
+import time
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
@@ -161,6 +162,29 @@ def test_the_report_bounds_the_error_and_a_tolerance_is_met() -> None:
         stillvox.denoise(STEP, 0.8, tolerance=1e-12)
 
 
+def test_ramp_comes_about_as_close_in_half_the_iterations() -> None:
+    volume = noisy(20, 21, 22)
+    exact = stillvox.denoise(volume, 0.1, iterations=3000)
+    ramp = stillvox.Denoiser(0.1, method="ramp")
+    errors = [np.linalg.norm(result - exact) for result in (ramp.run(volume), stillvox.denoise(volume, 0.1))]
+    assert ramp.report.iterations == 25 and errors[0] < 1.2 * errors[1]
+
+
+def test_the_report_names_the_stage_that_limited_the_run() -> None:
+    class SlowDisk:
+        shape, dtype = STEP.shape, STEP.dtype
+
+        def __getitem__(self, region: Any) -> Any:
+            time.sleep(0.3)
+            return STEP[region]
+
+    denoiser = stillvox.Denoiser(0.1)
+    denoiser.run(SlowDisk())
+    stages = denoiser.report.stage_seconds
+    assert set(stages) == {"read", "device", "write"} and stages["read"] >= 0.3
+    assert denoiser.report.limited_by == "read"
+
+
 def test_a_warm_start_comes_closer_until_it_is_reset_or_pickled() -> None:
     denoiser, volume = stillvox.Denoiser(0.2, iterations=10, warm_start=True), noisy(8, 9, 20)
     cold, first = denoiser.run(volume), denoiser.report
@@ -233,6 +257,7 @@ def test_warnings_go_to_logging(caplog: pytest.LogCaptureFixture) -> None:
     stillvox.denoise(STEP, 0.8)
     [record] = [record for record in caplog.records if record.levelno == logging.WARNING]
     assert record.name == "stillvox" and "(iterations=, tolerance=)" in record.message
+    assert "the ramp method" in record.message and "(method=)" in record.message
 
 
 def test_a_listed_device_opens_by_its_id() -> None:

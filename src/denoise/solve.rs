@@ -62,7 +62,7 @@ impl Denoiser {
         let converged = converged || self.settings.tolerance.is_some();
         if !converged && !std::mem::replace(&mut self.has_warned, true) {
             let ramp = if self.settings.method == Method::Accelerated {
-                ", and --method ramp needs about half as many"
+                ", and the ramp method needs about half as many (--method)"
             } else {
                 ""
             };

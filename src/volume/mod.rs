@@ -42,6 +42,9 @@ use crate::Result;
 /// Axes are listed slowest first. Regions may overlap and come in any order, though usually as
 /// consecutive slabs, and from a thread other than the caller's.
 ///
+/// Samples that already lie in memory, or in a mapped file, are fastest as an `ArrayView`. Several
+/// threads copy from that directly, while a source of your own costs one more copy.
+///
 /// ```
 /// use std::ops::Range;
 /// use stillvox::{DType, Result, Samples, Source};

@@ -151,9 +151,11 @@ thread_local std::vector<Card*> current;
     if (!file) return;
     fprintf(file, "{\"calls\": %ld, \"cards\": [", driver().calls);
     for (Card& card : driver().cards) {
-        fprintf(file, "%s{\"retains\": %d, \"launches\": %ld, \"pooled_allocations\": %ld, \"refusals\": %ld, \"leaked\": %s}",
+        fprintf(file, "%s{\"retains\": %d, \"launches\": %ld, \"pooled_allocations\": %ld, \"refusals\": %ld, \"leaked\": %s, ",
                 &card == &driver().cards[0] ? "" : ", ", card.retains, card.launches, card.pooled_allocations, card.refusals,
                 card.leaked || card.references ? "true" : "false");
+        fprintf(file, "\"modelled_seconds\": {\"uploads\": %g, \"kernels\": %g, \"downloads\": %g}}",
+                card.busy_seconds[UPLOADS], card.busy_seconds[KERNELS], card.busy_seconds[DOWNLOADS]);
     }
     fputs("], \"traffic\": {", file);
     for (auto& [kernel, bytes] : traffic()) fprintf(file, "%s\"%s\": %zu", kernel == traffic().begin()->first ? "" : ", ", kernel.c_str(), bytes);

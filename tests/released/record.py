@@ -34,6 +34,8 @@ RESULTS = [
     ("one-iteration", "volume", "--weight 0.1 --iterations 1"),
     ("strong-weight", "volume", "--weight 3 --iterations 130"),
     ("tigre", "volume", "--weight 0.07 --method tigre"),
+    ("ramp", "volume", "--weight 0.1 --method ramp"),
+    ("ramp-combined", "holes", "--weight 0.2 --nan keep --method ramp --norm anisotropic --spacing 1,2,3 --min 0"),
     ("anisotropic", "volume", "--weight 0.1 --norm anisotropic"),
     ("spacing", "volume", "--weight 0.1 --spacing 2.5,1,1.5"),
     ("bounds", "volume", "--weight 0.1 --min 0.05 --max 0.9"),

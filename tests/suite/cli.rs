@@ -142,7 +142,9 @@ fn mistakes_get_their_exit_code_and_a_way_out() {
 fn doubtful_settings_are_warned_of() {
     let sandbox = Sandbox::with_input(&ArrayD::from_shape_fn(&[32, 5, 3][..], |at| f32::from(at[0] >= 16)));
     let stderr = |flags: &str| sandbox.run(&format!("denoise in.npy out.npy --force {flags}")).stderr;
-    assert!(stderr("--weight 0.8").contains("warning: after 50 iterations"));
+    let [accelerated, ramp] = ["--weight 0.8", "--weight 0.8 --method ramp"].map(stderr);
+    assert!(accelerated.contains("warning: after 50 iterations") && accelerated.contains("the ramp method"));
+    assert!(ramp.contains("warning: after 25 iterations") && !ramp.contains("the ramp method"));
     assert!(stderr("--weight 0.1 --method tigre --iterations 10").contains("worse than no denoising"));
     assert!(stderr("--weight 0.8").contains("--axes YXC"));
     assert!(!stderr("--weight 0.8 --iterations 5000 --axes ZYX").contains("warning"));
@@ -160,6 +162,26 @@ fn the_environment_sets_the_defaults() {
     }
     for variable in ["STILLVOX_DEVICE", "STILLVOX_DEVICE_MEMORY", "STILLVOX_HOST_MEMORY"] {
         assert!(plan(variable, "nonsense").stderr.contains(&format!("error: {variable}: `nonsense`")));
+    }
+}
+
+#[test]
+fn the_pipelines_settings_are_checked_and_change_no_result() {
+    let sandbox = Sandbox::with_input(&noise(&[90, 110, 120], 1));
+    let denoise = |variable: &str, value: &str| {
+        let line = "denoise in.npy out.npy --weight 0.1 --iterations 5 --force";
+        (Ran::from(sandbox.command(line, Path::new("")).env(variable, value)), sandbox.read("out.npy"))
+    };
+    let expected = denoise("STILLVOX_QUEUE_STEPS", "").1;
+    for variable in ["STILLVOX_QUEUE_STEPS", "STILLVOX_STEP_SLICES", "STILLVOX_COPY_THREADS"] {
+        for value in ["1", "7"] {
+            let (ran, result) = denoise(variable, value);
+            assert!(ran.code == Some(0) && result == expected, "{variable}={value}: {}", ran.stderr);
+        }
+        for value in ["0", "-1", "two", "1.5", "99999999999"] {
+            let stderr = denoise(variable, value).0.stderr;
+            assert!(stderr.contains(&format!("error: {variable} must be a whole number from 1")), "{stderr}");
+        }
     }
 }
 

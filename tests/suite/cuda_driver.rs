@@ -207,6 +207,25 @@ fn count_traffic(shape: &[usize]) {
 }
 
 #[test]
+fn the_timing_mode_charges_each_byte_at_the_models_rate() {
+    let Some(machine) = Machine::new(&[2, 2]) else { return };
+    machine.sandbox.write("in.npy", npy(&noise(&[64, 512, 512], 1)));
+    let voxels = f64::from(64 * 512 * 512);
+    for (card, memory_rate, bus_rate) in [("h100", 3000e9, 50e9), ("rtx4060", 272e9, 13e9)] {
+        let (ran, report) = machine.run("--device cuda --kernel plain --iterations 50", &[("TIMING", card)]);
+        let modelled = |engine: &str| report["cards"][0]["modelled_seconds"][engine].as_f64().unwrap();
+        // The plain kernel moves 56 bytes a voxel-iteration, and each voxel crosses the bus once each way.
+        for (engine, least) in
+            [("kernels", 50.0 * 56.0 / memory_rate), ("uploads", 4.0 / bus_rate), ("downloads", 4.0 / bus_rate)]
+        {
+            assert!((1.0..1.2).contains(&(modelled(engine) / (voxels * least))), "{engine} of {card}: {report}");
+        }
+        let seconds = serde_json::from_str::<Value>(&ran.stdout).unwrap()["seconds"].as_f64().unwrap();
+        assert!(seconds >= modelled("kernels"), "the host did not wait for the {card}");
+    }
+}
+
+#[test]
 fn a_failure_gives_cudas_name_for_it_and_the_compilers_log() {
     let Some(machine) = Machine::new(&[2, 2]) else { return };
     let stderr = machine.run("--device cuda", &[("JIT_LOG", "ptxas fatal: out of registers\n")]).0.stderr;

@@ -1,7 +1,7 @@
 //! The norm, masks, regions, tolerances and warm starts, and integers on the bus.
 
 use ndarray::{ArrayD, Axis, Slice, s};
-use stillvox::{DType, Denoiser, DenoiserBuilder, Device, DeviceArray, Element, ErrorKind, Norm, Report};
+use stillvox::{DType, Denoiser, DenoiserBuilder, Device, DeviceArray, Element, ErrorKind, Method, Norm, Report};
 
 use crate::{
     reference::Reference,
@@ -121,7 +121,10 @@ fn a_tolerance_is_met_with_one_count_in_any_budget() {
     let input = noise(&[24, 40, 44], 1);
     let settings = Denoiser::builder().weight(0.15);
     let exact = run(&settings.clone().iterations(4000), &cpu(), &input).0;
-    for tolerance in [1e-1, 3e-3, 1e-3] {
+    for (method, tolerance) in
+        [(Method::Accelerated, 1e-1), (Method::Accelerated, 3e-3), (Method::Accelerated, 1e-3), (Method::Ramp, 1e-3)]
+    {
+        let settings = settings.clone().method(method);
         let (result, report) = run(&settings.clone().tolerance(tolerance), &cpu(), &input);
         assert!(rms_distance(&result, &exact) <= report.rms_error_bound && report.rms_error_bound <= tolerance);
         assert!(report.iterations == 20 || report.rms_error_bound > tolerance / 2.0, "{report:?}");
@@ -141,6 +144,21 @@ fn a_tolerance_below_the_floor_stops_with_one_that_would_do() {
     assert_eq!(error.kind(), ErrorKind::NotConverged);
     let offered = error.to_string().split_once("ask for ").unwrap().1.split_once(' ').unwrap().0.parse().unwrap();
     assert!(run(&settings.tolerance(offered), &cpu(), &input).1.rms_error_bound <= offered);
+}
+
+/// Ramp's convergence is not proved, and its steps come ever closer to the limit of stability.
+#[test]
+fn ramp_stays_at_the_solution_however_long_it_runs() {
+    let checkerboard = ArrayD::from_shape_fn(&[8, 9, 10][..], |at| ((at[0] + at[1] + at[2]) % 2) as f32);
+    for (input, weight) in [(noise(&[8, 9, 10], 1), 0.15), (noise(&[8, 9, 10], 1), 5.0), (checkerboard, 0.5)] {
+        let settings = Denoiser::builder().weight(weight);
+        let exact = run(&settings.clone().iterations(20_000), &cpu(), &input).0;
+        for iterations in [3_000, 100_000] {
+            let ours = run(&settings.clone().method(Method::Ramp).iterations(iterations), &cpu(), &input).0;
+            let error = rms_distance(&ours, &exact);
+            assert!(error < 1e-4, "{error} after {iterations} iterations with weight {weight}");
+        }
+    }
 }
 
 /// The last result of several runs on one input.
@@ -169,8 +187,10 @@ fn a_warm_start_has_the_same_bits_in_any_budget(device: &Device) {
 fn a_warm_start_converges_to_the_same_solution_and_can_be_reset() {
     let (input, settings) = (noise(&[16, 16, 16], 1), Denoiser::builder().weight(0.15));
     let exact = run(&settings.clone().iterations(4000), &cpu(), &input).0;
-    let (warm, report) = repeated(&settings, &cpu(), &input, 20);
-    assert!(rms_distance(&warm, &exact) <= report.rms_error_bound && report.rms_error_bound < 1e-3, "{report:?}");
+    for method in [Method::Accelerated, Method::Ramp] {
+        let (warm, report) = repeated(&settings.clone().method(method), &cpu(), &input, 20);
+        assert!(rms_distance(&warm, &exact) <= report.rms_error_bound && report.rms_error_bound < 1e-3, "{report:?}");
+    }
 
     let mut denoiser = settings.clone().warm_start(true).build(&cpu()).unwrap();
     for (input, reset) in [(&input, false), (&input, true), (&noise(&[5, 9], 2), false)] {

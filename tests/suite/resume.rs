@@ -39,6 +39,7 @@ fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
     for (output, flags) in [
         ("tiles.npy", "--weight 0.2 --iterations 12"),
         ("passes.tif", "--weight 0.2 --iterations 120 --region 3:88,:,1:60"),
+        ("ramp.npy", "--weight 0.2 --iterations 120 --method ramp"),
         ("tolerance.npy.gz", "--weight 0.1 --tolerance 2e-3"),
     ] {
         let line = format!("denoise in.npy {output} --axes TZYX {flags}");
