@@ -147,10 +147,10 @@ impl<'a> Sweep<'a> {
     ///
     /// No other thread may write what the box touches, or touch what it writes.
     unsafe fn run_box(&self, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
-        // SAFETY: the caller rules out races.
-        processor::flushing_denormals(
-            || dispatch!(Level::new(), simd => unsafe { self.run_box_with(simd, skewed, windows) }),
-        )
+        processor::flushing_denormals(|| {
+            // SAFETY: the caller rules out races.
+            dispatch!(Level::new(), simd => unsafe { self.run_box_with(simd, skewed, windows) })
+        })
     }
 
     #[inline(always)]
