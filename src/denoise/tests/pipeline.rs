@@ -118,13 +118,15 @@ fn pieces_of_any_size_give_the_same_result(device: &Device) {
     let mut rng = fastrand::Rng::with_seed(8);
     let (mut in_pieces, mut tiled, mut in_passes) = (0, 0, 0);
     for case in 0..36 {
-        let shape = [rng.usize(20..50), rng.usize(1..24), rng.usize(3..40)];
+        let (is_tiled, has_passes) = ((12..24).contains(&case), case >= 24);
+        let [rows, columns] = if is_tiled { [22..30, 22..40] } else { [1..24, 3..40] };
+        let shape = [rng.usize(20..50), rng.usize(rows), rng.usize(columns)];
         let mut probe = piecewise(device, 4 << rng.u32(4..12), rng.usize(1..3));
         probe.limits.submission_work = 1 << rng.u32(10..18);
         let mut settings = Denoiser::builder().weight(9.0).iterations(rng.usize(2..8)).warm_start(rng.u8(..4) == 0);
-        if (12..24).contains(&case) {
-            (settings, probe.limits.max_buffer_bytes) = (settings.iterations(2), 20_000);
-        } else if case >= 24 {
+        if is_tiled {
+            (settings, probe.limits.max_buffer_bytes) = (settings.iterations(2), 14_000);
+        } else if has_passes {
             let method = [Method::Accelerated, Method::Ramp][rng.usize(..2)];
             let bytes =
                 settings.build(&probe.device()).unwrap().plan(&shape, DType::F32, DType::F32).unwrap().device_bytes();
@@ -272,9 +274,15 @@ fn strips_give_the_bits_of_a_wavefront() {
         let mut deep = Probe::new(&three);
         (deep.limits.slab_voxels, deep.limits.submission_work, deep.limits.level_block) = (1, 1, 1);
         assert_same_result(Ends::Arrays, &settings, [&shallow.device(), &deep.device()], &input);
-        deep.limits.max_buffer_bytes = 800_000;
-        assert!(
-            assert_same_result(Ends::Arrays, &settings, [&shallow.device(), &deep.device()], &input).plan.tiles() > 1
-        );
+
+        // A region has a halo on every side, as a tile does.
+        let settings = settings.warm_start(false).region(&[5..65, 7..80, 9..100]);
+        let [wavefront, strips] = [shallow, deep].map(|probe| {
+            let mut denoiser = settings.build(&probe.device()).unwrap();
+            let mut output = ArrayD::<f32>::zeros(vec![60, 73, 91]);
+            denoiser.run(&mut input.view(), &mut output.view_mut()).unwrap();
+            output
+        });
+        assert_same_bits(&strips, &wavefront);
     }
 }
