@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import stillvox
 from common import best_seconds
 from numpy.typing import NDArray
-
-import stillvox
 
 Method = Literal["ramp", "accelerated"]
 
