@@ -70,6 +70,9 @@ impl<V: Sink> Sink for OwnType<V> {
 }
 
 /// 2000³ with 50 iterations, by a new denoiser, so that allocating and pinning count.
+///
+/// A virtual machine may hand idle memory back to its host, and be slow to get it again. The first case
+/// pays for that. The same case follows it at once, to show how much of its time that is.
 fn stream(targets: &mut Targets) -> Result<()> {
     const SHAPE: [usize; 3] = [2000; 3];
     const PERIOD: usize = 32 * 2000 * 2000;
@@ -80,7 +83,7 @@ fn stream(targets: &mut Targets) -> Result<()> {
     // These start on a page, as the volumes do. A copy between other alignments can be three times slower.
     let [incoming, outgoing] = [(); 2].map(|()| repeating_array(PERIOD, PERIOD));
 
-    let (mut copy_seconds, mut best) = (f64::INFINITY, [None::<(Report, CardFigures)>, None, None]);
+    let (mut copy_seconds, mut best) = (f64::INFINITY, [const { None::<(Report, CardFigures)> }; 4]);
     for _ in 0..3 {
         let started = Instant::now();
         thread::scope(|scope| {
@@ -94,10 +97,10 @@ fn stream(targets: &mut Targets) -> Result<()> {
         for (case, best) in best.iter_mut().enumerate() {
             let mut source = ArrayView3::from_shape(SHAPE, input).expect("the length is the shape's");
             let mut sink = ArrayViewMut3::from_shape(SHAPE, output).expect("the length is the shape's");
-            let settings = if case == 1 { settings().device_memory(4 << 30) } else { settings() };
+            let settings = if case == 2 { settings().device_memory(4 << 30) } else { settings() };
             CardFigures::take();
             let report = match case {
-                2 => settings.build(&device)?.run(&mut OwnType(source), &mut OwnType(sink))?,
+                3 => settings.build(&device)?.run(&mut OwnType(source), &mut OwnType(sink))?,
                 _ => settings.build(&device)?.run(&mut source, &mut sink)?,
             };
             if best.as_ref().is_none_or(|(best, _)| report.elapsed < best.elapsed) {
@@ -106,7 +109,8 @@ fn stream(targets: &mut Targets) -> Result<()> {
         }
     }
     println!("  a bare two-thread copy in and out: {copy_seconds:.2} s");
-    let names = ["arrays", "arrays, in 4 GiB of the card", "a source and a sink of the user's own"];
+    let names =
+        ["arrays", "the same, straight after", "arrays, in 4 GiB of the card", "a source and a sink of the user's own"];
     for (case, (report, card)) in best.into_iter().flatten().enumerate() {
         let (seconds, stages) = (report.elapsed.as_secs_f64(), report.stage_seconds);
         let ratio = seconds / card.kernel_seconds.max(copy_seconds);
