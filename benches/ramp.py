@@ -6,6 +6,7 @@ The scan is any file that stillvox reads. It is denoised from one array into ano
 """
 
 import argparse
+import logging
 import sys
 import tempfile
 from functools import partial
@@ -35,6 +36,8 @@ def main() -> None:
     parser.add_argument("scan")
     parser.add_argument("weight", type=float)
     arguments = parser.parse_args()
+    # The search runs too few iterations on purpose, and each such run would warn of it.
+    logging.getLogger("stillvox").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         stillvox.denoise_file(arguments.scan, Path(folder) / "scan.npy", 0)
         scan = np.load(Path(folder) / "scan.npy")
