@@ -1,5 +1,6 @@
 """Runs the Rust tests of one API, and accounts for each test by name."""
 
+import os
 import re
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,9 @@ from .stage import NO_TIME, Stage
 MOST_THREADS = 8
 LISTING_SECONDS = 10
 SECONDS_FOR_ONE_TEST = 40
+# The tests are dev builds, which load Vulkan's validation layers where those are installed, and most of their launches
+# are too small to repay lavapipe's worker threads. With both on, they would not fit in the stage's time.
+OFF_UNLESS_SET = ("WGPU_VALIDATION", "LP_NUM_THREADS")
 
 
 def read_results(names: list[str], step: Step, finished: Finished) -> None:
@@ -37,7 +41,8 @@ def read_results(names: list[str], step: Step, finished: Finished) -> None:
 def run_named(stage: Stage, title: str, executable: Path, names: list[str], threads: int, seconds: float) -> Step:
     # Captured output is printed at the end, so a hang or a crash would lose the messages of earlier failures.
     command = [str(executable), "--exact", "--nocapture", f"--test-threads={threads}", "--color=never", *names]
-    return stage.run(title, command, seconds, partial(read_results, names))
+    variables = {name: os.environ.get(name, "0") for name in OFF_UNLESS_SET}
+    return stage.run(title, command, seconds, partial(read_results, names), variables=variables)
 
 
 def run_test_set(stage: Stage, machine: Machine, reserved_seconds: float) -> None:
