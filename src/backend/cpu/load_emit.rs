@@ -53,15 +53,13 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], each: impl Fn(A) -> B) {
     to.iter_mut().zip(from).for_each(|(to, &from)| *to = each(from));
 }
 
-/// The row's padding, up to column `padded_end`, is set to zero.
+/// Loads only `f`. The row's padding, up to column `padded_end`, is set to zero.
 #[inline(always)]
-pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, model: &Model, place: Place) {
+pub(super) unsafe fn load_samples(row: &Row, columns: Range<usize>, padded_end: usize, model: &Model, place: Place) {
     let (count, scale) = (columns.len(), model.scale_in);
-    let padded = padded_end - columns.start;
     // SAFETY: see the module's documentation.
     unsafe {
-        let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);
-        let f = piece(row.f);
+        let f = slice::from_raw_parts_mut(row.f.add(columns.start), padded_end - columns.start);
         match model.wires[0] {
             Wire::F32 => convert(place.samples::<f32>(count), f, |value| value * scale),
             Wire::U8 => convert(place.samples::<u8>(count), f, |value| f32::from(value) * scale),
@@ -70,6 +68,18 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, m
             Wire::I16 => convert(place.samples::<i16>(count), f, |value| f32::from(value) * scale),
         }
         f[count..].fill(0.0);
+    }
+}
+
+/// As [`load_samples`], for every field.
+#[inline(always)]
+pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, model: &Model, place: Place) {
+    let (count, padded) = (columns.len(), padded_end - columns.start);
+    // SAFETY: see the module's documentation.
+    unsafe {
+        load_samples(row, columns.clone(), padded_end, model, place);
+        let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);
+        let f = piece(row.f);
         for (field, packed) in place.carried(row, model) {
             let (voxels, padding) = piece(field).split_at_mut(count);
             voxels.copy_from_slice(slice::from_raw_parts(packed, count));

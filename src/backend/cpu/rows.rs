@@ -115,8 +115,16 @@ unsafe fn px_before<S: Simd>(simd: S, row: &Row, x: usize) -> S::f32s {
 
 /// One iteration, in place, on each row in turn. Each variant is a function of its own, which
 /// gives it all the registers, and compiles far sooner than one function with them all.
+///
+/// If it `OPENS` a pass, it takes `u = ū = f` and `p = 0` without reading them from the ring.
 #[inline(never)]
-pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, const MODE: u8>(
+pub(super) unsafe fn iterate<
+    S: Simd,
+    const HAS_Y: bool,
+    const EXTRAPOLATES: bool,
+    const OPENS: bool,
+    const MODE: u8,
+>(
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
@@ -126,36 +134,42 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: boo
     // SAFETY: see the module's documentation.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, MODE>(simd, rows, columns, model, rates) },
+        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, OPENS, MODE>(simd, rows, columns, model, rates) },
     );
 }
 
 #[inline(always)]
-unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, const MODE: u8>(
+unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, const OPENS: bool, const MODE: u8>(
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
     model: &Model,
     rates: Rates,
 ) {
-    let lanes = S::f32s::LEN;
+    let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
     let iteration = Iteration::<S, HAS_Y, MODE>::new(simd, model, rates);
     let (start, end) = (columns.start / lanes * lanes, columns.end.next_multiple_of(lanes));
 
     for row in rows {
-        let (next_y, next_z) = (row.ahead.wrapping_offset(row.to_next_y), row.ahead.wrapping_offset(row.to_next_z));
+        let [u, ahead] = if OPENS { [row.f; 2] } else { [row.u, row.ahead] };
+        let (next_y, next_z) = (ahead.wrapping_offset(row.to_next_y), ahead.wrapping_offset(row.to_next_z));
         // SAFETY: see the module's documentation.
         unsafe {
             macro_rules! ascend {
                 ($x:expr) => {{
-                    let (x, here) = ($x, get(simd, row.ahead, $x));
+                    let (x, here) = ($x, get(simd, ahead, $x));
                     let next = Xyz {
-                        x: next_along_row(simd, row.ahead, here, x, row.len),
+                        x: next_along_row(simd, ahead, here, x, row.len),
                         y: if HAS_Y { get(simd, next_y, x) } else { here },
                         z: get(simd, next_z, x),
                     };
-                    let py = if HAS_Y { get(simd, row.py, x) } else { here };
-                    iteration.ascend(Xyz { x: get(simd, row.px, x), y: py, z: get(simd, row.pz, x) }, here, next)
+                    let p = if OPENS {
+                        Xyz { x: zero, y: zero, z: zero }
+                    } else {
+                        let py = if HAS_Y { get(simd, row.py, x) } else { here };
+                        Xyz { x: get(simd, row.px, x), y: py, z: get(simd, row.pz, x) }
+                    };
+                    iteration.ascend(p, here, next)
                 }};
             }
 
@@ -181,7 +195,7 @@ unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, con
                     set::<S>(row.py, x, p.y);
                     before.y = get(simd, row.py_before, x);
                 }
-                let old = get(simd, row.u, x);
+                let old = get(simd, u, x);
                 let moved = iteration.descend(old, get(simd, row.f, x), p, before);
                 set::<S>(row.u, x, moved);
                 if EXTRAPOLATES {

@@ -212,16 +212,19 @@ impl<'a> Sweep<'a> {
             index: index_in(&self.windows[end], [z, self.first_row + y, xs.start]),
             ..self.places[end]
         };
+        // The usual problem starts from `u = f`, so its first iteration needs no other field loaded. What it then finds
+        // in `p` outside its window is left from earlier work, and reaches only the halo.
+        let opens = self.mode == PLAIN && self.step.restores == Carry::Nothing && !self.step.iterations.is_empty();
         // The variant of a function in `rows` for this problem.
         macro_rules! variant {
-            ($function:ident $(, $constant:literal)?) => {
+            ($function:ident $(, $constant:literal)*) => {
                 match (model.has_y, self.mode) {
-                    (true, PLAIN) => rows::$function::<S, true, $($constant,)? PLAIN>,
-                    (true, WEIGHTED) => rows::$function::<S, true, $($constant,)? WEIGHTED>,
-                    (true, _) => rows::$function::<S, true, $($constant,)? ANY>,
-                    (false, PLAIN) => rows::$function::<S, false, $($constant,)? PLAIN>,
-                    (false, WEIGHTED) => rows::$function::<S, false, $($constant,)? WEIGHTED>,
-                    (false, _) => rows::$function::<S, false, $($constant,)? ANY>,
+                    (true, PLAIN) => rows::$function::<S, true, $($constant,)* PLAIN>,
+                    (true, WEIGHTED) => rows::$function::<S, true, $($constant,)* WEIGHTED>,
+                    (true, _) => rows::$function::<S, true, $($constant,)* ANY>,
+                    (false, PLAIN) => rows::$function::<S, false, $($constant,)* PLAIN>,
+                    (false, WEIGHTED) => rows::$function::<S, false, $($constant,)* WEIGHTED>,
+                    (false, _) => rows::$function::<S, false, $($constant,)* ANY>,
                 }
             };
         }
@@ -231,7 +234,12 @@ impl<'a> Sweep<'a> {
         unsafe {
             if level == 0 {
                 for y in ys {
-                    load_emit::load(&row(y), xs.clone(), xs.end.next_multiple_of(LINE), model, place(0, z, y));
+                    let (row, padded_end, place) = (row(y), xs.end.next_multiple_of(LINE), place(0, z, y));
+                    if opens {
+                        load_emit::load_samples(&row, xs.clone(), padded_end, model, place);
+                    } else {
+                        load_emit::load(&row, xs.clone(), padded_end, model, place);
+                    }
                 }
             } else if level == self.step.emit_level() {
                 // The slice that is loaded next, which a strip does straight after this.
@@ -253,7 +261,14 @@ impl<'a> Sweep<'a> {
             } else {
                 // Nothing reads what the very last iteration would extrapolate.
                 let extrapolates = model.extrapolates && !(self.step.finishes() && level == self.step.iterations.len());
-                let iterate = if extrapolates { variant!(iterate, true) } else { variant!(iterate, false) };
+                let iterate = match (opens && level == 1, model.has_y, extrapolates) {
+                    (true, true, true) => rows::iterate::<S, true, true, true, PLAIN>,
+                    (true, true, false) => rows::iterate::<S, true, false, true, PLAIN>,
+                    (true, false, true) => rows::iterate::<S, false, true, true, PLAIN>,
+                    (true, false, false) => rows::iterate::<S, false, false, true, PLAIN>,
+                    (false, _, true) => variant!(iterate, true, false),
+                    (false, _, false) => variant!(iterate, false, false),
+                };
                 iterate(simd, ys.map(row), xs, model, self.step.rates(level));
             }
         }
