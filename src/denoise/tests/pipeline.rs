@@ -125,7 +125,10 @@ fn pieces_of_any_size_give_the_same_result(device: &Device) {
         probe.limits.submission_work = 1 << rng.u32(10..18);
         let mut settings = Denoiser::builder().weight(9.0).iterations(rng.usize(2..8)).warm_start(rng.u8(..4) == 0);
         if is_tiled {
-            (settings, probe.limits.max_buffer_bytes) = (settings.iterations(2), 14_000);
+            // A blocked kernel, which `STILLVOX_KERNEL` may pin, keeps two sides of a field in one buffer.
+            let plan = settings.build(&probe.device()).unwrap().plan(&shape, DType::F32, DType::F32).unwrap();
+            let [one_side, all_sides, ..] = plan.shares[0].field_bytes();
+            (settings, probe.limits.max_buffer_bytes) = (settings.iterations(2), 14_000 * all_sides / one_side);
         } else if has_passes {
             let method = [Method::Accelerated, Method::Ramp][rng.usize(..2)];
             let bytes =
