@@ -6,6 +6,7 @@ use std::time::Duration;
 pub use crate::{
     __with_element as with_element,
     cli::{denoise as denoise_file, run as run_command},
+    error::record_with,
 };
 use crate::{
     Denoiser, Device, DeviceInfo, Result, Size, memory,

@@ -112,7 +112,7 @@ impl<T> Pool<T> {
             if error.kind() != ErrorKind::OutOfMemory || self.budget.held() < order.needed {
                 return Err(error);
             }
-            log::warn!("{error}; staging goes on within {}", crate::Size::from(self.budget.held()));
+            log::warn!("{}; staging goes on within {}", error.without_hints(), crate::Size::from(self.budget.held()));
             self.budget.set_limit(self.budget.held());
         }
         let own = self.idle.iter().position(|slot| order.takes(slot) && slot.is_of(order.owner));

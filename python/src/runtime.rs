@@ -45,9 +45,20 @@ impl Failure {
         let raised = error.source().and_then(|source| source.downcast_ref::<PyErr>());
         let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
         let raised = raised.map(|raised| raised.clone_ref(py).into_value(py));
-        let facts = (format!("{:?}", error.kind()), error.to_string(), raised, code);
+        let facts = (format!("{:?}", error.kind()), error.message_with(as_keyword), raised, code, error.sample_index());
         let made = py.import(RUNTIME).and_then(|runtime| runtime.call_method1("exception", facts));
         made.map_or_else(|error| error, PyErr::from_value)
+    }
+}
+
+/// A setting as the keyword that Python has for it.
+fn as_keyword(setting: &str, value: Option<&str>) -> String {
+    match (setting, value) {
+        ("set_budgets", _) => "budget=".into(),
+        (_, None) => format!("{setting}="),
+        ("force" | "resume" | "keep_nan", Some(_)) => format!("{setting}=True"),
+        ("dtype", Some(name)) if let Ok(dtype) = name.parse::<stillvox::DType>() => format!("dtype=\"{dtype}\""),
+        (_, Some(value)) => format!("{setting}={value:?}"),
     }
 }
 
@@ -56,14 +67,23 @@ pub fn carried(raised: PyErr) -> Error {
     Error::new(ErrorKind::Io, "Python raised an exception").with_source(raised)
 }
 
+#[derive(IntoPyObject)]
+struct Record {
+    /// As Python's `logging` numbers them.
+    level: usize,
+    message: String,
+    /// The line of the library that logged it.
+    origin: String,
+}
+
 /// Records wait here for a thread that has the GIL, since whoever logs may hold a lock.
-struct Backlog(Mutex<Vec<(usize, String)>>);
+struct Backlog(Mutex<Vec<Record>>);
 
 static BACKLOG: Backlog = Backlog(Mutex::new(Vec::new()));
 
 impl Backlog {
     /// It gives up in the end, since a fork may have left the lock held.
-    fn with<T>(&self, action: impl FnOnce(&mut Vec<(usize, String)>) -> T) -> Option<T> {
+    fn with<T>(&self, action: impl FnOnce(&mut Vec<Record>) -> T) -> Option<T> {
         let mut tries = (0..100).map(|_| self.0.try_lock().inspect_err(|_| std::thread::yield_now()));
         tries.find_map(|guard| guard.ok()).map(|mut records| action(&mut records))
     }
@@ -76,7 +96,11 @@ impl log::Log for Backlog {
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
-            let record = (50 - 10 * record.level() as usize, record.args().to_string());
+            let record = Record {
+                level: 50 - 10 * record.level() as usize,
+                message: stillvox::__private::record_with(record, as_keyword),
+                origin: format!("{}:{}", record.target(), record.line().unwrap_or(0)),
+            };
             self.with(|records| records.extend((records.len() < 1000).then_some(record)));
         }
     }
@@ -93,7 +117,8 @@ pub fn start_log() {
 
 pub fn flush_log(py: Python<'_>) -> PyResult<()> {
     let records = BACKLOG.with(std::mem::take).unwrap_or_default();
-    records.into_iter().try_for_each(|record| py.import(RUNTIME)?.call_method1("log", record).map(drop))
+    let log = |record: Record| py.import(RUNTIME)?.call_method("log", (), Some(&record.into_pyobject(py)?)).map(drop);
+    records.into_iter().try_for_each(log)
 }
 
 /// Runs `work` without the GIL. Its watcher passes progress on, and stops it at any exception.

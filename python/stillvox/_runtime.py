@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -38,36 +37,31 @@ _in_a_loop = ContextVar("in_a_loop", default=False)
 _said: set[str] = set()
 
 
-def _reworded(message: str) -> str:
-    """Names keywords where the library names flags."""
-    message = message.replace("--nan keep", "keep_nan=True").replace("`staging::set_budgets`", "budget=")
-    return re.sub(r"(?<![^\s('`])--([a-z][a-z-]*) ?(?=[ ,)';:]|$)", lambda m: m[1].replace("-", "_") + "=", message)
-
-
-def exception(kind: str, message: str, raised: BaseException | None, code: int | None) -> BaseException:
+def exception(
+    kind: str, message: str, raised: BaseException | None, code: int | None, sample: list[int] | None
+) -> BaseException:
     """`raised` is what the user's own code raised, and `code` the system's error, if either was the cause."""
     if raised is not None:
-        if sample := re.match(r"sample \d+", message):
-            raised.add_note(f"while loading {sample[0]}")
+        if sample:
+            raised.add_note(f"while loading sample {sample[0]}")
         return raised
     if kind == "DeviceLost":
         from ._devices import forget
 
         forget()
     if code is not None:
-        message = _reworded(message).removesuffix(f" (os error {code})")
+        message = message.removesuffix(f" (os error {code})")
         # Windows has numbers of its own, from which Python works out the errno and the subclass.
         return OSError(None, message, None, code) if os.name == "nt" else OSError(code, message)
-    return _CLASSES.get(kind, RuntimeError)(_reworded(message))
+    return _CLASSES.get(kind, RuntimeError)(message)
 
 
-def log(level: int, message: str) -> None:
+def log(level: int, message: str, origin: str) -> None:
     if _in_a_loop.get():
-        wording = re.sub(r"\d[\d.e+-]*", "", message)
-        if wording in _said:
+        if origin in _said:
             return
-        _said.add(wording)
-    logger.log(level, _reworded(message))
+        _said.add(origin)
+    logger.log(level, message)
 
 
 @contextmanager

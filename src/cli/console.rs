@@ -13,6 +13,8 @@ use std::{
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::error::record_with;
+
 /// A batch job's log gets a line this often, in place of a bar.
 const LOG_EVERY: Duration = Duration::from_secs(30);
 const TICKS: u64 = 10_000;
@@ -28,10 +30,11 @@ pub(super) fn say(line: impl Display) {
 pub(super) fn start_logging() {
     let filter = env_logger::Env::default().default_filter_or("stillvox=info");
     let print = |_: &mut env_logger::fmt::Formatter, record: &log::Record<'_>| {
+        let message = record_with(record, as_flag);
         match record.level() {
-            log::Level::Error => say(format_args!("error: {}", record.args())),
-            log::Level::Warn => say(format_args!("warning: {}", record.args())),
-            _ => say(record.args()),
+            log::Level::Error => say(format_args!("error: {message}")),
+            log::Level::Warn => say(format_args!("warning: {message}")),
+            _ => say(message),
         }
         Ok(())
     };
@@ -64,5 +67,16 @@ pub(super) fn watcher() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
             say(format_args!("{stage}: {:.0}%, {left} left", 100.0 * fraction));
         }
         if interrupted.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+}
+
+/// A setting as its flag, with the value in a form that a shell takes.
+pub(super) fn as_flag(setting: &str, value: Option<&str>) -> String {
+    let flag = if setting == "keep_nan" { "--nan".into() } else { format!("--{}", setting.replace('_', "-")) };
+    match (setting, value) {
+        ("keep_nan", Some(_)) => format!("{flag} keep"),
+        ("force" | "resume", _) | (_, None) => flag,
+        ("dataset", Some(name)) => format!("{flag} '{}'", name.replace('\'', r"'\''")),
+        (_, Some(value)) => format!("{flag} {value}"),
     }
 }

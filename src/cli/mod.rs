@@ -94,7 +94,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let (code, Outcome { text, json, .. }) = match result {
         Ok(outcome) => (u8::from(!outcome.succeeded), outcome),
         Err(error) => {
-            console::say(format_args!("error: {error}"));
+            console::say(format_args!("error: {}", error.message_with(console::as_flag)));
             let code = if error.kind() == ErrorKind::InvalidArgument { 2 } else { 1 };
             (code, Outcome::new(String::new(), failure(&error)))
         }
@@ -128,7 +128,7 @@ fn misuse(error: &clap::Error) -> Error {
 }
 
 fn failure(error: &Error) -> Value {
-    json!({ "error": error.to_string() })
+    json!({ "error": error.message_with(console::as_flag) })
 }
 
 /// Raised by half a unit of the last digit shown, so that rounding cannot lower it.

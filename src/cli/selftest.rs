@@ -141,7 +141,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         let mut report = devices::to_json(&info);
         let mut record = |(name, kernel, result): Check| {
             let passed = result.is_ok();
-            let detail = result.unwrap_or_else(|error| error.to_string());
+            let detail = result.unwrap_or_else(|error| error.message_with(super::console::as_flag));
             let by = kernel.map(|kernel| format!(" ({kernel})")).unwrap_or_default();
             failures += usize::from(!passed);
             text += &format!("  {:6}  {name}{by}: {detail}\n", if passed { "ok" } else { "FAILED" });

@@ -201,36 +201,55 @@ impl DenoiserBuilder {
     fn check(&self) -> Result<Settings> {
         if let Some(weight) = self.weight {
             let usable = weight >= 0.0 && weight.is_finite();
-            ensure!(usable, InvalidArgument, "the weight must be zero or positive, and finite, not {weight}");
+            ensure!(
+                usable,
+                InvalidArgument,
+                setting = weight,
+                "the weight must be zero or positive, and finite, not {weight}"
+            );
         }
         if let Some(rms) = self.tolerance {
             ensure!(
                 rms > 0.0 && rms.is_finite(),
                 InvalidArgument,
+                setting = tolerance,
                 "the tolerance must be positive and finite, not {rms}"
             );
-            ensure!(self.iterations.is_none(), InvalidArgument, "give the iterations or a tolerance, not both");
+            ensure!(
+                self.iterations.is_none(),
+                InvalidArgument,
+                setting = tolerance,
+                "give the iterations or a tolerance, not both"
+            );
         }
         ensure!(
             !self.warm_start || self.region.is_none(),
             InvalidArgument,
+            setting = warm_start,
             "a warm start needs the whole dual field, which a region does not make; crop the source instead"
         );
         let iterations = self.iterations.unwrap_or(self.method.default_iterations());
         ensure!(
             (1..=MAX_ITERATIONS).contains(&iterations),
             InvalidArgument,
+            setting = iterations,
             "the iterations must number from 1 to {MAX_ITERATIONS}, not {iterations}"
         );
         let (min, max) = (self.min.unwrap_or(f64::NEG_INFINITY), self.max.unwrap_or(f64::INFINITY));
         ensure!(
             min <= max && min < f64::INFINITY && max > f64::NEG_INFINITY,
             InvalidArgument,
-            "no number lies between the bounds {min} and {max} (--min, --max)"
+            [min, max],
+            "no number lies between the bounds {min} and {max}"
         );
         if let Some(spacing) = &self.spacing {
             let positive = spacing.iter().all(|&h| h > 0.0 && h.is_finite());
-            ensure!(positive, InvalidArgument, "each spacing must be positive and finite, unlike {spacing:?}");
+            ensure!(
+                positive,
+                InvalidArgument,
+                setting = spacing,
+                "each spacing must be positive and finite, unlike {spacing:?}"
+            );
         }
         if self.method == Method::Tigre && iterations < 30 && self.weight != Some(0.0) {
             log::warn!(

@@ -197,7 +197,7 @@ pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], un
             if let Some((index, value)) = found {
                 let at: Vec<usize> =
                     unravel(index, &shape).iter().zip(reach).map(|(at, range)| range.start + at).collect();
-                return Ok(if value.is_finite() {
+                let error = if value.is_finite() {
                     err!(
                         InvalidData,
                         "the value {value:e} at index {at:?} is over 1e15 times the weight, which is past 32-bit arithmetic; \
@@ -206,14 +206,16 @@ pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], un
                 } else if value.is_nan() {
                     err!(
                         InvalidData,
-                        "the input holds NaN at index {at:?}; replace it, or leave such voxels out (--nan keep)"
+                        [keep_nan = "true"],
+                        "the input holds NaN at index {at:?}; replace it, or leave such voxels out"
                     )
                 } else {
                     err!(
                         InvalidData,
                         "the input holds {value} at index {at:?}; replace every infinity with a number or a NaN"
                     )
-                });
+                };
+                return Ok(error.at_sample(&at));
             }
             passed += samples.len() as u64;
         }

@@ -17,13 +17,13 @@ use super::{
     spill::Spill,
     sweep::Sweep,
     tuning::{self, Preference},
-    workspace::{Side, Workspace},
+    workspace::Workspace,
 };
 use crate::{
     Device, DeviceArray, DeviceKind, Size,
     backend::{IN_BROWSER, Limits, block_on},
     error::{Error, ErrorKind, Result, ensure, err, lock},
-    memory::{self, Budget},
+    memory::{self, Budget, MemoryKind},
     volume::volume_len,
 };
 
@@ -56,13 +56,13 @@ pub(super) struct Member {
 /// An allocation that failed.
 struct Failure {
     member: Option<usize>,
-    side: Side,
+    memory: MemoryKind,
     error: Error,
 }
 
 impl Failure {
     fn on_device(&self) -> Option<usize> {
-        self.member.filter(|_| self.side == Side::Device)
+        self.member.filter(|_| self.memory == MemoryKind::Device)
     }
 }
 
@@ -209,7 +209,7 @@ impl Crew {
             last = None;
             if failure.error.kind() == ErrorKind::OutOfMemory {
                 let asked = failure.on_device().map_or(plan.host_bytes, |index| plan.shares[index].device_bytes());
-                log::log!(level, "{}; planning again with {}", failure.error, Size::from(asked / 2));
+                log::log!(level, "{}; planning again with {}", failure.error.without_hints(), Size::from(asked / 2));
                 self.is_cut_back = true;
                 let budget = std::mem::replace(self.budget_at_fault(&failure), asked / 2);
                 last = Some((failure, budget));
@@ -230,7 +230,8 @@ impl Crew {
                 let host = Budget::new(self.host_budget);
                 for (index, (member, share)) in self.members.iter_mut().zip(&plan.shares).enumerate() {
                     let space = Workspace::new(member.device.backend(), task, *share, member.budget_bytes, &host);
-                    member.space = Some(space.map_err(|(side, error)| Failure { member: Some(index), side, error })?);
+                    member.space =
+                        Some(space.map_err(|(memory, error)| Failure { member: Some(index), memory, error })?);
                 }
                 self.prepared = Some((*task, plan.clone(), host.clone()));
                 host
@@ -238,7 +239,7 @@ impl Crew {
         };
         Spill::new(task, plan, &host, &settings.scratch).map_err(|error| Failure {
             member: None,
-            side: Side::Host,
+            memory: MemoryKind::Host,
             error,
         })
     }
@@ -259,7 +260,7 @@ impl Crew {
             self.prepared = None;
         }
         if others {
-            log::warn!("{error}; the other devices take over its work");
+            log::warn!("{}; the other devices take over its work", error.without_hints());
             return Ok(());
         }
         Err(error)

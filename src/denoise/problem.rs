@@ -51,7 +51,8 @@ pub(super) fn wanted_region(settings: &Settings, shape: &[usize]) -> Result<Regi
     ensure!(
         inside && region.len() == shape.len(),
         InvalidArgument,
-        "the region {region:?} is empty or does not lie within {shown}; give a range for each axis (--region)"
+        [region],
+        "the region {region:?} is empty or does not lie within {shown}; give a range for each axis"
     );
     Ok(region)
 }
@@ -95,7 +96,8 @@ impl Problem {
         ensure!(
             !masked || order.dtypes[1].family() == 'f',
             InvalidArgument,
-            "a {} output cannot keep NaNs; write floats (--dtype)",
+            [dtype],
+            "a {} output cannot keep NaNs; write floats",
             order.dtypes[1]
         );
         let scale = if is_copy { Scale::NONE } else { Scale::for_weight(order.weight) };

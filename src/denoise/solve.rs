@@ -18,9 +18,8 @@ use super::{
 };
 use crate::{
     DType, DeviceArray, Sink, Source,
-    backend::IN_BROWSER,
-    backend::block_on,
-    error::{Result, ensure, lock},
+    backend::{IN_BROWSER, block_on},
+    error::{Result, advise, ensure, lock},
     kernel::Carry,
     volume::{Region, region_shape, show_shape, volume_len},
 };
@@ -62,13 +61,15 @@ impl Denoiser {
         let converged = converged || self.settings.tolerance.is_some();
         if !converged && !std::mem::replace(&mut self.has_warned, true) {
             let ramp = if self.settings.method == Method::Accelerated {
-                ", and the ramp method needs about half as many (--method)"
+                ", and the ramp method needs about half as many"
             } else {
                 ""
             };
-            log::warn!(
+            advise!(
+                Warn,
+                [iterations, tolerance, method],
                 "after {} iterations the error may be as much as {rms_error_bound:.2e} RMS, beside a change of {rms_change:.2e}; \
-                 more iterations would come closer (--iterations, --tolerance){ramp}",
+                 more iterations would come closer{ramp}",
                 course.iterations
             );
         }

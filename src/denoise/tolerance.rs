@@ -32,7 +32,8 @@ pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) ->
     ensure!(
         tolerance > verdict.floor,
         NotConverged,
-        "32-bit arithmetic rounds this data by {:.1e}, so no run can certify {tolerance:e}; ask for more (--tolerance)",
+        [tolerance],
+        "32-bit arithmetic rounds this data by {:.1e}, so no run can certify {tolerance:e}; ask for more",
         verdict.floor
     );
     let long_ago = course.shortfalls.iter().rfind(|&&(earlier, _)| 3 * earlier <= count);
@@ -41,8 +42,9 @@ pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) ->
     ensure!(
         !stalled && count < MAX_ITERATIONS,
         NotConverged,
+        [tolerance],
         "after {count} iterations the error bound has stalled at {best:.2e} RMS, short of {tolerance:e}, as 32-bit \
-         arithmetic has a floor; ask for {:.1e} or more (--tolerance)",
+         arithmetic has a floor; ask for {:.1e} or more",
         1.15 * best
     );
 

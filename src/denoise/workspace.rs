@@ -9,7 +9,7 @@ use crate::{
     Samples,
     backend::{Backend, Buffer, Direction, Staging},
     error::{Error, Result},
-    memory::{Block, Budget, Lease},
+    memory::{Block, Budget, Lease, MemoryKind},
     transfer::{Owner, Pool},
 };
 
@@ -51,13 +51,6 @@ pub(super) struct HostBuffers {
     pub threads: CopyThreads,
 }
 
-/// Whose memory a failed allocation asked for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    Device,
-    Host,
-}
-
 impl Workspace {
     pub fn new(
         backend: &dyn Backend,
@@ -65,8 +58,8 @@ impl Workspace {
         share: Share,
         device_budget: u64,
         host: &Budget,
-    ) -> Result<Self, (Side, Error)> {
-        let on_host = |error| (Side::Host, error);
+    ) -> Result<Self, (MemoryKind, Error)> {
+        let on_host = |error| (MemoryKind::Host, error);
         let device_budget = Budget::new(device_budget);
         let shared_bytes = if backend.limits().shares_host_memory { share.device_bytes() } else { 0 };
         let mut leases = vec![host.lease(share.unpinned_bytes() + shared_bytes).map_err(on_host)?];
@@ -76,7 +69,7 @@ impl Workspace {
                 leases.push(device_budget.lease(bytes)?);
                 backend.allocate(bytes)
             };
-            sizes.iter().map(one).collect::<Result<Vec<_>>>().map_err(|error| (Side::Device, error))
+            sizes.iter().map(one).collect::<Result<Vec<_>>>().map_err(|error| (MemoryKind::Device, error))
         };
         let pool = |Slots { count, bytes, .. }, direction| {
             let mut pool = Pool::pinned(host.clone(), direction);

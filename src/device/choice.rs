@@ -24,7 +24,11 @@ impl Wish {
     pub fn parse_list(names: &str) -> Result<Vec<Self>> {
         let unknown = |name: &str| {
             let choices = "auto, cpu, gpu, all, wgpu, vulkan, metal, dx12, gl or cuda";
-            err!(InvalidArgument, "`{name}` names no device; use {choices}, with `:N` to pick one of several")
+            err!(
+                InvalidArgument,
+                setting = device,
+                "`{name}` names no device; use {choices}, with `:N` to pick one of several"
+            )
         };
         names.split(',').map(|name| Self::parse(&name.trim().to_lowercase()).ok_or_else(|| unknown(name))).collect()
     }
@@ -52,7 +56,7 @@ fn find(api: &'static str) -> Result<Vec<Candidate>> {
         #[cfg(feature = "cuda")]
         "cuda" => crate::backend::cuda::find(),
         #[cfg(not(feature = "cuda"))]
-        "cuda" => Err(err!(DeviceUnavailable, "this build has no CUDA support (build with `--features cuda`)")),
+        "cuda" => Err(err!(DeviceUnavailable, "this build has no CUDA support (it needs the `cuda` feature)")),
         _ => adapters::find(api),
     }
 }

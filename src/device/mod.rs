@@ -202,6 +202,7 @@ impl DeviceOptions {
         ensure!(
             (1..=limit).contains(&threads),
             InvalidArgument,
+            setting = threads,
             "the number of threads must be from 1 to {limit}, not {threads}"
         );
         let wishes = match (&self.name, std::env::var("STILLVOX_DEVICE")) {
@@ -219,7 +220,9 @@ impl DeviceOptions {
             }
             match grant(wish, threads, most - devices.len()) {
                 Ok(granted) => devices.extend(granted),
-                Err(error) if self.fallback && error.kind() == ErrorKind::DeviceUnavailable => log::warn!("{error}"),
+                Err(error) if self.fallback && error.kind() == ErrorKind::DeviceUnavailable => {
+                    log::warn!("{}", error.without_hints())
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -253,7 +256,7 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
                     );
                     Ok(device)
                 });
-                device.inspect_err(|error| log::warn!("{error}")).ok()
+                device.inspect_err(|error| log::warn!("{}", error.without_hints())).ok()
             };
             let gpus: Vec<Device> = choices.into_iter().filter_map(usable).take(most).collect();
             if gpus.is_empty() {
@@ -271,7 +274,12 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
                 if IN_BROWSER {
                     return err!(DeviceUnavailable, "a browser's GPU has no name; open it with `Device::open_webgpu`");
                 }
-                err!(DeviceUnavailable, "device `{name}` is not available: {error}; `auto` takes the best that is")
+                let cause = error.without_hints();
+                err!(
+                    DeviceUnavailable,
+                    setting = device,
+                    "device `{name}` is not available: {cause}; `auto` takes the best that is"
+                )
             })?;
             vec![open_best(candidates)?]
         }

@@ -3,7 +3,7 @@
 use super::geometry::{cross, dot, length, times};
 use crate::{
     DType,
-    error::{Result, ensure, err},
+    error::{Result, advise, ensure, err},
     volume::{Axes, checked_len, show_shape},
 };
 
@@ -98,14 +98,16 @@ impl Header {
         let sizes: Vec<f64> = spacing.iter().zip(&sides).filter(|axis| *axis.1 > 1).map(|axis| axis.0.abs()).collect();
         let (finest, coarsest) = sizes.iter().fold((f64::MAX, 0.0), |ends, &size| (size.min(ends.0), size.max(ends.1)));
         if spacing.len() != sides.len() || !sizes.iter().all(|&size| sane(size)) || coarsest > ABSURD_RATIO * finest {
-            log::warn!("the file's spacing, {shown}, makes no sense, so voxels are taken as cubes (--spacing)");
+            advise!(Warn, [spacing], "the file's spacing, {shown}, makes no sense, so voxels are taken as cubes");
             self.unit.take_if(|_| self.placement.is_none());
             return;
         }
         if coarsest > ODD_RATIO * finest {
             let ratio = coarsest / finest;
-            log::warn!(
-                "the file's spacing, {shown}, makes voxels {ratio:.0} times as long as wide; check it (--spacing)"
+            advise!(
+                Warn,
+                [spacing],
+                "the file's spacing, {shown}, makes voxels {ratio:.0} times as long as wide; check it"
             );
         }
         for (axis, size) in spacing.iter_mut().enumerate() {

@@ -26,10 +26,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use format::Format;
-pub(crate) use header::{Header, Placement};
-pub(crate) use target::{Encoding, Target};
-
 use self::{
     flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw},
     format::{is_packed, stem, suffix},
@@ -37,9 +33,13 @@ use self::{
 use crate::{
     DType, Samples, Source,
     backend::cpu::default_threads,
-    error::{Error, Result, ensure, err},
+    error::{Error, Result, advise, ensure, err},
     volume::{blocks, region_len, slab_shape},
 };
+
+pub(crate) use format::Format;
+pub(crate) use header::{Header, Placement};
+pub(crate) use target::{Encoding, Target};
 
 /// What the user says of an input, and what its reader may use.
 #[derive(Clone, Debug)]
@@ -105,7 +105,9 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         path.display()
     );
     let input = match &opening.raw {
-        Some(_) if metadata.is_dir() => Err(err!(InvalidArgument, "it is a folder, and --raw is for one file")),
+        Some(_) if metadata.is_dir() => {
+            Err(err!(InvalidArgument, [raw], "it is a folder, and only a file can be read as bare voxels"))
+        }
         Some(description) => raw::open(path, description, opening),
         None if zarr::recognises(path) => zarr::open(path, opening),
         None if metadata.is_dir() => slices::open(path, opening),
@@ -132,12 +134,13 @@ fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
             Some(header) => err!(InvalidData, "it has no header of its own; name {} instead", header.display()),
             None => err!(
                 InvalidData,
-                "it is in no format that stillvox reads; if it is bare voxels, describe them (--raw SHAPE:TYPE)"
+                [raw = "SHAPE:TYPE"],
+                "it is in no format that stillvox reads; if it is bare voxels, describe them"
             ),
         });
     };
     if opening.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5) {
-        log::warn!("{} holds one volume, so --dataset is ignored", path.display());
+        advise!(Warn, [dataset], "{} holds one volume, so the choice of one is ignored", path.display());
     }
     match format {
         Format::Npy => npy::open(&file, opening),
@@ -165,13 +168,14 @@ fn choose<T>(plural: &str, mut choices: Vec<(String, String, T)>, wanted: Option
     if let Some(index) = found {
         return Ok(choices.swap_remove(index).2);
     }
-    let lines =
-        choices.iter().take(MOST_SHOWN).map(|(name, about, _)| format!("\n  --dataset '{name}'  {}", about.trim()));
-    let list: String = lines.chain((choices.len() > MOST_SHOWN).then(|| "\n  and more".into())).collect();
-    Err(match wanted {
-        Some(wanted) => err!(InvalidArgument, "none of its {plural} is `{wanted}`; choose one:{list}"),
-        None => err!(InvalidData, "it holds {} {plural}; choose one:{list}", choices.len()),
-    })
+    let mut error = match wanted {
+        Some(wanted) => err!(InvalidArgument, "none of its {plural} is `{wanted}`; choose one:"),
+        None => err!(InvalidData, "it holds {} {plural}; choose one:", choices.len()),
+    };
+    for (name, about, _) in choices.iter().take(MOST_SHOWN) {
+        error = error.then("\n  ").then_setting("dataset", name).then(format!("  {}", about.trim()));
+    }
+    Err(if choices.len() > MOST_SHOWN { error.then("\n  and more") } else { error })
 }
 
 /// Covers a volume in C order with regions of about `bytes`, and lends `visit` a buffer for each.

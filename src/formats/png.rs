@@ -119,7 +119,8 @@ impl Pieces for Pictures {
         ensure!(
             !picture.reader.info().interlaced || picture.buffer_bytes() <= self.buffer_bytes.max(CODEC_BYTES),
             BudgetTooSmall,
-            "it is interlaced, so all its {} must fit the reader's share of memory; raise --host-memory",
+            [host_memory],
+            "it is interlaced, so all its {} must fit the reader's share of memory; allow more memory",
             Size::from(picture.buffer_bytes())
         );
         Ok(Piece::Decoded(picture.into_rows()?, 0))
@@ -166,7 +167,8 @@ pub(super) fn form(header: &Header, stack: bool) -> Result<(u32, u32, ColorType)
     ensure!(
         matches!(header.dtype, DType::U8 | DType::U16),
         InvalidArgument,
-        "PNG cannot hold {}; write .tif, or add --dtype u8 or u16, which rounds and does not rescale",
+        [dtype],
+        "PNG cannot hold {}; write .tif, or choose 8 or 16 unsigned bits, which rounds and does not rescale",
         header.dtype
     );
     let coloured = header.axes.as_ref().is_some_and(|axes| axes.as_str().ends_with(['C', 'S']));

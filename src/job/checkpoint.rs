@@ -22,7 +22,7 @@ use super::{
 use crate::{
     DType, Source,
     denoise::{Certificate, Course, Journal, Volume},
-    error::{Error, Result, ensure, err},
+    error::{Error, Result, advise, ensure, err},
     formats::{Access, disk::flush_all},
     volume::{RawVolume, Region, volume_len, whole},
 };
@@ -83,10 +83,9 @@ impl Checkpoint {
         match record::read(&path) {
             Ok(Some(found)) if resume => {
                 if let Some(difference) = identity.difference(&found) {
-                    return Err(err!(
-                        InvalidData,
-                        "cannot resume the run in {shown}: {difference}; to start again, use --force without --resume"
-                    ));
+                    let error = difference.about(format_args!("cannot resume the run in {shown}"));
+                    let error = error.then("; to start again, use ").then_setting("force", "true");
+                    return Err(error.then(" without ").then_setting("resume", ""));
                 }
                 done = Done::from_json(&found, wanted).ok_or_else(|| record::damaged(&path))?;
                 if Census::of(&results).ok().map(|now| now.bytes) != found["result_bytes"].as_u64() {
@@ -100,13 +99,12 @@ impl Checkpoint {
             }
             Ok(Some(found)) => {
                 let seconds = found["seconds"].as_f64().unwrap_or(0.0);
-                ensure!(
-                    force || seconds < PRECIOUS_SECONDS,
-                    Io,
-                    "{shown} holds {:.0} min of an unfinished run; add --resume to carry on, or --force to start again",
-                    seconds / 60.0
-                );
-                log::info!("discarding the unfinished run in {shown} (--resume)");
+                if !force && seconds >= PRECIOUS_SECONDS {
+                    let error = err!(Io, "{shown} holds {:.0} min of an unfinished run; add ", seconds / 60.0);
+                    let error = error.then_setting("resume", "true").then(" to carry on, or ");
+                    return Err(error.then_setting("force", "true").then(" to start again"));
+                }
+                advise!(Info, [resume], "discarding the unfinished run in {shown}");
             }
             Err(error) if resume || !force => return Err(error),
             _ => {}
@@ -243,7 +241,7 @@ impl Journal for Checkpoint {
         if roomy && copy_state(state, &path).is_ok() {
             self.replace_state(Some(entry))?;
         } else {
-            log::warn!("there is no room in {} to keep this pass for --resume", self.folder.display());
+            log::warn!("there is no room in {} to keep this pass in the checkpoint", self.folder.display());
         }
         self.due[1] = self.next_due(began).max(began + 30 * self.least_interval);
         Ok(())

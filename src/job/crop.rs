@@ -36,7 +36,8 @@ impl Crop {
         ensure!(
             for_all || self.0.len() == spatial,
             InvalidArgument,
-            "the region has {} ranges, but the input is {shown} ({axes}); give one for each axis (--region)",
+            [region],
+            "the region has {} ranges, but the input is {shown} ({axes}); give one for each axis",
             self.0.len()
         );
         let mut given = self.0.iter();
@@ -46,7 +47,8 @@ impl Crop {
             ensure!(
                 start < end && end <= side,
                 InvalidArgument,
-                "the range {start}:{end} is empty or passes the end of {letter}, as the input is {shown} ({axes}) (--region)"
+                [region],
+                "the range {start}:{end} is empty or passes the end of {letter}, as the input is {shown} ({axes})"
             );
             Ok(start..end)
         };

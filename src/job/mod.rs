@@ -159,7 +159,8 @@ impl Job {
         ensure!(
             !entire.has_tolerance(),
             InvalidArgument,
-            "a part cannot check a tolerance, which is for the whole; give --iterations"
+            [iterations],
+            "a part cannot check a tolerance, which is for the whole; give a number of iterations"
         );
         ensure!(self.preview.is_none(), InvalidArgument, "a part sees too little for a preview; try `stillvox tune`");
         let (identity, kernels) = (self.identity(&task, &entire)?, entire.kernels());

@@ -7,7 +7,7 @@ use std::{
 
 use super::work::{LOCK, WorkFolder};
 use crate::{
-    error::{Error, Result, ensure},
+    error::{Error, Result, ensure, err},
     formats::{
         Target,
         disk::{UNFINISHED, entries, flush_all, flush_names, folder_of, resolved},
@@ -160,7 +160,9 @@ fn check_replaceable(target: &Target, destination: &Path, force: bool) -> Result
         } else {
             ensure!(path.is_file() || !path.exists(), Io, "{shown} is not an ordinary file, so it is never replaced");
         }
-        ensure!(force, Io, "{shown} exists; add --force to replace it");
+        if !force {
+            return Err(err!(Io, "{shown} exists; add ").then_setting("force", "true").then(" to replace it"));
+        }
     }
     Ok(())
 }

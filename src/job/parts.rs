@@ -99,7 +99,7 @@ pub(super) struct Share<'a> {
 impl<'a> Share<'a> {
     pub fn new(part: Part, target: &'a Target, header: &Header, axes: &Axes) -> Result<Self> {
         let (store, shown) = (&target.name, target.name.display());
-        ensure!(target.is_store(), InvalidArgument, "parts can share only a Zarr store; end {shown} in .zarr (--part)");
+        ensure!(target.is_store(), InvalidArgument, [part], "parts can share only a Zarr store; end {shown} in .zarr");
         let (records, unwritable) = (store.join(zarr::PARTS), |cause| Error::file("write", store, cause));
         // The folder comes before all else in a store of parts, so it is looked for last.
         let vacant = !entries(store).is_ok_and(|found| !found.is_empty()) || records.is_dir();
@@ -137,15 +137,14 @@ impl<'a> Share<'a> {
             record::write_if_absent(&path, &run)?;
         }
         let run = record::read(&path)?.unwrap_or_default();
-        let recounted = (run["parts"] != self.part.count).then(|| format!("it has {} parts", run["parts"]));
+        let recounted = (run["parts"] != self.part.count).then(|| err!(InvalidData, "it has {} parts", run["parts"]));
         // Another version may cut the same volume in another way.
-        let recut = (run["chunk_shape"] != chunk_shape).then(|| format!("it has chunks of {}", run["chunk_shape"]));
+        let recut =
+            (run["chunk_shape"] != chunk_shape).then(|| err!(InvalidData, "it has chunks of {}", run["chunk_shape"]));
         if let Some(difference) = recounted.or_else(|| identity.difference(&run)).or(recut) {
             let shown = self.target.name.display();
-            return Err(err!(
-                InvalidData,
-                "{shown} belongs to another run: {difference}; delete it, or name another output"
-            ));
+            let error = difference.about(format_args!("{shown} belongs to another run"));
+            return Err(error.then("; delete it, or name another output"));
         }
         run["weight"].as_f64().filter(|&weight| weight >= 0.0).ok_or_else(|| record::damaged(&path))
     }

@@ -73,12 +73,12 @@ impl Identity {
 
     /// Says how a record's identity differs from this one, if it does. A key that the record lacks
     /// is younger than it.
-    pub fn difference(&self, record: &Value) -> Option<String> {
+    pub fn difference(&self, record: &Value) -> Option<Error> {
         let theirs = |key: &str| record["identity"][key].as_str();
         let (key, ours) = self.0.iter().find(|(key, ours)| theirs(key).is_some_and(|theirs| *ours != theirs))?;
         Some(match key.as_str() {
-            INPUT => "the input has another size or time of change than it had then".into(),
-            _ => format!("{key} was {}, and is now {}", theirs(key)?, ours.as_str()?),
+            INPUT => err!(InvalidData, "the input has another size or time of change than it had then"),
+            _ => err!(InvalidData, "{key} was {}, and is now {}", theirs(key)?, ours.as_str()?),
         })
     }
 

@@ -39,7 +39,8 @@ fn same_disk(a: &Path, b: &Path) -> bool {
 
 pub(super) fn check(folder: &Path, output_bytes: u64, scratch: &Path, scratch_bytes: u64) -> Result<()> {
     check_one(folder, output_bytes, "write the output elsewhere")?;
-    ensure!(scratch.is_dir(), InvalidArgument, "{} is not a folder (--scratch)", scratch.display());
+    ensure!(scratch.is_dir(), InvalidArgument, [scratch], "{} is not a folder", scratch.display());
     let beside = if same_disk(folder, scratch) { output_bytes } else { 0 };
-    check_one(scratch, scratch_bytes + beside, "choose another --scratch, or allow more memory")
+    check_one(scratch, scratch_bytes + beside, "choose another scratch folder, or allow more memory")
+        .map_err(|error| error.then_hint(&[("scratch", ""), ("host_memory", "")]))
 }

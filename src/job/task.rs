@@ -2,10 +2,10 @@
 
 use super::{Job, Tally, crop};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, Error, Plan,
-    error::{Result, err},
+    Denoiser, DenoiserBuilder, Device, Plan,
+    error::{Result, advise, err},
     formats::{self, Access, Header, Input, Opening},
-    memory,
+    memory::{self, MemoryKind},
     volume::{Axes, Region, whole},
 };
 
@@ -63,9 +63,10 @@ impl Task {
         let plan = denoiser.tune(shape, [input, output]).and_then(|()| denoiser.plan(shape, input, output));
         let plan = plan.map_err(|error| {
             // The denoiser's own figure for what would do leaves out the reader's share and the margin.
-            let mut larger = std::iter::successors(error.host_bytes_needed, |bytes| bytes.checked_add(bytes / 16 + 1));
-            let enough = larger.find(|&bytes| Some(self.own_bytes(bytes)) >= error.host_bytes_needed);
-            enough.map_or(error, |enough| Error::too_little("host", self.host_budget, enough))
+            let needed = error.needed_bytes().filter(|_| error.setting() == Some(MemoryKind::Host.setting()));
+            let mut larger = std::iter::successors(needed, |bytes| bytes.checked_add(bytes / 16 + 1));
+            let enough = larger.find(|&bytes| Some(self.own_bytes(bytes)) >= needed);
+            enough.map_or(error, |enough| MemoryKind::Host.too_little(self.host_budget, enough))
         })?;
         Ok((denoiser, plan))
     }
@@ -75,20 +76,22 @@ impl Task {
 fn output_header(job: &Job, file: &Header, axes: &Axes) -> Result<Header> {
     match (&job.axes, &file.axes, &file.shape[..]) {
         (None, None, [_, _, 3 | 4]) => {
-            log::warn!("taking the axes as {axes}; if the last one is colour, add --axes YXC")
+            advise!(Warn, [axes = "YXC"], "taking the axes as {axes}; if the last one is colour, say so")
         }
-        (None, None, [_, _, _, ..]) => log::info!("the file does not label its axes; taking them as {axes} (--axes)"),
+        (None, None, [_, _, _, ..]) => advise!(Info, [axes], "the file does not label its axes; taking them as {axes}"),
         _ => {}
     }
     // The file's geometry belongs to the file's own idea of which axes are spatial.
     let own_axes = Axes::resolve(file.axes.as_ref(), &file.shape);
     let same_axes = own_axes.is_ok_and(|own| own.spatial().eq(axes.spatial()));
     match (&job.spacing, &file.spacing) {
-        (None, Some(spacing)) if same_axes => log::info!("using the file's spacing, {spacing:?} (--spacing)"),
-        (None, Some(spacing)) => log::warn!(
-            "the file's spacing, {spacing:?}, is not for the axes {axes}, so voxels are taken as cubes (--spacing)"
+        (None, Some(spacing)) if same_axes => advise!(Info, [spacing], "using the file's spacing, {spacing:?}"),
+        (None, Some(spacing)) => advise!(
+            Warn,
+            [spacing],
+            "the file's spacing, {spacing:?}, is not for the axes {axes}, so voxels are taken as cubes"
         ),
-        (None, None) => log::info!("the file gives no spacing; taking voxels as cubes (--spacing)"),
+        (None, None) => advise!(Info, [spacing], "the file gives no spacing; taking voxels as cubes"),
         (Some(spacing), _) => axes.check_spacing(spacing)?,
     }
     Ok(Header {

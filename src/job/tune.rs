@@ -49,7 +49,7 @@ impl Job {
 
         let (denoiser, plan) = task.denoiser(settings.clone(), &plane.region, devices)?;
         let weight = denoiser.choose_weight(&mut *task.input.source)?;
-        ensure!(weight > 0.0, InvalidArgument, "there are no weights around 0; give a positive one (--weight)");
+        ensure!(weight > 0.0, InvalidArgument, [weight], "there are no weights around 0; give a positive one");
         let reach = denoiser.reach(&task.input.header.shape)?;
         let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, reader_bytes(task.host_budget));
         if restaging.of_input || task.input.access == Access::InOrder {

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Report, Sink, Size,
-    error::{Error, Result},
+    error::{Error, Result, advise},
     formats::disk::folder_of,
     volume::{Permuted, RawVolume, Region, volume_len},
 };
@@ -49,8 +49,10 @@ impl Underway {
         let scratch = job.scratch.clone().unwrap_or_else(|| folder_of(&work.path).into());
         let (denoiser, plan) = task.denoiser(settings.scratch(&scratch), &task.region, devices)?;
         if (plan.work_ratio() > 1.5 && devices.len() == 1) || plan.scratch_bytes() > 0 {
-            log::info!(
-                "memory is tight: doing {:.1} times the work, with {} of scratch space (--device-memory, --host-memory)",
+            advise!(
+                Info,
+                [device_memory, host_memory],
+                "memory is tight: doing {:.1} times the work, with {} of scratch space",
                 plan.work_ratio(),
                 Size::from(plan.scratch_bytes())
             );
@@ -123,7 +125,7 @@ pub(super) fn salvage(error: Error, checkpoint: &mut Checkpoint, work: &mut Work
         // On a full disk this fails, and the last checkpoint stands.
         let _ = checkpoint.save();
         work.kept = true;
-        log::info!("the work so far is in {}; add --resume to carry on", work.path.display());
+        advise!(Info, [resume = "true"], "the work so far is in {}, and the run can be resumed", work.path.display());
     }
     error
 }

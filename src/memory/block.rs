@@ -32,7 +32,7 @@ enum Storage {
 impl Block {
     pub fn new(bytes: u64) -> Result<Self> {
         let refused = || {
-            err!(OutOfMemory, "the system refused {} of memory; set a lower budget (--host-memory)", Size::from(bytes))
+            err!(OutOfMemory, [host_memory], "the system refused {} of memory; set a lower budget", Size::from(bytes))
         };
         let len = isize::try_from(bytes).map_err(|_| refused())? as usize;
         if len < MAP_FROM_BYTES || cfg!(target_family = "wasm") {

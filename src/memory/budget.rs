@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::{
     Size,
-    error::{Result, ensure, lock},
+    error::{Error, Result, ensure, err, lock},
 };
 
 /// A limit on bytes held at once. Clones share the count.
@@ -68,5 +68,31 @@ impl Budget {
 impl Drop for Lease {
     fn drop(&mut self) {
         lock(&self.budget.0).held -= self.bytes;
+    }
+}
+
+/// Which of a job's two budgets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MemoryKind {
+    Device,
+    Host,
+}
+
+impl MemoryKind {
+    /// The setting that limits it.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Device => "device_memory",
+            Self::Host => "host_memory",
+        }
+    }
+
+    /// The error for a budget that is too small.
+    pub fn too_little(self, budget_bytes: u64, needed_bytes: u64) -> Error {
+        let (budget, needed) = (Size::from(budget_bytes), Size::at_least(needed_bytes));
+        let kind = if self == Self::Device { "device" } else { "host" };
+        err!(BudgetTooSmall, "{budget} of {kind} memory is too little for this job; it needs at least {needed}")
+            .then_hint(&[(self.setting(), "")])
+            .needing_bytes(needed_bytes)
     }
 }

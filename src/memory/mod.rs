@@ -5,7 +5,7 @@ mod budget;
 mod host;
 
 pub(crate) use block::Block;
-pub(crate) use budget::{Budget, Lease};
+pub(crate) use budget::{Budget, Lease, MemoryKind};
 
 use crate::{Result, Size};
 

@@ -128,8 +128,9 @@ impl Station {
 fn no_room(limit: u64, bytes: u64) -> Error {
     err!(
         BudgetTooSmall,
+        [set_budgets],
         "the device budget of {} has no room for another {}, and the batches that fill it are held by the \
-         thread that is asking; drop some first, or raise it with `staging::set_budgets`",
+         thread that is asking; drop some first, or raise the budget",
         Size::from(limit),
         Size::from(bytes)
     )
@@ -139,7 +140,8 @@ pub(super) fn check_fits<T>(pool: &Pool<T>, bytes: u64, which: &str) -> Result<(
     ensure!(
         bytes <= pool.budget.limit(),
         BudgetTooSmall,
-        "a batch needs {} of {which} memory, and the budget is {}; use smaller batches, or raise it with `staging::set_budgets`",
+        [set_budgets],
+        "a batch needs {} of {which} memory, and the budget is {}; use smaller batches, or raise the budget",
         Size::at_least(bytes),
         Size::from(pool.budget.limit())
     );

@@ -113,10 +113,11 @@ impl LoaderBuilder {
         let Self { dataset, schema, order, workers, prefetch, cache } = self;
         let workers = workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from).min(4));
         let prefetch = prefetch.unwrap_or(2);
-        ensure!(order.batch_size > 0, InvalidArgument, "the batch size must be at least 1");
+        ensure!(order.batch_size > 0, InvalidArgument, setting = batch_size, "the batch size must be at least 1");
         ensure!(
             order.rank < order.ranks,
             InvalidArgument,
+            setting = shard,
             "there is no rank {} among {}; they count from 0",
             order.rank,
             order.ranks
@@ -124,11 +125,13 @@ impl LoaderBuilder {
         ensure!(
             (1..=MAX_WORKERS).contains(&workers),
             InvalidArgument,
+            setting = workers,
             "the workers must number from 1 to {MAX_WORKERS}, not {workers}"
         );
         ensure!(
             prefetch <= MAX_WORKERS,
             InvalidArgument,
+            setting = prefetch,
             "at most {MAX_WORKERS} batches can be prefetched, not {prefetch}"
         );
         let available = memory::available_bytes()?;
@@ -241,8 +244,8 @@ impl Shift {
     /// Checked here, a sample needs no checking each time it comes from the cache.
     fn load(&self, index: usize) -> Result<Sample> {
         let get = || self.shared.dataset.get(index).map_err(|cause| err!(InvalidData, "{cause}").with_source(cause));
-        let sample = caught(get).map_err(|error| error.about(format_args!("sample {index}")))?;
-        part(&sample, index).check(&self.shared.station.schema)?;
+        let sample = caught(get).map_err(|error| error.about(format_args!("sample {index}")).at_sample(&[index]))?;
+        part(&sample, index).check(&self.shared.station.schema).map_err(|error| error.at_sample(&[index]))?;
         Ok(sample)
     }
 }

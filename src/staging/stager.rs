@@ -126,7 +126,7 @@ impl Producer {
         let (part, layout, indices) = self.stager.prepare(arrays)?;
         let outbox = self.outbox.take().ok_or_else(closed)?;
         let filled = self.stager.station.fill((self.line, self.ticket), &[part], &layout, indices);
-        let failure = filled.as_ref().err().map(|error| Error::new(error.kind(), error.to_string()));
+        let failure = filled.as_ref().err().map(Error::duplicate);
         let received = outbox.send((self.ticket, filled.map(|filled| self.stager.station.shelve(filled)))).is_ok();
         failure.or_else(|| (!received).then(closed)).map_or(Ok(()), Err)?;
         self.outbox = Some(outbox);

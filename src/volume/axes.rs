@@ -17,7 +17,8 @@ impl Axes {
             ensure!(
                 axes.0.len() == rank,
                 InvalidArgument,
-                "the axes {axes} do not suit the shape {shown}; give {rank} letters (--axes)"
+                [axes],
+                "the axes {axes} do not suit the shape {shown}; give {rank} letters"
             );
             return Ok(axes.clone());
         }
@@ -29,7 +30,8 @@ impl Axes {
         ensure!(
             unnamed <= 3,
             InvalidArgument,
-            "the shape {shown} has {rank} axes; say which are time points and channels (--axes), such as {}",
+            [axes],
+            "the shape {shown} has {rank} axes; say which are time points and channels, such as {}",
             if rank == 4 { "TZYX, CZYX or ZYXC" } else { "TZCYX" }
         );
         let mut names = "ZYX"[3 - unnamed..].chars();
@@ -46,7 +48,8 @@ impl Axes {
         ensure!(
             given == spatial,
             InvalidArgument,
-            "the spacing has {given} values, but {self} has {spatial} spatial axes (--spacing)"
+            [spacing],
+            "the spacing has {given} values, but {self} has {spatial} spatial axes"
         );
         Ok(())
     }

@@ -21,6 +21,8 @@ pub(crate) struct RawVolume<F> {
     file: F,
     /// What errors call it.
     name: String,
+    /// Whether errors point to the setting that chooses its folder.
+    is_scratch: bool,
     shape: Vec<usize>,
     dtype: DType,
     offset: u64,
@@ -50,7 +52,16 @@ impl Piece {
 impl<F> RawVolume<F> {
     /// For writing, the file must already have its full length.
     pub fn new(file: F, name: impl ToString, shape: &[usize], dtype: DType, offset: u64, swapped: bool) -> Self {
-        Self { file, name: name.to_string(), shape: shape.into(), dtype, offset, swapped, span: Vec::new() }
+        Self {
+            file,
+            name: name.to_string(),
+            is_scratch: false,
+            shape: shape.into(),
+            dtype,
+            offset,
+            swapped,
+            span: Vec::new(),
+        }
     }
 
     fn for_each_piece(
@@ -73,8 +84,10 @@ impl<F> RawVolume<F> {
                     run,
                     stride: stride as usize,
                 };
-                visit(&mut self.file, &mut self.span, piece)
-                    .map_err(|error| error.about(format_args!("cannot {verb} {}", self.name)))?;
+                visit(&mut self.file, &mut self.span, piece).map_err(|error| {
+                    let error = error.about(format_args!("cannot {verb} {}", self.name));
+                    if self.is_scratch { error.then_hint(&[("scratch", "")]) } else { error }
+                })?;
             }
             Ok(())
         })
@@ -84,11 +97,13 @@ impl<F> RawVolume<F> {
 impl RawVolume<File> {
     /// A volume in a file with no name, which the system removes however the process ends.
     pub fn scratch(folder: &Path, shape: &[usize], dtype: DType) -> Result<Self> {
-        let name = format!("a scratch file in {} (--scratch)", folder.display());
+        let name = format!("a scratch file in {}", folder.display());
         let bytes = shape.iter().map(|&side| side as u64).product::<u64>() * dtype.bytes() as u64;
         let file = tempfile::tempfile_in(folder).and_then(|file| file.set_len(bytes).map(|()| file));
-        let file = file.map_err(|cause| Error::from(cause).about(format_args!("cannot make {name}")))?;
-        Ok(Self::new(file, name, shape, dtype, 0, false))
+        let file = file.map_err(|cause| {
+            Error::from(cause).about(format_args!("cannot make {name}")).then_hint(&[("scratch", "")])
+        })?;
+        Ok(Self { is_scratch: true, ..Self::new(file, name, shape, dtype, 0, false) })
     }
 
     /// A volume in a file that outlives the process. What the file holds already is kept.
@@ -126,6 +141,7 @@ impl<F: Storage> Source for RawVolume<F> {
             Backing::File { file, offset } => {
                 let block = |part: Region| {
                     let mut own = RawVolume::new(file, &self.name, shape, dtype, offset + self.offset, self.swapped);
+                    own.is_scratch = self.is_scratch;
                     let bytes = region_len(&part) * dtype.bytes();
                     SourceBlock::Gathered { bytes, read: Box::new(move |out| own.read_bytes(&part, out)) }
                 };
@@ -161,6 +177,7 @@ impl<F: Storage> Sink for RawVolume<F> {
             Backing::File { file, offset } => {
                 let block = |part: Region| {
                     let mut own = RawVolume::new(file, &self.name, shape, dtype, offset + self.offset, false);
+                    own.is_scratch = self.is_scratch;
                     let bytes = region_len(&part) * dtype.bytes();
                     SinkBlock::Scattered { bytes, write: Box::new(move |samples| own.write_bytes(&part, samples)) }
                 };

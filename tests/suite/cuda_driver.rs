@@ -252,7 +252,7 @@ fn a_failure_of_any_driver_call_gives_the_right_bits_or_an_error_and_no_file() {
             recovered += 1;
         } else {
             // A run that took over a second keeps its work, and says so.
-            if ran.stderr.contains("add --resume") {
+            if ran.stderr.contains("(--resume)") {
                 std::fs::remove_dir_all(machine.sandbox.path("out.npy.partial")).unwrap();
             }
             assert!(

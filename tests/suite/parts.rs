@@ -48,7 +48,7 @@ fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
     sandbox.write(path, run);
     sandbox.refuses(&line("7/7"), 2, "is not a part");
     sandbox.refuses("denoise in.npy out.tif --part 0/2", 2, "only a Zarr store");
-    sandbox.refuses("denoise in.npy new.zarr --part 0/2 --tolerance 1", 2, "give --iterations");
+    sandbox.refuses("denoise in.npy new.zarr --part 0/2 --tolerance 1", 2, "(--iterations)");
 
     for part in ["5/7", "0/7", "3/7", "2/7", "4/7"] {
         sandbox.json(&line(part));

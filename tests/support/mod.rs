@@ -146,7 +146,7 @@ pub fn run<T: Element>(settings: &DenoiserBuilder, device: &Device, input: &Arra
 /// The figure that an error for too small a budget offers.
 pub fn offered_budget(error: &stillvox::Error) -> stillvox::Size {
     assert_eq!(error.kind(), stillvox::ErrorKind::BudgetTooSmall, "{error}");
-    error.to_string().split_once("at least ").unwrap().1.split_once(" (").unwrap().0.parse().unwrap()
+    error.needed_bytes().unwrap().into()
 }
 
 #[track_caller]

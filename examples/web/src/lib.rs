@@ -65,10 +65,9 @@ fn settings_for(noisy: &Volume) -> DenoiserBuilder {
     Denoiser::builder().keep_nan(noisy.0.iter().any(|value| value.is_nan()))
 }
 
-/// An `Error` that is named after its kind, less the command line's flag that its message may end with.
+/// An `Error` that is named after its kind, without the library's names for settings.
 fn thrown(error: stillvox::Error) -> js_sys::Error {
-    let message = error.to_string();
-    let thrown = js_sys::Error::new(message.split(" (--").next().unwrap_or_default());
+    let thrown = js_sys::Error::new(&error.message_with(|_, _| String::new()));
     thrown.set_name(&format!("{:?}", error.kind()));
     thrown
 }

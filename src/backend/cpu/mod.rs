@@ -96,7 +96,7 @@ impl Cpu {
             return Ok(Self { threads: 1, queue: None });
         }
         let no_threads = |cause: &dyn std::fmt::Display| {
-            err!(DeviceUnavailable, "cannot start {threads} threads ({cause}); ask for fewer (--threads)")
+            err!(DeviceUnavailable, [threads], "cannot start {threads} threads ({cause}); ask for fewer")
         };
         let pool = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
@@ -110,7 +110,7 @@ impl Cpu {
                 if failure.is_none() {
                     let run = || commands.iter().try_for_each(|command| execute(command, Some(&pool)));
                     failure = match catch_unwind(AssertUnwindSafe(run)) {
-                        Ok(result) => result.err().map(|error| error.to_string()),
+                        Ok(result) => result.err().map(|error| error.without_hints()),
                         Err(_) => Some("a kernel panicked, which is a bug in stillvox".into()),
                     };
                 }

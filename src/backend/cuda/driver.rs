@@ -90,7 +90,8 @@ pub(super) fn check(function: &str, code: u32) -> Result<()> {
     ensure!(
         code == 0,
         DeviceLost,
-        "{function} failed with {}; try again, or choose another device (--device)",
+        [device],
+        "{function} failed with {}; try again, or choose another device",
         error_name(code)
     );
     Ok(())

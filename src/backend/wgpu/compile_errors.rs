@@ -17,12 +17,12 @@ struct CompileError {
 impl CompileError {
     fn to_error(&self) -> Error {
         let (name, cause) = (self.key.entry.name(), self.cause.trim());
-        let advice = if self.key.entry == crate::kernel::Entry::Blocked {
-            "use another kernel (--kernel)"
+        let error = err!(DeviceUnavailable, "the GPU's driver cannot compile the {name} shader ({cause}); ");
+        if self.key.entry == crate::kernel::Entry::Blocked {
+            error.then("use another kernel").then_hint(&[("kernel", "")])
         } else {
-            "use another API or device (--device)"
-        };
-        err!(DeviceUnavailable, "the GPU's driver cannot compile the {name} shader ({cause}); {advice}")
+            error.then("use another API or device").then_hint(&[("device", "")])
+        }
     }
 }
 

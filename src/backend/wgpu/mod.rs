@@ -179,12 +179,11 @@ impl Buffer {
 }
 
 fn lost(cause: impl std::fmt::Display) -> Error {
-    let advice = if IN_BROWSER {
-        "open it again, and try a smaller memory budget"
+    if IN_BROWSER {
+        err!(DeviceLost, "the GPU failed ({cause}); open it again, and try a smaller memory budget")
     } else {
-        "try again, or choose another device (--device)"
-    };
-    err!(DeviceLost, "the GPU failed ({cause}); {advice}")
+        err!(DeviceLost, [device], "the GPU failed ({cause}); try again, or choose another device")
+    }
 }
 
 fn send(queue: &wgpu::Queue, encoder: wgpu::CommandEncoder) -> Result<Option<wgpu::SubmissionIndex>> {

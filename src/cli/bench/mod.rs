@@ -38,7 +38,8 @@ impl Sheet {
     /// Adds a row, and its JSON to the list under `key`. One failure does not stop the rest.
     fn add(&mut self, key: &str, label: String, row: Result<(String, Value)>) {
         self.failed |= row.is_err();
-        let (text, json) = row.unwrap_or_else(|error| (format!("failed: {error}"), failure(&error)));
+        let (text, json) =
+            row.unwrap_or_else(|error| (format!("failed: {}", error.message_with(console::as_flag)), failure(&error)));
         self.rows.push((format!("  {label}"), text));
         match (key.ends_with('s'), &mut self.json[key]) {
             (true, Value::Array(list)) => list.push(json),
@@ -144,7 +145,9 @@ pub(super) fn run(Args { device, seconds }: &Args) -> Result<Outcome> {
     let (total, count) = (Duration::from_secs_f64(*seconds), devices.len() as u32);
     let (mut outcome, mut reports) = (Outcome::new(String::new(), Value::Null), Vec::new());
     for device in devices {
-        let Ok(device) = device.inspect_err(|error| log::warn!("{error}")) else { continue };
+        let Ok(device) = device.inspect_err(|error| log::warn!("{}", error.message_with(console::as_flag))) else {
+            continue;
+        };
         let info = device.info();
         console::say(format_args!("timing {}", info.id()));
         let sheet = time_device(&device, total / count);

@@ -4,6 +4,7 @@ use super::{Cut, Plan, Share, Target, Task};
 use crate::{
     error::{Error, Result, err},
     kernel::{Carry, Rates},
+    memory::MemoryKind,
 };
 
 // Finer cuts than these would save a few kilobytes, and take for ever.
@@ -170,16 +171,13 @@ impl Search<'_> {
             })
             .collect();
         if let Some(host) = needs.iter().filter(|need| need.1).map(|need| need.2).min() {
-            return Error::too_little("host", self.host_budget, host);
+            return MemoryKind::Host.too_little(self.host_budget, host);
         }
         match needs.iter().map(|need| need.0).min() {
-            Some(device) => Error::too_little(
-                "device",
-                self.targets.iter().map(|target| target.budget_bytes).min().unwrap_or(0),
-                device,
-            ),
+            Some(device) => MemoryKind::Device
+                .too_little(self.targets.iter().map(|target| target.budget_bytes).min().unwrap_or(0), device),
             None => {
-                err!(DeviceUnavailable, "the device's buffers are too small for this job; choose another (--device)")
+                err!(DeviceUnavailable, [device], "the device's buffers are too small for this job; choose another")
             }
         }
     }

@@ -95,7 +95,7 @@ fn random_plans_keep_their_limits_cover_the_image_and_count_their_work() {
         let plan = loop {
             match plan(&task, &targets, host_budget) {
                 Ok(plan) => break plan,
-                Err(error) if error.to_string().contains("--host-memory") => {
+                Err(error) if error.setting() == Some("host_memory") => {
                     host_budget = offered_budget(&error).bytes(|| 0)
                 }
                 Err(error) => {

@@ -67,7 +67,7 @@ fn no_cut_changes_a_bit(device: &Device) {
         }
         let budgeted = |[device, host]: [u64; 2]| settings.clone().device_memory(device).host_memory(host);
         while let Err(error) = budgeted(budgets).build(&cut_device).unwrap().plan(&shape, DType::F32, DType::F32) {
-            budgets[usize::from(error.to_string().contains("--host-memory"))] = offered_budget(&error).bytes(|| 0);
+            budgets[usize::from(error.setting() == Some("host_memory"))] = offered_budget(&error).bytes(|| 0);
         }
         let (cut, report) = run(&budgeted(budgets), &cut_device, &input);
 

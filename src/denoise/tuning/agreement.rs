@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Mutex};
 use super::{Exercise, Trial, cache::Cache, does_not_compile, identity};
 use crate::{
     Device,
-    error::{Result, lock},
+    error::{Result, advise, lock},
     kernel::Scheme,
 };
 
@@ -67,7 +67,7 @@ impl<'a> Agreement<'a> {
         let compared = self.compare().await;
         let fault = compared.inspect_err(|error| log::debug!("cannot compare the {scheme} kernel: {error}")).ok()?;
         if let Some(fault) = &fault {
-            log::info!("on {id} the {scheme} kernel is not used: {fault}");
+            advise!(Info, [kernel], "on {id} the {scheme} kernel is not used: {fault}");
             self.cache.settle(&self.question(), &NO, 0);
         }
         lock(&self.device.attachment(Verdicts::default).0).insert((scheme, self.check), fault.is_none());
@@ -79,8 +79,8 @@ impl<'a> Agreement<'a> {
         let outcome = async |scheme| Trial::load(self.device, scheme, &self.check).await?.outcome().await;
         let plain = outcome(Scheme::Plain).await?;
         match outcome(self.scheme).await {
-            Ok(own) => Ok((own != plain).then(|| "it did not give the plain one's bits (--kernel)".into())),
-            Err(error) if does_not_compile(&error) => Ok(Some(error.to_string())),
+            Ok(own) => Ok((own != plain).then(|| "it did not give the plain one's  bits".into())),
+            Err(error) if does_not_compile(&error) => Ok(Some(error.without_hints())),
             Err(error) => Err(error),
         }
     }

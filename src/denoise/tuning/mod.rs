@@ -13,16 +13,16 @@ mod tuner;
 
 use std::sync::OnceLock;
 
-pub(crate) use trial::{Exercise, Trial};
-
 use self::{agreement::Agreement, cache::Cache, tuner::Tuner};
 use super::{Method, Norm, builder::Settings, plan::Task};
 use crate::{
     Device,
     backend::IN_BROWSER,
-    error::{Error, ErrorKind, Result, ensure},
+    error::{Error, ErrorKind, Result, advise, ensure},
     kernel::Scheme,
 };
+
+pub(crate) use trial::{Exercise, Trial};
 
 /// A job is large from this many voxels in each image, and this many voxel-iterations in all. A browser
 /// has no timing to repay, only compiling and comparing, and a page runs a job again at each change.
@@ -89,7 +89,8 @@ impl Preference {
             ensure!(
                 wanted <= largest,
                 InvalidArgument,
-                "the workgroups of {} are too small for the {wanted} kernel; use {largest} or auto (--kernel)",
+                [kernel],
+                "the workgroups of {} are too small for the {wanted} kernel; use {largest} or auto",
                 device.info().id()
             );
         }
@@ -148,7 +149,7 @@ pub(super) fn faster_than(device: &Device) -> Option<Device> {
         device
             .rival()
             .filter(|cpu| Tuner::new(device, Some(u64::MAX)).loses_to(cpu))
-            .inspect(|_| log::info!("denoising on the CPU, which is faster than {} (--device)", device.info().name()))
+            .inspect(|_| advise!(Info, [device], "denoising on the CPU, which is faster than {}", device.info().name()))
     };
     device.attachment(|| Verdict(OnceLock::new())).0.get_or_init(decide).clone()
 }

@@ -95,7 +95,7 @@ impl<'a> Tuner<'a> {
                 Some(rate)
             }
             Err(error) if does_not_compile(&error) => {
-                log::info!("on {id} the {name} kernel is not used: {error}");
+                log::info!("on {id} the {name} kernel is not used: {}", error.without_hints());
                 Some(0.0)
             }
             Err(error) => {

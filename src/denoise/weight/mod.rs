@@ -8,7 +8,10 @@ mod spectrum;
 
 use self::{noise::Noise, sample::Sample};
 use super::builder::Settings;
-use crate::{Source, error::Result};
+use crate::{
+    Source,
+    error::{Result, advise},
+};
 
 #[cfg(feature = "cli")]
 impl super::Denoiser {
@@ -22,7 +25,7 @@ impl super::Denoiser {
 pub(super) fn choose(settings: &Settings, host_budget: u64, source: &mut dyn Source) -> Result<f64> {
     let sample = Sample::read(settings, source, (host_budget / 8).min(1 << 20))?;
     let Some(noise) = Noise::of(&sample.blocks).filter(|noise| noise.sigma() > sample.resolution) else {
-        log::warn!("found no noise in a sample of the input, so the weight is 0; to smooth it, give one (--weight)");
+        advise!(Warn, [weight], "found no noise in a sample of the input, so the weight is 0; to smooth it, give one");
         return Ok(0.0);
     };
     log::debug!("the noise is {:.3e} RMS: {noise:.3?}", noise.sigma() * sample.unit);

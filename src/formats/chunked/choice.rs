@@ -1,7 +1,7 @@
 //! Which array is meant, in a file that has several.
 
 use crate::{
-    error::{Result, ensure},
+    error::{Result, advise, ensure},
     formats,
     volume::show_shape,
 };
@@ -28,7 +28,7 @@ pub(in crate::formats) fn choose(mut candidates: Vec<Candidate>, unknown: Option
     candidates.retain(|candidate| candidate.shape.as_ref().is_none_or(|shape| len(shape) * NEGLIGIBLE >= largest));
     ensure!(!candidates.is_empty(), InvalidData, "it holds no array of numbers");
     if let ([only], None, 2..) = (&candidates[..], unknown, count) {
-        log::info!("using {}, since the other arrays are small (--dataset)", only.path);
+        advise!(Info, [dataset], "using {}, since the other arrays are small", only.path);
     }
     let described = |Candidate { path, shape }: Candidate| {
         (path.clone(), shape.as_deref().map_or("cannot be read".into(), show_shape), path)

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::{
+    error::advise,
     formats::{Header, Placement, units},
     volume::Axes,
 };
@@ -83,7 +84,7 @@ pub(in crate::formats) fn measure(header: &mut Header, scales: &[Scale]) {
         convert(scale.step, scale).filter(|step| step.is_normal()).or((header.shape[axis] == 1).then_some(1.0))
     };
     let Some(steps) = scales.iter().zip(&spatial).map(step).collect::<Option<Vec<f64>>>() else {
-        log::warn!("the file's spacing is incomplete or makes no sense, so voxels are taken as cubes (--spacing)");
+        advise!(Warn, [spacing], "the file's spacing is incomplete or makes no sense, so voxels are taken as cubes");
         return;
     };
     let mut placement = Placement { origin: [0.0; 3], directions: vec![[0.0; 3]; steps.len()] };

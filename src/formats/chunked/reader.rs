@@ -88,8 +88,9 @@ impl Reader {
         ensure!(
             working <= self.budget_bytes,
             BudgetTooSmall,
+            [host_memory],
             "each of its chunks ({}) takes {} to decode, and the reader's share of memory is {}; \
-             allow {} times as much (--host-memory)",
+             allow {} times as much",
             show_shape(&self.chunking.chunk),
             Size::from(working),
             Size::from(self.budget_bytes),

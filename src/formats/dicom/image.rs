@@ -118,7 +118,7 @@ impl Image {
 
     /// Why its pixels cannot be read, if they cannot.
     pub fn fault(&self) -> Option<crate::Error> {
-        self.coding.as_ref().err().map(|error| crate::Error::new(error.kind(), error.to_string()))
+        self.coding.as_ref().err().map(crate::Error::duplicate)
     }
 
     /// What decoding takes, if it is not done a row at a time.

@@ -244,7 +244,8 @@ impl Pieces for Frames {
         ensure!(
             frame.image.frame_buffer_bytes() <= self.buffer_bytes.max(CODEC_BYTES),
             BudgetTooSmall,
-            "a frame takes {} to decode, which is over the reader's share of memory; raise --host-memory",
+            [host_memory],
+            "a frame takes {} to decode, which is over the reader's share of memory; allow more memory",
             Size::from(frame.image.frame_buffer_bytes())
         );
         Ok(Piece::Decoded(frame.image.decode(frame.index, frame.scale, self.dtype)?, 0))

@@ -85,5 +85,5 @@ pub(super) fn code_for<T: Copy>(codes: &[(T, DType)], dtype: DType) -> Result<(T
         _ => dtype,
     };
     let found = [dtype, wider].into_iter().find_map(|dtype| codes.iter().find(|code| code.1 == dtype).copied());
-    found.ok_or_else(|| err!(InvalidArgument, "its format cannot hold {dtype}; add --dtype f32"))
+    found.ok_or_else(|| err!(InvalidArgument, [dtype = "f32"], "its format cannot hold {dtype}; write floats"))
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     DType,
-    error::{Result, ensure, err},
+    error::{Result, advise, ensure, err},
     formats::{
         Format, Header, Input, Opening, Placement,
         convert::{BIG_ENDIAN, Scale},
@@ -115,7 +115,7 @@ fn letters(fields: &Fields, sides: &[usize], placed: Option<Vec<bool>>) -> Vec<c
     let kinds: Vec<&str> = kinds.split_whitespace().collect();
     let colour = kinds.is_empty() && placed.is_none() && matches!(sides, [3, x, y] | [3, x, y, _] if *x.min(y) > 4);
     if colour {
-        log::info!("taking the fastest axis, of length 3, as colour (--axes)");
+        advise!(Info, [axes], "taking the fastest axis, of length 3, as colour");
     }
     let mut spatial = "XYZT".chars();
     let letter = |axis: usize| match (kinds.get(axis).copied(), placed.as_ref().is_none_or(|placed| placed[axis])) {

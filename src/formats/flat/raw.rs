@@ -13,7 +13,8 @@ pub(crate) fn open(path: &Path, description: &str, opening: &Opening) -> Result<
     let invalid = || {
         err!(
             InvalidArgument,
-            "`{description}` is not SHAPE:TYPE; write 100,512,512:u16, or u16be for big-endian (--raw)"
+            [raw],
+            "`{description}` is not SHAPE:TYPE; write 100,512,512:u16, or u16be for big-endian"
         )
     };
     let lower = description.to_lowercase();
@@ -29,10 +30,11 @@ pub(crate) fn open(path: &Path, description: &str, opening: &Opening) -> Result<
     // Voxels can start with any bytes, so only the name can say that they are compressed.
     let file = if is_packed(path) { Start::read(path)? } else { Start::plain(path) };
     let (length, needed) = (path.metadata()?.len(), header.bytes().map_err(|_| invalid())?);
-    let advice = "correct --raw, or add :BYTES to it to skip a header";
+    let advice = "correct the description, or add :BYTES to it to skip a header";
     ensure!(
         file.is_compressed() || skip.is_some() || length == needed,
         InvalidArgument,
+        [raw],
         "it has {length} bytes, and {description} makes {needed}; {advice}"
     );
     let if_longer = skip

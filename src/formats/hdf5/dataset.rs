@@ -88,7 +88,7 @@ pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Inp
             HdfMessage::FilterPipeline(pipeline) => filters = &pipeline.filters,
             HdfMessage::FillValue(message) => fill = message.value.clone().unwrap_or(fill),
             HdfMessage::ExternalFiles(_) => {
-                return Err(err!(InvalidData, "its samples lie in raw files beside it; open those (--raw)"));
+                return Err(err!(InvalidData, [raw], "its samples lie in raw files beside it; open those"));
             }
             _ => {}
         }

@@ -17,7 +17,6 @@ use std::{
 
 use hdf5_reader::superblock::HDF5_MAGIC;
 use serde_json::Value;
-pub(super) use write::create;
 
 use self::node::Node;
 use super::{
@@ -25,9 +24,11 @@ use super::{
     chunked::{Candidate, choose, geometry},
 };
 use crate::{
-    error::{Result, ensure, err},
+    error::{Result, advise, ensure, err},
     volume::Storage,
 };
+
+pub(super) use write::create;
 
 /// Every object that is looked at stays in the library's cache.
 const MAX_OBJECTS: usize = 50_000;
@@ -51,7 +52,7 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         Some(group) => pick(&root, start, group)?,
         None => choose(survey("", root.clone())?.0, Some(start))?,
     };
-    let node = find(&chosen)?.ok_or_else(|| err!(InvalidData, "its signal `{chosen}` is missing (--dataset)"))?;
+    let node = find(&chosen)?.ok_or_else(|| err!(InvalidData, [dataset], "its signal `{chosen}` is missing"))?;
     let Input { mut header, access, source, mut companions, .. } =
         dataset::open(&node, opening, 0).map_err(|error| error.about(&chosen))?;
     companions.push(node.path.to_path_buf());
@@ -74,12 +75,12 @@ fn join(group: &str, name: &str) -> String {
 /// The path of the dataset that is meant, under the group at `start`.
 fn pick(root: &Node, start: &str, group: Node) -> Result<String> {
     if let Some(signal) = nexus::default_signal(root, start) {
-        log::info!("using {signal}, the file's default (--dataset)");
+        advise!(Info, [dataset], "using {signal}, the file's default");
         return Ok(signal);
     }
     let (arrays, signals) = survey(start, group)?;
     if let [only] = &signals[..] {
-        log::info!("using {only}, the file's NeXus signal (--dataset)");
+        advise!(Info, [dataset], "using {only}, the file's NeXus signal");
         return Ok(only.clone());
     }
     choose(arrays, None)
@@ -94,7 +95,7 @@ fn survey(start: &str, group: Node) -> Result<(Vec<Candidate>, Vec<String>)> {
     while let Some((parent, group)) = groups.pop_front() {
         let (attributes, links) = (group.attributes(), group.links()?);
         count += links.len();
-        ensure!(count <= MAX_OBJECTS, InvalidData, "it has too many objects to look through; name one (--dataset)");
+        ensure!(count <= MAX_OBJECTS, InvalidData, [dataset], "it has too many objects to look through; name one");
         for (name, target) in links {
             let path = join(&parent, &name);
             let Ok(found) = group.follow(&target, &mut 0) else {

@@ -83,7 +83,7 @@ pub(super) fn ome(header: &Header, page_rank: usize) -> Result<String> {
         DType::F32 => "float".into(),
         DType::F64 => "double".into(),
         dtype @ (DType::F16 | DType::I64 | DType::U64) => {
-            return Err(err!(InvalidArgument, "OME-TIFF cannot hold {dtype}; add --dtype f32"));
+            return Err(err!(InvalidArgument, [dtype = "f32"], "OME-TIFF cannot hold {dtype}; write floats"));
         }
         dtype => dtype.to_string(),
     };

@@ -2,7 +2,7 @@
 
 use super::{directory::tag, page::Page};
 use crate::{
-    error::{Result, ensure},
+    error::{Result, advise, ensure},
     formats::{Header, Placement, units::convert},
     volume::checked_len,
 };
@@ -39,7 +39,11 @@ impl Stacking {
             |letter: char| "ZYX".find(letter).map(|axis| self.spacing[axis].filter(|&h| h > 0.0 && h.is_finite()));
         let spacing: Option<Vec<f64>> = axes.as_ref().and_then(|_| letters.chars().filter_map(along).collect());
         if spacing.is_none() && self.spacing.iter().any(Option::is_some) {
-            log::warn!("the TIFF's spacing is incomplete or makes no sense, so voxels are taken as cubes (--spacing)");
+            advise!(
+                Warn,
+                [spacing],
+                "the TIFF's spacing is incomplete or makes no sense, so voxels are taken as cubes"
+            );
         }
         let unit = self.unit.filter(|unit| spacing.is_some() && !unit.starts_with("pixel"));
         let placement = self.origin.map(|origin| Placement::upright(origin, letters.matches(['Z', 'Y', 'X']).count()));
