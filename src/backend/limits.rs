@@ -1,5 +1,7 @@
 //! What the planner and the sweep need to know about a device.
 
+use std::thread;
+
 use super::DeviceKind;
 use crate::kernel::{Blocking, Layout, Scheme};
 
@@ -84,7 +86,7 @@ impl Limits {
             // Shared memory is not pinned, and only a whole staging buffer can stand in for a mailbox.
             piece_bytes: if is_discrete { 16 << 20 } else { u64::MAX },
             queue: QueueDepth { steps: 1, submissions: if is_discrete { 32 } else { 4 } },
-            copy_threads: Self::copy_threads_for(super::cpu::default_threads()),
+            copy_threads: Self::copy_threads_for(default_threads()),
             row_align: 1,
             avoids_aliasing: false,
             slab_voxels,
@@ -151,4 +153,10 @@ impl Limits {
         }
         Layout { pitch, slice, ring_slices, blocking: self.blocking }
     }
+}
+
+pub(crate) const MAX_THREADS: usize = 1024;
+
+pub(crate) fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }

@@ -24,7 +24,7 @@ use std::{
 
 pub(crate) use filler::Filler;
 pub use info::{DeviceInfo, DeviceKind};
-pub(crate) use limits::{Limits, QueueDepth};
+pub(crate) use limits::{Limits, MAX_THREADS, QueueDepth, default_threads};
 
 use crate::{
     error::{Result, err},

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ndarray::{Array3, ArrayView3, s};
 use serde_json::json;
 
-use super::{Outcome, console, denoise, options::ResourceFlags};
+use super::{console, denoise, options::ResourceFlags, outcome::Outcome};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
     formats::{self, Header, Opening, Target},

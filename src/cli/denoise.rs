@@ -5,9 +5,9 @@ use std::{path::PathBuf, time::Instant};
 use serde_json::json;
 
 use super::{
-    Outcome,
     options::{JobFlags, ResourceFlags},
-    plan, show_bound, table,
+    outcome::{Outcome, show_bound, table},
+    plan,
 };
 use crate::{
     DenoiserBuilder, Result, Size, StageSeconds,

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Outcome, table};
+use super::outcome::{Outcome, table};
 use crate::{Device, DeviceInfo, Size};
 
 pub(super) fn run() -> Outcome {

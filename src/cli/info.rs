@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Outcome, options::InputFlags, show_bound, table};
+use super::{
+    options::InputFlags,
+    outcome::{Outcome, show_bound, table},
+};
 use crate::{
     Result, Size, formats,
     job::Tally,

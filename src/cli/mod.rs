@@ -8,15 +8,16 @@ mod denoise;
 mod devices;
 mod info;
 mod options;
+mod outcome;
 mod plan;
 mod selftest;
 mod tune;
 
 use std::{ffi::OsString, io::Write};
 
-use clap::{Parser, Subcommand};
-use serde_json::{Value, json};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use self::outcome::{Outcome, failure};
 use crate::{Error, ErrorKind, Result, error::err, job::Watcher};
 
 /// Total-variation denoising of volumes of any size, on any GPU or on the CPU
@@ -53,19 +54,6 @@ enum Command {
     Completions(completions::Args),
 }
 
-/// A subcommand's result, in both its forms.
-struct Outcome {
-    text: String,
-    json: Value,
-    succeeded: bool,
-}
-
-impl Outcome {
-    fn new(text: String, json: Value) -> Self {
-        Self { text, json, succeeded: true }
-    }
-}
-
 /// Runs the command and returns its exit code: 0, or 2 for bad usage, or 1 for any other failure.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let arguments = Vec::from_iter(arguments);
@@ -89,7 +77,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Demo(args) => demo::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Selftest(args) => selftest::run(args),
-        Command::Completions(args) => Ok(completions::run(args)),
+        Command::Completions(args) => Ok(completions::run(args, Cli::command())),
     };
     let (code, Outcome { text, json, .. }) = match result {
         Ok(outcome) => (u8::from(!outcome.succeeded), outcome),
@@ -125,19 +113,4 @@ pub fn denoise(arguments: Vec<OsString>, watcher: &mut Watcher<'_>) -> Result<St
 fn misuse(error: &clap::Error) -> Error {
     let text = error.to_string();
     err!(InvalidArgument, "{}", text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
-}
-
-fn failure(error: &Error) -> Value {
-    json!({ "error": error.message_with(console::as_flag) })
-}
-
-/// Raised by half a unit of the last digit shown, so that rounding cannot lower it.
-fn show_bound(bound: f64) -> String {
-    format!("{:.3e}", bound * 1.0005)
-}
-
-/// Lines of a label and a value, with the values aligned.
-fn table(rows: &[(&str, String)]) -> String {
-    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
-    rows.iter().map(|(label, value)| format!("{label:width$}  {value}\n")).collect()
 }

@@ -3,9 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Outcome,
     options::{ProblemFlags, ResourceFlags, number},
-    table,
+    outcome::{Outcome, table},
 };
 use crate::{DType, Plan, Result, Size, job::Crop, volume::Axes};
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 use ndarray::ArrayD;
 use serde_json::{Value, json};
 
-use super::{Outcome, devices};
+use super::{devices, outcome::Outcome};
 use crate::{
     Denoiser, DenoiserBuilder, Device, DeviceInfo, Report, Result, Size, denoise::tuning, error::ensure, job::phantom,
     kernel::Scheme, reference::Reference,

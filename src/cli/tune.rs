@@ -4,7 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Outcome, console, options::JobFlags, table};
+use super::{
+    console,
+    options::JobFlags,
+    outcome::{Outcome, table},
+};
 use crate::{Report, Result, job::show_weight};
 
 #[derive(clap::Args)]

@@ -54,7 +54,7 @@ impl Wish {
 fn find(api: &'static str) -> Result<Vec<Candidate>> {
     match api {
         #[cfg(feature = "cuda")]
-        "cuda" => crate::backend::cuda::find(),
+        "cuda" => crate::backend::cuda::cards::find(),
         #[cfg(not(feature = "cuda"))]
         "cuda" => Err(err!(DeviceUnavailable, "this build has no CUDA support (it needs the `cuda` feature)")),
         _ => adapters::find(api),
@@ -67,7 +67,7 @@ fn find_in(apis: &[&'static str]) -> Vec<Candidate> {
 
 pub(super) fn everything() -> Vec<Candidate> {
     let mut candidates = find_in(&APIS);
-    candidates.push(cpu::find(cpu::default_threads()));
+    candidates.push(cpu::find(crate::backend::default_threads()));
     candidates
 }
 

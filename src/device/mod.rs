@@ -197,8 +197,8 @@ impl DeviceOptions {
 
     /// Never returns an empty list.
     fn open_up_to(&self, most: usize) -> Result<Vec<Device>> {
-        let threads = self.threads.unwrap_or_else(cpu::default_threads);
-        let limit = cpu::MAX_THREADS;
+        let threads = self.threads.unwrap_or_else(crate::backend::default_threads);
+        let limit = crate::backend::MAX_THREADS;
         ensure!(
             (1..=limit).contains(&threads),
             InvalidArgument,

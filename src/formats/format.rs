@@ -1,12 +1,6 @@
-//! Which format a file is in, by its name or by its content.
+//! The formats, and what a file's name says of its format.
 
-use std::path::Path;
-
-use super::{
-    dicom,
-    flat::{metaimage, mrc, nifti, npy},
-    hdf5, png,
-};
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -67,25 +61,6 @@ impl Format {
             _ => None,
         }
     }
-
-    pub(super) fn from_content(path: &Path, start: &[u8]) -> Option<Self> {
-        let (named, text) = (Self::from_suffix(path), start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start));
-        Some(match start {
-            // DICOM's preamble may be a TIFF's header.
-            _ if dicom::has_preamble(start) => Self::Dicom,
-            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
-            _ if start.starts_with(npy::MAGIC) => Self::Npy,
-            _ if start.starts_with(png::MAGIC) => Self::Png,
-            _ if text.trim_ascii_start().starts_with(b"NRRD") => Self::Nrrd,
-            _ if hdf5::recognises(path) => Self::Hdf5,
-            _ if metaimage::is_start(start) => Self::MetaImage,
-            // The rest have weak marks, and old MRC files have none.
-            _ if mrc::is_start(start) || named == Some(Self::Mrc) => Self::Mrc,
-            _ if nifti::is_start(start) => Self::Nifti,
-            _ if dicom::is_start(start) => Self::Dicom,
-            _ => return None,
-        })
-    }
 }
 
 /// Whether its name says that the whole file is compressed.
@@ -105,4 +80,9 @@ pub(super) fn suffix(path: &Path) -> String {
 
 pub(super) fn stem(path: &Path) -> String {
     unpacked(path).file_stem().unwrap_or_default().to_string_lossy().into()
+}
+
+/// The last part of an output's name. A folder of slices may be named without one, as `..` is.
+pub(super) fn output_file_name(name: &Path) -> PathBuf {
+    name.file_name().map_or("slices".into(), PathBuf::from)
 }

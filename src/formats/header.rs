@@ -1,6 +1,6 @@
 //! What a file says of its volume.
 
-use super::geometry::{cross, dot, length, times};
+use super::vector::{cross, dot, length, times};
 use crate::{
     DType,
     error::{Result, advise, ensure, err},

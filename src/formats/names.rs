@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use super::choose;
+use super::input::choose;
 use crate::error::{Result, ensure};
 
 /// Numbers are kept in millionths, so that decimals are exact.

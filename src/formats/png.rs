@@ -7,13 +7,13 @@ use std::{
     sync::Mutex,
 };
 
-use ::png::{BitDepth, ColorType, Decoder, DecodingError, Limits, Reader};
+use png::{BitDepth, ColorType, Decoder, DecodingError, Limits, Reader};
 
 use super::{
     Access, Encoding, Format, Header, Input, Opening,
     convert::BIG_ENDIAN,
-    for_each_slab,
     pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, undecodable},
+    slabs::for_each_slab,
     threads::{share, threads_within},
     tiff::unpack,
 };

@@ -4,9 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::{
     Format, Header,
+    encoding::Encoding,
     flat::{Layout, metaimage, mrc, nifti, npy, nrrd, raw},
+    format::{is_packed, output_file_name, stem, suffix},
     geometry::Grid,
-    hdf5, is_packed, png, slices, stem, suffix, tiff, zarr,
+    hdf5, png, slices, tiff,
+    zarr::{self, write::StoreName},
 };
 use crate::{
     Sink, Source,
@@ -19,16 +22,6 @@ pub(crate) struct Target {
     pub format: Format,
     /// As the user gave it, which is what errors call it.
     pub name: PathBuf,
-}
-
-/// What an encoder may use.
-pub(crate) struct Encoding<'a> {
-    /// For all its buffers, on all its threads.
-    pub buffer_bytes: u64,
-    /// The most that may encode at once.
-    pub threads: usize,
-    /// Told the share that is done. An error from it stops the work.
-    pub tick: &'a mut dyn FnMut(f64) -> Result<()>,
 }
 
 impl Target {
@@ -89,7 +82,12 @@ impl Target {
     }
 
     pub fn file_name(&self) -> PathBuf {
-        self.name.file_name().map_or("slices".into(), PathBuf::from)
+        output_file_name(&self.name)
+    }
+
+    /// The output as a Zarr store, which it must be.
+    pub fn as_store(&self) -> StoreName<'_> {
+        StoreName { name: &self.name, is_ome: self.format == Format::OmeZarr }
     }
 
     /// The names of the files that go with it, such as the voxels of a detached header.
@@ -205,7 +203,7 @@ impl Target {
     ) -> Result<()> {
         let (path, name) = (folder.join(self.file_name()), &self.name);
         match self.format {
-            Format::Zarr | Format::OmeZarr => zarr::encode(self, folder, header, source, encoding),
+            Format::Zarr | Format::OmeZarr => zarr::encode(self.as_store(), folder, header, source, encoding),
             Format::Png => png::encode(&[path], false, name, header, source, encoding),
             Format::PngSlices => {
                 std::fs::create_dir_all(&path).map_err(|cause| Error::file("write", name, cause))?;

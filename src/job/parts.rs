@@ -151,7 +151,15 @@ impl<'a> Share<'a> {
 
     /// `results` has the shape of the part's region.
     pub fn write(&self, results: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
-        zarr::write_chunks(self.target, self.folder(), &self.work.path, &self.header, &self.region, results, encoding)
+        zarr::write_chunks(
+            self.target.as_store(),
+            self.folder(),
+            &self.work.path,
+            &self.header,
+            &self.region,
+            results,
+            encoding,
+        )
     }
 
     fn folder(&self) -> &Path {
@@ -165,7 +173,7 @@ impl<'a> Share<'a> {
         self.work.kept = false;
         let tally = Tally::of_records(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
         if tally.missing.is_empty() {
-            zarr::write_metadata(self.target, self.folder(), &self.header)?;
+            zarr::write_metadata(self.target.as_store(), self.folder(), &self.header)?;
         }
         if tally.kernels.len() > 1 {
             log::warn!("the parts ran on {}; they agree to 1e-5, but not in every bit", tally.kernels.join(" and on "));

@@ -1,13 +1,15 @@
 //! What a backend can run, as data.
 
 mod blocking;
+mod entry;
 mod launch;
 mod params;
 mod step;
 mod unpack;
 
 pub(crate) use blocking::{Block, Blocking, Scheme};
-pub(crate) use launch::{Entry, Launch};
+pub(crate) use entry::Entry;
+pub(crate) use launch::Launch;
 #[cfg(feature = "cuda")]
 pub(crate) use params::rule;
 pub(crate) use params::{SweepParams, Variant};

@@ -109,6 +109,8 @@ fn number_after(file: &Path, key: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
 }
 
+pub(super) const OVERRIDE: &str = "STILLVOX_HOST_MEMORY";
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,9 +7,8 @@ mod host;
 pub(crate) use block::Block;
 pub(crate) use budget::{Budget, Lease, MemoryKind};
 
+use self::host::OVERRIDE;
 use crate::{Result, Size};
-
-const OVERRIDE: &str = "STILLVOX_HOST_MEMORY";
 
 /// Bytes of RAM that this process can take without being killed or starving its neighbours.
 ///

@@ -9,9 +9,7 @@ use std::{
 
 use ndarray::{ArrayD, ArrayView, ArrayViewD, Dimension};
 
-use super::{
-    DType, Element, RawVolume, Samples, Seal, Sink, Source, Storage, checked_len, for_each_stretch, show_shape,
-};
+use super::{DType, Element, checked_len, for_each_stretch, show_shape};
 use crate::{
     Device, DeviceKind, Size,
     backend::{Buffer, Command, Span},
@@ -22,7 +20,7 @@ use crate::{
 
 /// An array in C order in a device's memory.
 ///
-/// It is a [`Source`] and a [`Sink`]. A denoiser whose one device holds it reads or writes an `f32`
+/// It is a [`Source`](crate::Source) and a [`Sink`](crate::Sink). A denoiser whose one device holds it reads or writes an `f32`
 /// array there, with no trip through the host. [`interop`](crate::interop) gives its buffer.
 ///
 /// ```
@@ -178,6 +176,11 @@ impl DeviceArray {
         }
     }
 
+    /// Lets go of the bytes that [`view`](Self::view) gave, so that they can be written again.
+    pub(super) fn end_view(&mut self) {
+        self.viewed.take();
+    }
+
     fn check_type<T: Element>(&self) -> Result<()> {
         ensure!(T::DTYPE == self.dtype, InvalidArgument, "the array is {}, not {}", self.dtype, T::DTYPE);
         Ok(())
@@ -218,10 +221,6 @@ impl DeviceArray {
         })?;
         Ok(spans)
     }
-
-    fn as_raw(&self) -> RawVolume<&Self> {
-        RawVolume::new(self, "an array on the device", &self.shape, self.dtype, self.offset, false)
-    }
 }
 
 impl fmt::Debug for DeviceArray {
@@ -231,56 +230,5 @@ impl fmt::Debug for DeviceArray {
             .field("shape", &self.shape)
             .field("dtype", &self.dtype)
             .finish()
-    }
-}
-
-impl Source for &DeviceArray {
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
-        self.check_readable()?;
-        self.as_raw().read(region, out)
-    }
-
-    fn as_resident(&self, _: Seal) -> Option<&DeviceArray> {
-        Some(self)
-    }
-}
-
-impl Sink for DeviceArray {
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
-        // Part of a word, or a run with gaps, is written by reading what lies around it.
-        self.check_readable().and(self.check_writable())?;
-        self.viewed.take();
-        self.as_raw().write(region, samples)
-    }
-
-    fn as_resident(&mut self, _: Seal) -> Option<&DeviceArray> {
-        self.viewed.take();
-        Some(self)
-    }
-}
-
-impl Storage for &DeviceArray {
-    fn read_at(&mut self, at: u64, bytes: &mut [u8]) -> Result<()> {
-        transfer::fetch(&self.device, &self.buffer, at, bytes)
-    }
-
-    fn write_at(&mut self, at: u64, bytes: &[u8]) -> Result<()> {
-        transfer::store(&self.device, &self.buffer, at, bytes)
     }
 }

@@ -29,8 +29,6 @@ use crate::{
     memory::Block,
 };
 
-pub(crate) const MAX_THREADS: usize = 1024;
-
 /// What both kinds of buffer are here.
 type Memory = Mutex<Arc<Block>>;
 
@@ -43,10 +41,6 @@ pub(crate) struct Cpu {
     threads: usize,
     /// A browser has no threads, and runs each submission at once.
     queue: Option<(mpsc::Sender<Submission>, thread::JoinHandle<()>)>,
-}
-
-pub(crate) fn default_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
 }
 
 pub(crate) fn find(threads: usize) -> Candidate {

@@ -3,8 +3,6 @@
 
 use std::sync::LazyLock;
 
-use super::tiling::DEEP_FROM_BYTES;
-
 /// How many bytes a thread can go over again and again at nearly full speed. More than the
 /// deepest boxes need would gain nothing.
 pub(super) static WORKING_SET_BYTES: LazyLock<usize> =
@@ -84,3 +82,6 @@ mod tests {
         assert!(super::flushing_denormals(tiny) == 0 && tiny() > 0);
     }
 }
+
+/// A box of twice the levels makes half the trips to memory. In a smaller cache it would be left with too few rows.
+pub(super) const DEEP_FROM_BYTES: usize = 4 << 20;

@@ -8,11 +8,9 @@
 
 use std::ops::Range;
 
-use super::{rows::LINE, wavefront::Task};
+use super::{processor::DEEP_FROM_BYTES, rows::LINE, wavefront::Task};
 use crate::kernel::{Step, Window};
 
-/// A box of twice the levels makes half the trips to memory. In a smaller cache it would be left with too few rows.
-pub(super) const DEEP_FROM_BYTES: usize = 4 << 20;
 /// A line of each of the six fields.
 const LINE_BYTES: usize = 6 * 4 * LINE;
 /// A box that is shorter or shallower than this spends more time filling the cache than using it.

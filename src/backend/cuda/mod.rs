@@ -4,7 +4,7 @@
 //! its buffers and for nothing else, so commands that share no buffer overlap.
 #![expect(unsafe_code, reason = "the driver is a C library")]
 
-mod cards;
+pub(crate) mod cards;
 mod driver;
 mod memory;
 
@@ -15,7 +15,6 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-pub(crate) use cards::find;
 use cudarc::driver::sys;
 
 use self::{

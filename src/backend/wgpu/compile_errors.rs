@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::pipelines::PipelineKey;
+use super::pipeline_key::PipelineKey;
 use crate::error::{Error, Result, err, lock};
 
 /// In the order in which they became known.

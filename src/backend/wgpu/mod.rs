@@ -8,11 +8,15 @@ pub(crate) mod adapters;
 mod bounds;
 mod compile_errors;
 mod countdown;
+mod failure;
 #[cfg(target_os = "linux")]
 mod headless;
+mod held;
 mod memory;
+mod pipeline_key;
 mod pipelines;
 mod shaders;
+mod submission;
 #[cfg(test)]
 mod tests;
 mod unified;
@@ -20,19 +24,22 @@ mod unified;
 #[cfg_attr(not(target_family = "wasm"), path = "watch/native.rs")]
 mod watch;
 
-use std::{
-    pin::Pin,
-    sync::{Arc, Mutex, OnceLock},
-};
+use std::sync::{Arc, Mutex};
 
-use self::{compile_errors::CompileErrors, countdown::Countdown, pipelines::Pipelines, watch::Watch};
+use self::{
+    countdown::Countdown,
+    failure::{Failure, lost},
+    held::{hold, raw},
+    pipelines::Pipelines,
+    submission::{Submission, send},
+    watch::Watch,
+};
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, IN_BROWSER, Limits, Staging, Transfer,
-    Waiting,
+    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Transfer, Waiting,
 };
 use crate::{
     Size,
-    error::{Error, Result, ensure, err, lock},
+    error::{Result, ensure, lock},
 };
 
 pub(crate) struct Wgpu {
@@ -44,57 +51,6 @@ pub(crate) struct Wgpu {
     /// Locked for a whole submission, because it holds the buffer of kernel parameters.
     pipelines: Mutex<Pipelines>,
     watch: Watch,
-}
-
-/// Why the device can no longer be trusted.
-#[derive(Clone, Default)]
-struct Failure(Arc<OnceLock<String>>);
-
-impl Failure {
-    fn set(&self, cause: impl ToString) {
-        self.0.get_or_init(|| cause.to_string());
-    }
-
-    fn check(&self) -> Result<()> {
-        self.0.get().map_or(Ok(()), |cause| Err(lost(cause)))
-    }
-}
-
-/// A buffer, and the bind groups that start with it. Those keep all their buffers alive, so they
-/// live here, and go when it does.
-struct Held {
-    buffer: wgpu::Buffer,
-    groups: Mutex<Vec<(Vec<wgpu::Buffer>, wgpu::BindGroup)>>,
-    /// Whether it is ours, and not an application's.
-    owned: bool,
-}
-
-impl Drop for Held {
-    /// A browser would leave the memory to its garbage collector, past any budget.
-    fn drop(&mut self) {
-        if IN_BROWSER && self.owned {
-            self.buffer.destroy();
-        }
-    }
-}
-
-fn hold(buffer: wgpu::Buffer, owned: bool) -> Handle {
-    Handle::new(Held { buffer, groups: Mutex::default(), owned })
-}
-
-fn raw(handle: &Handle) -> Result<&wgpu::Buffer> {
-    handle.get::<Held>().map(|held| &held.buffer)
-}
-
-struct Submission {
-    /// A browser gives none.
-    #[cfg_attr(target_family = "wasm", expect(dead_code))]
-    index: Option<wgpu::SubmissionIndex>,
-    /// Callbacks yet to run: one for the work, and one for each staging buffer to be mapped again.
-    pending: Countdown,
-    /// How many pipelines were known not to compile when it was made.
-    #[cfg_attr(not(target_family = "wasm"), expect(dead_code))]
-    known_compile_errors: usize,
 }
 
 impl Wgpu {
@@ -175,42 +131,6 @@ impl Buffer {
 
     pub fn as_wgpu(&self) -> Option<&wgpu::Buffer> {
         raw(&self.0).ok()
-    }
-}
-
-fn lost(cause: impl std::fmt::Display) -> Error {
-    if IN_BROWSER {
-        err!(DeviceLost, "the GPU failed ({cause}); open it again, and try a smaller memory budget")
-    } else {
-        err!(DeviceLost, [device], "the GPU failed ({cause}); try again, or choose another device")
-    }
-}
-
-fn send(queue: &wgpu::Queue, encoder: wgpu::CommandEncoder) -> Result<Option<wgpu::SubmissionIndex>> {
-    match queue.submit([encoder.finish()]) {
-        None if !IN_BROWSER => Err(lost("a submission was refused")),
-        index => Ok(index),
-    }
-}
-
-/// Runs `calls` inside error scopes. The future gives what wgpu reported meanwhile.
-fn reporting<T>(
-    device: &wgpu::Device,
-    calls: impl FnOnce() -> T,
-) -> (T, Pin<Box<dyn Future<Output = Option<wgpu::Error>>>>) {
-    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-    let [validation, internal, memory] =
-        [Validation, Internal, OutOfMemory].map(|filter| device.push_error_scope(filter));
-    let result = calls();
-    let [memory, internal, validation] = [memory, internal, validation].map(|scope| scope.pop());
-    (result, Box::pin(async { memory.await.or(internal.await).or(validation.await) }))
-}
-
-/// What a report means, for any call but one that compiles.
-fn error_from(report: wgpu::Error) -> Error {
-    match report {
-        wgpu::Error::OutOfMemory { .. } => err!(OutOfMemory, "the GPU is out of memory"),
-        report => lost(report),
     }
 }
 

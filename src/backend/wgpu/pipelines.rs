@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, num::NonZero};
 
-use super::{Held, Watch, bounds, shaders};
+use super::{bounds, held::Held, pipeline_key::PipelineKey, shaders, submission::send, watch::Watch};
 use crate::{
     error::{Result, ensure, lock},
-    kernel::{Entry, Launch, SWEEP_BUFFERS, Variant},
+    kernel::{Launch, SWEEP_BUFFERS},
 };
 
 /// Launches in one submission. Their parameters share a buffer.
@@ -34,20 +34,6 @@ pub(crate) struct Tally {
     pub copies: usize,
 }
 
-/// What tells one pipeline from another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct PipelineKey {
-    pub entry: Entry,
-    variant: Variant,
-    lanes: u32,
-}
-
-impl PipelineKey {
-    fn of(&Launch { entry, variant, lanes, .. }: &Launch) -> Self {
-        Self { entry, variant, lanes }
-    }
-}
-
 pub(super) struct Pipelines {
     params: wgpu::Buffer,
     /// By the number of storage buffers, which the parameters follow.
@@ -56,7 +42,7 @@ pub(super) struct Pipelines {
     pub tally: Tally,
     /// The entry whose source is given a mistake, so that it does not compile.
     #[cfg(test)]
-    pub broken: Option<Entry>,
+    pub broken: Option<crate::kernel::Entry>,
 }
 
 impl Pipelines {
@@ -211,7 +197,7 @@ impl Recorder<'_> {
     fn flush(&mut self) -> Result<()> {
         self.send_params();
         let full = std::mem::replace(&mut self.encoder, self.device.create_command_encoder(&Default::default()));
-        super::send(self.queue, full).map(drop)
+        send(self.queue, full).map(drop)
     }
 
     /// The write takes effect at the next submission, after all earlier ones have read theirs.

@@ -8,7 +8,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::measure::{ITERATIONS, STAGES};
-use super::{Outcome, console, devices, failure, plan, table};
+use super::{
+    console, devices,
+    outcome::{Outcome, failure, table},
+    plan,
+};
 use crate::{
     Denoiser, Device, DeviceKind, Result, Size,
     denoise::tuning::{kernel_name, kernels},

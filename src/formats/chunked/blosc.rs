@@ -3,7 +3,7 @@
 //! c-blosc would bring second copies of zlib and LZ4 to compile, and is not safe on damaged input.
 
 use super::{
-    codec::{CUT_SHORT, Decoded, Packing, take, zeros},
+    packing::{CUT_SHORT, Decoded, Packing, take, zeros},
     shuffle,
 };
 

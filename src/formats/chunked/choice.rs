@@ -33,5 +33,5 @@ pub(in crate::formats) fn choose(mut candidates: Vec<Candidate>, unknown: Option
     let described = |Candidate { path, shape }: Candidate| {
         (path.clone(), shape.as_deref().map_or("cannot be read".into(), show_shape), path)
     };
-    formats::choose("arrays", candidates.into_iter().map(described).collect(), unknown)
+    formats::input::choose("arrays", candidates.into_iter().map(described).collect(), unknown)
 }

@@ -5,13 +5,11 @@ use std::io::Read;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use hdf5_reader::{FilterRegistry, messages::filter_pipeline::FilterDescription};
 
-use super::{blosc, shuffle};
-
-/// A failure here is only ever shown.
-pub(super) type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
-
-pub(super) const CUT_SHORT: &str = "it ends too soon";
-pub(super) const TOO_LONG: &str = "it holds more than a chunk";
+use super::{
+    blosc,
+    packing::{CUT_SHORT, Decoded, Packing, TOO_LONG, lz77, take, zeros},
+    shuffle,
+};
 
 #[derive(Clone, Debug)]
 pub(in crate::formats) enum Codec {
@@ -41,40 +39,10 @@ pub(in crate::formats) enum Codec {
     Hdf5(FilterDescription, usize),
 }
 
-/// A compressor of blocks whose length is known.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::formats) enum Packing {
-    BloscLz,
-    Lz4,
-    Zlib,
-    Zstd,
-}
-
-impl Packing {
-    pub(super) fn unpack(self, packed: &[u8], out: &mut [u8]) -> Decoded<()> {
-        let len = match self {
-            Self::BloscLz => lz77(packed, out, true).ok_or("its blosclz stream is damaged")?,
-            Self::Lz4 => lz4_flex::block::decompress_into(packed, out).map_err(|cause| cause.to_string())?,
-            Self::Zlib => ZlibDecoder::new(packed).read_exact(out).map(|()| out.len())?,
-            Self::Zstd => zstd::bulk::decompress_to_buffer(packed, out)?,
-        };
-        if len == out.len() { Ok(()) } else { Err(CUT_SHORT.into()) }
-    }
-}
-
-/// Takes a number's bytes off the front.
-pub(super) fn take<const N: usize>(bytes: &mut &[u8]) -> Decoded<[u8; N]> {
-    Ok(bytes.split_off(..N).ok_or(CUT_SHORT)?.try_into()?)
-}
-
 /// Takes a block that follows its big-endian length.
 fn take_block<'a>(bytes: &mut &'a [u8]) -> Decoded<&'a [u8]> {
     let len = u32::from_be_bytes(take(bytes)?) as usize;
     Ok(bytes.split_off(..len).ok_or(CUT_SHORT)?)
-}
-
-pub(super) fn zeros(len: u64, most: usize) -> Decoded<Vec<u8>> {
-    if len <= most as u64 { Ok(vec![0; len as usize]) } else { Err(TOO_LONG.into()) }
 }
 
 fn drain(stream: impl Read, most: usize) -> Decoded<Vec<u8>> {
@@ -176,36 +144,4 @@ fn bitshuffle(mut rest: &[u8], size: usize, block: usize, packing: Option<Packin
     }
     tail.copy_from_slice(rest.get(..tail.len()).ok_or(CUT_SHORT)?);
     Ok(out)
-}
-
-/// LZF, or blosclz, which extends it with longer and farther matches. Returns the length.
-fn lz77(mut packed: &[u8], out: &mut [u8], blosclz: bool) -> Option<usize> {
-    let byte = |packed: &mut &[u8]| packed.split_off_first().map(|&byte| usize::from(byte));
-    let mut at = 0;
-    while let Some(control) = byte(&mut packed) {
-        let (kind, low) = (control >> 5, control & 31);
-        // The first token is always literals, and blosclz keeps its level in the spare bits.
-        if kind == 0 || at == 0 {
-            out.get_mut(at..=at + low)?.copy_from_slice(packed.split_off(..=low)?);
-            at += low + 1;
-            continue;
-        }
-        let (mut len, mut more) = (kind + 2, kind == 7);
-        while more {
-            let extra = byte(&mut packed)?;
-            (len, more) = (len + extra, blosclz && extra == 255);
-        }
-        let mut distance = low << 8 | byte(&mut packed)?;
-        if blosclz && distance == 8191 {
-            distance += byte(&mut packed)? << 8 | byte(&mut packed)?;
-        }
-        let (from, end) = (at.checked_sub(distance + 1)?, Some(at + len).filter(|&end| end <= out.len())?);
-        // A match may overlap itself, and then repeats.
-        while at < end {
-            let step = (at - from).min(end - at);
-            out.copy_within(from..from + step, at);
-            at += step;
-        }
-    }
-    Some(at)
 }

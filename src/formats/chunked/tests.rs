@@ -54,7 +54,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
         let mut source = values.slice_axis(ndarray::Axis(0), Slice::from(slices.clone()));
         let encoding = Encoding { buffer_bytes: 8 << 20, threads: 2, tick: &mut |_| Ok(()) };
         write::write_chunks(
-            &target,
+            target.as_store(),
             folder.path(),
             folder.path(),
             &header,
@@ -71,7 +71,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
         }
     });
     assert!(formats::open(&path, &Opening::default()).is_err_and(|error| error.to_string().contains("unfinished")));
-    write::write_metadata(&target, folder.path(), &header).unwrap();
+    write::write_metadata(target.as_store(), folder.path(), &header).unwrap();
     assert_holds(&path, &values);
     assert_eq!(files(&path).len(), 2 + 2 * 2 * 2);
 }

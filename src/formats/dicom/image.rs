@@ -9,34 +9,20 @@ use std::{
 
 use super::{
     elements::{self, Elements, FLOAT_PIXELS, ITEM, UNDEFINED, missing, syntax, tag},
+    form::Form,
     jpeg, whole,
 };
 use crate::{
     DType,
     error::{Result, ensure, err},
     formats::{
-        check_length,
         convert::{BIG_ENDIAN, Scale, convert},
+        input::check_length,
         pieces::{self, Stream, undecodable},
         tiff::PackBits,
     },
     volume::{Storage, swap_bytes},
 };
-
-/// What the frames of a volume must have in common.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Form {
-    pub rows: usize,
-    pub columns: usize,
-    pub samples: usize,
-    pub dtype: DType,
-}
-
-impl Form {
-    fn bytes(&self) -> u64 {
-        self.rows as u64 * (self.columns * self.samples * self.dtype.bytes()) as u64
-    }
-}
 
 enum Coding {
     /// The frames follow each other from `start`.

@@ -4,7 +4,7 @@
 
 use std::io::{self, BufReader, Bytes, Read};
 
-use super::image::Form;
+use super::form::Form;
 use crate::formats::pieces::{self, Stream};
 
 pub(super) const START: [u8; 2] = [0xff, 0xd8];

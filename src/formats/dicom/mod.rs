@@ -1,6 +1,7 @@
 //! DICOM files and series, read only. Frames are put in order by their positions.
 
 mod elements;
+mod form;
 mod image;
 mod jpeg;
 mod whole;
@@ -11,23 +12,24 @@ use std::{
     sync::Arc,
 };
 
-pub(super) use elements::{has_preamble, is_start};
-
 use self::{
     elements::{Values, tag},
     image::Image,
 };
 use super::{
-    Access, Format, Header, Input, Opening, Placement, choose,
+    Access, Format, Header, Input, Opening, Placement,
     convert::Scale,
-    geometry::{UPRIGHT, Vector, cross, dot, length, minus, unit, vector},
+    input::choose,
     pieces::{CODEC_BYTES, Joined, Piece, Pieces},
+    vector::{UPRIGHT, Vector, cross, dot, length, minus, unit, vector},
 };
 use crate::{
     DType, Size,
     error::{Result, ensure, err},
     volume::RawVolume,
 };
+
+pub(super) use elements::{has_preamble, is_start};
 
 /// Positions closer than this, in millimetres, are the same.
 const SAME_PLACE: f64 = 1e-4;

@@ -4,7 +4,7 @@ use std::io;
 
 use hayro_jpeg2000::{DecodeSettings, DecoderContext, Image};
 
-use super::image::Form;
+use super::form::Form;
 
 /// What either decoder may need for each sample of a frame.
 pub(super) const SAMPLE_BYTES: u64 = 24;

@@ -11,8 +11,9 @@ use crate::{
     DType, Source,
     error::{Error, Result, ensure, err},
     formats::{
-        Access, Format, Header, Input, Opening, check_length,
+        Access, Format, Header, Input, Opening,
         convert::{BIG_ENDIAN, Converted, Scale, convert},
+        input::check_length,
         pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, Stream, undecodable},
     },
     volume::RawVolume,

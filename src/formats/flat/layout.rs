@@ -11,9 +11,10 @@ use crate::{
     DType, Sink, Source,
     error::{Error, Result, err},
     formats::{
-        Behind, Encoding, Header,
+        Encoding, Header,
         convert::{Converted, Scale, convert},
-        disk, for_each_slab,
+        disk,
+        slabs::{Behind, for_each_slab},
     },
     volume::{Permuted, RawVolume, inverse, permute},
 };

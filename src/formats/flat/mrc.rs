@@ -9,10 +9,12 @@ use crate::{
     DType::{self, F32, I32},
     error::{Result, ensure, err},
     formats::{
-        Format, Header, Input, Opening, Placement, check_length,
+        Format, Header, Input, Opening, Placement,
         convert::BIG_ENDIAN,
-        geometry::{Grid, UPRIGHT, Vector, alike, dot, length, minus, times},
-        suffix,
+        format::suffix,
+        geometry::Grid,
+        input::check_length,
+        vector::{UPRIGHT, Vector, alike, dot, length, minus, times},
     },
 };
 

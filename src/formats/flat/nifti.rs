@@ -10,10 +10,13 @@ use crate::{
     DType::{self, F32, F64, I16, I32, I64, U8},
     error::{Result, ensure, err},
     formats::{
-        Format, Header, Input, Opening, Placement, check_length,
+        Format, Header, Input, Opening, Placement,
         convert::Scale,
-        geometry::{Grid, Vector, cross, dot, flip_xy, length, minus, times, unit},
-        stem, units,
+        format::stem,
+        geometry::Grid,
+        input::check_length,
+        units,
+        vector::{Vector, cross, dot, flip_xy, length, minus, times, unit},
     },
 };
 

@@ -9,7 +9,7 @@ use super::{Layout, Start};
 use crate::{
     DType,
     error::{Result, ensure, err},
-    formats::{Access, Behind, Format, Header, Input, Opening, check_length, convert::BIG_ENDIAN},
+    formats::{Access, Format, Header, Input, Opening, convert::BIG_ENDIAN, input::check_length, slabs::Behind},
     volume::{Permuted, permute},
 };
 

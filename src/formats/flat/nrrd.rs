@@ -14,8 +14,9 @@ use crate::{
     formats::{
         Format, Header, Input, Opening, Placement,
         convert::{BIG_ENDIAN, Scale},
-        geometry::{Grid, UPRIGHT, Vector, alike, flip_xy, length, times, unit, vector},
+        geometry::Grid,
         units,
+        vector::{UPRIGHT, Vector, alike, flip_xy, length, times, unit, vector},
     },
 };
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Layout, Start, body::Body};
 use crate::{
     error::{Result, ensure, err},
-    formats::{Format, Header, Input, Opening, is_packed},
+    formats::{Format, Header, Input, Opening, format::is_packed},
 };
 
 /// `description` is `SHAPE:TYPE`, and then `:BYTES` if there is a header to pass over.

@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use hdf5_reader::{
-    ByteOrder, Datatype, Hdf5File,
+    Hdf5File,
     btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage},
     chunk_index::{ChunkEntry, collect_implicit_chunk_entries, collect_v2_chunk_entries_storage},
     error::Error as Failure,
@@ -21,39 +21,22 @@ use super::{
     messages,
     mosaic::Mosaic,
     node::{Node, explain},
+    numbers::number,
     object::message,
 };
 use crate::{
     DType, Source,
     error::{Result, ensure, err, lock},
     formats::{
-        Access, Format, Header, Input, Opening, check_length,
+        Access, Format, Header, Input, Opening,
         chunked::{self, Chunking, Codec, Packing, Store, Stored},
+        input::check_length,
     },
     memory::Block,
-    volume::{Number, RawVolume, Storage, slab_shape, swap_bytes, with_element},
+    volume::{RawVolume, Storage, slab_shape, swap_bytes},
 };
 
 const VIRTUAL: u8 = 3;
-
-/// The type, and whether its byte order is not the machine's.
-pub(super) fn number(datatype: &Datatype) -> Option<(DType, bool)> {
-    let (family, size, order) = match *datatype {
-        Datatype::FixedPoint { size, signed, byte_order } => (if signed { 'i' } else { 'u' }, size, byte_order),
-        Datatype::FloatingPoint { size, byte_order } => ('f', size, byte_order),
-        // h5py's booleans.
-        Datatype::Enum { ref base, .. } => return number(base),
-        _ => return None,
-    };
-    Some((DType::from_parts(family, size.into())?, (order == ByteOrder::BigEndian) != cfg!(target_endian = "big")))
-}
-
-pub(super) fn widen(bytes: &[u8], dtype: DType, swapped: bool) -> Vec<f64> {
-    let mut bytes = bytes.to_vec();
-    swap_bytes(&mut bytes, if swapped { dtype.bytes() } else { 1 });
-    let samples = bytes.chunks_exact(dtype.bytes());
-    with_element!(dtype, T => samples.map(|sample| bytemuck::pod_read_unaligned::<T>(sample).widen()).collect())
-}
 
 /// The library reports only a type's size, and so would take bfloat16 for float16.
 fn has_usual_bits(description: &[u8], dtype: DType) -> bool {
@@ -100,7 +83,7 @@ pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Inp
     swap_bytes(&mut fill, if swapped { dtype.bytes() } else { 1 });
     // A layout starts with its version and its class, and a chunked one goes on with flags.
     if let layout @ [4 | 5, VIRTUAL, ..] = stored(message::LAYOUT) {
-        let mosaic = Mosaic::new(node, layout, &header, fill, opening, nesting)?;
+        let mosaic = Mosaic::new(node, layout, &header, fill, opening, nesting, open)?;
         let (companions, source) = (mosaic.files(), Box::new(mosaic));
         return Ok(Input { header, format: Format::Hdf5, access: Access::Slices, source, companions });
     }

@@ -6,6 +6,7 @@ mod messages;
 mod mosaic;
 mod nexus;
 mod node;
+mod numbers;
 mod object;
 mod write;
 
@@ -18,7 +19,7 @@ use std::{
 use hdf5_reader::superblock::HDF5_MAGIC;
 use serde_json::Value;
 
-use self::node::Node;
+use self::node::{Node, join};
 use super::{
     Format, Input, Opening,
     chunked::{Candidate, choose, geometry},
@@ -68,10 +69,6 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     Ok(Input { header, format: if plot.is_some() { Format::Nexus } else { Format::Hdf5 }, access, source, companions })
 }
 
-fn join(group: &str, name: &str) -> String {
-    if name.starts_with('/') { name.into() } else { format!("{group}/{name}") }.trim_matches('/').into()
-}
-
 /// The path of the dataset that is meant, under the group at `start`.
 fn pick(root: &Node, start: &str, group: Node) -> Result<String> {
     if let Some(signal) = nexus::default_signal(root, start) {
@@ -109,7 +106,7 @@ fn survey(start: &str, group: Node) -> Result<(Vec<Candidate>, Vec<String>)> {
             let is_new = seen.insert(identity.clone());
             match node.array() {
                 None => groups.extend(is_new.then_some((path, node))),
-                Some((space, datatype)) if space.rank > 0 && dataset::number(datatype).is_some() => {
+                Some((space, datatype)) if space.rank > 0 && numbers::number(datatype).is_some() => {
                     // A plot of a counter or a motor does not outrank an image.
                     let is_signal = space.rank > 1 && nexus::is_signal(&attributes, &name, || node.attributes());
                     signals.extend((is_signal && marked.insert(identity)).then(|| path.clone()));

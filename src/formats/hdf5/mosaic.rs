@@ -5,8 +5,8 @@ use std::{ops::Range, path::PathBuf};
 use hdf5_reader::{error::Error as Failure, io::Cursor};
 
 use super::{
-    dataset,
     node::{Node, explain},
+    numbers,
 };
 use crate::{
     DType, Samples, Source,
@@ -14,6 +14,7 @@ use crate::{
     formats::{
         Header, Opening,
         chunked::{Patch, paste},
+        input::Input,
     },
     volume::{Number, Region, blocks, check_access, placed, region_len, region_shape, slab_shape, whole, with_element},
 };
@@ -22,6 +23,9 @@ const MAX_NESTING: usize = 4;
 const MAX_PIECE_SAMPLES: u64 = 4 << 20;
 /// A piece as it is read, and three copies on its way to another type.
 const PIECE_BYTES_PER_SAMPLE: u64 = 32;
+
+/// Opens one of the sources, which may be a virtual dataset itself, at this depth of nesting.
+type OpenDataset = fn(&Node, &Opening, usize) -> Result<Input>;
 
 struct Tile {
     file: PathBuf,
@@ -38,6 +42,7 @@ pub(super) struct Mosaic {
     /// For the open source, which has half the buffers. The other half is for the pieces.
     opening: Opening,
     nesting: usize,
+    open_dataset: OpenDataset,
     /// One at a time, since there may be a file for each slice.
     open: Option<(usize, Box<dyn Source>)>,
 }
@@ -51,6 +56,7 @@ impl Mosaic {
         fill: Vec<u8>,
         opening: &Opening,
         nesting: usize,
+        open_dataset: OpenDataset,
     ) -> Result<Self> {
         ensure!(
             nesting < MAX_NESTING,
@@ -76,6 +82,7 @@ impl Mosaic {
             tiles,
             opening: opening.within(opening.buffer_bytes / 2),
             nesting,
+            open_dataset,
             open: None,
         })
     }
@@ -95,7 +102,7 @@ impl Mosaic {
             Some((_, source)) => source,
             None => {
                 let node = Node::root(file)?.find(dataset)?.ok_or_else(|| err!(InvalidData, "it is missing"))?;
-                dataset::open(&node, &self.opening, self.nesting + 1)?.source
+                (self.open_dataset)(&node, &self.opening, self.nesting + 1)?.source
             }
         };
         // Axes of length 1 may come and go, as when images are stacked.
@@ -128,7 +135,7 @@ impl Mosaic {
 
 /// As HDF5 does it, which rounds to an integer towards zero.
 fn convert(samples: &Samples, dtype: DType) -> Vec<u8> {
-    let values = dataset::widen(samples.as_bytes(), samples.dtype(), false).into_iter();
+    let values = numbers::widen(samples.as_bytes(), samples.dtype(), false).into_iter();
     let values = values.map(|value| if dtype.family() == 'f' { value } else { value.trunc() });
     with_element!(dtype, T => values.flat_map(|value| T::nearest(value).to_ne_bytes()).collect())
 }

@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use super::{dataset, join, node::Node};
+use super::{
+    dataset,
+    node::{Node, join},
+    numbers,
+};
 use crate::{
     Samples,
     formats::{
@@ -73,7 +77,7 @@ fn coordinates(group: &Node, name: &str, side: usize) -> Option<Scale> {
     let len = (edges || header.shape == [side]).then(|| header.shape[0].min(MAX_COORDINATES))?;
     let mut samples = Samples::new(header.dtype, len).ok()?;
     source.read(std::slice::from_ref(&(0..len)), &mut samples).ok()?;
-    let values = dataset::widen(samples.as_bytes(), header.dtype, false);
+    let values = numbers::widen(samples.as_bytes(), header.dtype, false);
     let step = (values[len - 1] - values[0]) / (len - 1) as f64;
     let on_grid =
         |(index, value): (usize, &f64)| (value - values[0] - index as f64 * step).abs() <= TOLERANCE * step.abs();

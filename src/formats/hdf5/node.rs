@@ -23,10 +23,10 @@ use hdf5_reader::{
 };
 use serde_json::Value;
 
-use super::{dataset, messages, object::message};
+use super::{messages, numbers, object::message};
 use crate::{
     error::{Error, Result, ensure, err},
-    formats::check_length,
+    formats::input::check_length,
 };
 
 const MAX_HOPS: usize = 32;
@@ -230,8 +230,8 @@ impl Node {
     fn value(&self, attribute: &Attribute) -> Option<Value> {
         attribute.num_elements().ok().filter(|&count| count <= MAX_ATTRIBUTE_ITEMS as u64)?;
         let bytes = &attribute.raw_data;
-        let mut items: Vec<Value> = match (&attribute.datatype, dataset::number(&attribute.datatype)) {
-            (_, Some((dtype, swapped))) => dataset::widen(bytes, dtype, swapped).into_iter().map(Value::from).collect(),
+        let mut items: Vec<Value> = match (&attribute.datatype, numbers::number(&attribute.datatype)) {
+            (_, Some((dtype, swapped))) => numbers::widen(bytes, dtype, swapped).into_iter().map(Value::from).collect(),
             (Datatype::VarLen { kind: VarLenKind::String, .. }, _) => {
                 // Each is a length and then a reference, which for an empty string leads nowhere.
                 let text = |item: &[u8]| self.global(&mut Cursor::new(&item[4..])).unwrap_or_default();
@@ -244,4 +244,8 @@ impl Node {
         let single = items.len() == 1 && (attribute.shape.is_empty() || items[0].is_string());
         if single { items.pop() } else { Some(items.into()) }
     }
+}
+
+pub(super) fn join(group: &str, name: &str) -> String {
+    if name.starts_with('/') { name.into() } else { format!("{group}/{name}") }.trim_matches('/').into()
 }

@@ -3,12 +3,15 @@
 mod fuzz;
 mod samples;
 
-use std::{fs, path::Path};
+use std::{fs, ops::Range, path::Path};
 
 use ndarray::ArrayD;
 
 use super::*;
-use crate::volume::{Region, whole};
+use crate::{
+    DType, Result, Samples, Source,
+    volume::{Region, region_len, whole},
+};
 
 fn random_region(rng: &mut fastrand::Rng, shape: &[usize]) -> Region {
     let range = |&side: &usize| {

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     error::{Result, ensure, err},
-    formats::check_length,
+    formats::input::check_length,
 };
 
 /// The numbers of the tags that are read or written.

@@ -14,13 +14,13 @@ mod write;
 
 use std::path::Path;
 
+use self::directory::TiffFile;
+use super::{Access, Format, Input, Opening, input::check_length};
+use crate::{error::Result, volume::RawVolume};
+
 pub(super) use decode::{PackBits, unpack};
 pub(super) use stack::Stack;
 pub(super) use write::{check, create, page_rank, samples};
-
-use self::directory::TiffFile;
-use super::{Access, Format, Input, Opening, check_length};
-use crate::{error::Result, volume::RawVolume};
 
 pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     let mut stack = Stack::default();

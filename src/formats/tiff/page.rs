@@ -6,7 +6,7 @@ use super::directory::{Directory, tag};
 use crate::{
     DType,
     error::{Result, ensure, err},
-    formats::check_length,
+    formats::input::check_length,
     volume::show_shape,
 };
 

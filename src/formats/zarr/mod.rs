@@ -1,6 +1,7 @@
 //! Zarr 2 and 3 in a folder, and OME-Zarr on top of them.
 
 mod array;
+mod node;
 mod ome;
 mod store;
 pub(crate) mod write;
@@ -11,46 +12,21 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde_json::Value;
-pub(super) use write::{check, could_have_written, encode};
-
+use self::node::{METADATA, Node};
 use super::{
     Format, Input, Opening,
     chunked::{self, Candidate, choose, geometry},
 };
-use crate::error::{Error, Result, ensure, err};
+use crate::error::{Result, ensure, err};
 
-const MAX_METADATA_BYTES: u64 = 32 << 20;
+pub(super) use write::{check, could_have_written, encode};
+
 const MAX_DEPTH: usize = 16;
-const METADATA: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 
 /// Whether this is a store, by its contents or its name, or the metadata of one.
 pub(super) fn recognises(path: &Path) -> bool {
-    let named = path.is_dir() && super::suffix(path) == "zarr";
+    let named = path.is_dir() && super::format::suffix(path) == "zarr";
     named || METADATA.iter().any(|name| path.ends_with(name) || path.join(name).is_file())
-}
-
-/// An array or a group.
-struct Node {
-    metadata: Value,
-    attributes: Value,
-}
-
-impl Node {
-    fn at(folder: &Path) -> Result<Option<Self>> {
-        let Some(name) = METADATA.into_iter().find(|name| folder.join(name).is_file()) else { return Ok(None) };
-        let (mut metadata, beside) = (read_json(&folder.join(name))?, folder.join(".zattrs"));
-        let attributes = match metadata.get_mut("attributes") {
-            Some(attributes) => attributes.take(),
-            None if beside.is_file() => read_json(&beside)?,
-            None => Value::Null,
-        };
-        Ok(Some(Self { metadata, attributes }))
-    }
-
-    fn is_array(&self) -> bool {
-        self.metadata["node_type"] == "array" || self.metadata.get("chunks").is_some()
-    }
 }
 
 pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
@@ -107,29 +83,4 @@ fn collect(
         }
     }
     Ok(true)
-}
-
-fn read_json(path: &Path) -> Result<Value> {
-    let (unreadable, shown) = (|cause| Error::file("read", path, cause), path.display());
-    let len = path.metadata().map_err(unreadable)?.len();
-    ensure!(len <= MAX_METADATA_BYTES, InvalidData, "{shown} has {len} bytes, which is too many for metadata");
-    let bytes = fs::read(path).map_err(unreadable)?;
-    serde_json::from_str(&quote_non_finite(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
-        .map_err(|cause| err!(InvalidData, "{shown} is damaged: {cause}"))
-}
-
-/// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
-fn quote_non_finite(mut text: &str) -> String {
-    let (mut out, mut quoted, mut escaped) = (String::new(), false, false);
-    while let Some(letter) = text.chars().next() {
-        if let Some(word) = ["NaN", "Infinity", "-Infinity"].iter().find(|word| !quoted && text.starts_with(**word)) {
-            out.extend(["\"", word, "\""]);
-            text = &text[word.len()..];
-            continue;
-        }
-        (quoted, escaped) = (quoted ^ (letter == '"' && !escaped), letter == '\\' && !escaped);
-        out.push(letter);
-        text = &text[letter.len_utf8()..];
-    }
-    out
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::Node;
+use super::node::Node;
 use crate::{
     formats::{
         Header,

@@ -11,14 +11,15 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Node, ome, store::Keys};
+use super::{node::Node, ome, store::Keys};
 use crate::{
     Samples, Source,
     error::{Error, Result, ensure},
     formats::{
-        Encoding, Format, Header, Target,
+        Encoding, Header,
         chunked::{Patch, chunks_of, extent, geometry, paste},
         disk,
+        format::output_file_name,
         threads::{share, threads_within},
     },
     volume::{Axes, blocks, placed, region_len, region_shape, slab_shape, whole},
@@ -34,6 +35,14 @@ const LEVEL: i32 = 1;
 const WINDOW_LOG: u32 = 17;
 const COMPRESSOR_BYTES: u64 = 1 << 20;
 const KEYS: Keys = Keys { prefixed: true, separator: '/' };
+
+/// A store that is to be written.
+#[derive(Clone, Copy)]
+pub(crate) struct StoreName<'a> {
+    /// As the user gave it.
+    pub name: &'a Path,
+    pub is_ome: bool,
+}
 
 /// The shape of an output's chunks: near cubes of up to 1 MiB. It depends on the header alone.
 pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
@@ -55,7 +64,7 @@ pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
 /// source with the region's shape. Each file appears whole and flushed, so it is safe to repeat.
 /// Until then it lies in `unfinished`.
 pub(crate) fn write_chunks(
-    target: &Target,
+    store: StoreName<'_>,
     folder: &Path,
     unfinished: &Path,
     header: &Header,
@@ -78,8 +87,8 @@ pub(crate) fn write_chunks(
     if shape.contains(&0) {
         return Ok(());
     }
-    let unwritten = |cause| Error::file("write", &target.name, cause);
-    let array = array_folder(target, folder);
+    let unwritten = |cause| Error::file("write", store.name, cause);
+    let array = array_folder(store, folder);
 
     // Half the budget reads a row of chunks at once, which makes long runs; the rest compresses.
     let (chunk_bytes, half) = (chunk.iter().product::<usize>() * dtype.bytes(), encoding.buffer_bytes / 2);
@@ -107,7 +116,7 @@ pub(crate) fn write_chunks(
 
 /// Makes the store readable. Call it only when every chunk is there, since a reader takes a missing
 /// one for zeros.
-pub(crate) fn write_metadata(target: &Target, folder: &Path, header: &Header) -> Result<()> {
+pub(crate) fn write_metadata(store: StoreName<'_>, folder: &Path, header: &Header) -> Result<()> {
     let axes = Axes::resolve(header.axes.as_ref(), &header.shape)?;
     let array = json!({
         "zarr_format": 3,
@@ -124,32 +133,32 @@ pub(crate) fn write_metadata(target: &Target, folder: &Path, header: &Header) ->
         "dimension_names": geometry::scales(header, &axes).into_iter().map(|(name, _)| name).collect::<Value>(),
         "attributes": geometry::attributes(header),
     });
-    let store = folder.join(target.file_name());
-    let mut nodes = vec![(array_folder(target, folder), array)];
-    if target.format == Format::OmeZarr {
+    let top = folder.join(output_file_name(store.name));
+    let mut nodes = vec![(array_folder(store, folder), array)];
+    if store.is_ome {
         let group = json!({"zarr_format": 3, "node_type": "group", "attributes": ome::attributes(header, &axes)});
-        nodes.push((store.clone(), group));
+        nodes.push((top.clone(), group));
     }
     let write = || {
         for (node, metadata) in nodes {
             let path = node.join("zarr.json");
-            put(&store, &path, |file| file.write_all(format!("{metadata:#}\n").as_bytes()))?;
+            put(&top, &path, |file| file.write_all(format!("{metadata:#}\n").as_bytes()))?;
             flush_names(folder, [path].into_iter());
         }
         Ok(())
     };
-    write().map_err(|cause| Error::file("write", &target.name, cause))
+    write().map_err(|cause| Error::file("write", store.name, cause))
 }
 
 pub(in crate::formats) fn encode(
-    target: &Target,
+    store: StoreName<'_>,
     folder: &Path,
     header: &Header,
     source: &mut dyn Source,
     encoding: Encoding<'_>,
 ) -> Result<()> {
-    write_chunks(target, folder, folder, header, &whole(&header.shape), source, encoding)?;
-    write_metadata(target, folder, header)
+    write_chunks(store, folder, folder, header, &whole(&header.shape), source, encoding)?;
+    write_metadata(store, folder, header)
 }
 
 /// Refuses what OME-Zarr cannot hold.
@@ -174,8 +183,8 @@ pub(in crate::formats) fn could_have_written(entries: &[PathBuf]) -> bool {
     })
 }
 
-fn array_folder(target: &Target, folder: &Path) -> PathBuf {
-    folder.join(target.file_name()).join(if target.format == Format::OmeZarr { ome::LEVEL } else { "" })
+fn array_folder(store: StoreName<'_>, folder: &Path) -> PathBuf {
+    folder.join(output_file_name(store.name)).join(if store.is_ome { ome::LEVEL } else { "" })
 }
 
 fn compress(bytes: &[u8], file: &mut File) -> io::Result<()> {

@@ -6,7 +6,13 @@
 
 use std::future::poll_fn;
 
-use super::{CompileErrors, Countdown, Failure, Submission, error_from, pipelines::PipelineKey, reporting};
+use super::{
+    compile_errors::CompileErrors,
+    countdown::Countdown,
+    failure::{Failure, error_from, reporting},
+    pipeline_key::PipelineKey,
+    submission::Submission,
+};
 use crate::error::Result;
 
 pub(super) struct Watch {

@@ -6,7 +6,12 @@ use std::{
     time::Duration,
 };
 
-use super::{CompileErrors, Failure, Submission, error_from, lost, pipelines::PipelineKey, reporting};
+use super::{
+    compile_errors::CompileErrors,
+    failure::{Failure, error_from, lost, reporting},
+    pipeline_key::PipelineKey,
+    submission::Submission,
+};
 use crate::{backend::block_on, error::Result};
 
 pub(super) struct Watch {

@@ -1,0 +1,34 @@
+//! A subcommand's result, as text and as JSON.
+
+use serde_json::{Value, json};
+
+use super::console;
+use crate::Error;
+
+/// A subcommand's result, in both its forms.
+pub(super) struct Outcome {
+    pub text: String,
+    pub json: Value,
+    pub succeeded: bool,
+}
+
+impl Outcome {
+    pub fn new(text: String, json: Value) -> Self {
+        Self { text, json, succeeded: true }
+    }
+}
+
+pub(super) fn failure(error: &Error) -> Value {
+    json!({ "error": error.message_with(console::as_flag) })
+}
+
+/// Raised by half a unit of the last digit shown, so that rounding cannot lower it.
+pub(super) fn show_bound(bound: f64) -> String {
+    format!("{:.3e}", bound * 1.0005)
+}
+
+/// Lines of a label and a value, with the values aligned.
+pub(super) fn table(rows: &[(&str, String)]) -> String {
+    let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    rows.iter().map(|(label, value)| format!("{label:width$}  {value}\n")).collect()
+}

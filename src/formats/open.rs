@@ -1,0 +1,96 @@
+//! Finds the reader for a file or a folder.
+
+use std::path::Path;
+
+use super::{
+    dicom,
+    flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw},
+    format::{Format, stem, suffix},
+    hdf5,
+    input::{Input, Opening},
+    png, slices, tiff, zarr,
+};
+use crate::error::{Error, Result, advise, ensure, err};
+
+/// Opens a file, whatever its suffix, or a folder of slices. Sizes are checked against the file.
+pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+    let metadata = path.metadata().map_err(|cause| Error::file("read", path, cause))?;
+    ensure!(
+        metadata.is_file() || metadata.is_dir(),
+        InvalidData,
+        "{} is a pipe or a device, which cannot be read by region; save it to a file",
+        path.display()
+    );
+    let input = match &opening.raw {
+        Some(_) if metadata.is_dir() => {
+            Err(err!(InvalidArgument, [raw], "it is a folder, and only a file can be read as bare voxels"))
+        }
+        Some(description) => raw::open(path, description, opening),
+        None if zarr::recognises(path) => zarr::open(path, opening),
+        None if metadata.is_dir() => slices::open(path, opening),
+        None => open_file(path, opening),
+    };
+    let mut input = input.map_err(|error| error.about(path.display()))?;
+    input.header.vet();
+    Ok(input)
+}
+
+fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
+    let beside =
+        |suffix: &str| find_beside(path, &format!("{}.{suffix}", stem(path))).ok().filter(|found| found != path);
+    // Either half of a pair names both.
+    if let Some(header) = (suffix(path) == "img").then(|| beside("hdr").or_else(|| beside("hdr.gz"))).flatten() {
+        let mut input = nifti::open(&Start::read(&header)?, opening)?;
+        input.companions = vec![header];
+        return Ok(input);
+    }
+    let file = Start::read(path)?;
+    ensure!(!file.bytes.is_empty(), InvalidData, "the file is empty");
+    let Some(format) = detect(path, &file.bytes) else {
+        return Err(match beside("mhd").or_else(|| beside("nhdr")) {
+            Some(header) => err!(InvalidData, "it has no header of its own; name {} instead", header.display()),
+            None => err!(
+                InvalidData,
+                [raw = "SHAPE:TYPE"],
+                "it is in no format that stillvox reads; if it is bare voxels, describe them"
+            ),
+        });
+    };
+    if opening.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5) {
+        advise!(Warn, [dataset], "{} holds one volume, so the choice of one is ignored", path.display());
+    }
+    match format {
+        Format::Npy => npy::open(&file, opening),
+        Format::Mrc => mrc::open(&file, opening),
+        Format::Nifti => nifti::open(&file, opening),
+        _ if file.is_compressed() => {
+            Err(err!(InvalidData, "it is a compressed {} file; unpack it first", format.name()))
+        }
+        Format::Hdf5 => hdf5::open(path, opening),
+        Format::Nrrd => nrrd::open(path, opening),
+        Format::MetaImage => metaimage::open(path, opening),
+        Format::Png => png::open(path, vec![path.into()], opening),
+        Format::Dicom => dicom::open(path, &[path.into()], opening),
+        _ => tiff::open(path, opening),
+    }
+}
+
+/// The format of a file that starts with these bytes.
+fn detect(path: &Path, start: &[u8]) -> Option<Format> {
+    let (named, text) = (Format::from_suffix(path), start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start));
+    Some(match start {
+        // DICOM's preamble may be a TIFF's header.
+        _ if dicom::has_preamble(start) => Format::Dicom,
+        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Format::Tiff,
+        _ if start.starts_with(npy::MAGIC) => Format::Npy,
+        _ if start.starts_with(png::MAGIC) => Format::Png,
+        _ if text.trim_ascii_start().starts_with(b"NRRD") => Format::Nrrd,
+        _ if hdf5::recognises(path) => Format::Hdf5,
+        _ if metaimage::is_start(start) => Format::MetaImage,
+        // The rest have weak marks, and old MRC files have none.
+        _ if mrc::is_start(start) || named == Some(Format::Mrc) => Format::Mrc,
+        _ if nifti::is_start(start) => Format::Nifti,
+        _ if dicom::is_start(start) => Format::Dicom,
+        _ => return None,
+    })
+}
