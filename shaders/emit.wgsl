@@ -1,33 +1,12 @@
 // Moves finished slices from the ring to the outbox. After the last pass, each workgroup appends
-// its share of the certificate; src/denoise/certificate.rs derives the terms.
-
-const ROUNDING = 4.7683716e-7;
-const UNDERFLOW = 1e-30;
+// its share of the certificate.
 
 var<workgroup> sums: array<vec2<f32>, WORKGROUP>;
 
-// Twice this voxel's share of the duality gap, and its squared change.
 fn certify(site: Site) -> vec2<f32> {
-    let value = u[site.here];
-    let data = f[site.single];
     let p = dual_at(vec3(site.here));
-
     let next = vec3(u[site.next.x], u[site.next.y], u[site.next.z]);
-    let slope = on_edges((next - value) * params.inverse_spacing, value, next);
-    let squared = dot(slope, slope);
-    let by_sum = ANISOTROPIC || squared < UNDERFLOW;
-    let variation = params.weight * select(sqrt(squared), dot(abs(slope), vec3(1.0)), by_sum);
-    let alignment = max(variation - dot(slope, p), 0.0) + ROUNDING * variation;
-
-    let terms = rise_at(site, p) * params.inverse_spacing;
-    let divergence = terms.x + terms.y + terms.z;
-    let change = value - data;
-    let residual = change - divergence;
-    let clipped = clamp(0.0, (params.lower - data) - divergence, (params.upper - data) - divergence);
-    let slack = ROUNDING * (abs(change) + dot(abs(terms), vec3(1.0)));
-    let fit = (abs(residual - clipped) + slack) * (abs(residual + clipped) + slack);
-
-    return select(vec2(2.0 * alignment + fit, change * change), vec2(0.0), is_outside(data));
+    return certificate_terms(u[site.here], f[site.single], next, p, rise_at(site, p));
 }
 
 // A result's bits as it lies in the outbox. An integer is rounded to nearest, and saturates.

@@ -1,5 +1,5 @@
-// What the sweep's shaders share: their parameters, the ring of slices, and the divergence.
-// This file goes in front of each of the others.
+// What the sweep's shaders share: their parameters, and the ring of slices.
+// This file and tv.wgsl go in front of each of the others.
 
 // The step sizes of a primal step and of a dual one, whose sigma is over the spacing.
 struct Stage {
@@ -23,10 +23,6 @@ struct Params {
     group_log2: vec3<u32>,
     // Where the window's first slice lies in the ring.
     slot: u32,
-    inverse_spacing: vec3<f32>,
-    weight: f32,
-    lower: f32,
-    upper: f32,
     // Where the side of the ring that is read starts, in u and p.
     side: u32,
     // Zero for an image, which has no py.
@@ -37,8 +33,6 @@ struct Params {
     groups: u32,
     // What the data is multiplied by as it is loaded, or the result as it is emitted.
     scale: f32,
-    // The flags from ANISOTROPIC to OPENING below, as bits.
-    rule: u32,
     // The width of a sample in the inbox or outbox. Below 32 it is an integer, with this least value.
     sample_bits: u32,
     sample_min: i32,
@@ -53,26 +47,18 @@ struct Params {
     // The plain kernel has only the first.
     stages: array<Stage, 4>,
     thetas: vec4<f32>,
+    pointwise: Pointwise,
 }
 
 const WORKGROUP = 256u;
 const DUAL = 1u;
 const STATE = 2u;
-// A voxel outside the image has a value far above this, in f, u and ahead.
-const OUTSIDE_FROM = 1e20;
 
-// Some of them again, fixed when a pipeline is built. Some drivers compile a shader afresh at each
+// Some of the parameters again, fixed when a pipeline is built. Some drivers compile a shader afresh at each
 // launch if it branches on a uniform.
 override HAS_Y: bool;
 override CARRY: u32;
 override SAMPLE_BITS: u32;
-override ANISOTROPIC: bool;
-// Voxels may lie outside the image.
-override MASKED: bool;
-// The method does not extrapolate. Its dual step reads u, and `ahead` is only a stub.
-override NO_AHEAD: bool;
-// The pass starts with a blocked launch that makes u and p from f.
-override OPENING: bool;
 
 @group(0) @binding(0) var<storage, read_write> f: array<f32>;
 @group(0) @binding(1) var<storage, read_write> u: array<f32>;
@@ -130,23 +116,6 @@ fn sample_words() -> u32 {
     return (window_voxels() + per_word - 1u) / per_word;
 }
 
-fn is_outside(value: f32) -> bool {
-    return MASKED && value > OUTSIDE_FROM;
-}
-
-// Where u starts.
-fn starting_value(data: f32) -> f32 {
-    return select(clamp(data, params.lower, params.upper), data, is_outside(data));
-}
-
-// Zeroes the components whose edges, from `here` to each of `next`, touch a voxel outside the image.
-fn on_edges(v: vec3<f32>, here: f32, next: vec3<f32>) -> vec3<f32> {
-    if MASKED {
-        return select(v, vec3(0.0), max(next, vec3(here)) > vec3(OUTSIDE_FROM));
-    }
-    return v;
-}
-
 fn dual_at(index: vec3<u32>) -> vec3<f32> {
     var p = vec3(px[index.x], 0.0, pz[index.z]);
     if HAS_Y {
@@ -166,34 +135,4 @@ fn set_dual(index: u32, p: vec3<f32>) {
 // Over the spacing, these sum to the divergence of the dual field.
 fn rise_at(site: Site, p: vec3<f32>) -> vec3<f32> {
     return p - select(dual_at(site.previous), vec3(0.0), site.previous == vec3(site.here));
-}
-
-// The steps below leave a compiler no product to fuse with a sum and no sum to reorder, so that
-// every kernel that calls them gives the same bits.
-
-// The new p of a voxel, from `ahead` there and at its three next neighbours.
-fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: vec3<f32>) -> vec3<f32> {
-    let p = on_edges(fma(next - here, sigma, old), here, next);
-    let w = params.weight;
-    if ANISOTROPIC {
-        return clamp(p, vec3(-w), vec3(w));
-    }
-    let squared = fma(p.z, p.z, fma(p.y, p.y, p.x * p.x));
-    let shrink = select(1.0, min(w * inverseSqrt(squared), 1.0), squared > w * w);
-    // With fast math, as on Metal, a bare product would be fused with the next stage's subtraction.
-    return fma(p, vec3(shrink), vec3(params.negative_zero));
-}
-
-// The new u of a voxel.
-fn primal_step(old: f32, data: f32, rise: vec3<f32>, b: f32) -> f32 {
-    let h = params.inverse_spacing;
-    let pull = fma(rise.z, h.z, fma(rise.y, h.y, fma(rise.x, h.x, data - old)));
-    return select(clamp(fma(b, pull, old), params.lower, params.upper), data, is_outside(data));
-}
-
-fn extrapolate(moved: f32, old: f32, theta: f32) -> f32 {
-    if NO_AHEAD {
-        return moved;
-    }
-    return fma(theta, moved - old, moved);
 }

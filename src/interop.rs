@@ -6,17 +6,14 @@
 
 use std::any::Any;
 
-pub use wgpu;
-
 use crate::{
     DType, Device, DeviceArray,
-    backend::{
-        Buffer,
-        wgpu::{Wgpu, adapters},
-    },
+    backend::wgpu::{Wgpu, adapters},
     error::{Result, ensure},
     volume::show_shape,
 };
+
+pub use wgpu;
 
 /// Wraps your own device and queue. Work is sized from the limits that the device was made with,
 /// and your error and device-lost callbacks are left as they are.
@@ -55,7 +52,10 @@ pub fn array_from_wgpu(device: &Device, buffer: &wgpu::Buffer, shape: &[usize], 
         "{} {dtype} takes {needed} bytes, and the buffer has {size}",
         show_shape(shape)
     );
-    Ok(DeviceArray::over(device, Buffer::from_wgpu(buffer.clone()), 0, shape, dtype))
+    let mut array = DeviceArray::over(device, Wgpu::import(buffer.clone()), 0, shape, dtype);
+    array.is_readable = buffer.usage().contains(wgpu::BufferUsages::COPY_SRC);
+    array.is_writable = buffer.usage().contains(wgpu::BufferUsages::COPY_DST);
+    Ok(array)
 }
 
 /// An array's place in its buffer, ready to bind as storage, or `None` for the CPU and CUDA.
@@ -63,7 +63,7 @@ pub fn array_from_wgpu(device: &Device, buffer: &wgpu::Buffer, shape: &[usize], 
 /// Submit your work to [the device's queue](wgpu_device) before you drop the array. The queue then
 /// orders it after whatever fills the array, and before whatever reuses the buffer.
 pub fn wgpu_binding(array: &DeviceArray) -> Option<wgpu::BufferBinding<'_>> {
-    let buffer = array.buffer.as_wgpu()?;
+    let buffer = Wgpu::export(&array.buffer)?;
     Some(wgpu::BufferBinding { buffer, offset: array.offset, size: wgpu::BufferSize::new(array.padded_bytes()) })
 }
 

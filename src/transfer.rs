@@ -242,5 +242,5 @@ fn complete(
         bytes: bytes as u64,
         moves: false,
     };
-    block_on(backend.wait(&backend.submit(vec![Command::Transfer(transfer)])?))
+    block_on(backend.wait(&backend.enqueue(vec![Command::Transfer(transfer)])?))
 }

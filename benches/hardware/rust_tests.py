@@ -41,7 +41,7 @@ def read_results(names: list[str], step: Step, finished: Finished) -> None:
 def run_named(stage: Stage, title: str, executable: Path, names: list[str], threads: int, seconds: float) -> Step:
     # Captured output is printed at the end, so a hang or a crash would lose the messages of earlier failures.
     command = [str(executable), "--exact", "--nocapture", f"--test-threads={threads}", "--color=never", *names]
-    variables = {name: os.environ.get(name, "0") for name in OFF_UNLESS_SET}
+    variables = {name: os.environ.get(name, "0") for name in OFF_UNLESS_SET} | {"STILLVOX_TEST_LIST_SKIPS": "1"}
     return stage.run(title, command, seconds, partial(read_results, names), variables=variables)
 
 

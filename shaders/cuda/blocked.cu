@@ -16,7 +16,7 @@ INLINE Owned owned(u32 corner, u32 tile, u32 stages, u32 extent, u32 kept_from, 
 }
 
 template <u32 LANES, u32 ROWS, u32 STAGES>
-INLINE void march(const Ring& ring, const Params& params, u32 rule) {
+INLINE void march(const Ring& ring, const Params& params, u32 flags) {
     constexpr bool HAS_Y = ROWS > 1;
     // Planes of LANES floats: each stage's `ahead` for each row, and then the sets that take turns,
     // of px for each row and the last row's py. The last lane reads one float past its plane, so
@@ -43,7 +43,7 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
             u32 index = slice_start(params, params.slot + z) + in_slice + row * params.pitch, at = params.side + index;
             if (x < params.extent.x && y + row < params.extent.y) {
                 coming[row].f = ring.f[index];
-                if (!(rule & OPENING)) {
+                if (!(flags & OPENING)) {
                     coming[row].u = ring.u[at];
                     coming[row].p = dual_at(ring, HAS_Y, at);
                 }
@@ -58,8 +58,8 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
         Voxel column[ROWS];
         UNROLL for (u32 row = 0; row < ROWS; row++) {
             column[row] = coming[row];
-            if (rule & OPENING) {
-                column[row].u = starting_value(params, rule, column[row].f);
+            if (flags & OPENING) {
+                column[row].u = starting_value(params.pointwise, flags, column[row].f);
             }
         }
         if (taken + 1 < slices) {
@@ -86,8 +86,8 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
                 Voxel fresh = column[row], old = held[stage][row];
                 float px_before = x > corner_x ? float(*(duals + row * LANES - 1)) : 0.0f;
                 Vec3 rise = {fresh.p.x - px_before, fresh.p.y - py_before, fresh.p.z - old.p.z};
-                float moved = primal_step(params, rule, fresh.u, fresh.f, rise, rates.b);
-                ahead[row] = extrapolate(rule, moved, fresh.u, params.thetas[stage]);
+                float moved = primal_step(params.pointwise, flags, fresh.u, fresh.f, rise, rates.b);
+                ahead[row] = extrapolate(flags, moved, fresh.u, params.thetas[stage]);
                 held[stage][row] = {fresh.f, moved, fresh.p};
                 py_before = fresh.p.y;
 
@@ -99,7 +99,7 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
                     y + row + 1 < params.extent.y ? below : here,
                     has_next_slice ? ahead[row] : here,
                 };
-                Vec3 p = dual_step(params, rule, old.p, here, next, rates.sigma);
+                Vec3 p = dual_step(params.pointwise, flags, old.p, here, next, rates.sigma);
                 column[row] = {old.f, old.u, {p.x, HAS_Y ? p.y : 0.0f, p.z}};
             }
         }
@@ -115,21 +115,21 @@ INLINE void march(const Ring& ring, const Params& params, u32 rule) {
     }
 }
 
-// The shapes of src/kernel/blocking.rs. Each is compiled for the usual rules, whose bits end its
-// name, and once for any rule.
+// The shapes of src/kernel/blocking.rs. Each is compiled for the usual flags, whose bits end its
+// name, and once for any flags.
 #define EVERY_RULE(each, lanes, rows, stages)          \
     each(lanes, rows, stages, 0, 0)                    \
     each(lanes, rows, stages, 4, NO_AHEAD)             \
     each(lanes, rows, stages, 8, OPENING)              \
     each(lanes, rows, stages, 12, NO_AHEAD | OPENING)  \
-    each(lanes, rows, stages, any, params.rule)
+    each(lanes, rows, stages, any, params.pointwise.flags)
 #define EVERY_BLOCKED(each) EVERY_RULE(each, 256, 1, 4) EVERY_RULE(each, 256, 3, 3) EVERY_RULE(each, 512, 3, 4)
 
 // The bounds allow a thread 128 registers.
-#define BLOCKED(lanes, rows, stages, suffix, rule)                                  \
+#define BLOCKED(lanes, rows, stages, suffix, flags)                                  \
     extern "C" __global__ void __launch_bounds__(lanes, 512 / lanes)                \
         blocked_##lanes##x##rows##x##stages##_##suffix(Ring ring, Params params) {  \
-        march<lanes, rows, stages>(ring, params, rule);                             \
+        march<lanes, rows, stages>(ring, params, flags);                             \
     }
 
 EVERY_BLOCKED(BLOCKED)

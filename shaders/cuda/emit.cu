@@ -1,40 +1,13 @@
 // The twin of emit.wgsl.
 
-#define ROUNDING 4.7683716e-7f
-#define UNDERFLOW 1e-30f
-
-struct Sums {
-    float twice_gap, squared_change;
-};
-
-INLINE float sum_of_magnitudes(Vec3 v) {
-    return fabsf(v.x) + fabsf(v.y) + fabsf(v.z);
-}
-
 INLINE Sums certify(const Ring& ring, const Params& params, const Site& site) {
     float data = ring.f[site.single], value = ring.u[site.here];
-    if (is_outside(params.rule, data)) {
+    if (is_outside(params.pointwise.flags, data)) {
         return {0.0f, 0.0f};
     }
     Vec3 p = dual_at(ring, params.has_y, site.here);
 
-    Vec3 next = neighbours(ring.u, site);
-    Vec3 slope = over_spacing(params, {next.x - value, next.y - value, next.z - value});
-    slope = on_edges(params.rule, slope, value, next);
-    float squared = dot(slope, slope);
-    bool by_sum = (params.rule & ANISOTROPIC) || squared < UNDERFLOW;
-    float variation = params.weight * (by_sum ? sum_of_magnitudes(slope) : sqrtf(squared));
-    float alignment = fmaxf(variation - dot(slope, p), 0.0f) + ROUNDING * variation;
-
-    Vec3 terms = over_spacing(params, rise_at(ring, site, p));
-    float divergence = terms.x + terms.y + terms.z;
-    float change = value - data;
-    float residual = change - divergence;
-    float clipped = clamp(0.0f, (params.lower - data) - divergence, (params.upper - data) - divergence);
-    float slack = ROUNDING * (fabsf(change) + sum_of_magnitudes(terms));
-    float fit = (fabsf(residual - clipped) + slack) * (fabsf(residual + clipped) + slack);
-
-    return {2.0f * alignment + fit, change * change};
+    return certificate_terms(params.pointwise, value, data, neighbours(ring.u, site), p, rise_at(ring, site, p));
 }
 
 INLINE u32 encode(const Params& params, float value) {
@@ -67,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Param
             }
             if (params.carry == STATE) {
                 save(2 + params.has_y, ring.u[site.here]);
-                if (!(params.rule & NO_AHEAD)) {
+                if (!(params.pointwise.flags & NO_AHEAD)) {
                     save(3 + params.has_y, ring.ahead[site.single]);
                 }
             } else {

@@ -18,9 +18,9 @@ KERNEL dual(Ring ring, Params params) {
     if (!find_site(params, site)) {
         return;
     }
-    Global<float> ahead = params.rule & NO_AHEAD ? ring.u : ring.ahead;
+    Global<float> ahead = params.pointwise.flags & NO_AHEAD ? ring.u : ring.ahead;
     Vec3 old = dual_at(ring, params.has_y, site.here), next = neighbours(ahead, site);
-    Vec3 p = dual_step(params, params.rule, old, ahead[site.here], next, params.stages[0].sigma);
+    Vec3 p = dual_step(params.pointwise, params.pointwise.flags, old, ahead[site.here], next, params.stages[0].sigma);
     set_dual(ring, params.has_y, site.here, p);
 }
 
@@ -31,9 +31,9 @@ KERNEL primal(Ring ring, Params params) {
     }
     Vec3 rise = rise_at(ring, site, dual_at(ring, params.has_y, site.here));
     float old = ring.u[site.here];
-    float moved = primal_step(params, params.rule, old, ring.f[site.single], rise, params.stages[0].b);
+    float moved = primal_step(params.pointwise, params.pointwise.flags, old, ring.f[site.single], rise, params.stages[0].b);
     ring.u[site.here] = moved;
-    if (!(params.rule & NO_AHEAD)) {
-        ring.ahead[site.single] = extrapolate(params.rule, moved, old, params.thetas[0]);
+    if (!(params.pointwise.flags & NO_AHEAD)) {
+        ring.ahead[site.single] = extrapolate(params.pointwise.flags, moved, old, params.thetas[0]);
     }
 }

@@ -1,5 +1,7 @@
 // Every kernel, as one module. After a change here, run make_ptx.py to renew kernels.ptx.
 
+#include "common.cu"
+#include "tv.cu"
 #include "ring.cu"
 
 #include "blocked.cu"

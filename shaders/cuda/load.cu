@@ -16,7 +16,7 @@ KERNEL load(Ring ring, Params params) {
         u32 here = site_at(params, unpack(params, i)).here;
         float data = sample_at(ring, params, i) * params.scale;
         ring.f[here] = data;
-        if (params.rule & OPENING) {
+        if (params.pointwise.flags & OPENING) {
             continue;
         }
         if (params.carry >= DUAL) {
@@ -24,9 +24,9 @@ KERNEL load(Ring ring, Params params) {
         } else {
             set_dual(ring, params.has_y, here, {0.0f, 0.0f, 0.0f});
         }
-        float start = starting_value(params, params.rule, data);
+        float start = starting_value(params.pointwise, params.pointwise.flags, data);
         ring.u[here] = params.carry == STATE ? restored(2 + params.has_y) : start;
-        if (!(params.rule & NO_AHEAD)) {
+        if (!(params.pointwise.flags & NO_AHEAD)) {
             ring.ahead[here] = params.carry == STATE ? restored(3 + params.has_y) : start;
         }
     }

@@ -38,6 +38,8 @@ pub struct DeviceInfo {
     pub(crate) backend: &'static str,
     pub(crate) kind: DeviceKind,
     pub(crate) driver: String,
+    /// The shader compiler, if the user has chosen one.
+    pub(crate) compiler: Option<String>,
     /// The PCI address, such as `0000:01:00.0`, where the API gives one.
     pub(crate) bus: Option<String>,
     /// `None` where the API gives no figures.

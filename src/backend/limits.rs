@@ -12,7 +12,7 @@ pub(crate) struct Limits {
     /// Whether device buffers come out of the host's RAM.
     pub shares_host_memory: bool,
     /// Inboxes, and outboxes, worth having: two where copies run beside kernels, and none where
-    /// a staging buffer can [serve as one](super::Staging::as_mailbox).
+    /// a staging buffer can [serve as one](super::Backend::bind_staging).
     pub mailboxes: usize,
     /// A larger upload or download goes in pieces of about this size, so that little memory is pinned.
     pub piece_bytes: u64,
@@ -35,6 +35,8 @@ pub(crate) struct Limits {
     pub level_block: usize,
     pub costs: Costs,
     pub blocking: Blocking,
+    /// The name of the only kernel of a device that runs none of the GPU's.
+    pub own_kernel: Option<&'static str>,
 }
 
 /// How much work may wait on the device.
@@ -96,6 +98,7 @@ impl Limits {
             level_block: 1,
             costs,
             blocking: Blocking { launch_work, ..Blocking::default() },
+            own_kernel: None,
         }
     }
 

@@ -8,11 +8,14 @@ use std::{
     time::Duration,
 };
 
-use super::{Backend, Buffer, Command, Direction, Fence, Filler, Handle, Limits, Staging, Waiting};
+use super::{
+    Backend, Buffer, Command, Direction, Fence, Filler, Limits, Staging, Waiting, command::Checked, handle::Handle,
+};
 use crate::{
     Device,
     error::{Result, ensure, err, lock},
     kernel::{Kernel, Step},
+    memory::Block,
 };
 
 #[derive(Clone)]
@@ -27,6 +30,8 @@ pub(crate) struct Probe {
     pub staging_room: u64,
     /// Each wait takes at least this long.
     pub fence_delay: Duration,
+    /// Called as each allocation and each wait starts, which it can hold up.
+    pub on_slow_call: Option<Arc<dyn Fn() + Send + Sync>>,
     /// Sees each step of a sweep as it is submitted, and may change or refuse it, as a faulty driver would.
     pub on_step: Option<Arc<StepHook>>,
     state: Arc<Mutex<State>>,
@@ -74,6 +79,7 @@ impl Probe {
             device_room: u64::MAX,
             staging_room: u64::MAX,
             fence_delay: Duration::ZERO,
+            on_slow_call: None,
             on_step: None,
             state,
         }
@@ -113,6 +119,7 @@ impl Probe {
         bytes: u64,
         allocate: impl FnOnce() -> Result<Handle>,
     ) -> Result<Handle> {
+        self.on_slow_call.iter().for_each(|hook| hook());
         self.call(true)?;
         let State { counts, buffers, uploads, downloads, .. } = &mut *lock(&self.state);
         let (live, peak, room) = match staging {
@@ -136,12 +143,13 @@ impl Backend for Probe {
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
         assert!(bytes <= self.limits.max_buffer_bytes, "a buffer of {bytes} bytes is over the limit");
-        self.track(None, bytes, || Ok(self.inner.backend().allocate(bytes)?.0)).map(Buffer)
+        self.track(None, bytes, || Ok(self.inner.backend().allocate(bytes)?.handle))
+            .map(|handle| Buffer { handle, bytes })
     }
 
     fn allocate_staging(&self, bytes: u64, direction: Direction) -> Result<Staging> {
-        self.track(Some(direction), bytes, || Ok(self.inner.backend().allocate_staging(bytes, direction)?.0))
-            .map(Staging)
+        self.track(Some(direction), bytes, || Ok(self.inner.backend().allocate_staging(bytes, direction)?.handle))
+            .map(|handle| Staging { handle, bytes })
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
@@ -154,7 +162,8 @@ impl Backend for Probe {
         self.inner.backend().read(staging, drain)
     }
 
-    fn submit(&self, mut commands: Vec<Command>) -> Result<Fence> {
+    fn submit(&self, commands: Checked) -> Result<Fence> {
+        let mut commands = commands.into_commands();
         self.call(false)?;
         for command in &mut commands {
             if let (Some(hook), Command::Run { kernel: Kernel::Sweep(step), .. }) = (&self.on_step, command) {
@@ -172,18 +181,35 @@ impl Backend for Probe {
         }
         state.held_back.push_back((commands, ticket.clone()));
         state.counts.peak_in_flight = state.counts.peak_in_flight.max(state.held_back.len());
-        Ok(Fence(Handle(ticket)))
+        Ok(Fence { handle: Handle(ticket) })
+    }
+
+    fn bind_staging(&self, staging: &Staging) -> Option<Buffer> {
+        self.inner.backend().bind_staging(staging)
+    }
+
+    fn host_memory(&self, buffer: &Buffer) -> Option<Arc<Block>> {
+        self.inner.backend().host_memory(buffer)
+    }
+
+    fn is_same_memory(&self, one: &Buffer, other: &Buffer) -> bool {
+        self.inner.backend().is_same_memory(one, other)
+    }
+
+    fn reclaim(&self, buffer: &Buffer) {
+        self.inner.backend().reclaim(buffer);
     }
 
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
         Box::pin(async move {
+            self.on_slow_call.iter().for_each(|hook| hook());
             self.call(false)?;
             std::thread::sleep(self.fence_delay);
-            let ticket = fence.0.get::<OnceLock<Fence>>()?;
+            let ticket = fence.handle.get::<OnceLock<Fence>>()?;
             loop {
                 let mut state = lock(&self.state);
                 let Some((commands, next)) = state.held_back.pop_front_if(|_| ticket.get().is_none()) else { break };
-                let _ = next.set(self.inner.backend().submit(commands)?);
+                let _ = next.set(self.inner.backend().enqueue(commands)?);
             }
             self.inner
                 .backend()

@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Waiting};
+use super::{
+    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Limits, Staging, Waiting, command::Checked,
+    handle::Handle,
+};
 use crate::{
     error::{Result, lock},
     memory::Block,
@@ -32,23 +35,24 @@ impl Backend for Simulated {
         Limits { slab_voxels: self.slab_voxels, ..Limits::gpu(DeviceKind::Discrete, u64::MAX).with_copy_engines() }
     }
 
-    fn allocate(&self, _: u64) -> Result<Buffer> {
-        Ok(Buffer(Handle::new(Busy::new(Instant::now()))))
+    fn allocate(&self, bytes: u64) -> Result<Buffer> {
+        Ok(Buffer { handle: Handle::new(Busy::new(Instant::now())), bytes })
     }
 
     fn allocate_staging(&self, bytes: u64, _: Direction) -> Result<Staging> {
-        Ok(Staging(Handle::new(Mutex::new(Block::new(bytes)?))))
+        Ok(Staging { handle: Handle::new(Mutex::new(Block::new(bytes)?)), bytes })
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        fill(Filler::from(&mut lock(staging.0.get::<Mutex<Block>>()?)[..]))
+        fill(Filler::from(&mut lock(staging.handle.get::<Mutex<Block>>()?)[..]))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        drain(&lock(staging.0.get::<Mutex<Block>>()?))
+        drain(&lock(staging.handle.get::<Mutex<Block>>()?))
     }
 
-    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+    fn submit(&self, commands: Checked) -> Result<Fence> {
+        let commands = commands.into_commands();
         let mut over = Instant::now();
         for command in commands {
             let (engine, buffers) = match command {
@@ -58,18 +62,21 @@ impl Backend for Simulated {
                 Command::Transfer(transfer) => (2, vec![transfer.buffer]),
             };
             let (delay, engine) = &self.engines[engine];
-            let used =
-                buffers.iter().map(|buffer| buffer.0.get::<Busy>()).chain([Ok(engine)]).collect::<Result<Vec<_>>>()?;
+            let used = buffers
+                .iter()
+                .map(|buffer| buffer.handle.get::<Busy>())
+                .chain([Ok(engine)])
+                .collect::<Result<Vec<_>>>()?;
             let end = used.iter().map(|busy| *lock(busy)).fold(Instant::now(), Instant::max) + *delay;
             used.iter().for_each(|busy| *lock(busy) = end);
             over = over.max(end);
         }
-        Ok(Fence(Handle::new(over)))
+        Ok(Fence { handle: Handle::new(over) })
     }
 
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
         Box::pin(async move {
-            std::thread::sleep(fence.0.get::<Instant>()?.saturating_duration_since(Instant::now()));
+            std::thread::sleep(fence.handle.get::<Instant>()?.saturating_duration_since(Instant::now()));
             Ok(())
         })
     }

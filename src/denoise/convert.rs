@@ -14,7 +14,7 @@ use crate::{
     DType,
     backend::Filler,
     error::{Error, err},
-    kernel::{Model, Wire},
+    kernel::{Constants, InOut, Pointwise, Wire},
     volume::{Number, Samples, Source, blocks, placed, region_len, region_shape, slab_shape, unravel, with_element},
 };
 
@@ -42,16 +42,18 @@ impl Scale {
         value / self.factor
     }
 
-    /// The factor and its inverse, if `f32` holds both.
-    pub fn as_f32(self) -> Option<[f32; 2]> {
-        Some([self.factor as f32, self.factor.recip() as f32])
-            .filter(|pair| pair.iter().all(|factor| factor.is_normal()))
+    /// The factor for the input and its inverse for the output, if `f32` holds both.
+    pub fn as_f32(self) -> Option<InOut<f32>> {
+        let (input, output) = (self.factor as f32, self.factor.recip() as f32);
+        (input.is_normal() && output.is_normal()).then_some(InOut { input, output })
     }
 
     /// How samples of a type cross the bus. Short integers go as they are, and the device scales them.
     pub fn wire(self, dtype: DType) -> Wire {
         match dtype {
-            _ if self.as_f32().is_none_or(|[factor, _]| 65536.0 * factor > Self::MAX_MAGNITUDE) => Wire::F32,
+            _ if self.as_f32().is_none_or(|InOut { input: factor, .. }| 65536.0 * factor > Self::MAX_MAGNITUDE) => {
+                Wire::F32
+            }
             DType::U8 => Wire::U8,
             DType::I8 => Wire::I8,
             DType::U16 => Wire::U16,
@@ -63,39 +65,43 @@ impl Scale {
     /// Writes samples of this type to `out` as they cross the bus. Returns the largest magnitude that
     /// was rounded or scaled on the way. If that is not at most [`MAX_MAGNITUDE`](Self::MAX_MAGNITUDE),
     /// a sample is unusable, and [`first_unusable`] says which.
-    pub fn ingest(self, model: &Model, dtype: DType, samples: &[u8], out: Filler<'_>) -> f32 {
-        if model.wires[0] != Wire::F32 {
+    pub fn ingest(self, constants: &Constants, dtype: DType, samples: &[u8], out: Filler<'_>) -> f32 {
+        if constants.wires.input != Wire::F32 {
             out.copy(samples);
             return 0.0;
         }
-        if let (DType::F32, Some([factor, _])) = (dtype, self.as_f32()) {
-            return dispatch!(Level::new(), simd => ingest_f32(simd, bytemuck::cast_slice(samples), model.masked, out, factor));
+        if let (DType::F32, Some(InOut { input: factor, .. })) = (dtype, self.as_f32()) {
+            return dispatch!(Level::new(), simd => ingest_f32(simd, bytemuck::cast_slice(samples), constants.pointwise.is_masked(), out, factor));
         }
         with_element!(dtype, T => {
             let samples: &[T] = bytemuck::cast_slice(samples);
             dispatch!(Level::new(), _simd => match self.as_f32() {
-                Some([factor, _]) if T::FITS_F32 => ingest(samples, model.masked, out, |value| value.narrow() * factor),
-                _ => ingest(samples, model.masked, out, |value| self.apply(value.widen()) as f32),
+                Some(InOut { input: factor, .. }) if T::FITS_F32 => ingest(samples, constants.pointwise.is_masked(), out, |value| value.narrow() * factor),
+                _ => ingest(samples, constants.pointwise.is_masked(), out, |value| self.apply(value.widen()) as f32),
             })
         })
     }
 
     /// The reverse of [`ingest`](Self::ingest). Returns how many of the voxels lie outside the image.
-    pub fn deliver(self, model: &Model, dtype: DType, staged: &[u8], out: Filler<'_>) -> usize {
-        if model.wires[1] != Wire::F32 {
+    pub fn deliver(self, constants: &Constants, dtype: DType, staged: &[u8], out: Filler<'_>) -> usize {
+        if constants.wires.output != Wire::F32 {
             out.copy(staged);
             return 0;
         }
         let (values, inverse): (&[f32], f64) = (bytemuck::cast_slice(staged), self.factor.recip());
-        if let (DType::F32, Some([_, inverse])) = (dtype, self.as_f32()) {
-            dispatch!(Level::new(), simd => deliver_f32(simd, values, model.masked, out, inverse));
+        if let (DType::F32, Some(InOut { output: inverse, .. })) = (dtype, self.as_f32()) {
+            dispatch!(Level::new(), simd => deliver_f32(simd, values, constants.pointwise.is_masked(), out, inverse));
         } else {
             with_element!(dtype, T => dispatch!(Level::new(), _simd => match self.as_f32() {
-                Some([_, inverse]) if T::FITS_F32 => deliver(values, model.masked, out, |value| T::nearest_f32(value * inverse)),
-                _ => deliver(values, model.masked, out, |value| T::nearest(f64::from(value) * inverse)),
+                Some(InOut { output: inverse, .. }) if T::FITS_F32 => deliver(values, constants.pointwise.is_masked(), out, |value| T::nearest_f32(value * inverse)),
+                _ => deliver(values, constants.pointwise.is_masked(), out, |value| T::nearest(f64::from(value) * inverse)),
             }));
         }
-        if model.masked { values.iter().filter(|&&value| value == Model::OUTSIDE).count() } else { 0 }
+        if constants.pointwise.is_masked() {
+            values.iter().filter(|&&value| value == Pointwise::OUTSIDE).count()
+        } else {
+            0
+        }
     }
 }
 
@@ -114,7 +120,7 @@ fn ingest<T: Number>(samples: &[T], masked: bool, out: Filler<'_>, convert: impl
             for (float, &sample) in floats.iter_mut().zip(group) {
                 let value = convert(sample);
                 let outside = masked && value.is_nan();
-                *float = if outside { Model::OUTSIDE } else { value };
+                *float = if outside { Pointwise::OUTSIDE } else { value };
                 peak_bits = peak_bits.max(if outside { 0 } else { value.abs().to_bits() });
             }
             floats
@@ -132,7 +138,7 @@ fn deliver<T: Number>(values: &[f32], masked: bool, out: Filler<'_>, convert: im
             let mut samples = [T::zeroed(); GROUP];
             samples.iter_mut().zip(group).for_each(|(sample, &value)| *sample = convert(value));
             if masked {
-                let outside = samples.iter_mut().zip(group).filter(|(_, value)| **value == Model::OUTSIDE);
+                let outside = samples.iter_mut().zip(group).filter(|(_, value)| **value == Pointwise::OUTSIDE);
                 outside.for_each(|(sample, _)| *sample = T::nearest(f64::NAN));
             }
             samples
@@ -152,7 +158,7 @@ fn ingest_f32<S: Simd>(simd: S, samples: &[f32], masked: bool, out: Filler<'_>, 
             let mut magnitudes = values.abs();
             if masked {
                 let is_number = values.simd_eq(values);
-                values = is_number.select(values, f32x16::splat(simd, Model::OUTSIDE));
+                values = is_number.select(values, f32x16::splat(simd, Pointwise::OUTSIDE));
                 magnitudes = is_number.select(magnitudes, f32x16::splat(simd, 0.0));
             }
             peak_bits = peak_bits.max(magnitudes.bitcast::<u32x16<S>>());
@@ -172,7 +178,7 @@ fn deliver_f32<S: Simd>(simd: S, values: &[f32], masked: bool, out: Filler<'_>, 
             let values = f32x16::simd_from(simd, line);
             let mut samples = (values * inverse).max(f32::MIN).min(f32::MAX);
             if masked {
-                samples = values.simd_eq(Model::OUTSIDE).select(f32x16::splat(simd, f32::NAN), samples);
+                samples = values.simd_eq(Pointwise::OUTSIDE).select(f32x16::splat(simd, f32::NAN), samples);
             }
             <[f32; 16]>::from(samples)
         },

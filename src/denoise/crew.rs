@@ -121,7 +121,7 @@ impl Crew {
     fn limits(&self, Member { device, budget_bytes, .. }: &Member, task: &Task, tunes: bool) -> Limits {
         let limits = device.backend().limits();
         let host_room =
-            if limits.shares_host_memory { self.host_budget.saturating_sub(task.held_bytes[0]) } else { u64::MAX };
+            if limits.shares_host_memory { self.host_budget.saturating_sub(task.held.host) } else { u64::MAX };
         let scheme = self.preference.choose(device, task, tunes.then_some(host_room.min(*budget_bytes)));
         self.overrides.apply(limits.with(scheme, task.size[1] > 1))
     }
@@ -356,7 +356,7 @@ impl Member {
         let backend = self.device.backend();
         if IN_BROWSER {
             // New upload buffers are mapped only by the time of the next fence.
-            backend.wait(&backend.submit(Vec::new())?).await?;
+            backend.wait(&backend.enqueue(Vec::new())?).await?;
         }
         if !IN_BROWSER && volume_len(&pass.run.problem.reach) >= THREADS_FROM_VOXELS {
             thread::scope(|scope| block_on(Sweep::new(pass, backend, &mut space, Some(scope), tick).run()))?;

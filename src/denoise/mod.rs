@@ -31,17 +31,7 @@ mod write;
 
 use std::{fmt, ops::ControlFlow, sync::Mutex};
 
-pub use builder::DenoiserBuilder;
-pub use method::{Method, Norm};
 use ndarray::{Array, ArrayView, Dimension};
-pub use plan::Plan;
-pub use report::{Progress, Report, StageSeconds};
-#[cfg(feature = "cli")]
-pub(crate) use {
-    certificate::Certificate,
-    journal::{Course, Journal},
-    spill::Volume,
-};
 
 use self::{
     builder::Settings,
@@ -52,6 +42,18 @@ use self::{
 use crate::{
     DType, Device, Element, Sink, Source,
     error::{ErrorKind, Result, lock},
+    kernel::InOut,
+};
+
+pub use builder::DenoiserBuilder;
+pub use method::{Method, Norm};
+pub use plan::Plan;
+pub use report::{Progress, Report, StageSeconds};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    certificate::Certificate,
+    journal::{Course, Journal},
+    spill::Volume,
 };
 
 type Observer<'a> = dyn FnMut(Progress) -> ControlFlow<()> + 'a;
@@ -136,10 +138,10 @@ impl Denoiser {
     ///
     /// If the settings do not suit the shape, or a budget is too small.
     pub fn plan(&self, shape: &[usize], input: DType, output: DType) -> Result<Plan> {
-        self.plan_for(&self.typical_problem(shape, [input, output])?, [input, output])
+        self.plan_for(&self.typical_problem(shape, InOut { input, output })?, InOut { input, output })
     }
 
-    fn typical_problem(&self, shape: &[usize], dtypes: [DType; 2]) -> Result<Problem> {
+    fn typical_problem(&self, shape: &[usize], dtypes: InOut<DType>) -> Result<Problem> {
         let (weight, iterations) = (self.settings.weight.unwrap_or(1.0), self.settings.iterations);
         let order = Order { weight, iterations, region: wanted_region(&self.settings, shape)?, dtypes, warm: false };
         Problem::new(&self.settings, shape, &order)
@@ -156,7 +158,7 @@ impl Denoiser {
         if let Some(weight) = self.settings.weight {
             return Ok(weight);
         }
-        self.typical_problem(source.shape(), [source.dtype(); 2])?;
+        self.typical_problem(source.shape(), InOut::both(source.dtype()))?;
         weight::choose(&self.settings, self.crew.host_budget, source)
     }
 
@@ -223,7 +225,7 @@ impl Denoiser {
     pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {
         match self.settings.tolerance {
             Some(_) => Ok(crate::volume::whole(shape)),
-            None => Ok(self.typical_problem(shape, [DType::F32; 2])?.reach),
+            None => Ok(self.typical_problem(shape, InOut::both(DType::F32))?.reach),
         }
     }
 
@@ -255,7 +257,7 @@ impl Denoiser {
     }
 
     /// Settles the kernels, so that [`plan`](Self::plan) gives the plan that a run will have.
-    pub(crate) fn tune(&self, shape: &[usize], dtypes: [DType; 2]) -> Result<()> {
+    pub(crate) fn tune(&self, shape: &[usize], dtypes: InOut<DType>) -> Result<()> {
         let problem = self.typical_problem(shape, dtypes)?;
         if !problem.is_copy {
             self.crew.plan(&self.task(&problem, dtypes), true)?;

@@ -6,7 +6,7 @@ use super::{StageSeconds, plan::Tile, run::Run, spill::Store};
 use crate::{
     DeviceArray,
     error::{Result, lock},
-    kernel::{Carry, Window},
+    kernel::Window,
     volume::{Region, within},
 };
 
@@ -78,11 +78,6 @@ impl<'r, 'a> PassQueue<'r, 'a> {
 
     pub fn saved_to(&self) -> Option<&Store> {
         if self.is_last() { self.run.state.last } else { Some(self.run.state.spill.after(self.index)) }
-    }
-
-    /// What a step restores, and what it saves.
-    pub fn carries(&self) -> [Carry; 2] {
-        [self.restored_from(), self.saved_to()].map(|store| store.map_or(Carry::Nothing, |store| store.carry))
     }
 
     /// Where a finished window lies in the sink.

@@ -9,7 +9,7 @@ use super::{Norm, builder::Settings, convert::Scale, method::WARM_UP};
 use crate::{
     DType,
     error::{Result, ensure},
-    kernel::{Model, Rates, Window},
+    kernel::{Constants, Fields, Flags, InOut, Pointwise, Rates, TV_FIELDS, Window},
     volume::{Axes, Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
 };
 
@@ -21,7 +21,7 @@ pub(super) struct Order {
     /// The samples that are wanted.
     pub region: Region,
     /// The types of the source and the sink.
-    pub dtypes: [DType; 2],
+    pub dtypes: InOut<DType>,
     /// Whether there is a dual field to start from.
     pub warm: bool,
 }
@@ -35,7 +35,7 @@ pub(super) struct Problem {
     pub wanted: Window,
     pub images: u64,
     pub scale: Scale,
-    pub model: Model,
+    pub constants: Constants,
     pub schedule: Arc<[Rates]>,
     /// With no weight, or no neighbours, the answer is the clamped input.
     pub is_copy: bool,
@@ -92,16 +92,16 @@ impl Problem {
         let within =
             |axis: usize| order.region[axis].start - reach[axis].start..order.region[axis].end - reach[axis].start;
 
-        let masked = settings.keep_nan && order.dtypes[0].family() == 'f';
+        let masked = settings.keep_nan && order.dtypes.input.family() == 'f';
         ensure!(
-            !masked || order.dtypes[1].family() == 'f',
+            !masked || order.dtypes.output.family() == 'f',
             InvalidArgument,
             [dtype],
             "a {} output cannot keep NaNs; write floats",
-            order.dtypes[1]
+            order.dtypes.output
         );
         let scale = if is_copy { Scale::NONE } else { Scale::for_weight(order.weight) };
-        let bound = |bound: f64| (scale.apply(bound) as f32).clamp(-Model::UNBOUNDED, Model::UNBOUNDED);
+        let bound = |bound: f64| (scale.apply(bound) as f32).clamp(-Pointwise::UNBOUNDED, Pointwise::UNBOUNDED);
         ensure!(
             is_copy || (scale.apply(settings.min).max(-scale.apply(settings.max)) as f32) <= Scale::MAX_MAGNITUDE,
             InvalidArgument,
@@ -114,18 +114,20 @@ impl Problem {
             images: volume_len(&reach) / size.iter().map(|&side| side as u64).product::<u64>(),
             reach,
             scale,
-            model: Model {
-                weight: scale.apply(order.weight) as f32,
-                lower: bound(settings.min),
-                upper: bound(settings.max),
-                inverse_spacing: places.map(|place| place.map_or(1.0, |place| inverse_spacing[place] as f32)),
-                has_y: size[1] > 1,
-                extrapolates: settings.method.extrapolates(),
-                anisotropic: settings.norm == Norm::Anisotropic,
-                masked,
+            constants: Constants {
+                fields: Fields { table: TV_FIELDS, has_y: size[1] > 1, extrapolates: settings.method.extrapolates() },
+                pointwise: Pointwise {
+                    inverse_spacing: [2, 1, 0]
+                        .map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32)),
+                    weight: scale.apply(order.weight) as f32,
+                    lower: bound(settings.min),
+                    upper: bound(settings.max),
+                    flags: Flags::NONE
+                        .with(Flags::ANISOTROPIC, settings.norm == Norm::Anisotropic)
+                        .with(Flags::MASKED, masked),
+                },
                 wires: order.dtypes.map(|dtype| scale.wire(dtype)),
-                scale_in: 1.0,
-                scale_out: 1.0,
+                scales: InOut::both(1.0),
             },
             schedule: schedule.into(),
             is_copy,

@@ -110,9 +110,10 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
     /// Returns the peak.
     fn fill_samples(&mut self, piece: &Piece, segment: &Segment, wire: Wire, place: Filler<'_>) -> Result<f32> {
         let run = self.pass.run;
-        let encoding = Encoding { dtype: run.dtypes[0], wire };
-        let ingest =
-            |samples: &[u8], place: Filler<'_>| run.problem.scale.ingest(&run.model, encoding.dtype, samples, place);
+        let encoding = Encoding { dtype: run.dtypes.input, wire };
+        let ingest = |samples: &[u8], place: Filler<'_>| {
+            run.problem.scale.ingest(&run.constants, encoding.dtype, samples, place)
+        };
         let peaks = if let Some(slab) = &self.current_slab {
             let (size, range) = (encoding.dtype.bytes(), piece.samples_of(segment));
             let samples = slab.as_bytes().get(size * range.start..size * range.end).ok_or_else(lost_track)?;

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     DType, Device, DeviceArray, Samples, Sink, Source,
     error::Result,
-    kernel::{Model, Wire},
+    kernel::{Constants, InOut, Pointwise, Wire},
     volume::{Region, within},
 };
 
@@ -61,7 +61,7 @@ pub(super) struct Run<'a> {
     pub source: Mutex<&'a mut dyn Source>,
     pub outlet: Mutex<Outlet<'a>>,
     /// The types of the source and the sink.
-    pub dtypes: [DType; 2],
+    pub dtypes: InOut<DType>,
     /// Whether they can be read and written in blocks, and so need no slabs.
     pub source_has_blocks: bool,
     pub sink_has_blocks: bool,
@@ -70,7 +70,7 @@ pub(super) struct Run<'a> {
     pub resident_source: Option<DeviceArray>,
     pub resident_sink: Option<DeviceArray>,
     /// The problem's own, with the scaling that the device does.
-    pub model: Model,
+    pub constants: Constants,
     pub state: PassState<'a>,
     pub certificate: Mutex<Certificate>,
     pub progress: Mutex<Progress>,
@@ -88,7 +88,7 @@ impl<'a> Run<'a> {
         alone: Option<&Device>,
         Ends { source, outlet: Outlet { sink, frame, journal } }: &'a mut Ends<'_>,
     ) -> Self {
-        let scales = problem.scale.as_f32().filter(|_| !problem.model.masked);
+        let scales = problem.scale.as_f32().filter(|_| !problem.constants.pointwise.is_masked());
         // A device takes a copy command for each unbroken run, so runs of one sample go through the host.
         let reachable = |array: &&DeviceArray| {
             scales.is_some()
@@ -98,18 +98,19 @@ impl<'a> Run<'a> {
         };
         let resident_source = source.resident().filter(reachable).map(DeviceArray::share);
         let resident_sink = sink.resident().filter(reachable).map(DeviceArray::share);
-        let scale = |end: &Option<DeviceArray>, which: usize| {
-            let on_device = end.is_some() || problem.model.wires[which] != Wire::F32;
-            problem.scale.as_f32().filter(|_| on_device).map_or(1.0, |scales| scales[which])
+        let (factors, wires) = (problem.scale.as_f32().unwrap_or(InOut::both(1.0)), problem.constants.wires);
+        let on_device = |array: &Option<DeviceArray>, wire: Wire| array.is_some() || wire != Wire::F32;
+        let scales = InOut {
+            input: if on_device(&resident_source, wires.input) { factors.input } else { 1.0 },
+            output: if on_device(&resident_sink, wires.output) { factors.output } else { 1.0 },
         };
-        let model =
-            Model { scale_in: scale(&resident_source, 0), scale_out: scale(&resident_sink, 1), ..problem.model };
+        let constants = Constants { scales, ..problem.constants };
 
         // What the host does not convert is exact in `f32` already: only its bounds are rounded.
         let mut certificate = Certificate::default();
-        if resident_source.is_some() || model.wires[0] != Wire::F32 {
-            let bounds = [model.lower.abs(), model.upper.abs()];
-            certificate.peak = bounds.into_iter().filter(|&bound| bound < Model::UNBOUNDED).fold(0.0, f32::max);
+        if resident_source.is_some() || constants.wires.input != Wire::F32 {
+            let bounds = [constants.pointwise.lower.abs(), constants.pointwise.upper.abs()];
+            certificate.peak = bounds.into_iter().filter(|&bound| bound < Pointwise::UNBOUNDED).fold(0.0, f32::max);
         }
         let work = |pass: usize| {
             let sides = if pass + 1 == cut.passes { problem.wanted.clone().map(|range| range.len()) } else { cut.size };
@@ -122,7 +123,7 @@ impl<'a> Run<'a> {
         Self {
             problem,
             cut,
-            dtypes: [source.dtype(), sink.dtype()],
+            dtypes: InOut { input: source.dtype(), output: sink.dtype() },
             source_has_blocks,
             sink_has_blocks,
             has_one_device: alone.is_some(),
@@ -130,7 +131,7 @@ impl<'a> Run<'a> {
             outlet: Mutex::new(Outlet { sink: *sink, frame: frame.clone(), journal: *journal }),
             resident_source,
             resident_sink,
-            model,
+            constants,
             state,
             certificate: Mutex::new(certificate),
             progress: Mutex::new(Progress { done: 0.0, total }),

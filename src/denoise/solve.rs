@@ -10,7 +10,7 @@ use super::{
     convert::{Scale, first_unusable},
     copy,
     journal::{Course, Journal},
-    plan::Task,
+    plan::{HeldBytes, Task},
     problem::{Order, Problem, wanted_region},
     run::{Ends, Outlet, PassState, Run},
     spill::{Store, Warmth},
@@ -20,7 +20,7 @@ use crate::{
     DType, DeviceArray, Sink, Source,
     backend::{IN_BROWSER, block_on},
     error::{Result, advise, ensure, lock},
-    kernel::Carry,
+    kernel::{Carry, InOut},
     volume::{Region, region_shape, show_shape, volume_len},
 };
 
@@ -116,7 +116,7 @@ impl Denoiser {
         let what = if self.settings.region.is_some() { "region" } else { "source" };
         ensure!(from == to, InvalidArgument, "the {what} is {}, but the sink is {}", show_shape(&from), show_shape(to));
         if let (Some(from), Some(to)) = (source.resident(), sink.resident()) {
-            let apart = !from.buffer.is(&to.buffer);
+            let apart = !from.device().backend().is_same_memory(&from.buffer, &to.buffer);
             ensure!(apart, InvalidArgument, "the source and the sink are one buffer; the result needs its own");
         }
         source.resident().map_or(Ok(()), DeviceArray::check_readable)?;
@@ -131,7 +131,8 @@ impl Denoiser {
         ends: &mut Ends<'_>,
         observer: &mut Observer<'_>,
     ) -> Result<(Plan, Verdict)> {
-        let (shape, dtypes) = (ends.source.shape().to_vec(), [ends.source.dtype(), ends.outlet.sink.dtype()]);
+        let (shape, dtypes) =
+            (ends.source.shape().to_vec(), InOut { input: ends.source.dtype(), output: ends.outlet.sink.dtype() });
         let order =
             |region| Order { weight: course.weight, iterations: course.iterations, region, dtypes, warm: false };
         let (mut sums, left) = ends.outlet.journal.left(&ends.outlet.frame);
@@ -174,7 +175,7 @@ impl Denoiser {
             }
         }
         let mut task = self.task(&problem, order.dtypes);
-        let shape = Store::shape(task.carried(Carry::State), 1, problem.size);
+        let shape = Store::shape(task.fields.carried(Carry::State), 1, problem.size);
         let kept = ends.outlet.journal.state(&order.region, &shape).filter(|(steps, _)| *steps < task.iterations);
         let (steps_done, kept) =
             kept.map_or((0, None), |(steps, volume)| (steps, Some(Store::of(Carry::State, shape, volume))));
@@ -196,7 +197,7 @@ impl Denoiser {
         // In a source that stayed on the device, an unusable value shows only in the sums.
         if run.met_unusable.into_inner() || (run.resident_source.is_some() && !sums.twice_gap.is_finite()) {
             let unusable = |value: f64| match value.is_nan() {
-                true => !problem.model.masked,
+                true => !problem.constants.pointwise.is_masked(),
                 false => problem.scale.apply(value).abs() as f32 > Scale::MAX_MAGNITUDE,
             };
             return Err(first_unusable(*lock(&run.source), &problem.reach, unusable));
@@ -206,23 +207,23 @@ impl Denoiser {
         Ok((plan, sums))
     }
 
-    pub(super) fn task(&self, problem: &Problem, [input, output]: [DType; 2]) -> Task {
+    pub(super) fn task(&self, problem: &Problem, dtypes: InOut<DType>) -> Task {
         let warm = self.settings.warm_start;
         Task {
             size: problem.size,
             images: problem.images,
             iterations: problem.schedule.len(),
-            extrapolates: problem.model.extrapolates,
-            input,
-            output,
-            wires: problem.model.wires,
+            fields: problem.constants.fields,
+            options: problem.constants.pointwise.flags,
+            dtypes,
+            wires: problem.constants.wires,
             carry: if warm { Carry::Dual } else { Carry::Nothing },
-            held_bytes: if warm { Warmth::bytes(problem, self.crew.host_budget) } else { [0; 2] },
+            held: if warm { Warmth::bytes(problem, self.crew.host_budget) } else { HeldBytes::default() },
             has_scratch: !IN_BROWSER,
         }
     }
 
-    pub(super) fn plan_for(&self, problem: &Problem, dtypes: [DType; 2]) -> Result<Plan> {
+    pub(super) fn plan_for(&self, problem: &Problem, dtypes: InOut<DType>) -> Result<Plan> {
         if !problem.is_copy {
             return self.crew.plan(&self.task(problem, dtypes), false);
         }

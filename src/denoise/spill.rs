@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Mutex};
 
 use super::{
-    plan::{Plan, Task},
+    plan::{HeldBytes, Plan, Task},
     problem::Problem,
 };
 use crate::{
@@ -66,7 +66,7 @@ pub(super) struct Spill {
 impl Spill {
     pub fn new(task: &Task, plan: &Plan, host: &Budget, folder: &Path) -> Result<Self> {
         let lease = host.lease(plan.spill_bytes - plan.scratch_bytes)?;
-        let shape = Store::shape(task.carried(Carry::State), 1, plan.cut.size);
+        let shape = Store::shape(task.fields.carried(Carry::State), 1, plan.cut.size);
         let store = |_| Store::new(Carry::State, shape, (plan.scratch_bytes > 0).then_some(folder));
         Ok(Self { stores: (0..(plan.passes() - 1).min(2)).map(store).collect::<Result<_>>()?, _lease: lease })
     }
@@ -86,17 +86,21 @@ pub(super) struct Warmth {
 
 impl Warmth {
     fn shape(problem: &Problem) -> [usize; 5] {
-        Store::shape(problem.model.carried(Carry::Dual), problem.images, problem.size)
+        Store::shape(problem.constants.fields.carried(Carry::Dual), problem.images, problem.size)
     }
 
     /// What it takes of host memory, and of scratch space.
-    pub fn bytes(problem: &Problem, host_budget: u64) -> [u64; 2] {
+    pub fn bytes(problem: &Problem, host_budget: u64) -> HeldBytes {
         let bytes = 2 * Store::bytes(Self::shape(problem));
-        if bytes <= host_budget / 2 || IN_BROWSER { [bytes, 0] } else { [0, bytes] }
+        if bytes <= host_budget / 2 || IN_BROWSER {
+            HeldBytes { host: bytes, scratch: 0 }
+        } else {
+            HeldBytes { host: 0, scratch: bytes }
+        }
     }
 
     pub fn new(problem: &Problem, host_budget: u64, folder: &Path) -> Result<Self> {
-        let folder = (Self::bytes(problem, host_budget)[1] > 0).then_some(folder);
+        let folder = (Self::bytes(problem, host_budget).scratch > 0).then_some(folder);
         let store = || Store::new(Carry::Dual, Self::shape(problem), folder);
         Ok(Self { stores: [store()?, store()?], is_filled: false })
     }

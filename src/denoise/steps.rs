@@ -6,10 +6,11 @@ use super::{
     pass::{PassQueue, TileJob},
     piece::{Content, Piece},
     plan::Share,
+    spill::Store,
 };
 use crate::{
     backend::Limits,
-    kernel::{Step, Window, voxels},
+    kernel::{Carry, Mailbox, Step, Window, voxels},
 };
 
 const MAX_LEVELS: usize = 256;
@@ -25,21 +26,22 @@ pub(super) struct TileStep<'s, 'r, 'a> {
 impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
     /// The step whose front starts at slice `start`.
     pub fn new(pass: &'s PassQueue<'r, 'a>, share: Share, job: TileJob, start: usize) -> Self {
-        let (iterations, [restores, saves], tile) = (pass.iterations(), pass.carries(), &job.tile);
+        let (iterations, tile) = (pass.iterations(), &job.tile);
+        let carry = |store: Option<&Store>| store.map_or(Carry::Nothing, |store| store.carry);
         let last_front = tile.core[0].end + iterations.len() + 1;
         // A tile that fits the ring whole needs no further steps to drain it.
         let end = if tile.size[0] <= share.depth { last_front } else { last_front.min(start + share.depth) };
         let step = Step {
             layout: share.layout,
-            model: pass.run.model,
+            constants: pass.run.constants,
             size: tile.size,
             core: tile.core.clone(),
             front: start..end,
             levels: 0..iterations.len() + 2,
             schedule: pass.run.problem.schedule.clone(),
             iterations,
-            restores,
-            saves,
+            restores: carry(pass.restored_from()),
+            saves: carry(pass.saved_to()),
         };
         Self { pass, share, job, step }
     }
@@ -58,20 +60,21 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
     }
 
     pub fn uploads(&self) -> Vec<Piece> {
-        let Step { model, restores, .. } = self.step;
+        let Step { constants, restores, .. } = self.step;
         let is_resident = self.pass.run.resident_source.is_some();
-        let samples = (!is_resident).then_some(Content::Samples(model.wires[0]));
-        let skipped_words = if is_resident { self.step.inbox_marks()[0] } else { 0 };
-        let contents = samples.into_iter().chain((0..model.carried(restores)).map(Content::Field));
+        let samples = (!is_resident).then_some(Content::Samples(constants.wires.input));
+        let skipped_words = if is_resident { self.step.inbox().fields_start } else { 0 };
+        let contents = samples.into_iter().chain((0..constants.fields.carried(restores)).map(Content::Field));
         self.pieces(self.loaded(), skipped_words, contents, self.share.upload_slots().bytes)
     }
 
     pub fn downloads(&self) -> Vec<Piece> {
-        let (Step { model, saves, .. }, [sums_start, sums_end, _]) = (&self.step, self.step.outbox_marks());
+        let (Step { constants, saves, .. }, Mailbox { sums_start, fields_start, .. }) =
+            (&self.step, self.step.outbox());
         let (finishes, is_resident) = (self.step.finishes(), self.pass.resident_sink().is_some());
-        let samples = (finishes && !is_resident).then_some(Content::Samples(model.wires[1]));
-        let sums = finishes.then_some(Content::Sums(4 * (sums_end - sums_start)));
-        let contents = samples.into_iter().chain(sums).chain((0..model.carried(*saves)).map(Content::Field));
+        let samples = (finishes && !is_resident).then_some(Content::Samples(constants.wires.output));
+        let sums = finishes.then_some(Content::Sums(4 * (fields_start - sums_start)));
+        let contents = samples.into_iter().chain(sums).chain((0..constants.fields.carried(*saves)).map(Content::Field));
         self.pieces(
             self.emitted(),
             if is_resident { sums_start } else { 0 },

@@ -311,7 +311,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     fn add_upload(&mut self, label: Label, submission: &mut Submission) -> Result<Buffer> {
         let Upload { piece, slot, peak, .. } = self.reading.pop()?.ok_or_else(lost_track)?;
         self.open_tile(label)?.certificate.merge(Certificate { peak, ..Certificate::default() });
-        let inbox = self.add_transfer(Direction::Upload, &piece, &slot, self.buffers.inbox(label.step), submission);
+        let inbox = self.add_transfer(Direction::Upload, &piece, &slot, self.buffers.inbox(label.step), submission)?;
         submission.upload = Some(slot);
         Ok(inbox)
     }
@@ -324,7 +324,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             Some(slot) => slot,
             None => self.pop_written()?.ok_or_else(lost_track)?,
         };
-        let outbox = self.add_transfer(Direction::Download, &piece, &slot, self.buffers.outbox(label.step), submission);
+        let outbox =
+            self.add_transfer(Direction::Download, &piece, &slot, self.buffers.outbox(label.step), submission)?;
         let sums = Certificate { peak: self.open_tile(label)?.certificate.peak, ..Certificate::default() };
         submission.download = Some(Download { piece, slot, sums, ends_tile });
         Ok((label, outbox))
@@ -338,9 +339,9 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         slot: &Slot,
         mailbox: Buffer,
         submission: &mut Submission,
-    ) -> Buffer {
+    ) -> Result<Buffer> {
         if self.share.mailboxes == 0 {
-            return slot.buffer.as_mailbox();
+            return self.backend.bind_staging(&slot.buffer).ok_or_else(lost_track);
         }
         let whole_bytes =
             if direction == Direction::Upload { self.share.inbox_bytes() } else { self.share.outbox_bytes() };
@@ -352,7 +353,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             bytes: piece.bytes() as u64,
             moves: slot.bytes == whole_bytes,
         }));
-        mailbox
+        Ok(mailbox)
     }
 
     async fn submit(
@@ -364,7 +365,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             self.retire().await?;
         }
         let submitted = Instant::now();
-        let fence = self.backend.submit(commands)?;
+        let fence = self.backend.enqueue(commands)?;
         // Some drivers do the work in this very call.
         self.count_device_time(submitted);
         self.in_flight.push_back(Flight { fence, submitted, label, progress, upload, download });

@@ -86,13 +86,13 @@ impl Workspace {
             share,
             buffers: DeviceBuffers {
                 fields: allocate(&share.field_bytes())?,
-                inboxes: allocate(&share.mailbox_bytes()[0])?,
-                outboxes: allocate(&share.mailbox_bytes()[1])?,
+                inboxes: allocate(&share.mailbox_bytes().input)?,
+                outboxes: allocate(&share.mailbox_bytes().output)?,
             },
             upload_slots: pool(share.upload_slots(), Direction::Upload)?,
             download_slots: pool(share.download_slots(), Direction::Download)?,
-            incoming: host_buffers(task.input, share.loaded).map_err(on_host)?,
-            outgoing: host_buffers(task.output, share.emitted).map_err(on_host)?,
+            incoming: host_buffers(task.dtypes.input, share.loaded).map_err(on_host)?,
+            outgoing: host_buffers(task.dtypes.output, share.emitted).map_err(on_host)?,
             device_budget,
             _leases: leases,
         })

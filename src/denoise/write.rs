@@ -123,9 +123,9 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
     /// Returns how many of the voxels lie outside the image.
     fn drain_samples(&mut self, piece: &Piece, segment: &Segment, wire: Wire, staged: &[u8]) -> Result<usize> {
         let run = self.pass.run;
-        let encoding = Encoding { dtype: run.dtypes[1], wire };
+        let encoding = Encoding { dtype: run.dtypes.output, wire };
         let deliver =
-            |staged: &[u8], place: Filler<'_>| run.problem.scale.deliver(&run.model, encoding.dtype, staged, place);
+            |staged: &[u8], place: Filler<'_>| run.problem.scale.deliver(&run.constants, encoding.dtype, staged, place);
         let outside = if let Some(slab) = &mut self.current_slab {
             let (size, range) = (encoding.dtype.bytes(), piece.samples_of(segment));
             let samples = &mut slab.as_bytes_mut()[size * range.start..size * range.end];

@@ -84,17 +84,19 @@ pub(super) type Candidates = Box<dyn Iterator<Item = Candidate>>;
 
 /// The real GPUs as one list, or only the ways to the one with this number.
 ///
-/// CUDA's discrete cards come first in [`real_cards`] whatever else there is, so they are offered
+/// The best API's discrete cards come first in [`real_cards`] whatever else there is, so they are offered
 /// before any other API has been asked.
 pub(super) fn gpus(number: Option<usize>) -> Candidates {
     let is_wanted = move |index: usize| number.is_none_or(|number| number == index);
-    let is_offered_first =
-        |candidate: &Candidate| candidate.info.backend == "cuda" && candidate.info.kind == DeviceKind::Discrete;
-    let first = find_in(&["cuda"]).into_iter().filter(is_offered_first).enumerate();
-    let first = first.filter_map(move |(index, candidate)| is_wanted(index).then_some(candidate));
+    let mut first = find_in(&APIS[..1]);
+    first.retain(|candidate| candidate.info.kind == DeviceKind::Discrete);
+    let offered: Vec<String> = first.iter().map(|candidate| candidate.info.id.clone()).collect();
+    let first =
+        first.into_iter().enumerate().filter_map(move |(index, candidate)| is_wanted(index).then_some(candidate));
+
     let cards = std::iter::once_with(real_cards).flatten().enumerate();
     let rest = cards.filter_map(move |(index, card)| is_wanted(index).then_some(card)).flatten();
-    Box::new(first.chain(rest.filter(move |candidate| !is_offered_first(candidate))))
+    Box::new(first.chain(rest.filter(move |candidate| !offered.contains(&candidate.info.id))))
 }
 
 fn group_by_card(candidates: Vec<Candidate>) -> Vec<Vec<Candidate>> {

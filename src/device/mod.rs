@@ -87,10 +87,9 @@ impl Device {
 
     /// Every device on this machine. A card is listed once for each API that reaches it.
     pub fn list() -> Vec<DeviceInfo> {
-        // Only an open CUDA card can say how much of its memory is free.
-        let describe = |candidate: Candidate| match candidate.info.backend {
-            "cuda" => candidate.open().map_or(candidate.info, |(_, info)| info),
-            _ => candidate.info,
+        let describe = |candidate: Candidate| match candidate.must_open_for_free_memory {
+            true => candidate.open().map_or(candidate.info, |(_, info)| info),
+            false => candidate.info,
         };
         choice::everything().into_iter().map(describe).collect()
     }

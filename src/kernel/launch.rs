@@ -5,8 +5,10 @@ use bytemuck::Pod;
 use super::{
     Block, Carry, Step, Window,
     entry::Entry,
-    params::{SweepParams, Variant, rule, xyz},
-    sum_pairs, voxels,
+    params::{SweepParams, Variant, xyz},
+    sum_pairs,
+    tv::Flags,
+    voxels,
 };
 
 /// Invocations in a workgroup: the most that WebGPU guarantees.
@@ -26,7 +28,7 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub const PARAM_WORDS: usize = 60;
+    pub const PARAM_WORDS: usize = 64;
 
     pub(super) fn new<P: Pod>(entry: Entry, variant: Variant, params: &P, grid: [u32; 3]) -> Self {
         let mut words = [0; Self::PARAM_WORDS];
@@ -43,7 +45,7 @@ impl Step {
     /// A blocked launch belongs to the last of its levels, so the levels can be cut anywhere.
     pub fn launches(&self, max_groups: u32) -> Vec<Launch> {
         let (last, max_groups) = (self.iterations.len(), max_groups as usize);
-        let block = self.layout.blocking.scheme.block(self.model.has_y).filter(|block| last > block.stages);
+        let block = self.layout.blocking.scheme.block(self.constants.fields.has_y).filter(|block| last > block.stages);
         let stages = block.map_or(1, |block| block.stages);
         // The levels before the first full launch. After a cold start they are one opening launch,
         // and otherwise they are the plain kernel's.
@@ -62,9 +64,7 @@ impl Step {
                 let entry = if level == 0 { Entry::Load } else { Entry::Emit };
                 let mut params = self.params(level, &window, side(level));
                 params.groups = sum_pairs(voxels(&window)) as u32;
-                if level == 0 && opening.is_some() {
-                    params.rule |= rule::OPENING;
-                }
+                params.pointwise.flags = params.pointwise.flags.with(Flags::OPENING, level == 0 && opening.is_some());
                 launches.push(Launch::of_sweep(entry, &params, [params.groups, 1, 1], None));
                 continue;
             }
@@ -83,13 +83,14 @@ impl Step {
 
     /// Components of `p`.
     fn duals(&self) -> usize {
-        2 + usize::from(self.model.has_y)
+        self.constants.fields.carried(Carry::Dual)
     }
 
     fn plain(&self, entry: Entry, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
         let window = self.window(level);
         let group = group_shape(&window);
-        let others = if entry == Entry::Dual { self.duals() + 1 } else { 3 + usize::from(self.model.extrapolates) };
+        let others =
+            if entry == Entry::Dual { self.duals() + 1 } else { 3 + usize::from(self.constants.fields.extrapolates) };
         let floats = self.duals() + others;
         split(&window, group.map(|side| side * max_groups)).into_iter().map(move |piece| {
             let mut params = self.params(level, &piece, side);
@@ -122,7 +123,7 @@ impl Step {
             params.kept_from = xyz([0, 1, 2].map(|axis| kept[axis].start - reach[axis].start));
             params.kept_to = xyz([0, 1, 2].map(|axis| kept[axis].end - reach[axis].start));
             params.march = march as u32;
-            params.rule |= if opens { rule::OPENING } else { 0 };
+            params.pointwise.flags = params.pointwise.flags.with(Flags::OPENING, opens);
             for stage in 0..block.stages {
                 let dual_level = (level + 1 + stage).saturating_sub(block.stages);
                 params.set_stage(stage, self.rates(dual_level.saturating_sub(1)), self.rates(dual_level));

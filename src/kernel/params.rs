@@ -2,17 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Block, Carry, Rates, Step, Window, Wire, blocking::MAX_STAGES};
-
-/// The bits of [`SweepParams::rule`].
-pub(crate) mod rule {
-    pub const ANISOTROPIC: u32 = 1;
-    pub const MASKED: u32 = 2;
-    /// The method does not extrapolate, so there is no `ahead`.
-    pub const NO_AHEAD: u32 = 4;
-    /// The first blocked launch of a cold start makes `u` and `p` from `f`, so loading stores only `f`.
-    pub const OPENING: u32 = 8;
-}
+use super::{
+    Block, Carry, Rates, Step, Window, Wire,
+    blocking::MAX_STAGES,
+    step::Constants,
+    tv::{Flags, Pointwise},
+};
 
 /// `Params` in the shaders, which documents the fields. Vectors are in the order x, y, z.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -26,20 +21,16 @@ pub(crate) struct SweepParams {
     pub ring_slices: u32,
     pub group_log2: [u32; 3],
     pub slot: u32,
-    pub inverse_spacing: [f32; 3],
-    pub weight: f32,
-    pub lower: f32,
-    pub upper: f32,
+
     pub side: u32,
     pub has_y: u32,
     pub carry: u32,
     pub groups: u32,
     pub scale: f32,
-    pub rule: u32,
     pub sample_bits: u32,
     pub sample_min: i32,
     pub negative_zero: f32,
-    padding: u32,
+
     pub kept_from: [u32; 3],
     pub other_side: u32,
     pub kept_to: [u32; 3],
@@ -47,11 +38,12 @@ pub(crate) struct SweepParams {
     /// Sigma over the spacing, and then b.
     pub stages: [[f32; 4]; MAX_STAGES],
     pub thetas: [f32; MAX_STAGES],
+    pub pointwise: Pointwise,
 }
 
 impl SweepParams {
     pub(super) fn set_stage(&mut self, stage: usize, primal: Rates, dual: Rates) {
-        let [x, y, z] = self.inverse_spacing.map(|inverse| dual.sigma * inverse);
+        let [x, y, z] = self.pointwise.inverse_spacing.map(|inverse| dual.sigma * inverse);
         (self.stages[stage], self.thetas[stage]) = ([x, y, z, primal.b], primal.theta);
     }
 }
@@ -71,15 +63,15 @@ pub(crate) enum Variant {
 pub(crate) struct SweepVariant {
     has_y: u32,
     carry: u32,
-    pub rule: u32,
+    pub flags: Flags,
     sample_bits: u32,
     pub block: Option<Block>,
 }
 
 impl Variant {
     pub(super) fn of(params: &SweepParams, block: Option<Block>) -> Self {
-        let &SweepParams { has_y, carry, rule, sample_bits, .. } = params;
-        Self::Sweep(SweepVariant { has_y, carry, rule, sample_bits, block })
+        let &SweepParams { has_y, carry, sample_bits, .. } = params;
+        Self::Sweep(SweepVariant { has_y, carry, flags: params.pointwise.flags, sample_bits, block })
     }
 
     #[cfg(any(test, feature = "cuda"))]
@@ -106,9 +98,9 @@ impl Variant {
         use super::{Encoding, Entry, Operation, blocking::FEW_LANES};
 
         let mut all = Vec::new();
-        for (has_y, rule) in (0..32).map(|bits| (bits & 1, bits >> 1)) {
-            let plain = SweepVariant { has_y, carry: 0, rule, sample_bits: 32, block: None };
-            let opening = rule & rule::OPENING != 0;
+        for (has_y, flags) in (0..2 << Flags::named().count()).map(|bits| (bits & 1, Flags(bits >> 1))) {
+            let plain = SweepVariant { has_y, carry: 0, flags, sample_bits: 32, block: None };
+            let opening = flags.has(Flags::OPENING);
             match entry {
                 Entry::Unpack => {
                     let with_each_encoding = |operation| {
@@ -140,13 +132,7 @@ impl Variant {
 impl SweepVariant {
     fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
         let values = [("HAS_Y", self.has_y), ("CARRY", self.carry), ("SAMPLE_BITS", self.sample_bits)];
-        let flags = [
-            ("ANISOTROPIC", rule::ANISOTROPIC),
-            ("MASKED", rule::MASKED),
-            ("NO_AHEAD", rule::NO_AHEAD),
-            ("OPENING", rule::OPENING),
-        ];
-        let flags = flags.map(|(name, bit)| (name, u32::from(self.rule & bit != 0)));
+        let flags = Flags::named().map(|(name, flag)| (name, self.flags.has(flag).into()));
         let shape = self.block.into_iter().flat_map(|block| [("LANES", lanes), ("STAGES", block.stages as u32)]);
         values.into_iter().chain(flags).chain(shape).map(|(name, value)| (name, value.into())).collect()
     }
@@ -163,15 +149,16 @@ impl Step {
         // slice before the window. That keeps it within 32 bits in a volume of any depth.
         let z_origin = z.start.min(1);
         let z_size = z_origin + (self.size[0] - z.start).min(z.len() + 1);
-        let [hz, hy, hx] = self.model.inverse_spacing;
+        let Constants { fields, mut pointwise, .. } = self.constants;
+        pointwise.flags = pointwise.flags.with(Flags::NO_AHEAD, !fields.extrapolates);
         let (carry, wire) = match level {
-            0 => (self.restores, self.model.wires[0]),
-            _ if level == self.emit_level() => (self.saves, self.model.wires[1]),
+            0 => (self.restores, self.constants.wires.input),
+            _ if level == self.emit_level() => (self.saves, self.constants.wires.output),
             _ => (Carry::Nothing, Wire::F32),
         };
         let [side, other_side] =
             [side, 1 - side].map(|side| (side * self.layout.ring_slices * self.layout.slice) as u32);
-        let bit = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
+
         let mut params = SweepParams {
             origin: xyz([z_origin, y.start, x.start]),
             pitch: self.layout.pitch as u32,
@@ -180,18 +167,13 @@ impl Step {
             size: xyz([z_size, self.size[1], self.size[2]]),
             ring_slices: self.layout.ring_slices as u32,
             slot: (z.start % self.layout.ring_slices) as u32,
-            inverse_spacing: [hx, hy, hz],
-            weight: self.model.weight,
-            lower: self.model.lower,
-            upper: self.model.upper,
+
             side,
             other_side,
-            has_y: self.model.has_y.into(),
+            has_y: self.constants.fields.has_y.into(),
             carry: carry as u32,
-            scale: if level == 0 { self.model.scale_in } else { self.model.scale_out },
-            rule: bit(self.model.anisotropic, rule::ANISOTROPIC)
-                | bit(self.model.masked, rule::MASKED)
-                | bit(!self.model.extrapolates, rule::NO_AHEAD),
+            scale: if level == 0 { self.constants.scales.input } else { self.constants.scales.output },
+            pointwise,
             negative_zero: -0.0,
             sample_bits: wire.bits() as u32,
             sample_min: wire.min(),

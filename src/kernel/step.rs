@@ -6,10 +6,12 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::Blocking;
-
-/// Six fields, the inbox and the outbox.
-pub(crate) const SWEEP_BUFFERS: usize = 8;
+use super::{
+    Blocking,
+    blocking::Scheme,
+    model::{Carry, FIELD_BUFFERS, Fields, SWEEP_BUFFERS},
+    tv::Pointwise,
+};
 
 /// A box of voxels, as ranges of z, y and x.
 pub(crate) type Window = [Range<usize>; 3];
@@ -30,46 +32,52 @@ pub(crate) struct Layout {
     pub pitch: usize,
     pub slice: usize,
     pub ring_slices: usize,
-    /// With a blocked kernel, `u` and `p` have a second such ring behind the first.
+    /// With a blocked kernel, a double-buffered field has a second such ring behind the first.
     pub blocking: Blocking,
 }
 
-/// The problem's constants, scaled so that the weight is near 1.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Model {
-    pub weight: f32,
-    pub lower: f32,
-    pub upper: f32,
-    /// One over the spacing along z, y and x.
-    pub inverse_spacing: [f32; 3],
-    /// False for an image, whose rows are the slices and which has no `py`.
-    pub has_y: bool,
-    /// False for a method whose dual step reads `u` itself, and which therefore has no `ahead`.
-    pub extrapolates: bool,
-    /// Whether each component of `p` is bounded, and not its length.
-    pub anisotropic: bool,
-    /// Whether voxels may be [`OUTSIDE`](Self::OUTSIDE).
-    pub masked: bool,
-    /// How samples lie in the inbox, and in the outbox.
-    pub wires: [Wire; 2],
-    /// What `f` is multiplied by as it is loaded, and the result as it is emitted. Each is 1 where
-    /// the host does the scaling.
-    pub scale_in: f32,
-    pub scale_out: f32,
+impl Layout {
+    pub fn is_blocked(&self) -> bool {
+        self.blocking.scheme != Scheme::Plain
+    }
+
+    /// The bytes that the fields take in each of their buffers.
+    pub fn field_bytes(&self, fields: Fields) -> [u64; FIELD_BUFFERS] {
+        let ring_bytes = 4 * self.ring_slices as u64 * self.slice as u64;
+        fields.rings_in_buffers(self.is_blocked()).map(|rings| rings as u64 * ring_bytes)
+    }
 }
 
-impl Model {
-    /// What the bounds are where the user gave none. Infinity is not safe in every shader compiler.
-    pub const UNBOUNDED: f32 = 1e30;
+/// One value for the way into the device, and one for the way out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct InOut<T> {
+    pub input: T,
+    pub output: T,
+}
 
-    /// Marks a voxel that lies outside the image. It is far above any usable value, and finite,
-    /// because shader compilers may assume that there are no NaNs.
-    pub const OUTSIDE: f32 = 1e30;
-
-    /// How many fields travel with `carry`.
-    pub fn carried(&self, carry: Carry) -> usize {
-        carry.fields(self.has_y, self.extrapolates)
+impl<T> InOut<T> {
+    pub fn both(value: T) -> Self
+    where
+        T: Copy,
+    {
+        Self { input: value, output: value }
     }
+
+    pub fn map<U>(self, each: impl Fn(T) -> U) -> InOut<U> {
+        InOut { input: each(self.input), output: each(self.output) }
+    }
+}
+
+/// What is the same for every step of a run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Constants {
+    pub fields: Fields,
+    pub pointwise: Pointwise,
+    /// How samples lie in the inbox and in the outbox.
+    pub wires: InOut<Wire>,
+    /// What `f` is multiplied by as it is loaded, and the result as it is emitted. Each is 1 where
+    /// the host does the scaling.
+    pub scales: InOut<f32>,
 }
 
 /// The type in which samples cross the bus. Integers are packed into words, low bits first.
@@ -101,28 +109,6 @@ impl Wire {
     }
 }
 
-/// The fields that travel beside the samples, as packed windows in the order `px, pz, py, u, ahead`.
-/// Those that the problem does not have are left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Carry {
-    #[default]
-    Nothing,
-    /// `p`, from one run to the next.
-    Dual,
-    /// All but `f`, from one pass to the next.
-    State,
-}
-
-impl Carry {
-    pub fn fields(self, has_y: bool, extrapolates: bool) -> usize {
-        match self {
-            Self::Nothing => 0,
-            Self::Dual => 2 + usize::from(has_y),
-            Self::State => 3 + usize::from(has_y) + usize::from(extrapolates),
-        }
-    }
-}
-
 /// The step sizes of one iteration.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rates {
@@ -140,7 +126,7 @@ impl Rates {
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
     pub layout: Layout,
-    pub model: Model,
+    pub constants: Constants,
     /// The tile's size, halo included. Its faces are treated as the volume's own.
     pub size: [usize; 3],
     /// The part of the tile whose values are wanted.
@@ -188,19 +174,45 @@ impl Step {
         [behind(self.front.start)..behind(self.front.end), y, x]
     }
 
-    /// Where the carried fields start in the inbox, and where it ends, in words.
-    pub fn inbox_marks(&self) -> [usize; 2] {
+    pub fn inbox(&self) -> Mailbox {
         let loaded = voxels(&self.window(0));
-        let fields = self.model.wires[0].words(loaded);
-        [fields, fields + loaded * self.model.carried(self.restores)]
+        let samples = self.constants.wires.input.words(loaded);
+        Mailbox::new(samples, 0, loaded * self.constants.fields.carried(self.restores))
     }
 
-    /// Where the sums and the carried fields start in the outbox, and where it ends, in words.
-    pub fn outbox_marks(&self) -> [usize; 3] {
+    pub fn outbox(&self) -> Mailbox {
         let emitted = voxels(&self.window(self.emit_level()));
         let finished = if self.finishes() { emitted } else { 0 };
-        let sums = self.model.wires[1].words(finished);
-        let fields = sums + 2 * sum_pairs(finished);
-        [sums, fields, fields + emitted * self.model.carried(self.saves)]
+        let samples = self.constants.wires.output.words(finished);
+        Mailbox::new(samples, 2 * sum_pairs(finished), emitted * self.constants.fields.carried(self.saves))
+    }
+
+    /// Whether its tile fits the ring, and buffers of these sizes hold all that it touches.
+    pub fn fits(&self, buffer_bytes: &[u64]) -> bool {
+        let (Layout { pitch, slice, ring_slices, .. }, [slices, rows, columns]) = (self.layout, self.size);
+        let slices_in_use = slices.min(self.front.len() + self.emit_level() + 1);
+        let used =
+            |level: usize, mailbox: Mailbox| if self.levels.contains(&level) { 4 * mailbox.end as u64 } else { 0 };
+        let mailboxes = [used(0, self.inbox()), used(self.emit_level(), self.outbox())];
+        let needed = self.layout.field_bytes(self.constants.fields).into_iter().chain(mailboxes);
+        (pitch >= columns && slice >= pitch * rows && ring_slices >= slices_in_use)
+            && buffer_bytes.len() == SWEEP_BUFFERS
+            && needed.zip(buffer_bytes).all(|(needed, &bytes)| needed <= bytes)
+    }
+}
+
+/// What a step has in its inbox or its outbox: samples, then the certificate's sums, then carried
+/// fields. Places are in words.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mailbox {
+    pub sums_start: usize,
+    pub fields_start: usize,
+    pub end: usize,
+}
+
+impl Mailbox {
+    fn new(sample_words: usize, sum_words: usize, field_words: usize) -> Self {
+        let fields_start = sample_words + sum_words;
+        Self { sums_start: sample_words, fields_start, end: fields_start + field_words }
     }
 }

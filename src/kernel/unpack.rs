@@ -71,6 +71,17 @@ impl Unpack {
         self.operation == operation as u32
     }
 
+    /// Where its output ends. Whatever that is made from lies before it.
+    pub(super) fn end_bytes(&self) -> u64 {
+        let element_bytes = match () {
+            _ if self.is(Operation::Bytes) => 1,
+            _ if self.is(Operation::Widen64) => 8,
+            _ => 4,
+        };
+        let rows = if self.is(Operation::Scatter) { self.lists } else { 1 };
+        4 * u64::from(self.output) + element_bytes * u64::from(self.count) * u64::from(rows)
+    }
+
     pub(super) fn launch(&self) -> Launch {
         let threads = if self.is(Operation::Scatter) { self.lists } else { self.count };
         let groups = threads.div_ceil(WORKGROUP as u32).clamp(1, 1024);

@@ -5,6 +5,8 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::{
     Size,
     error::{Result, err},
@@ -24,8 +26,13 @@ pub(crate) struct Block {
     len: usize,
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; CACHE_LINE]);
+
 enum Storage {
-    Heap(Vec<u8>),
+    /// It has no slack beyond its last cache line, so that a memory checker notices an overrun.
+    Heap(Vec<CacheLine>),
     Mapped(memmap2::MmapMut),
 }
 
@@ -36,11 +43,10 @@ impl Block {
         };
         let len = isize::try_from(bytes).map_err(|_| refused())? as usize;
         if len < MAP_FROM_BYTES || cfg!(target_family = "wasm") {
-            let mut heap = Vec::new();
-            heap.try_reserve_exact(len + CACHE_LINE).map_err(|_| refused())?;
-            heap.resize(len + CACHE_LINE, 0u8);
-            let start = heap.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-            return Ok(Self { storage: Storage::Heap(heap), start, len });
+            let (mut heap, lines) = (Vec::new(), len.div_ceil(CACHE_LINE));
+            heap.try_reserve_exact(lines).map_err(|_| refused())?;
+            heap.resize(lines, CacheLine::zeroed());
+            return Ok(Self { storage: Storage::Heap(heap), start: 0, len });
         }
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let start = COUNT.fetch_add(1, Ordering::Relaxed) % 6 * STAGGER_BYTES;
@@ -57,7 +63,7 @@ impl Deref for Block {
 
     fn deref(&self) -> &[u8] {
         let all: &[u8] = match &self.storage {
-            Storage::Heap(heap) => heap,
+            Storage::Heap(heap) => bytemuck::cast_slice(heap),
             Storage::Mapped(map) => map,
         };
         &all[self.start..][..self.len]
@@ -67,7 +73,7 @@ impl Deref for Block {
 impl DerefMut for Block {
     fn deref_mut(&mut self) -> &mut [u8] {
         let all: &mut [u8] = match &mut self.storage {
-            Storage::Heap(heap) => heap,
+            Storage::Heap(heap) => bytemuck::cast_slice_mut(heap),
             Storage::Mapped(map) => map,
         };
         &mut all[self.start..][..self.len]

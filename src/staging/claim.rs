@@ -37,8 +37,7 @@ pub(super) struct Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        #[cfg(feature = "cuda")]
-        self.slot.iter().for_each(|slot| crate::backend::cuda::end_loans(&slot.buffer));
+        self.slot.iter().for_each(|slot| self.station.device.backend().reclaim(&slot.buffer));
         self.station.hub.update(|state| {
             state.charges.remove(&self.key);
             self.slot.take().into_iter().for_each(|slot| state.device.give(slot));

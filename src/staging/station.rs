@@ -115,7 +115,7 @@ impl Station {
                     buffers: vec![buffer.clone()],
                 });
             }
-            backend.submit(commands)
+            backend.enqueue(commands)
         };
         let sent = send().map(|fence| (pinned.busy_until, slot.busy_until) = (Some(fence.clone()), Some(fence)));
         self.hub.update(|state| state.pinned.give(pinned));

@@ -43,6 +43,9 @@ pub struct DeviceArray {
     pub(crate) offset: u64,
     shape: Vec<usize>,
     dtype: DType,
+    /// Whether it can be copied from, and to. Only a buffer of the application's own may forbid that.
+    pub(crate) is_readable: bool,
+    pub(crate) is_writable: bool,
     /// Whoever lends the buffer, and takes it back when the last array in it is dropped.
     pub(crate) keeper: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -104,6 +107,8 @@ impl DeviceArray {
             offset,
             shape: shape.into(),
             dtype,
+            is_readable: true,
+            is_writable: true,
             keeper: None,
         }
     }
@@ -154,10 +159,10 @@ impl DeviceArray {
                     self.device.info().id()
                 )
             };
-            ensure!(self.device.info().kind() == DeviceKind::Cpu, InvalidArgument, "{}", on_gpu());
             let backend = self.device.backend();
-            crate::backend::block_on(backend.wait(&backend.submit(Vec::new())?))?;
-            let _ = self.viewed.set(self.buffer.as_host().ok_or_else(on_gpu)?);
+            ensure!(self.device.info().kind() == DeviceKind::Cpu, InvalidArgument, "{}", on_gpu());
+            crate::backend::block_on(backend.wait(&backend.enqueue(Vec::new())?))?;
+            let _ = self.viewed.set(backend.host_memory(&self.buffer).ok_or_else(on_gpu)?);
         }
         let bytes = self.viewed.get().map_or(&[][..], |block| &block[self.offset as usize..]);
         let samples = bytemuck::cast_slice(&bytes[..self.shape.iter().product::<usize>() * self.dtype.bytes()]);
@@ -171,6 +176,8 @@ impl DeviceArray {
     /// Another handle on the same samples.
     pub(crate) fn share(&self) -> Self {
         Self {
+            is_readable: self.is_readable,
+            is_writable: self.is_writable,
             keeper: self.keeper.clone(),
             ..Self::over(&self.device, self.buffer.clone(), self.offset, &self.shape, self.dtype)
         }
@@ -187,12 +194,12 @@ impl DeviceArray {
     }
 
     pub(crate) fn check_readable(&self) -> Result<()> {
-        ensure!(self.buffer.allows_copies()[0], InvalidArgument, "a buffer needs the usage COPY_SRC to be read");
+        ensure!(self.is_readable, InvalidArgument, "a buffer needs the usage COPY_SRC to be read");
         Ok(())
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
-        ensure!(self.buffer.allows_copies()[1], InvalidArgument, "a buffer needs the usage COPY_DST to be written");
+        ensure!(self.is_writable, InvalidArgument, "a buffer needs the usage COPY_DST to be written");
         Ok(())
     }
 

@@ -143,7 +143,7 @@ void run_with_barriers(unsigned threads, bool backwards, const std::function<voi
 
 // Components of p, and the other fields that make up the state.
 double dual_fields(const Params& params) { return 2 + params.has_y; }
-double primal_fields(const Params& params) { return params.rule & NO_AHEAD ? 1 : 2; }
+double primal_fields(const Params& params) { return params.pointwise.flags & NO_AHEAD ? 1 : 2; }
 
 // For a kernel that moves this many floats for each voxel of its window. Its instructions are left out.
 Work streaming(const Params& params, double floats) { return {4 * floats * window_voxels(params), 0}; }
@@ -154,7 +154,7 @@ double mailbox_floats(const Params& params) {
 }
 
 Work work_of_load(const Params& params, Dim3, unsigned) {
-    double state = params.rule & OPENING ? 0 : dual_fields(params) + primal_fields(params);
+    double state = params.pointwise.flags & OPENING ? 0 : dual_fields(params) + primal_fields(params);
     return streaming(params, mailbox_floats(params) + 1 + state);
 }
 
@@ -172,7 +172,7 @@ Work work_of_blocked(const Params& params, Dim3 grid, unsigned threads) {
     double read = with_halos(params.extent.x, grid.x) * with_halos(params.extent.y, grid.y) * slices;
     Index3 from = params.kept_from, to = params.kept_to;
     double written = double(to.x - from.x) * (to.y - from.y) * (to.z - from.z);
-    double floats = read * (params.rule & OPENING ? 1 : 2 + dual_fields(params)) + written * (1 + dual_fields(params));
+    double floats = read * (params.pointwise.flags & OPENING ? 1 : 2 + dual_fields(params)) + written * (1 + dual_fields(params));
     return {4 * floats, INSTRUCTIONS * STAGES * ROWS * threads * grid.x * grid.y * slices};
 }
 
@@ -219,7 +219,7 @@ std::map<std::string, size_t>& traffic() {
 const Launcher* find_kernel(const std::string& name) {
     using unpacking::unpack;
 #define ENTRY(kernel, barriers, work_of) {#kernel, launcher_with<kernel, barriers>(#kernel, kernel, work_of)},
-#define BLOCKED_ENTRY(lanes, rows, stages, suffix, rule) \
+#define BLOCKED_ENTRY(lanes, rows, stages, suffix, flags) \
     ENTRY(blocked_##lanes##x##rows##x##stages##_##suffix, true, (work_of_blocked<rows, stages>))
     static const std::map<std::string, Launcher> kernels = {
         ENTRY(load, false, work_of_load)

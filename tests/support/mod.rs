@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::Write,
     path::PathBuf,
     sync::{Mutex, Once},
@@ -18,6 +18,9 @@ use stillvox::{
 macro_rules! on_every_backend {
     ($($test:ident),+ $(,)?) => {
         $crate::support::on_every_backend!(@ cpu, all(), $($test)+);
+        $crate::support::on_every_backend!(but the cpu: $($test),+);
+    };
+    (but the cpu: $($test:ident),+ $(,)?) => {
         $crate::support::on_every_backend!(@ vulkan, not(target_vendor = "apple"), $($test)+);
         $crate::support::on_every_backend!(@ gl, target_os = "linux", $($test)+);
         $crate::support::on_every_backend!(@ cuda, feature = "cuda", $($test)+);
@@ -36,11 +39,16 @@ macro_rules! on_every_backend {
 }
 pub(crate) use on_every_backend;
 
-/// Says so past the harness's capture. Under `STILLVOX_TEST_STRICT` it is a failure.
+/// Says so past the harness's capture, once for each reason, or for each test under
+/// `STILLVOX_TEST_LIST_SKIPS`. Under `STILLVOX_TEST_STRICT` it is a failure.
 pub fn skip(reason: impl std::fmt::Display) {
+    static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     assert!(std::env::var_os("STILLVOX_TEST_STRICT").is_none(), "cannot skip: {reason}");
-    let test = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or("a test"));
+    let lists_all = std::env::var_os("STILLVOX_TEST_LIST_SKIPS").is_some();
+    if lists_all || REPORTED.lock().unwrap().insert(reason.to_string()) {
+        let (test, others) = (std::thread::current(), if lists_all { "" } else { " (and any others for this reason)" });
+        let _ = writeln!(std::io::stderr(), "SKIPPED {}{others}: {reason}", test.name().unwrap_or("a test"));
+    }
 }
 
 static DRIVER_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());

@@ -7,33 +7,36 @@
 
 use std::{ops::Range, slice};
 
-use super::rows::{LINE, Row};
-use crate::kernel::{Carry, Model, Wire};
+use super::{
+    rows::{LINE, Row},
+    tv::starting_value,
+};
+use crate::kernel::{Carry, Constants, Wire};
 
 /// Where a piece of a row lies in a mailbox.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Place<'a> {
     pub mailbox: *mut f32,
     /// The piece's first voxel within the packed window, and the voxels in that.
     pub index: usize,
     pub voxels: usize,
     pub carry: Carry,
+    /// Where the ring of each carried field starts, and that of `f`, from which a row's place in them is told.
+    pub rings: &'a [*mut f32],
+    pub f_ring: *mut f32,
     /// Words before the carried fields.
     pub fields_start: usize,
 }
 
-impl Place {
+impl Place<'_> {
     /// Each carried field's row in the ring, and the piece's place in the mailbox.
     #[inline(always)]
-    fn carried(self, row: &Row, model: &Model) -> impl Iterator<Item = (*mut f32, *mut f32)> {
-        let fields = if model.has_y {
-            [row.px, row.pz, row.py, row.u, row.ahead]
-        } else {
-            [row.px, row.pz, row.u, row.ahead, row.py]
-        };
-        let packed =
-            (0..model.carried(self.carry)).map(move |field| self.fields_start + field * self.voxels + self.index);
-        fields.into_iter().zip(packed.map(move |at| self.mailbox.wrapping_add(at)))
+    fn carried(self, row: &Row) -> impl Iterator<Item = (*mut f32, *mut f32)> {
+        let in_ring = (row.f.addr() - self.f_ring.addr()) / size_of::<f32>();
+        let in_mailbox = move |field: usize| self.fields_start + field * self.voxels + self.index;
+        (0..)
+            .zip(self.rings)
+            .map(move |(field, ring)| (ring.wrapping_add(in_ring), self.mailbox.wrapping_add(in_mailbox(field))))
     }
 
     /// The word that holds the piece's first sample.
@@ -55,12 +58,18 @@ fn convert<A: Copy, B>(from: &[A], to: &mut [B], each: impl Fn(A) -> B) {
 
 /// Loads only `f`. The row's padding, up to column `padded_end`, is set to zero.
 #[inline(always)]
-pub(super) unsafe fn load_samples(row: &Row, columns: Range<usize>, padded_end: usize, model: &Model, place: Place) {
-    let (count, scale) = (columns.len(), model.scale_in);
+pub(super) unsafe fn load_samples(
+    row: &Row,
+    columns: Range<usize>,
+    padded_end: usize,
+    constants: &Constants,
+    place: Place<'_>,
+) {
+    let (count, scale) = (columns.len(), constants.scales.input);
     // SAFETY: see the module's documentation.
     unsafe {
         let f = slice::from_raw_parts_mut(row.f.add(columns.start), padded_end - columns.start);
-        match model.wires[0] {
+        match constants.wires.input {
             Wire::F32 => convert(place.samples::<f32>(count), f, |value| value * scale),
             Wire::U8 => convert(place.samples::<u8>(count), f, |value| f32::from(value) * scale),
             Wire::I8 => convert(place.samples::<i8>(count), f, |value| f32::from(value) * scale),
@@ -73,24 +82,27 @@ pub(super) unsafe fn load_samples(row: &Row, columns: Range<usize>, padded_end: 
 
 /// As [`load_samples`], for every field.
 #[inline(always)]
-pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, model: &Model, place: Place) {
+pub(super) unsafe fn load(
+    row: &Row,
+    columns: Range<usize>,
+    padded_end: usize,
+    constants: &Constants,
+    place: Place<'_>,
+) {
     let (count, padded) = (columns.len(), padded_end - columns.start);
     // SAFETY: see the module's documentation.
     unsafe {
-        load_samples(row, columns.clone(), padded_end, model, place);
+        load_samples(row, columns.clone(), padded_end, constants, place);
         let piece = |field: *mut f32| slice::from_raw_parts_mut(field.add(columns.start), padded);
         let f = piece(row.f);
-        for (field, packed) in place.carried(row, model) {
+        for (field, packed) in place.carried(row) {
             let (voxels, padding) = piece(field).split_at_mut(count);
             voxels.copy_from_slice(slice::from_raw_parts(packed, count));
             padding.fill(0.0);
         }
-        let (lower, upper, masked) = (model.lower, model.upper, model.masked);
-        let start = |f: f32| {
-            let raised = if f < lower { lower } else { f };
-            if raised > upper && !(masked && f == Model::OUTSIDE) { upper } else { raised }
-        };
-        let (mut done, is_bounded) = (0, [-lower, upper] != [Model::UNBOUNDED; 2]);
+        let pointwise = constants.pointwise;
+        let start = |f: f32| starting_value(&pointwise, f);
+        let (mut done, is_bounded) = (0, pointwise.is_bounded());
         if place.carry == Carry::Nothing {
             // Most of these stores miss the cache. A line of each field in turn lets the misses overlap.
             for line in f.as_chunks::<LINE>().0 {
@@ -107,17 +119,17 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, m
                 store(row.ahead, u);
                 store(row.px, [0.0; LINE]);
                 store(row.pz, [0.0; LINE]);
-                if model.has_y {
+                if constants.fields.has_y {
                     store(row.py, [0.0; LINE]);
                 }
                 done += LINE;
             }
-            let dual = [row.px, row.pz, row.py].into_iter().take(model.carried(Carry::Dual));
+            let dual = [row.px, row.pz, row.py].into_iter().take(2 + usize::from(constants.fields.has_y));
             dual.filter(|_| done < padded).for_each(|field| piece(field)[done..].fill(0.0));
         }
         if place.carry != Carry::State {
             convert(&f[done..], &mut piece(row.u)[done..], start);
-            if model.extrapolates {
+            if constants.fields.extrapolates {
                 convert(&f[done..], &mut piece(row.ahead)[done..], start);
             }
         }
@@ -125,12 +137,12 @@ pub(super) unsafe fn load(row: &Row, columns: Range<usize>, padded_end: usize, m
 }
 
 #[inline(always)]
-pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, model: &Model, place: Place) {
-    let (count, scale, wire) = (columns.len(), model.scale_out, model.wires[1]);
+pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, constants: &Constants, place: Place<'_>) {
+    let (count, scale, wire) = (columns.len(), constants.scales.output, constants.wires.output);
     // SAFETY: see the module's documentation.
     unsafe {
         let piece = |field: *mut f32| slice::from_raw_parts(field.add(columns.start), count);
-        for (field, packed) in place.carried(row, model) {
+        for (field, packed) in place.carried(row) {
             slice::from_raw_parts_mut(packed, count).copy_from_slice(piece(field));
         }
         let least = wire.min() as f32;

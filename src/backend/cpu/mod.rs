@@ -2,7 +2,6 @@
 //!
 //! Being a real queue, it lets the caller read, convert and write while kernels run, as on a GPU.
 
-mod arithmetic;
 mod load_emit;
 mod packed;
 mod processor;
@@ -10,6 +9,7 @@ mod rows;
 mod strips;
 mod sweep;
 mod tiling;
+mod tv;
 mod unpack;
 mod wavefront;
 
@@ -20,8 +20,8 @@ use std::{
 };
 
 use super::{
-    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, Handle, IN_BROWSER, Limits,
-    QueueDepth, Span, Staging, Transfer, Waiting, limits::Costs,
+    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, IN_BROWSER, Limits,
+    QueueDepth, Span, Staging, Transfer, Waiting, command::Checked, handle::Handle, limits::Costs,
 };
 use crate::{
     error::{Result, ensure, err, lock},
@@ -57,6 +57,7 @@ pub(crate) fn find(threads: usize) -> Candidate {
         backend: "cpu",
         kind: DeviceKind::Cpu,
         driver: format!("{}, {}-bit vectors", std::env::consts::ARCH, 32 * lanes),
+        compiler: None,
         bus: None,
         memory: None,
         limits: vec![("threads", threads as u64), ("vector_lanes", lanes as u64)],
@@ -68,6 +69,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
     Limits {
         max_buffer_bytes: isize::MAX as u64,
         shares_host_memory: true,
+        own_kernel: Some("wavefront"),
         blocking: Default::default(),
         slices_per_stage: 0,
         mailboxes: 0,
@@ -126,21 +128,6 @@ impl Drop for Cpu {
     }
 }
 
-impl Buffer {
-    /// The bytes themselves, if this is a buffer of the CPU. No command may write to the buffer
-    /// while they are held.
-    pub fn as_host(&self) -> Option<Arc<Block>> {
-        Some(lock(self.0.get::<Memory>().ok()?).clone())
-    }
-}
-
-impl Staging {
-    /// The same bytes, for a kernel to work on. Only the CPU's staging is fit for that.
-    pub fn as_mailbox(&self) -> Buffer {
-        Buffer(self.0.clone())
-    }
-}
-
 fn writable(block: &mut Arc<Block>) -> Result<&mut [u8]> {
     Arc::get_mut(block)
         .map(|block| &mut block[..])
@@ -156,7 +143,8 @@ fn copy(from: &Block, to: &mut Arc<Block>, span: Span) -> Result<()> {
 fn execute(command: &Command, pool: Option<&rayon::ThreadPool>) -> Result<()> {
     match command {
         &Command::Transfer(Transfer { direction, ref staging, ref buffer, offset, bytes, moves }) => {
-            let (mut staging, mut buffer) = (lock(staging.0.get::<Memory>()?), lock(buffer.0.get::<Memory>()?));
+            let (mut staging, mut buffer) =
+                (lock(staging.handle.get::<Memory>()?), lock(buffer.handle.get::<Memory>()?));
             match direction {
                 _ if moves && offset == 0 && staging.len() == buffer.len() => {
                     std::mem::swap(&mut *staging, &mut *buffer)
@@ -166,12 +154,12 @@ fn execute(command: &Command, pool: Option<&rayon::ThreadPool>) -> Result<()> {
             }
         }
         Command::Copy { from, to, spans } => {
-            let (from, mut to) = (lock(from.0.get::<Memory>()?), lock(to.0.get::<Memory>()?));
+            let (from, mut to) = (lock(from.handle.get::<Memory>()?), lock(to.handle.get::<Memory>()?));
             spans.iter().try_for_each(|&span| copy(&from, &mut to, span))?;
         }
         Command::Run { kernel, buffers } => {
             let mut guards =
-                buffers.iter().map(|buffer| buffer.0.get::<Memory>().map(lock)).collect::<Result<Vec<_>>>()?;
+                buffers.iter().map(|buffer| buffer.handle.get::<Memory>().map(lock)).collect::<Result<Vec<_>>>()?;
             let mut buffers = guards.iter_mut().map(|guard| writable(guard)).collect::<Result<Vec<_>>>()?;
             match kernel {
                 Kernel::Sweep(step) => sweep::run(step, buffers, pool),
@@ -188,22 +176,23 @@ impl Backend for Cpu {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
-        Ok(Buffer(Handle::new(Memory::new(Arc::new(Block::new(bytes)?)))))
+        Ok(Buffer { handle: Handle::new(Memory::new(Arc::new(Block::new(bytes)?))), bytes })
     }
 
     fn allocate_staging(&self, bytes: u64, _: Direction) -> Result<Staging> {
-        Ok(Staging(self.allocate(bytes)?.0))
+        Ok(Staging { handle: self.allocate(bytes)?.handle, bytes })
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        fill(Filler::from(writable(&mut lock(staging.0.get::<Memory>()?))?))
+        fill(Filler::from(writable(&mut lock(staging.handle.get::<Memory>()?))?))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        drain(&lock(staging.0.get::<Memory>()?))
+        drain(&lock(staging.handle.get::<Memory>()?))
     }
 
-    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+    fn submit(&self, commands: Checked) -> Result<Fence> {
+        let commands = commands.into_commands();
         let outcome = Arc::new(Outcome::new());
         if let Some((queue, _)) = &self.queue {
             ensure!(queue.send((commands, outcome.clone())).is_ok(), DeviceLost, "the CPU backend's queue has stopped");
@@ -211,12 +200,20 @@ impl Backend for Cpu {
             commands.iter().try_for_each(|command| execute(command, None))?;
             outcome.get_or_init(|| None);
         }
-        Ok(Fence(Handle(outcome)))
+        Ok(Fence { handle: Handle(outcome) })
+    }
+
+    fn bind_staging(&self, staging: &Staging) -> Option<Buffer> {
+        Some(Buffer { handle: staging.handle.clone(), bytes: staging.bytes })
+    }
+
+    fn host_memory(&self, buffer: &Buffer) -> Option<Arc<Block>> {
+        Some(lock(buffer.handle.get::<Memory>().ok()?).clone())
     }
 
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
         Box::pin(async move {
-            match fence.0.get::<Outcome>()?.wait() {
+            match fence.handle.get::<Outcome>()?.wait() {
                 None => Ok(()),
                 Some(failure) => Err(err!(DeviceLost, "the CPU backend failed: {failure}")),
             }

@@ -9,10 +9,10 @@ use std::{ops::Range, slice};
 use fearless_simd::prelude::*;
 
 use super::{
-    arithmetic::{ANY, Certifier, Iteration, Xyz},
     rows::{self, Row},
+    tv::{ANY, Certifier, Iteration, Sums, Xyz},
 };
-use crate::kernel::{Model, Rates};
+use crate::kernel::{Constants, Rates};
 
 /// Rows that follow one another in memory: some of one slice, or all of several slices whose
 /// neighbours along z follow one another too.
@@ -149,11 +149,11 @@ impl PackedRows {
 
     /// `p`, whose `y` starts with the row before these, and `pz` of the slices before. What does not
     /// exist is empty, and so reads as zeros.
-    unsafe fn dual_field<'a>(&self, model: &Model) -> (Xyz<&'a [f32]>, &'a [f32]) {
+    unsafe fn dual_field<'a>(&self, constants: &Constants) -> (Xyz<&'a [f32]>, &'a [f32]) {
         let (Row { px, py, pz, pz_before, .. }, lead) = (self.start, self.py_lead());
         // SAFETY: see above.
         unsafe {
-            let y = if model.has_y { slice::from_raw_parts(py.sub(lead), lead + self.len()) } else { &[] };
+            let y = if constants.fields.has_y { slice::from_raw_parts(py.sub(lead), lead + self.len()) } else { &[] };
             (
                 Xyz { x: self.field(px), y, z: self.field(pz) },
                 if self.has_slice_before { self.field(pz_before) } else { &[] },
@@ -163,15 +163,15 @@ impl PackedRows {
 
     /// One iteration, in place.
     #[inline(never)]
-    pub unsafe fn iterate<S: Simd, const HAS_Y: bool>(&self, simd: S, model: &Model, rates: Rates) {
+    pub unsafe fn iterate<S: Simd, const HAS_Y: bool>(&self, simd: S, constants: &Constants, rates: Rates) {
         simd.vectorize(
             #[inline(always)]
             || {
-                let iteration = Iteration::<S, HAS_Y, ANY>::new(simd, model, rates);
+                let iteration = Iteration::<S, HAS_Y, ANY>::new(simd, &constants.pointwise, rates);
                 // SAFETY: see above.
                 unsafe {
                     self.dual_pass(simd, &iteration);
-                    self.primal_pass(simd, &iteration, model);
+                    self.primal_pass(simd, &iteration, constants);
                 }
             },
         );
@@ -205,19 +205,24 @@ impl PackedRows {
         &self,
         simd: S,
         iteration: &Iteration<S, HAS_Y, ANY>,
-        model: &Model,
+        constants: &Constants,
     ) {
         let Row { f, u, ahead, .. } = self.start;
         // SAFETY: see above. `ahead` is `u` only where it is not used.
         let (f, (p, pz_before), u, ahead) = unsafe {
-            (self.field(f), self.dual_field(model), self.field_mut(u, true), self.field_mut(ahead, model.extrapolates))
+            (
+                self.field(f),
+                self.dual_field(constants),
+                self.field_mut(u, true),
+                self.field_mut(ahead, constants.fields.extrapolates),
+            )
         };
         let mut position = Position::first(simd, self);
         for at in (0..self.len()).step_by(S::f32s::LEN) {
             let (old, (p, before)) = (get(simd, u, at), position.with_before(simd, p, pz_before, at));
             let moved = iteration.descend(old, get(simd, f, at), p, before);
             set::<S>(u, at, moved);
-            if model.extrapolates {
+            if constants.fields.extrapolates {
                 set::<S>(ahead, at, iteration.extrapolate(moved, old));
             }
             position.advance();
@@ -226,12 +231,12 @@ impl PackedRows {
 
     /// Twice the duality gap of these columns, and their squared change.
     #[inline(always)]
-    pub unsafe fn certify<S: Simd>(&self, simd: S, model: &Model, columns: &Range<usize>) -> [f64; 2] {
+    pub unsafe fn certify<S: Simd>(&self, simd: S, constants: &Constants, columns: &Range<usize>) -> Sums {
         // SAFETY: see above.
         let (f, (u, next_slices), (p, pz_before)) =
-            unsafe { (self.field(self.start.f), self.with_neighbours(self.start.u), self.dual_field(model)) };
-        let certifier = Certifier::<S, ANY>::new(simd, model);
-        let (mut position, mut sums, zero) = (Position::first(simd, self), [0.0; 2], S::f32s::splat(simd, 0.0));
+            unsafe { (self.field(self.start.f), self.with_neighbours(self.start.u), self.dual_field(constants)) };
+        let certifier = Certifier::<S, ANY>::new(simd, &constants.pointwise);
+        let (mut position, mut sums, zero) = (Position::first(simd, self), Sums::default(), S::f32s::splat(simd, 0.0));
         for at in (0..self.len()).step_by(S::f32s::LEN) {
             let ((u, next), (p, before)) =
                 (position.with_next(simd, u, next_slices, at), position.with_before(simd, p, pz_before, at));
@@ -240,8 +245,8 @@ impl PackedRows {
             let in_columns =
                 position.column.simd_ge(columns.start as f32) & position.column.simd_lt(columns.end as f32);
             let wanted = in_columns & rows::lanes_before(simd, at, self.len());
-            sums[0] += f64::from(wanted.select(gap, zero).reduce_sum());
-            sums[1] += f64::from(wanted.select(change, zero).reduce_sum());
+            sums.twice_gap += f64::from(wanted.select(gap, zero).reduce_sum());
+            sums.squared_change += f64::from(wanted.select(change, zero).reduce_sum());
             position.advance();
         }
         sums

@@ -14,10 +14,10 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::{
-    arithmetic::{Certifier, Iteration, Xyz},
     processor::prefetch,
+    tv::{Certifier, Iteration, Sums, Xyz},
 };
-use crate::kernel::{Model, Rates};
+use crate::kernel::{Constants, Rates};
 
 /// Floats in a cache line, which is a whole number of vectors on every instruction set.
 pub(super) const LINE: usize = 16;
@@ -128,13 +128,13 @@ pub(super) unsafe fn iterate<
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
-    model: &Model,
+    constants: &Constants,
     rates: Rates,
 ) {
     // SAFETY: see the module's documentation.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, OPENS, MODE>(simd, rows, columns, model, rates) },
+        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, OPENS, MODE>(simd, rows, columns, constants, rates) },
     );
 }
 
@@ -143,11 +143,11 @@ unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, con
     simd: S,
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
-    model: &Model,
+    constants: &Constants,
     rates: Rates,
 ) {
     let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
-    let iteration = Iteration::<S, HAS_Y, MODE>::new(simd, model, rates);
+    let iteration = Iteration::<S, HAS_Y, MODE>::new(simd, &constants.pointwise, rates);
     let (start, end) = (columns.start / lanes * lanes, columns.end.next_multiple_of(lanes));
 
     for row in rows {
@@ -216,13 +216,13 @@ pub(super) unsafe fn certify<S: Simd, const HAS_Y: bool, const MODE: u8>(
     simd: S,
     row: &Row,
     columns: Range<usize>,
-    model: &Model,
+    constants: &Constants,
     upcoming: [*const f32; 2],
-) -> [f32; 2] {
+) -> Sums {
     // SAFETY: see the module's documentation.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { certify_row::<S, HAS_Y, MODE>(simd, *row, columns, model, upcoming) },
+        || unsafe { certify_row::<S, HAS_Y, MODE>(simd, *row, columns, constants, upcoming) },
     )
 }
 
@@ -232,10 +232,11 @@ unsafe fn certify_row<S: Simd, const HAS_Y: bool, const MODE: u8>(
     simd: S,
     row: Row,
     columns: Range<usize>,
-    model: &Model,
+    constants: &Constants,
     upcoming: [*const f32; 2],
-) -> [f32; 2] {
-    let (lanes, zero, certifier) = (S::f32s::LEN, S::f32s::splat(simd, 0.0), Certifier::<S, MODE>::new(simd, model));
+) -> Sums {
+    let (lanes, zero, certifier) =
+        (S::f32s::LEN, S::f32s::splat(simd, 0.0), Certifier::<S, MODE>::new(simd, &constants.pointwise));
     let start = columns.start / lanes * lanes;
     let (mut alignment, mut fit, mut change) = (zero, zero, zero);
     macro_rules! if_wanted {
@@ -280,5 +281,5 @@ unsafe fn certify_row<S: Simd, const HAS_Y: bool, const MODE: u8>(
             last_px = p.x;
         }
     }
-    [alignment.mul_add(2.0, fit).reduce_sum(), change.reduce_sum()]
+    Sums { twice_gap: alignment.mul_add(2.0, fit).reduce_sum().into(), squared_change: change.reduce_sum().into() }
 }

@@ -5,7 +5,7 @@
 //! price is a halo of rows, which is why longer passes run as a wavefront.
 
 use super::tiling::is_packed;
-use crate::kernel::{Layout, Step};
+use crate::kernel::{FIELD_BUFFERS, Layout, Step};
 
 /// Fewer rows than this would spend more on their halo than the cache saves.
 const MIN_ROWS: usize = 12;
@@ -26,7 +26,7 @@ pub(super) fn of(step: &Step, threads: usize, cache_bytes: usize) -> Option<Vec<
         return None;
     }
     let (ring_slices, pitch) = (levels + 1, step.layout.pitch);
-    let rows_in_cache = cache_bytes / (6 * 4 * ring_slices * pitch);
+    let rows_in_cache = cache_bytes / (FIELD_BUFFERS * 4 * ring_slices * pitch);
     let rows = rows_in_cache.saturating_sub(2 * halo).min(core.len() / (2 * threads)).max(MIN_ROWS);
     let slice = (rows + 2 * halo) * pitch;
     let rings_fit = core.len().div_ceil(rows) * ring_slices * slice <= step.layout.ring_slices * step.layout.slice;

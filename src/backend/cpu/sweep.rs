@@ -7,18 +7,18 @@ use fearless_simd::{Level, Simd, dispatch};
 use rayon::prelude::*;
 
 use super::{
-    arithmetic::{self, ANY, PLAIN, WEIGHTED},
     load_emit::{self, Place},
     packed::PackedRows,
     processor,
     rows::{self, LINE, Row},
     strips::{self, Strip},
     tiling::{SkewedBox, Tiling, is_packed},
+    tv::{self, ANY, PLAIN, Sums, WEIGHTED},
     wavefront,
 };
 use crate::{
     error::lock,
-    kernel::{Carry, Layout, SWEEP_BUFFERS, Step, Window, voxels},
+    kernel::{Carry, INBOX, InOut, Layout, Mailbox, OUTBOX, Ring, Step, Window, voxels},
 };
 
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
@@ -26,8 +26,15 @@ const PARALLEL_FROM: usize = 1 << 18;
 
 pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::ThreadPool>) {
     let mut buffers: Vec<&mut [f32]> = buffers.into_iter().map(bytemuck::cast_slice_mut).collect();
+    let bytes: Vec<u64> = buffers.iter().map(|buffer| size_of_val(*buffer) as u64).collect();
+    assert!(step.fits(&bytes) && !step.layout.is_blocked());
     let zeros = vec![0.0; step.layout.pitch];
-    let sweep = Sweep::new(step, &mut buffers, &zeros);
+    let starts: Vec<*mut f32> = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
+    let carried = InOut { input: step.restores, output: step.saves }.map(|carry| {
+        let rings = step.constants.fields.rings(false).filter(|ring| ring.travels_with(carry));
+        rings.map(|ring| ring_start(step, &starts, ring)).collect::<Vec<_>>()
+    });
+    let sweep = Sweep::new(step, &starts, &carried, &zeros);
     let windows = windows_of(step);
     let strips =
         strips::of(step, pool.map_or(1, rayon::ThreadPool::current_num_threads), *processor::WORKING_SET_BYTES);
@@ -38,13 +45,18 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::Thr
     };
 
     if step.levels.contains(&step.emit_level()) && step.finishes() {
-        let [start, end, _] = step.outbox_marks();
-        let pairs = &mut buffers[SWEEP_BUFFERS - 1][start..end];
+        let Mailbox { sums_start, fields_start, .. } = step.outbox();
+        let pairs = &mut buffers[OUTBOX][sums_start..fields_start];
         pairs.fill(0.0);
-        for (index, total) in pairs.iter_mut().take(2).enumerate() {
-            *total = sums.iter().map(|sum| sum[index]).sum::<f64>() as f32;
+        if let [twice_gap, squared_change, ..] = pairs {
+            *twice_gap = sums.iter().map(|sums| sums.twice_gap).sum::<f64>() as f32;
+            *squared_change = sums.iter().map(|sums| sums.squared_change).sum::<f64>() as f32;
         }
     }
+}
+
+fn ring_start(step: &Step, buffers: &[*mut f32], ring: Ring) -> *mut f32 {
+    buffers[ring.buffer].wrapping_add(ring.position * step.layout.ring_slices * step.layout.slice)
 }
 
 fn windows_of(step: &Step) -> Vec<Window> {
@@ -56,11 +68,14 @@ struct Sweep<'a> {
     step: &'a Step,
     /// Packed rows and slices have no gaps, even in a tile that is smaller than the ring's.
     layout: Layout,
-    fields: [*mut f32; 6],
+    /// The first row of each ring.
+    origin: Row,
     /// The inbox and the outbox, each at the start of its window.
-    places: [Place; 2],
+    inbox: Place<'a>,
+    outbox: Place<'a>,
     /// Those windows, and the row of them at which this sweep's rows start, if it is a strip.
-    windows: [Window; 2],
+    loaded: Window,
+    emitted: Window,
     first_row: usize,
     /// Stands for the dual field before the first row or slice.
     zeros: &'a [f32],
@@ -71,38 +86,62 @@ struct Sweep<'a> {
 unsafe impl Sync for Sweep<'_> {}
 
 impl<'a> Sweep<'a> {
-    fn new(step: &'a Step, buffers: &mut [&mut [f32]], zeros: &'a [f32]) -> Self {
-        let (mut layout, model, [_, rows, columns]) = (step.layout, &step.model, step.size);
+    /// The step must [fit](Step::fits) the buffers. `carried` has the rings that it restores and saves.
+    fn new(step: &'a Step, buffers: &[*mut f32], carried: &'a InOut<Vec<*mut f32>>, zeros: &'a [f32]) -> Self {
+        let (mut layout, constants, [_, rows, columns]) = (step.layout, &step.constants, step.size);
         if is_packed(step) {
             (layout.pitch, layout.slice) = (columns, rows * columns);
         } else {
             assert!(layout.pitch >= columns.next_multiple_of(LINE) && layout.slice >= layout.pitch * rows);
         }
-        assert!(layout.ring_slices >= step.size[0].min(step.front.len() + step.emit_level() + 1));
-        assert!(model.has_y || step.size[1] == 1);
-        for (field, is_used) in buffers.iter().zip([true, true, model.extrapolates, true, true, model.has_y]) {
-            assert!(!is_used || field.len() >= layout.ring_slices * layout.slice);
-        }
-        let ([restored, inbox_end], [_, saved, outbox_end]) = (step.inbox_marks(), step.outbox_marks());
-        assert!(!step.levels.contains(&0) || buffers[6].len() >= inbox_end);
-        assert!(!step.levels.contains(&step.emit_level()) || buffers[7].len() >= outbox_end);
-        assert!(!step.levels.contains(&0) || step.window(0)[1..] == [0..rows, 0..columns]);
-        let mut place = |buffer: usize, level: usize, carry: Carry, fields_start: usize| Place {
-            mailbox: buffers[buffer].as_mut_ptr(),
-            index: 0,
-            voxels: voxels(&step.window(level)),
-            carry,
-            fields_start,
+        assert!(constants.fields.has_y || rows == 1);
+        let (loaded, emitted) = (step.window(0), step.window(step.emit_level()));
+        assert!(!step.levels.contains(&0) || loaded[1..] == [0..rows, 0..columns]);
+
+        let named = |name: &str| {
+            let ring = constants.fields.rings(false).find(|ring| ring.field.name == name);
+            ring.map(|ring| ring_start(step, buffers, ring))
         };
-        let places = [place(6, 0, step.restores, restored), place(7, step.emit_level(), step.saves, saved)];
-        let [f, u, ahead, px, pz, py] = std::array::from_fn(|index| buffers[index].as_mut_ptr());
-        let fields = [f, u, if model.extrapolates { ahead } else { u }, px, pz, py];
-        let windows = [step.window(0), step.window(step.emit_level())];
-        Self { step, layout, places, windows, first_row: 0, fields, zeros, mode: arithmetic::mode(model) }
+        let required = |name: &str| named(name).expect("the step is one of total variation");
+        let origin = Row {
+            f: required("f"),
+            u: required("u"),
+            ahead: named("ahead").unwrap_or_else(|| required("u")),
+            px: required("px"),
+            pz: required("pz"),
+            // An image has none, so its addresses are formed with wrapping and never used.
+            py: named("py").unwrap_or(ptr::null_mut()),
+            to_next_y: 0,
+            to_next_z: 0,
+            py_before: ptr::null(),
+            pz_before: ptr::null(),
+            len: columns,
+        };
+        let place = |buffer: usize, window: &Window, carry: Carry, rings: &'a [*mut f32], mailbox: Mailbox| Place {
+            mailbox: buffers[buffer],
+            index: 0,
+            voxels: voxels(window),
+            carry,
+            rings,
+            f_ring: origin.f,
+            fields_start: mailbox.fields_start,
+        };
+        Self {
+            step,
+            layout,
+            origin,
+            inbox: place(INBOX, &loaded, step.restores, &carried.input, step.inbox()),
+            outbox: place(OUTBOX, &emitted, step.saves, &carried.output, step.outbox()),
+            loaded,
+            emitted,
+            first_row: 0,
+            zeros,
+            mode: tv::mode(&constants.pointwise),
+        }
     }
 
     /// Returns each box's share of the certificate's sums.
-    fn run_wavefront(&self, windows: &[Window], pool: Option<&rayon::ThreadPool>) -> Vec<[f64; 2]> {
+    fn run_wavefront(&self, windows: &[Window], pool: Option<&rayon::ThreadPool>) -> Vec<Sums> {
         let threads = pool.map_or(1, rayon::ThreadPool::current_num_threads);
         let tiling = Tiling::new(self.step, windows, threads, *processor::WORKING_SET_BYTES);
         let sums = Mutex::new(BTreeMap::new());
@@ -110,7 +149,7 @@ impl<'a> Sweep<'a> {
             // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
             // boxes as share no written value with it (see `tiling`).
             let sum = unsafe { self.run_box(&tiling.skewed_box(task), windows) };
-            if sum != [0.0; 2] {
+            if sum != Sums::default() {
                 lock(&sums).insert(task, sum);
             }
         });
@@ -118,15 +157,15 @@ impl<'a> Sweep<'a> {
     }
 
     /// Returns each strip's share of the certificate's sums.
-    fn run_strips(&self, strips: &[Strip], pool: Option<&rayon::ThreadPool>) -> Vec<[f64; 2]> {
+    fn run_strips(&self, strips: &[Strip], pool: Option<&rayon::ThreadPool>) -> Vec<Sums> {
         let run = |Strip { step, first_row, ring_start }: &Strip| {
-            let fields = self.fields.map(|field| field.wrapping_add(*ring_start));
             let sweep = Sweep {
                 step,
                 layout: step.layout,
-                fields,
+                origin: self.origin.moved_by(*ring_start),
                 first_row: *first_row,
-                windows: self.windows.clone(),
+                loaded: self.loaded.clone(),
+                emitted: self.emitted.clone(),
                 ..*self
             };
             let levels = 0..step.levels.len();
@@ -146,7 +185,7 @@ impl<'a> Sweep<'a> {
     /// # Safety
     ///
     /// No other thread may write what the box touches, or touch what it writes.
-    unsafe fn run_box(&self, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
+    unsafe fn run_box(&self, skewed: &SkewedBox, windows: &[Window]) -> Sums {
         processor::flushing_denormals(|| {
             // SAFETY: the caller rules out races.
             dispatch!(Level::new(), simd => unsafe { self.run_box_with(simd, skewed, windows) })
@@ -154,12 +193,12 @@ impl<'a> Sweep<'a> {
     }
 
     #[inline(always)]
-    unsafe fn run_box_with<S: Simd>(&self, simd: S, skewed: &SkewedBox, windows: &[Window]) -> [f64; 2] {
+    unsafe fn run_box_with<S: Simd>(&self, simd: S, skewed: &SkewedBox, windows: &[Window]) -> Sums {
         let unskew = |range: &Range<usize>, shift: usize, scale: usize, within: &Range<usize>| {
             let place = |at: usize| (at.saturating_sub(shift) * scale).clamp(within.start, within.end);
             place(range.start)..place(range.end)
         };
-        let mut sums = [0.0; 2];
+        let mut sums = Sums::default();
         if is_packed(self.step) {
             for shift in skewed.levels.clone() {
                 let (level, window) = (self.step.levels.start + shift, &windows[shift]);
@@ -196,9 +235,9 @@ impl<'a> Sweep<'a> {
         simd: S,
         level: usize,
         (z, ys, xs): (usize, Range<usize>, Range<usize>),
-        sums: &mut [f64; 2],
+        sums: &mut Sums,
     ) {
-        let model = &self.step.model;
+        let constants = &self.step.constants;
         let first = self.first_row(z);
         let row = |y: usize| {
             let row = self.row(first, y);
@@ -208,17 +247,19 @@ impl<'a> Sweep<'a> {
                 ..row
             }
         };
-        let place = |end: usize, z: usize, y: usize| Place {
-            index: index_in(&self.windows[end], [z, self.first_row + y, xs.start]),
-            ..self.places[end]
+        let in_inbox = |z: usize, y: usize| Place {
+            index: index_in(&self.loaded, [z, self.first_row + y, xs.start]),
+            ..self.inbox
         };
+        let in_outbox =
+            |y: usize| Place { index: index_in(&self.emitted, [z, self.first_row + y, xs.start]), ..self.outbox };
         // The usual problem starts from `u = f`, so its first iteration needs no other field loaded. What it then finds
         // in `p` outside its window is left from earlier work, and reaches only the halo.
         let opens = self.mode == PLAIN && self.step.restores == Carry::Nothing && !self.step.iterations.is_empty();
         // The variant of a function in `rows` for this problem.
         macro_rules! variant {
             ($function:ident $(, $constant:literal)*) => {
-                match (model.has_y, self.mode) {
+                match (constants.fields.has_y, self.mode) {
                     (true, PLAIN) => rows::$function::<S, true, $($constant,)* PLAIN>,
                     (true, WEIGHTED) => rows::$function::<S, true, $($constant,)* WEIGHTED>,
                     (true, _) => rows::$function::<S, true, $($constant,)* ANY>,
@@ -234,11 +275,11 @@ impl<'a> Sweep<'a> {
         unsafe {
             if level == 0 {
                 for y in ys {
-                    let (row, padded_end, place) = (row(y), xs.end.next_multiple_of(LINE), place(0, z, y));
+                    let (row, padded_end, place) = (row(y), xs.end.next_multiple_of(LINE), in_inbox(z, y));
                     if opens {
-                        load_emit::load_samples(&row, xs.clone(), padded_end, model, place);
+                        load_emit::load_samples(&row, xs.clone(), padded_end, constants, place);
                     } else {
-                        load_emit::load(&row, xs.clone(), padded_end, model, place);
+                        load_emit::load(&row, xs.clone(), padded_end, constants, place);
                     }
                 }
             } else if level == self.step.emit_level() {
@@ -246,22 +287,21 @@ impl<'a> Sweep<'a> {
                 let coming = z + level + 1;
                 for y in ys {
                     if self.step.finishes() {
-                        let outgoing = place(1, z, y).address(model.wires[1]);
-                        let incoming = if self.windows[0][0].contains(&coming) && level < Step::UNDIVIDED_LEVELS {
-                            place(0, coming, y).address(model.wires[0])
+                        let outgoing = in_outbox(y).address(constants.wires.output);
+                        let incoming = if self.loaded[0].contains(&coming) && level < Step::UNDIVIDED_LEVELS {
+                            in_inbox(coming, y).address(constants.wires.input)
                         } else {
                             outgoing
                         };
-                        let [gap, change] = variant!(certify)(simd, &row(y), xs.clone(), model, [outgoing, incoming]);
-                        sums[0] += f64::from(gap);
-                        sums[1] += f64::from(change);
+                        sums.add(variant!(certify)(simd, &row(y), xs.clone(), constants, [outgoing, incoming]));
                     }
-                    load_emit::emit(&row(y), xs.clone(), model, place(1, z, y));
+                    load_emit::emit(&row(y), xs.clone(), constants, in_outbox(y));
                 }
             } else {
                 // Nothing reads what the very last iteration would extrapolate.
-                let extrapolates = model.extrapolates && !(self.step.finishes() && level == self.step.iterations.len());
-                let iterate = match (opens && level == 1, model.has_y, extrapolates) {
+                let extrapolates =
+                    constants.fields.extrapolates && !(self.step.finishes() && level == self.step.iterations.len());
+                let iterate = match (opens && level == 1, constants.fields.has_y, extrapolates) {
                     (true, true, true) => rows::iterate::<S, true, true, true, PLAIN>,
                     (true, true, false) => rows::iterate::<S, true, false, true, PLAIN>,
                     (true, false, true) => rows::iterate::<S, false, true, true, PLAIN>,
@@ -269,7 +309,7 @@ impl<'a> Sweep<'a> {
                     (false, _, true) => variant!(iterate, true, false),
                     (false, _, false) => variant!(iterate, false, false),
                 };
-                iterate(simd, ys.map(row), xs, model, self.step.rates(level));
+                iterate(simd, ys.map(row), xs, constants, self.step.rates(level));
             }
         }
     }
@@ -282,9 +322,10 @@ impl<'a> Sweep<'a> {
         level: usize,
         mut zs: Range<usize>,
         ys: Range<usize>,
-        sums: &mut [f64; 2],
+        sums: &mut Sums,
     ) {
-        let (model, [depth, rows, columns], ring_slices) = (&self.step.model, self.step.size, self.layout.ring_slices);
+        let (constants, [depth, rows, columns], ring_slices) =
+            (&self.step.constants, self.step.size, self.layout.ring_slices);
         while !zs.is_empty() {
             // At either end of the ring or of the tile, a slice has other neighbours than the next one has.
             let (z, slot) = (zs.start, zs.start % ring_slices);
@@ -298,21 +339,27 @@ impl<'a> Sweep<'a> {
                 has_slice_before: z > 0,
             };
             zs.start += run.slices;
-            let place = |end: usize| {
-                let window = &self.windows[end];
-                Place { index: index_in(window, [z, ys.start, window[2].start]), ..self.places[end] }
-            };
+            let index = |window: &Window| index_in(window, [z, ys.start, window[2].start]);
             // SAFETY: `new` checked that the fields hold every slice of the tile, that the inbox and
             // outbox hold their windows, and that what is loaded is whole slices.
             unsafe {
                 if level == 0 {
-                    load_emit::load(&run.start, 0..run.len(), run.len(), model, place(0));
+                    load_emit::load(
+                        &run.start,
+                        0..run.len(),
+                        run.len(),
+                        constants,
+                        Place { index: index(&self.loaded), ..self.inbox },
+                    );
                 } else if level < self.step.emit_level() {
-                    let iterate =
-                        if model.has_y { PackedRows::iterate::<S, true> } else { PackedRows::iterate::<S, false> };
-                    iterate(&run, simd, model, self.step.rates(level));
+                    let iterate = if constants.fields.has_y {
+                        PackedRows::iterate::<S, true>
+                    } else {
+                        PackedRows::iterate::<S, false>
+                    };
+                    iterate(&run, simd, constants, self.step.rates(level));
                 } else {
-                    let (xs, first) = (&self.windows[1][2], place(1));
+                    let (xs, first) = (&self.emitted[2], Place { index: index(&self.emitted), ..self.outbox });
                     // Whole rows are as unbroken in the outbox as they are here.
                     let (count, len) =
                         if xs.len() == columns { (1, run.len()) } else { (run.slices * run.rows, xs.len()) };
@@ -321,13 +368,12 @@ impl<'a> Sweep<'a> {
                         load_emit::emit(
                             &run.start,
                             start..start + len,
-                            model,
+                            constants,
                             Place { index: first.index + row * len, ..first },
                         );
                     }
                     if self.step.finishes() {
-                        let [gap, change] = run.certify(simd, model, xs);
-                        *sums = [sums[0] + gap, sums[1] + change];
+                        sums.add(run.certify(simd, constants, xs));
                     }
                 }
             }
@@ -351,20 +397,10 @@ impl<'a> Sweep<'a> {
         let slice_start = |z: usize| z % self.layout.ring_slices * self.layout.slice;
         let here = slice_start(z);
         let above = if z + 1 < self.step.size[0] { slice_start(z + 1) } else { here };
-        // An image's `py` is a stub, so its addresses are formed with wrapping and never used.
-        let [f, u, ahead, px, pz, py] = self.fields.map(|field| field.wrapping_add(here));
         Row {
-            f,
-            u,
-            ahead,
-            px,
-            pz,
-            py,
-            to_next_y: 0,
             to_next_z: above as isize - here as isize,
-            py_before: ptr::null(),
-            pz_before: if z > 0 { self.fields[4].wrapping_add(slice_start(z - 1)) } else { ptr::null() },
-            len: self.step.size[2],
+            pz_before: if z > 0 { self.origin.pz.wrapping_add(slice_start(z - 1)) } else { ptr::null() },
+            ..self.origin.moved_by(here)
         }
     }
 }

@@ -11,9 +11,13 @@ use std::{
 
 use cudarc::driver::sys::{self, CUresult};
 
-use crate::error::{Result, ensure, err};
+use crate::{
+    backend::info::Memory,
+    error::{Result, ensure},
+};
 
-/// Calls a driver function and returns its result code. The arguments must be valid for it.
+/// Calls a driver function and returns its result code. The call is unsafe, so each use needs an
+/// `unsafe` block of its own, with the reason why its arguments are valid.
 ///
 /// The bindings give the signature, but the symbol is called directly: they would panic if it were
 /// missing, and their enum of results cannot hold the codes of a newer driver.
@@ -22,8 +26,7 @@ macro_rules! call_raw {
         static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
         let signature: unsafe fn($($crate::backend::cuda::driver::call_raw!(@infer $argument)),*) -> _ = cudarc::driver::sys::$function;
         match $crate::backend::cuda::driver::resolve(signature, &ADDRESS, stringify!($function)) {
-            // SAFETY: each call site passes live handles and valid pointers.
-            Some(function) => unsafe { function($($argument),*) },
+            Some(function) => function($($argument),*),
             None => cudarc::driver::sys::CUresult::CUDA_ERROR_NOT_FOUND as u32,
         }
     }};
@@ -99,7 +102,8 @@ pub(super) fn check(function: &str, code: u32) -> Result<()> {
 
 pub(super) fn attribute(device: sys::CUdevice, attribute: sys::CUdevice_attribute) -> Result<i32> {
     let mut value = 0;
-    call!(cuDeviceGetAttribute(&mut value, attribute, device)).map(|()| value)
+    // SAFETY: it writes one integer to `value`. An unknown device is an error code.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
 }
 
 /// A handle that the driver lets any thread use.
@@ -111,6 +115,8 @@ unsafe impl<T> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Shared<T> {}
 
+/// Either one of our own, which lives as long as its [`Context`], or one that the caller of
+/// [`lend`](super::lend) keeps alive for as long as we know it.
 pub(super) type Stream = Shared<sys::CUstream>;
 
 /// A card's primary context, which PyTorch and the CUDA runtime use too, with our streams in it.
@@ -124,23 +130,27 @@ pub(super) struct Context {
 impl Context {
     pub fn retain(device: sys::CUdevice) -> Result<Self> {
         let mut handle = ptr::null_mut();
-        call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        // SAFETY: it writes one handle, which `drop` releases.
+        unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
         Ok(Self { device, handle: Shared(handle), streams: Vec::new(), module: Shared(ptr::null_mut()) })
     }
 
     /// Runs `calls` with this context current, and then puts back the thread's own.
     pub fn enter<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        call!(cuCtxPushCurrent_v2(self.handle.0))?;
+        // SAFETY: the context is retained for as long as `self` lives.
+        unsafe { call!(cuCtxPushCurrent_v2(self.handle.0)) }?;
         let result = calls();
-        let popped = call!(cuCtxPopCurrent_v2(&mut ptr::null_mut()));
+        // SAFETY: it undoes the push above, and writes one handle to a temporary.
+        let popped = unsafe { call!(cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
         result.and_then(|value| popped.map(|()| value))
     }
 
     /// The stream does not wait for the default one, on which other libraries may be busy.
     pub fn add_stream(&mut self) -> Result<Stream> {
         let mut stream = ptr::null_mut();
-        let created =
-            self.enter(|| call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)));
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: it writes one handle, which `drop` destroys.
+        let created = self.enter(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) });
         self.streams.extend((!stream.is_null()).then_some(Shared(stream)));
         created.map(|()| Shared(stream))
     }
@@ -151,27 +161,30 @@ impl Context {
         let (mut module, mut log) = (ptr::null_mut(), [0u8; 4096]);
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().cast::<c_void>(), ptr::without_provenance_mut(log.len() - 1)];
-        let loaded = self.enter(|| {
+        // SAFETY: `ptx` ends in a zero, both arrays have the two entries that are named, and the size that is
+        // given for the log leaves its last byte zero.
+        let loaded = self.enter(|| unsafe {
             call!(cuModuleLoadDataEx(&mut module, ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()))
         });
         self.module = Shared(module);
         loaded.map_err(|error| match CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().trim() {
             "" => error,
-            log => err!(DeviceLost, "{error}. The driver's compiler said: {log}"),
+            log => error.then(format!(". The driver's compiler said: {log}")),
         })
     }
 
-    /// Free and total bytes.
-    pub fn memory(&self) -> Result<[u64; 2]> {
+    pub fn memory(&self) -> Result<Memory> {
         let (mut free, mut total) = (0, 0);
-        self.enter(|| call!(cuMemGetInfo_v2(&mut free, &mut total)))?;
-        Ok([free as u64, total as u64])
+        // SAFETY: it writes one size to each.
+        self.enter(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) })?;
+        Ok(Memory { total: total as u64, free: Some(free as u64) })
     }
 
     /// Waits for all our streams. Each is tried, whatever became of the others.
     pub fn drain(&self) {
         for stream in &self.streams {
-            let _ = self.enter(|| call!(cuStreamSynchronize(stream.0)));
+            // SAFETY: our streams live as long as `self`.
+            let _ = self.enter(|| unsafe { call!(cuStreamSynchronize(stream.0)) });
         }
     }
 }
@@ -181,11 +194,14 @@ impl Drop for Context {
         self.drain();
         let _ = self.enter(|| {
             for stream in &self.streams {
-                let _ = call!(cuStreamDestroy_v2(stream.0));
+                // SAFETY: whatever could still use the stream would hold this context.
+                let _ = unsafe { call!(cuStreamDestroy_v2(stream.0)) };
             }
-            if self.module.0.is_null() { Ok(()) } else { call!(cuModuleUnload(self.module.0)) }
+            // SAFETY: the streams were drained, so none of its kernels is running.
+            if self.module.0.is_null() { Ok(()) } else { unsafe { call!(cuModuleUnload(self.module.0)) } }
         });
-        let _ = call!(cuDevicePrimaryCtxRelease_v2(self.device));
+        // SAFETY: this is the one release for the retain that made `self`.
+        let _ = unsafe { call!(cuDevicePrimaryCtxRelease_v2(self.device)) };
     }
 }
 
@@ -203,24 +219,29 @@ impl Event {
         let flags =
             sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 | sys::CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32;
         let mut handle = ptr::null_mut();
-        call!(cuEventCreate(&mut handle, flags))?;
+        // SAFETY: it writes one handle, which `drop` destroys.
+        unsafe { call!(cuEventCreate(&mut handle, flags)) }?;
         let event = Self { context: context.clone(), handle: Shared(handle), stream };
-        call!(cuEventRecord(handle, stream.0))?;
+        // SAFETY: the event was just made, and a `Stream` is alive while it is in use.
+        unsafe { call!(cuEventRecord(handle, stream.0)) }?;
         Ok(Arc::new(event))
     }
 
     /// Holds back later work on `stream` until this point. The context must be current.
     pub fn precede(&self, stream: Stream) -> Result<()> {
-        if stream == self.stream { Ok(()) } else { call!(cuStreamWaitEvent(stream.0, self.handle.0, 0)) }
+        // SAFETY: the event lives as long as `self`, and a `Stream` is alive while it is in use.
+        if stream == self.stream { Ok(()) } else { unsafe { call!(cuStreamWaitEvent(stream.0, self.handle.0, 0)) } }
     }
 
     pub fn wait(&self) -> Result<()> {
-        self.context.enter(|| call!(cuEventSynchronize(self.handle.0)))
+        // SAFETY: the event lives as long as `self`.
+        self.context.enter(|| unsafe { call!(cuEventSynchronize(self.handle.0)) })
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
-        let _ = self.context.enter(|| call!(cuEventDestroy_v2(self.handle.0)));
+        // SAFETY: nothing else has the handle, and the driver lets a pending event be destroyed.
+        let _ = self.context.enter(|| unsafe { call!(cuEventDestroy_v2(self.handle.0)) });
     }
 }

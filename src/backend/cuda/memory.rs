@@ -2,6 +2,7 @@
 //! among themselves and keeps it from being freed too early.
 
 use std::{
+    ffi::c_void,
     ptr, slice,
     sync::{Arc, Mutex},
 };
@@ -46,7 +47,8 @@ impl Usage {
         for guest in std::mem::take(&mut self.guests) {
             match context.enter(|| Event::record(context, guest)) {
                 Ok(event) => self.last.push(event),
-                Err(_) => drop(context.enter(|| call!(cuStreamSynchronize(guest.0)))),
+                // SAFETY: the caller of `lend` keeps the stream alive until this returns.
+                Err(_) => drop(context.enter(|| unsafe { call!(cuStreamSynchronize(guest.0)) })),
             }
         }
     }
@@ -70,9 +72,12 @@ impl DeviceMemory {
     pub fn new(context: &Arc<Context>, bytes: usize, pool_stream: Option<Stream>) -> Result<Self> {
         let mut memory = Self { context: context.clone(), address: 0, usage: Mutex::default(), pooled: pool_stream };
         context.enter(|| match pool_stream {
-            None => call!(cuMemAlloc_v2(&mut memory.address, bytes)),
+            // SAFETY: it writes one address, which `drop` frees.
+            None => unsafe { call!(cuMemAlloc_v2(&mut memory.address, bytes)) },
             Some(stream) => {
-                call!(cuMemAllocAsync(&mut memory.address, bytes, stream.0))?;
+                // SAFETY: as above. The memory exists only from this point of the stream on, which
+                // the event makes every use wait for.
+                unsafe { call!(cuMemAllocAsync(&mut memory.address, bytes, stream.0)) }?;
                 lock(&memory.usage).used_until(&Event::record(context, stream)?);
                 Ok(())
             }
@@ -86,46 +91,70 @@ impl Drop for DeviceMemory {
         lock(&self.usage).wait(&self.context);
         let _ = self.context.enter(|| match self.pooled {
             _ if self.address == 0 => Ok(()),
-            // The pool hands memory back to the card only when a stream is waited for.
             Some(stream) => {
-                call!(cuMemFreeAsync(self.address, stream.0)).and_then(|()| call!(cuStreamSynchronize(stream.0)))
+                // SAFETY: it came from this stream's pool, and its last use was waited for above.
+                unsafe { call!(cuMemFreeAsync(self.address, stream.0)) }?;
+                // The pool hands memory back to the card only when a stream is waited for.
+                // SAFETY: the stream lives as long as the context that this holds.
+                unsafe { call!(cuStreamSynchronize(stream.0)) }
             }
-            None => call!(cuMemFree_v2(self.address)),
+            // SAFETY: it came from `cuMemAlloc`, and its last use was waited for above.
+            None => unsafe { call!(cuMemFree_v2(self.address)) },
         });
     }
 }
 
 pub(super) struct PinnedMemory {
     context: Arc<Context>,
-    pub pointer: Shared<*mut u8>,
+    pointer: Shared<*mut u8>,
     bytes: usize,
-    pub usage: Mutex<Usage>,
+    /// The end of its last transfer. It is locked while the bytes are borrowed, and while a transfer is queued.
+    last_transfer: Mutex<Option<Arc<Event>>>,
 }
 
 impl PinnedMemory {
     /// Not write-combined: that gains little on today's buses, and is ruinous to read.
     pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         let mut memory =
-            Self { context: context.clone(), pointer: Shared(ptr::null_mut()), bytes, usage: Mutex::default() };
-        context.enter(|| call!(cuMemHostAlloc((&raw mut memory.pointer.0).cast(), bytes, 0)))?;
+            Self { context: context.clone(), pointer: Shared(ptr::null_mut()), bytes, last_transfer: Mutex::default() };
+        // SAFETY: it writes one pointer, which `drop` frees.
+        context.enter(|| unsafe { call!(cuMemHostAlloc((&raw mut memory.pointer.0).cast(), bytes, 0)) })?;
         // SAFETY: the allocation is `bytes` long. Zeroing it lets it be borrowed as a slice.
         unsafe { memory.pointer.0.write_bytes(0, bytes) };
         Ok(memory)
     }
 
-    /// The backend's contract has the caller wait for any transfer first.
+    /// Lends out the bytes, once no transfer uses them.
     pub fn access(&self, action: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
-        let _exclusive = lock(&self.usage);
-        // SAFETY: the memory is live and initialised, and the lock keeps other borrowers out.
+        let mut last_transfer = lock(&self.last_transfer);
+        last_transfer.iter().try_for_each(|event| event.wait())?;
+        *last_transfer = None;
+        // SAFETY: the memory is live and initialised, and its last transfer is over. The lock keeps out
+        // other borrowers and new transfers.
         action(unsafe { slice::from_raw_parts_mut(self.pointer.0, self.bytes) })
+    }
+
+    /// Has `queue` put a transfer on `stream`, after any earlier one. It is given the address, and returns
+    /// the end of the transfer. The context must be current.
+    pub fn transfer(
+        &self,
+        stream: Stream,
+        queue: impl FnOnce(*mut c_void) -> Result<Arc<Event>>,
+    ) -> Result<Arc<Event>> {
+        let mut last_transfer = lock(&self.last_transfer);
+        last_transfer.iter().try_for_each(|event| event.precede(stream))?;
+        // After a failure, the transfer may be under way with no event to say so.
+        let event = queue(self.pointer.0.cast()).inspect_err(|_| self.context.drain())?;
+        Ok(last_transfer.insert(event).clone())
     }
 }
 
 impl Drop for PinnedMemory {
     fn drop(&mut self) {
-        lock(&self.usage).wait(&self.context);
+        lock(&self.last_transfer).iter().for_each(|event| drop(event.wait()));
         if !self.pointer.0.is_null() {
-            let _ = self.context.enter(|| call!(cuMemFreeHost(self.pointer.0.cast())));
+            // SAFETY: it came from `cuMemHostAlloc`, its last transfer was waited for above, and nothing borrows it.
+            let _ = self.context.enter(|| unsafe { call!(cuMemFreeHost(self.pointer.0.cast())) });
         }
     }
 }

@@ -7,6 +7,7 @@
 pub(crate) mod cards;
 mod driver;
 mod memory;
+mod symbol;
 
 use std::{
     collections::HashMap,
@@ -20,13 +21,15 @@ use cudarc::driver::sys;
 use self::{
     driver::{Context, Event, Shared, Stream, call},
     memory::{DeviceMemory, PinnedMemory, Usage},
+    symbol::Symbol,
 };
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Transfer, Waiting,
+    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Limits, Staging, Transfer, Waiting,
+    command::Checked, handle::Handle,
 };
 use crate::{
-    error::{Result, err, lock},
-    kernel::{Block, Entry, Kernel, rule},
+    error::{Error, ErrorKind, Result, err, lock},
+    kernel::Kernel,
 };
 
 const PTX: &str = include_str!("../../../shaders/cuda/kernels.ptx");
@@ -46,20 +49,7 @@ pub(crate) struct Cuda {
     pools: bool,
     /// Held for a whole submission, so that each has its place in one order.
     submitting: Mutex<()>,
-    failure: OnceLock<String>,
-}
-
-/// The rules that each blocked shape is compiled for. One more function takes any other at run time.
-const FIXED_RULES: [u32; 4] = [0, rule::NO_AHEAD, rule::OPENING, rule::NO_AHEAD | rule::OPENING];
-
-/// A function in the PTX: its entry and, if that is the blocked one, its shape and fixed rule.
-type Symbol = (Entry, Option<(Block, Option<u32>)>);
-
-fn name_of((entry, shape): Symbol) -> CString {
-    let suffix = |(Block { lanes, rows, stages }, rule): (Block, Option<u32>)| {
-        format!("_{lanes}x{rows}x{stages}_{}", rule.map_or("any".into(), |rule| rule.to_string()))
-    };
-    CString::new(entry.name().to_owned() + &shape.map(suffix).unwrap_or_default()).unwrap_or_default()
+    failure: OnceLock<Error>,
 }
 
 /// The end of each command of a submission.
@@ -76,14 +66,12 @@ impl Cuda {
         context.load_module(&CString::new(PTX).unwrap_or_default())?;
         let module = context.module.0;
         let function = |symbol: Symbol| {
-            let (name, mut function) = (name_of(symbol), ptr::null_mut());
-            call!(cuModuleGetFunction(&mut function, module, name.as_ptr())).map(|()| (symbol, Shared(function)))
+            let (name, mut function) = (symbol.name(), ptr::null_mut());
+            // SAFETY: the module was just loaded, the name ends in a zero, and it writes one handle.
+            unsafe { call!(cuModuleGetFunction(&mut function, module, name.as_ptr())) }
+                .map(|()| (symbol, Shared(function)))
         };
-        let rules = || FIXED_RULES.into_iter().map(Some).chain([None]);
-        let shapes = Block::ALL.into_iter().flat_map(|block| rules().map(move |rule| Some((block, rule))));
-        let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked).map(|entry| (entry, None));
-        let symbols = shapes.map(|shape| (Entry::Blocked, shape)).chain(others);
-        let functions = context.enter(|| symbols.map(function).collect())?;
+        let functions = context.enter(|| Symbol::all().map(function).collect())?;
         let (submitting, failure) = Default::default();
         Ok(Self {
             context: Arc::new(context),
@@ -99,7 +87,7 @@ impl Cuda {
     }
 
     fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |cause| Err(err!(DeviceLost, "{cause}")))
+        self.failure.get().map_or(Ok(()), |cause| Err(cause.duplicate()))
     }
 
     /// Work that went missing would spoil whatever is computed after it, so any failure is final.
@@ -108,7 +96,7 @@ impl Cuda {
         calls().map_err(|error| {
             // A command may be under way with no event to say so.
             self.context.drain();
-            err!(DeviceLost, "{}", self.failure.get_or_init(|| error.to_string()))
+            self.failure.get_or_init(|| error.with_kind(ErrorKind::DeviceLost)).duplicate()
         })
     }
 
@@ -126,62 +114,59 @@ impl Cuda {
         Ok(event)
     }
 
-    fn enqueue(&self, command: &Command) -> Result<Arc<Event>> {
+    /// # Safety
+    ///
+    /// The command must have been [checked](Checked).
+    unsafe fn start(&self, command: &Command) -> Result<Arc<Event>> {
         match command {
             Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, .. }) => {
-                let (pinned, memory) = (staging.0.get::<PinnedMemory>()?, buffer.0.get::<DeviceMemory>()?);
-                let (host, address, bytes) =
-                    (pinned.pointer.0.cast::<c_void>(), memory.address + offset, *bytes as usize);
+                let (pinned, memory) = (staging.handle.get::<PinnedMemory>()?, buffer.handle.get::<DeviceMemory>()?);
+                let (address, bytes) = (memory.address + offset, *bytes as usize);
                 let stream = if *direction == Direction::Upload { self.upload } else { self.download };
-                self.in_order(stream, &[&pinned.usage, &memory.usage], || match direction {
-                    Direction::Upload => call!(cuMemcpyHtoDAsync_v2(address, host, bytes, stream.0)),
-                    Direction::Download => call!(cuMemcpyDtoHAsync_v2(host, address, bytes, stream.0)),
-                })
+                let copy = |host: *mut c_void| match direction {
+                    // SAFETY: both buffers were checked to hold these bytes. Until the copy's event, neither
+                    // is freed, and the pinned one is not borrowed.
+                    Direction::Upload => unsafe { call!(cuMemcpyHtoDAsync_v2(address, host, bytes, stream.0)) },
+                    // SAFETY: as for an upload.
+                    Direction::Download => unsafe { call!(cuMemcpyDtoHAsync_v2(host, address, bytes, stream.0)) },
+                };
+                pinned.transfer(stream, |host| self.in_order(stream, &[&memory.usage], || copy(host)))
             }
             Command::Copy { from, to, spans } => {
-                let (from, to) = (from.0.get::<DeviceMemory>()?, to.0.get::<DeviceMemory>()?);
+                let (from, to) = (from.handle.get::<DeviceMemory>()?, to.handle.get::<DeviceMemory>()?);
                 self.in_order(self.compute, &[&from.usage, &to.usage], || {
                     spans.iter().try_for_each(|span| {
-                        call!(cuMemcpyDtoDAsync_v2(
-                            to.address + span.to,
-                            from.address + span.from,
-                            span.bytes as usize,
-                            self.compute.0
-                        ))
+                        let (target, origin) = (to.address + span.to, from.address + span.from);
+                        // SAFETY: both buffers were checked to hold the span, and neither is freed until the copy's event.
+                        unsafe { call!(cuMemcpyDtoDAsync_v2(target, origin, span.bytes as usize, self.compute.0)) }
                     })
                 })
             }
             Command::Run { kernel, buffers } => {
                 let buffers =
-                    buffers.iter().map(|buffer| buffer.0.get::<DeviceMemory>()).collect::<Result<Vec<_>>>()?;
+                    buffers.iter().map(|buffer| buffer.handle.get::<DeviceMemory>()).collect::<Result<Vec<_>>>()?;
                 let usages: Vec<_> = buffers.iter().map(|buffer| &buffer.usage).collect();
                 self.in_order(self.compute, &usages, || {
-                    self.launch(kernel, buffers.iter().map(|buffer| buffer.address).collect())
+                    // SAFETY: the kernel was checked to fit the buffers, and none is freed until its event.
+                    unsafe { self.launch(kernel, buffers.iter().map(|buffer| buffer.address).collect()) }
                 })
             }
         }
     }
 
     /// Every kernel takes a struct of its buffers' addresses, and a struct of parameters.
-    fn launch(&self, kernel: &Kernel, mut addresses: Vec<sys::CUdeviceptr>) -> Result<()> {
+    ///
+    /// # Safety
+    ///
+    /// The kernel must [fit](Kernel::fits) the buffers at these addresses, which must outlive it.
+    unsafe fn launch(&self, kernel: &Kernel, mut addresses: Vec<sys::CUdeviceptr>) -> Result<()> {
         for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];
-            let fixed = |rule| FIXED_RULES.contains(&rule).then_some(rule);
-            let shape = launch.variant.sweep().and_then(|variant| Some((variant.block?, fixed(variant.rule))));
-            let (function, [x, y, z]) = (self.functions[&(launch.entry, shape)].0, launch.grid);
-            call!(cuLaunchKernel(
-                function,
-                x,
-                y,
-                z,
-                launch.lanes,
-                1,
-                1,
-                0,
-                self.compute.0,
-                arguments.as_mut_ptr(),
-                ptr::null_mut()
-            ))?;
+            let (function, [x, y, z]) = (self.functions[&Symbol::of(&launch)].0, launch.grid);
+            let (lanes, stream, arguments) = (launch.lanes, self.compute.0, arguments.as_mut_ptr());
+            // SAFETY: the function is of our module. The driver copies both structs before it returns, and each
+            // is at least as long as the kernel's. The caller answers for the addresses in the first.
+            unsafe { call!(cuLaunchKernel(function, x, y, z, lanes, 1, 1, 0, stream, arguments, ptr::null_mut())) }?;
         }
         Ok(())
     }
@@ -191,19 +176,12 @@ impl Cuda {
 ///
 /// # Safety
 ///
-/// `stream` must belong to the buffer's context, and live until the buffer is dropped or its loans end.
+/// `stream` must belong to the buffer's context, and live until the buffer is dropped or [reclaimed](Backend::reclaim).
 pub(crate) unsafe fn lend(buffer: &Buffer, stream: sys::CUstream) -> Result<u64> {
     let memory =
-        buffer.0.get::<DeviceMemory>().map_err(|_| err!(InvalidArgument, "the array is not on a CUDA device"))?;
+        buffer.handle.get::<DeviceMemory>().map_err(|_| err!(InvalidArgument, "the array is not on a CUDA device"))?;
     memory.context.enter(|| lock(&memory.usage).lend(Shared(stream)))?;
     Ok(memory.address)
-}
-
-/// What the streams given to [`lend`] have been asked to do so far is all that they do with it.
-pub(crate) fn end_loans(buffer: &Buffer) {
-    if let Ok(memory) = buffer.0.get::<DeviceMemory>() {
-        lock(&memory.usage).end_loans(&memory.context);
-    }
 }
 
 impl Backend for Cuda {
@@ -214,32 +192,40 @@ impl Backend for Cuda {
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
         self.check()?;
         let memory = DeviceMemory::new(&self.context, bytes.max(1) as usize, self.pools.then_some(self.compute))?;
-        Ok(Buffer(Handle::new(memory)))
+        Ok(Buffer { handle: Handle::new(memory), bytes })
     }
 
     fn allocate_staging(&self, bytes: u64, _: Direction) -> Result<Staging> {
         self.check()?;
-        Ok(Staging(Handle::new(PinnedMemory::new(&self.context, bytes.max(1) as usize)?)))
+        Ok(Staging { handle: Handle::new(PinnedMemory::new(&self.context, bytes.max(1) as usize)?), bytes })
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        staging.0.get::<PinnedMemory>()?.access(|bytes| fill(bytes.into()))
+        staging.handle.get::<PinnedMemory>()?.access(|bytes| fill(bytes.into()))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        staging.0.get::<PinnedMemory>()?.access(|bytes| drain(bytes))
+        staging.handle.get::<PinnedMemory>()?.access(|bytes| drain(bytes))
     }
 
-    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+    fn submit(&self, commands: Checked) -> Result<Fence> {
+        let commands = commands.into_commands();
         let _in_turn = lock(&self.submitting);
-        let events =
-            self.guarded(|| self.context.enter(|| commands.iter().map(|command| self.enqueue(command)).collect()))?;
-        Ok(Fence(Handle::new(Submission(events))))
+        // SAFETY: the commands came as `Checked`.
+        let start = |command| unsafe { self.start(command) };
+        let events = self.guarded(|| self.context.enter(|| commands.iter().map(start).collect()))?;
+        Ok(Fence { handle: Handle::new(Submission(events)) })
+    }
+
+    fn reclaim(&self, buffer: &Buffer) {
+        if let Ok(memory) = buffer.handle.get::<DeviceMemory>() {
+            lock(&memory.usage).end_loans(&memory.context);
+        }
     }
 
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
         Box::pin(async move {
-            let Submission(events) = fence.0.get()?;
+            let Submission(events) = fence.handle.get()?;
             self.guarded(|| events.iter().try_for_each(|event| event.wait()))
         })
     }

@@ -99,6 +99,9 @@ pub(crate) fn describe(adapter: &wgpu::AdapterInfo, limits: &wgpu::Limits) -> De
             _ => DeviceKind::Integrated,
         },
         driver: format!("{} {}", adapter.driver, adapter.driver_info).trim().into(),
+        compiler: wgpu::Dx12Compiler::from_env()
+            .filter(|_| adapter.backend == wgpu::Backend::Dx12)
+            .map(|compiler| format!("{compiler:?}")),
         bus: Some(adapter.device_pci_bus_id.to_lowercase()).filter(|bus| !bus.is_empty()),
         memory: None,
         limits: vec![

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use crate::{
-    backend::{Handle, IN_BROWSER},
+    backend::{IN_BROWSER, handle::Handle},
     error::Result,
 };
 

@@ -35,7 +35,8 @@ use self::{
     watch::Watch,
 };
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Handle, Limits, Staging, Transfer, Waiting,
+    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Limits, Staging, Transfer, Waiting,
+    command::Checked, handle::Handle,
 };
 use crate::{
     Size,
@@ -82,6 +83,16 @@ impl Wgpu {
         Ok(Self { device, queue, limits, unified, pipelines, watch })
     }
 
+    /// Wraps a buffer of the application's own.
+    pub fn import(buffer: wgpu::Buffer) -> Buffer {
+        Buffer { bytes: buffer.size(), handle: hold(buffer, false) }
+    }
+
+    /// The wgpu buffer behind one of ours, if that is of this backend.
+    pub fn export(buffer: &Buffer) -> Option<&wgpu::Buffer> {
+        raw(&buffer.handle).ok()
+    }
+
     #[cfg(test)]
     pub fn tally(&self) -> pipelines::Tally {
         lock(&self.pipelines).tally
@@ -118,22 +129,6 @@ impl Wgpu {
     }
 }
 
-impl Buffer {
-    pub fn from_wgpu(buffer: wgpu::Buffer) -> Self {
-        Self(hold(buffer, false))
-    }
-
-    /// Whether it can be copied from, and to. Only an application's own buffers may refuse.
-    pub fn allows_copies(&self) -> [bool; 2] {
-        [wgpu::BufferUsages::COPY_SRC, wgpu::BufferUsages::COPY_DST]
-            .map(|usage| self.as_wgpu().is_none_or(|buffer| buffer.usage().contains(usage)))
-    }
-
-    pub fn as_wgpu(&self) -> Option<&wgpu::Buffer> {
-        raw(&self.0).ok()
-    }
-}
-
 impl Backend for Wgpu {
     fn limits(&self) -> Limits {
         self.limits
@@ -141,32 +136,35 @@ impl Backend for Wgpu {
 
     fn allocate(&self, bytes: u64) -> Result<Buffer> {
         use wgpu::BufferUsages as Usage;
-        self.create(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST).map(Buffer)
+        self.create(bytes, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST).map(|handle| Buffer { handle, bytes })
     }
 
     fn allocate_staging(&self, bytes: u64, direction: Direction) -> Result<Staging> {
         use wgpu::BufferUsages as Usage;
         let bound = if self.unified { Usage::STORAGE } else { Usage::empty() };
         if direction == Direction::Download {
-            return self.create(bytes, Usage::MAP_READ | Usage::COPY_DST | bound).map(Staging);
+            return self
+                .create(bytes, Usage::MAP_READ | Usage::COPY_DST | bound)
+                .map(|handle| Staging { handle, bytes });
         }
         // Mapping at creation would panic when memory is short, so it is a step of its own.
         let handle = self.create(bytes, Usage::MAP_WRITE | Usage::COPY_SRC | bound)?;
         let encoder = || self.device.create_command_encoder(&Default::default());
         self.watch.settle(self.watch.scoped(|| self.finish(encoder(), &[raw(&handle)?]))?)?;
-        Ok(Staging(handle))
+        Ok(Staging { handle, bytes })
     }
 
     fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        let mut view = raw(&staging.0)?.get_mapped_range_mut(..).map_err(lost)?;
+        let mut view = raw(&staging.handle)?.get_mapped_range_mut(..).map_err(lost)?;
         fill(view.slice(..).into())
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        drain(&raw(&staging.0)?.get_mapped_range(..).map_err(lost)?)
+        drain(&raw(&staging.handle)?.get_mapped_range(..).map_err(lost)?)
     }
 
-    fn submit(&self, commands: Vec<Command>) -> Result<Fence> {
+    fn submit(&self, commands: Checked) -> Result<Fence> {
+        let commands = commands.into_commands();
         self.watch.failure.check()?;
         let mut pipelines = lock(&self.pipelines);
         // Compiling comes before any staging buffer is unmapped, so that its failure changes nothing.
@@ -181,12 +179,13 @@ impl Backend for Wgpu {
             let mut recorder = pipelines.recorder(&self.device, &self.queue);
             let mut staged = Vec::new();
             let shortcuts = if self.unified { unified::shortcuts(&commands) } else { Vec::new() };
-            let stand_in = |buffer: &Buffer| shortcuts.iter().find(|transfer| transfer.buffer.is(buffer));
+            let stand_in =
+                |buffer: &Buffer| shortcuts.iter().find(|transfer| transfer.buffer.handle.is(&buffer.handle));
             for (command, launches) in commands.iter().zip(&launches) {
                 match command {
                     Command::Transfer(Transfer { direction, staging, buffer, offset, bytes, .. }) => {
                         let needless = stand_in(buffer).is_some();
-                        let (staging, buffer) = (raw(&staging.0)?, raw(&buffer.0)?);
+                        let (staging, buffer) = (raw(&staging.handle)?, raw(&buffer.handle)?);
                         staging.unmap();
                         match direction {
                             _ if needless => {}
@@ -198,9 +197,9 @@ impl Backend for Wgpu {
                     Command::Copy { from, to, spans } => {
                         for span in spans {
                             recorder.encoder.copy_buffer_to_buffer(
-                                raw(&from.0)?,
+                                raw(&from.handle)?,
                                 span.from,
-                                raw(&to.0)?,
+                                raw(&to.handle)?,
                                 span.to,
                                 span.bytes,
                             );
@@ -209,7 +208,7 @@ impl Backend for Wgpu {
                     Command::Run { buffers, .. } => {
                         let handles = buffers
                             .iter()
-                            .map(|buffer| stand_in(buffer).map_or(&buffer.0, |transfer| &transfer.staging.0));
+                            .map(|buffer| stand_in(buffer).map_or(&buffer.handle, |transfer| &transfer.staging.handle));
                         let buffers = handles.map(Handle::get).collect::<Result<Vec<_>>>()?;
                         recorder.run(launches, &buffers)?;
                     }
@@ -218,13 +217,17 @@ impl Backend for Wgpu {
             self.finish(recorder.into_encoder(), &staged)
         });
         // Work that went missing would spoil whatever is computed after it.
-        submission.map(|submission| Fence(Handle::new(submission))).map_err(|error| {
+        submission.map(|submission| Fence { handle: Handle::new(submission) }).map_err(|error| {
             self.watch.failure.set("an earlier submission failed");
             if error.kind() == crate::ErrorKind::OutOfMemory { lost(error) } else { error }
         })
     }
 
+    fn is_same_memory(&self, one: &Buffer, other: &Buffer) -> bool {
+        Self::export(one).is_some_and(|one| Self::export(other) == Some(one))
+    }
+
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a> {
-        Box::pin(async move { self.watch.wait(fence.0.get()?).await })
+        Box::pin(async move { self.watch.wait(fence.handle.get()?).await })
     }
 }

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     DType, Denoiser, Device, ErrorKind,
     denoise::tuning::Exercise,
-    kernel::{Entry, Kernel, Launch, Scheme, SweepParams},
+    kernel::{Entry, Flags, Kernel, Launch, Scheme, SweepParams},
     staging::{Arrays, Field, Schema, Stager},
     support::{assert_same_bits, in_own_process, noise, on, run, try_run, with_default_limits},
 };
@@ -57,13 +57,8 @@ fn the_environment_chooses_the_dx12_compiler() {
     in_own_process(|command| _ = command.env("WGPU_DX12_COMPILER", "dxc"), check);
 }
 
-const EXERCISE: Exercise = Exercise {
-    size: [9, 10, 11],
-    iterations: 7,
-    method: crate::Method::Accelerated,
-    anisotropic: false,
-    masked: false,
-};
+const EXERCISE: Exercise =
+    Exercise { size: [9, 10, 11], iterations: 7, method: crate::Method::Accelerated, options: Flags::NONE };
 const RING_BYTES: u64 = 4 * 9 * 10 * 11;
 /// `f`, `u`, `ahead`, `px`, `pz`, `py`, the inbox and the outbox.
 const BUFFER_BYTES: [u64; 8] = [
@@ -83,7 +78,8 @@ fn a_blocked_launch_is_refused_if_a_field_is_one_float_short() {
         on_own_device(|_, backend| {
             let allocate = |index| backend.allocate(BUFFER_BYTES[index] - 4 * u64::from(short == Some(index))).unwrap();
             let kernel = Kernel::Sweep(EXERCISE.step(&backend.limits.with(Scheme::Blocked, true)));
-            let outcome = backend.submit(vec![Command::Run { kernel, buffers: (0..8).map(allocate).collect() }]);
+            let outcome = Checked::new(vec![Command::Run { kernel, buffers: (0..8).map(allocate).collect() }])
+                .and_then(|commands| backend.submit(commands));
             match outcome {
                 Ok(_) => assert_eq!(short, None),
                 Err(error) => assert!(short.is_some() && error.to_string().contains("outside its buffers"), "{error}"),

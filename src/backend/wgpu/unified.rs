@@ -2,7 +2,7 @@
 
 use crate::{
     backend::{Command, Direction, Transfer},
-    kernel::Kernel,
+    kernel::{INBOX, Kernel, OUTBOX},
 };
 
 pub(super) const FEATURE: wgpu::Features = wgpu::Features::MAPPABLE_PRIMARY_BUFFERS;
@@ -12,15 +12,23 @@ pub(super) const FEATURE: wgpu::Features = wgpu::Features::MAPPABLE_PRIMARY_BUFF
 pub(super) fn shortcuts(commands: &[Command]) -> Vec<&Transfer> {
     let qualifies = |transfer: &Transfer| {
         let mut users = commands.iter().filter(|command| match command {
-            Command::Transfer(other) => !std::ptr::eq(other, transfer) && other.buffer.is(&transfer.buffer),
-            Command::Copy { from, to, .. } => from.is(&transfer.buffer) || to.is(&transfer.buffer),
-            Command::Run { buffers, .. } => buffers.iter().any(|buffer| buffer.is(&transfer.buffer)),
+            Command::Transfer(other) => {
+                !std::ptr::eq(other, transfer) && other.buffer.handle.is(&transfer.buffer.handle)
+            }
+            Command::Copy { from, to, .. } => {
+                from.handle.is(&transfer.buffer.handle) || to.handle.is(&transfer.buffer.handle)
+            }
+            Command::Run { buffers, .. } => buffers.iter().any(|buffer| buffer.handle.is(&transfer.buffer.handle)),
         });
         let (Some(Command::Run { kernel: Kernel::Sweep(step), buffers }), None) = (users.next(), users.next()) else {
             return false;
         };
-        let (level, mailbox) = if transfer.direction == Direction::Upload { (0, 6) } else { (step.emit_level(), 7) };
-        transfer.moves && transfer.offset == 0 && step.levels.contains(&level) && buffers[mailbox].is(&transfer.buffer)
+        let (level, mailbox) =
+            if transfer.direction == Direction::Upload { (0, INBOX) } else { (step.emit_level(), OUTBOX) };
+        transfer.moves
+            && transfer.offset == 0
+            && step.levels.contains(&level)
+            && buffers[mailbox].handle.is(&transfer.buffer.handle)
     };
     let transfers = commands.iter().filter_map(|command| match command {
         Command::Transfer(transfer) => Some(transfer),

@@ -12,7 +12,7 @@ use crate::{
     DType, Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Result,
     backend::{Command, Direction, Span, Transfer, simulated::Simulated},
     denoise::tuning::{Exercise, Trial},
-    kernel::Scheme,
+    kernel::{InOut, Scheme},
     staging::{Arrays, Field, Schema, Stager},
 };
 
@@ -38,7 +38,7 @@ pub(super) fn bandwidths(device: &Device, bytes: u64, time: Duration) -> Result<
     let bytes = bytes.min(backend.limits().max_buffer_bytes);
     let (from, to) = (backend.allocate(bytes)?, backend.allocate(bytes)?);
     let rate = |command: Command, moved: u64| {
-        let once = || pollster::block_on(backend.wait(&backend.submit(vec![command.clone()])?));
+        let once = || pollster::block_on(backend.wait(&backend.enqueue(vec![command.clone()])?));
         Ok(moved as f64 / best_seconds(time / 3, once)?)
     };
     // Small enough to stay in a cache, so that reading it costs little.
@@ -56,7 +56,7 @@ pub(super) fn bandwidths(device: &Device, bytes: u64, time: Duration) -> Result<
             }
             let transfer =
                 Transfer { direction, staging: staging.clone(), buffer: from.clone(), offset: 0, bytes, moves: false };
-            pollster::block_on(backend.wait(&backend.submit(vec![Command::Transfer(transfer)])?))?;
+            pollster::block_on(backend.wait(&backend.enqueue(vec![Command::Transfer(transfer)])?))?;
             if direction == Direction::Download { backend.read(&staging, &mut |_| Ok(())) } else { Ok(()) }
         };
         Ok(bytes as f64 / best_seconds(time / 3, once)?)
@@ -82,7 +82,7 @@ pub(super) fn streamed(
     time: Duration,
 ) -> Result<(f64, bool, Plan)> {
     let mut denoiser = settings.weight(0.1).iterations(ITERATIONS).build(device)?;
-    denoiser.tune(&[side; 3], [DType::F32; 2])?;
+    denoiser.tune(&[side; 3], InOut::both(DType::F32))?;
     let (plan, mut source) =
         (denoiser.plan(&[side; 3], DType::F32, DType::F32)?, Generated::new([side; 3], Duration::ZERO));
     let (mut sink, started, mut extrapolated) = (source.clone(), Instant::now(), 0.0);

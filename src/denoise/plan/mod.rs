@@ -13,7 +13,7 @@ pub(super) use share::{SLABS, Share, Slots};
 use crate::{
     DType,
     backend::Limits,
-    kernel::{Carry, Wire},
+    kernel::{Carry, Fields, Flags, InOut, Wire},
 };
 
 /// What is to be done.
@@ -22,24 +22,23 @@ pub(super) struct Task {
     pub size: [usize; 3],
     pub images: u64,
     pub iterations: usize,
-    /// Whether the method has an `ahead` field.
-    pub extrapolates: bool,
-    pub input: DType,
-    pub output: DType,
-    pub wires: [Wire; 2],
+    pub fields: Fields,
+    /// The planner has no use for them, but they decide which kernels are compared.
+    pub options: Flags,
+    pub dtypes: InOut<DType>,
+    pub wires: InOut<Wire>,
     /// What the first pass restores or the last one saves.
     pub carry: Carry,
-    /// Host memory and scratch space that the denoiser holds apart from the plan's own.
-    pub held_bytes: [u64; 2],
+    /// What the denoiser holds apart from the plan's own buffers.
+    pub held: HeldBytes,
     /// Whether state between passes may go to a file.
     pub has_scratch: bool,
 }
 
-impl Task {
-    /// How many fields travel with `carry`.
-    pub fn carried(&self, carry: Carry) -> usize {
-        carry.fields(self.size[1] > 1, self.extrapolates)
-    }
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct HeldBytes {
+    pub host: u64,
+    pub scratch: u64,
 }
 
 /// A device as the planner sees it.

@@ -43,7 +43,7 @@ fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
 /// read, so two copies take turns.
 fn spill_bytes(task: &Task, cut: &Cut) -> u64 {
     let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
-    (cut.passes as u64 - 1).min(2) * 4 * task.carried(Carry::State) as u64 * voxels
+    (cut.passes as u64 - 1).min(2) * 4 * task.fields.carried(Carry::State) as u64 * voxels
 }
 
 struct Search<'a> {
@@ -87,7 +87,7 @@ impl Search<'_> {
 
     /// Host memory that no cut changes.
     fn fixed_bytes(&self) -> u64 {
-        (self.task.iterations * size_of::<Rates>()) as u64 + self.task.held_bytes[0]
+        (self.task.iterations * size_of::<Rates>()) as u64 + self.task.held.host
     }
 
     /// The deepest steps that the budgets allow, if any.
@@ -123,7 +123,7 @@ impl Search<'_> {
             spill_bytes,
             scratch_bytes,
             host_bytes,
-            held_scratch_bytes: self.task.held_bytes[1],
+            held_scratch_bytes: self.task.held.scratch,
         })
     }
 

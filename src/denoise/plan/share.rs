@@ -5,7 +5,7 @@ use super::{Cut, Task};
 use crate::{
     backend::{Limits, QueueDepth},
     denoise::copy_threads::BLOCK_SAMPLES,
-    kernel::{Carry, Layout, Scheme, Wire, sum_pairs},
+    kernel::{Carry, FIELD_BUFFERS, Fields, InOut, Layout, Wire, sum_pairs},
 };
 
 /// Slabs at each end of the pipeline: one is filled while the other is emptied.
@@ -40,20 +40,19 @@ pub(crate) struct Share {
     slice_voxels: u64,
     /// Those that may travel with a finished result.
     saved_fields: u64,
-    wires: [Wire; 2],
-    has_y: bool,
-    extrapolates: bool,
-    sample_bytes: [u64; 2],
+    wires: InOut<Wire>,
+    fields: Fields,
+    sample_bytes: InOut<u64>,
     shares_host_memory: bool,
 }
 
 impl Share {
     pub fn new(task: &Task, cut: &Cut, limits: &Limits, depth: usize) -> Self {
         let ([slices, rows, columns], core) = (cut.largest_tile(), cut.largest_core());
-        let has_y = task.size[1] > 1;
+
         // Beyond the step's own slices: one for each level that trails, and then what is read behind
         // the last iteration, by the level that emits or by a blocked launch.
-        let behind = limits.blocking.scheme.block(has_y).map_or(2, |block| block.stages);
+        let behind = limits.blocking.scheme.block(task.fields.has_y).map_or(2, |block| block.stages);
         let ring_slices = (depth + cut.longest_pass() + behind).min(slices);
         let job_voxels = task.size.iter().map(|&side| side as u64).product::<u64>() * task.images;
         Self {
@@ -61,8 +60,8 @@ impl Share {
             depth,
             loaded: depth as u64 * rows as u64 * columns as u64,
             emitted: depth.min(core[0]) as u64 * core[1] as u64 * core[2] as u64,
-            state_fields: task.carried(if cut.passes > 1 { Carry::State } else { task.carry }) as u64,
-            saved_fields: task.carried(task.carry.min(Carry::Dual)) as u64,
+            state_fields: task.fields.carried(if cut.passes > 1 { Carry::State } else { task.carry }) as u64,
+            saved_fields: task.fields.carried(task.carry.min(Carry::Dual)) as u64,
             wires: task.wires,
             mailboxes: limits.mailboxes,
             queue: limits.queue,
@@ -70,33 +69,24 @@ impl Share {
             // Pinning is slower than copying, so a small job gains from smaller pieces.
             piece_bytes: (job_voxels / 64).clamp(limits.piece_bytes / 4, limits.piece_bytes) / 4 * 4,
             slice_voxels: rows as u64 * columns as u64,
-            has_y,
-            extrapolates: task.extrapolates,
-            sample_bytes: [task.input, task.output].map(|dtype| dtype.bytes() as u64),
+            fields: task.fields,
+            sample_bytes: task.dtypes.map(|dtype| dtype.bytes() as u64),
             shares_host_memory: limits.shares_host_memory,
         }
     }
 
-    /// `f, u, ahead, px, pz, py`. A field that the problem lacks is a stub, there only to be bound.
-    pub fn field_bytes(&self) -> [u64; 6] {
-        let sides = if self.layout.blocking.scheme == Scheme::Plain { 1 } else { 2 };
-        let ring = 4 * self.layout.ring_slices as u64 * self.layout.slice as u64;
-        let mut fields = [1, sides, 1, sides, sides, sides].map(|sides| sides * ring);
-        if !self.extrapolates {
-            fields[2] = 4;
-        }
-        if !self.has_y {
-            fields[5] = 4;
-        }
-        fields
+    /// A buffer that holds no field of this problem is a stub, which is there only to be bound.
+    pub fn field_bytes(&self) -> [u64; FIELD_BUFFERS] {
+        self.layout.field_bytes(self.fields).map(|bytes| bytes.max(4))
     }
 
     pub fn inbox_bytes(&self) -> u64 {
-        4 * (self.words(0, self.loaded) + self.loaded * self.state_fields)
+        4 * (words(self.wires.input, self.loaded) + self.loaded * self.state_fields)
     }
 
     pub fn outbox_bytes(&self) -> u64 {
-        let finished = 4 * (self.words(1, self.emitted) + self.emitted * self.saved_fields) + self.sums_bytes();
+        let finished =
+            4 * (words(self.wires.output, self.emitted) + self.emitted * self.saved_fields) + self.sums_bytes();
         finished.max(4 * self.emitted * self.state_fields)
     }
 
@@ -104,12 +94,8 @@ impl Share {
         8 * sum_pairs(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64
     }
 
-    fn words(&self, end: usize, samples: u64) -> u64 {
-        samples.div_ceil(32 / self.wires[end].bits() as u64)
-    }
-
     pub fn largest_buffer_bytes(&self) -> u64 {
-        self.field_bytes()[1].max(self.inbox_bytes()).max(self.outbox_bytes())
+        self.field_bytes().into_iter().fold(self.inbox_bytes().max(self.outbox_bytes()), u64::max)
     }
 
     pub fn device_bytes(&self) -> u64 {
@@ -124,10 +110,9 @@ impl Share {
 
     /// The slabs and the scratch space of the reader and the writer.
     pub fn unpinned_bytes(&self) -> u64 {
-        let of_end = |(voxels, sample_bytes): (u64, u64)| {
-            SLABS as u64 * voxels * sample_bytes + self.field_scratch_bytes(voxels)
-        };
-        [self.loaded, self.emitted].into_iter().zip(self.sample_bytes).map(of_end).sum()
+        let of_end =
+            |voxels: u64, sample_bytes: u64| SLABS as u64 * voxels * sample_bytes + self.field_scratch_bytes(voxels);
+        of_end(self.loaded, self.sample_bytes.input) + of_end(self.emitted, self.sample_bytes.output)
     }
 
     pub fn upload_slots(&self) -> Slots {
@@ -151,12 +136,16 @@ impl Share {
     }
 
     /// The inboxes, and the outboxes. Where the staging serves instead, a stub of each is there to be bound.
-    pub fn mailbox_bytes(&self) -> [Vec<u64>; 2] {
+    pub fn mailbox_bytes(&self) -> InOut<Vec<u64>> {
         let each = |bytes| if self.mailboxes == 0 { vec![4] } else { vec![bytes; self.mailboxes] };
-        [self.inbox_bytes(), self.outbox_bytes()].map(each)
+        InOut { input: self.inbox_bytes(), output: self.outbox_bytes() }.map(each)
     }
 
     pub fn host_bytes(&self) -> u64 {
         self.unpinned_bytes() + self.pinned_bytes() + if self.shares_host_memory { self.device_bytes() } else { 0 }
     }
+}
+
+fn words(wire: Wire, samples: u64) -> u64 {
+    samples.div_ceil(32 / wire.bits() as u64)
 }

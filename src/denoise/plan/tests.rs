@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     DeviceKind,
     backend::cpu,
-    kernel::{Scheme, voxels},
+    kernel::{Field, Fields, Flags, InOut, Scheme, TV_FIELDS, voxels},
     support::offered_budget,
 };
 
@@ -13,12 +13,12 @@ fn task(size: [usize; 3], iterations: usize) -> Task {
         size,
         images: 1,
         iterations,
-        extrapolates: true,
-        input: DType::F32,
-        output: DType::F32,
-        wires: [Wire::F32; 2],
+        fields: Fields { table: TV_FIELDS, has_y: size[1] > 1, extrapolates: true },
+        options: Flags::NONE,
+        dtypes: InOut::both(DType::F32),
+        wires: InOut::both(Wire::F32),
         carry: Carry::Nothing,
-        held_bytes: [0; 2],
+        held: HeldBytes::default(),
         has_scratch: true,
     }
 }
@@ -150,4 +150,43 @@ fn extreme_shapes_plan_without_overflow() {
             assert!(plan.work_ratio() < 2.0);
         }
     }
+}
+
+/// The table has the shape of second-order total generalised variation, with fields that share buffers.
+#[test]
+fn a_model_of_eighteen_fields_is_planned_from_its_table() {
+    const fn field(name: &'static str, components: usize, buffer: usize, carried_with: Option<Carry>) -> Field {
+        let (image_components, volume_components) = (components, components);
+        Field {
+            name,
+            image_components,
+            volume_components,
+            is_extrapolation: false,
+            buffer,
+            carried_with,
+            is_double_buffered: false,
+        }
+    }
+    const TABLE: &[Field] = &[
+        field("f", 1, 0, None),
+        field("p", 3, 1, Some(Carry::Dual)),
+        field("q", 6, 2, Some(Carry::Dual)),
+        field("u", 1, 3, Some(Carry::State)),
+        field("v", 3, 3, Some(Carry::State)),
+        field("u_ahead", 1, 4, Some(Carry::State)),
+        field("v_ahead", 3, 4, Some(Carry::State)),
+    ];
+    let fields = Fields { table: TABLE, has_y: true, extrapolates: true };
+    let of_v: Vec<_> = fields.rings(false).filter(|ring| ring.field.name == "v").map(|ring| ring.position).collect();
+    assert_eq!((of_v, fields.carried(Carry::Dual), fields.carried(Carry::State)), (vec![1, 2, 3], 9, 17));
+
+    let mut target = card(GIB);
+    target.limits.max_buffer_bytes = 128 << 20;
+    let plan = plan(&Task { fields, ..task([1000; 3], 300) }, &[target], 1000 * GIB).unwrap();
+    assert_within_limits(&plan, &[target], 1000 * GIB);
+    let share = plan.shares[0];
+    let ring_bytes = (4 * share.layout.ring_slices * share.layout.slice) as u64;
+    assert_eq!(share.field_bytes(), [ring_bytes, 3 * ring_bytes, 6 * ring_bytes, 4 * ring_bytes, 4 * ring_bytes, 4]);
+    assert!(6 * ring_bytes <= 128 << 20 && plan.passes() > 2);
+    assert_eq!(plan.spill_bytes, 2 * 17 * 4 * 1000_u64.pow(3));
 }

@@ -73,9 +73,8 @@ fn no_cut_changes_a_bit(device: &Device) {
 
         println!("case {case}: {:?}", report.plan);
         assert_same_bits(&cut, &whole);
-        assert!(
-            (report.rms_error_bound / whole_report.rms_error_bound - 1.0).abs() < 1e-3 || report.rms_error_bound == 0.0
-        );
+        let (bound, whole_bound) = (report.rms_error_bound, whole_report.rms_error_bound);
+        assert!((bound - whole_bound).abs() <= 1e-3 * whole_bound, "{bound} and {whole_bound}");
         assert!(report.peak_device_bytes == probe.counts().peak_device_bytes && report.peak_device_bytes <= budgets[0]);
         let plan = report.plan;
         let swept = plan.shares.first().is_some_and(|share| share.layout.ring_slices < plan.cut.size[0]);

@@ -10,7 +10,9 @@ use crate::{
     support::{assert_same_bits, noise, offered_budget, on, on_every_backend, run},
 };
 
+// The CPU has only one kernel.
 on_every_backend!(
+    but the cpu:
     every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut,
     an_opening_launch_of_any_length_gives_the_plain_kernels_bits,
 );
@@ -26,7 +28,8 @@ fn an_opening_launch_of_any_length_gives_the_plain_kernels_bits(device: &Device)
             let results: Vec<_> = (kernels(device, shape.len() == 3).iter())
                 .map(|scheme| run(&settings.clone().kernel(scheme.name()), device, &input).0)
                 .collect();
-            results.iter().for_each(|result| assert_same_bits(result, &results[0]));
+            assert!(results.len() > 1, "there is no blocked kernel to compare");
+            results[1..].iter().for_each(|result| assert_same_bits(result, &results[0]));
         }
     }
 }
@@ -101,7 +104,7 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
             in_passes |= report.plan.passes() > 1;
         }
     }
-    assert!(device.info().backend() == "cpu" || (swept && tiled && in_passes), "{swept} {tiled} {in_passes}");
+    assert!(swept && tiled && in_passes, "{swept} {tiled} {in_passes}");
 }
 
 /// A device of this test's own, so that no other test's work is counted.

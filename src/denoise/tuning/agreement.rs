@@ -9,7 +9,7 @@ use super::{Exercise, Trial, cache::Cache, does_not_compile, identity};
 use crate::{
     Device,
     error::{Result, advise, lock},
-    kernel::Scheme,
+    kernel::{Flags, Scheme},
 };
 
 /// Slices of up to this many voxels may get smaller workgroups, which are pipelines of their own.
@@ -45,11 +45,11 @@ impl<'a> Agreement<'a> {
     }
 
     fn question(&self) -> String {
-        let Exercise { size, method, anisotropic, masked, .. } = self.check;
+        let Exercise { size, method, options, .. } = self.check;
         let (device, scheme) = (identity(self.device), self.scheme);
-        format!(
-            "{device}\nwhether {scheme} agrees with plain: {size:?}, {method}, anisotropic {anisotropic}, masked {masked}"
-        )
+        let show = |&(name, flag): &(&str, Flags)| format!(", {} {}", name.to_lowercase(), options.has(flag));
+        let options: String = Flags::OPTIONS.iter().map(show).collect();
+        format!("{device}\nwhether {scheme} agrees with plain: {size:?}, {method}{options}")
     }
 
     /// The answer, if it takes no trial.

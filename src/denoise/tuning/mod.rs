@@ -14,7 +14,7 @@ mod tuner;
 use std::sync::OnceLock;
 
 use self::{agreement::Agreement, cache::Cache, tuner::Tuner};
-use super::{Method, Norm, builder::Settings, plan::Task};
+use super::{Method, builder::Settings, plan::Task};
 use crate::{
     Device,
     backend::IN_BROWSER,
@@ -41,12 +41,13 @@ pub(crate) fn kernels(device: &Device, has_y: bool) -> Vec<Scheme> {
     schemes
 }
 
-fn is_cpu(device: &Device) -> bool {
-    device.info().backend() == "cpu"
+/// Whether it iterates with one of the [`Scheme`]s, as every GPU does.
+fn runs_gpu_kernels(device: &Device) -> bool {
+    device.backend().limits().own_kernel.is_none()
 }
 
 pub(crate) fn kernel_name(device: &Device, scheme: Scheme) -> &'static str {
-    if is_cpu(device) { "wavefront" } else { scheme.name() }
+    device.backend().limits().own_kernel.unwrap_or(scheme.name())
 }
 
 /// Whether this is a blocked kernel, and one that the job keeps busy.
@@ -66,8 +67,7 @@ fn does_not_compile(error: &Error) -> bool {
 fn identity(device: &Device) -> String {
     let info = device.info();
     let limits: Vec<_> = info.limits().map(|(name, value)| format!("{name}={value}")).collect();
-    let compiler = wgpu::Dx12Compiler::from_env().filter(|_| info.backend() == "dx12");
-    let compiler = compiler.map(|compiler| format!(" with {compiler:?}")).unwrap_or_default();
+    let compiler = info.compiler.as_ref().map(|compiler| format!(" with {compiler}")).unwrap_or_default();
     format!("{} on {}\ndriver {}{compiler}\n{}", info.backend(), info.name(), info.driver(), limits.join(" "))
 }
 
@@ -77,14 +77,12 @@ pub(super) struct Preference {
     /// As set, so that the choice holds for every attempt of a run and for what is left of it.
     iterations: usize,
     method: Method,
-    anisotropic: bool,
-    keep_nan: bool,
 }
 
 impl Preference {
     pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
-        let &Settings { kernel: pinned, iterations, method, norm, keep_nan, .. } = settings;
-        for device in devices.iter().filter(|device| !is_cpu(device)) {
+        let &Settings { kernel: pinned, iterations, method, .. } = settings;
+        for device in devices.iter().filter(|device| runs_gpu_kernels(device)) {
             let (wanted, largest) = (pinned.unwrap_or_default(), device.backend().limits().blocking.largest);
             ensure!(
                 wanted <= largest,
@@ -95,25 +93,25 @@ impl Preference {
             );
         }
         let method = if method.extrapolates() { Method::default() } else { method };
-        Ok(Self { pinned, iterations, method, anisotropic: norm == Norm::Anisotropic, keep_nan })
+        Ok(Self { pinned, iterations, method })
     }
 
     /// The job, unless it is too small to be worth a trial or there is no kernel to choose.
     fn open_question(&self, device: &Device, task: &Task) -> Option<Exercise> {
-        let &Self { pinned, iterations, method, anisotropic, keep_nan } = self;
+        let &Self { pinned, iterations, method } = self;
         let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
         let large = voxels >= LARGE_VOXELS && voxels * task.images as f64 * iterations as f64 >= LARGE_WORK;
-        let masked = keep_nan && task.input.family() == 'f';
-        let job = Exercise { size: task.size, iterations, method, anisotropic, masked };
+
+        let job = Exercise { size: task.size, iterations, method, options: task.options };
         let has_choice = || kernels(device, task.size[1] > 1).into_iter().any(|scheme| suits(scheme, &job));
-        (large && pinned.is_none() && !is_cpu(device) && has_choice()).then_some(job)
+        (large && pinned.is_none() && runs_gpu_kernels(device) && has_choice()).then_some(job)
     }
 
     /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
     /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
     pub fn choose(&self, device: &Device, task: &Task, room_bytes: Option<u64>) -> Scheme {
         let Some(job) = self.open_question(device, task) else {
-            return self.pinned.filter(|_| !is_cpu(device)).unwrap_or_default();
+            return self.pinned.filter(|_| runs_gpu_kernels(device)).unwrap_or_default();
         };
         if !IN_BROWSER {
             return Tuner::new(device, room_bytes).choose(&job);

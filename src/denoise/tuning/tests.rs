@@ -11,13 +11,12 @@ use crate::{
     Denoiser, DeviceArray, DeviceKind,
     backend::probe::Probe,
     error::{err, lock},
-    kernel::{Entry, Step},
+    kernel::{Entry, Flags, Step},
     support::{noise, on},
 };
 
 const ANSWERS: [&str; 3] = ["a", "b", "c"];
-const JOB: Exercise =
-    Exercise { size: [500; 3], iterations: 50, method: Method::Accelerated, anisotropic: false, masked: false };
+const JOB: Exercise = Exercise { size: [500; 3], iterations: 50, method: Method::Accelerated, options: Flags::NONE };
 
 fn only_file(folder: &Path) -> std::path::PathBuf {
     let [file] = &fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>()[..] else {
@@ -113,7 +112,7 @@ impl Driver {
                 (Fault::NoMemoryToTime, true) | (Fault::NoMemoryToCompare, false) => {
                     return Err(err!(OutOfMemory, "injected: out of memory"));
                 }
-                (Fault::Disagrees, _) => step.model.weight *= 1.001,
+                (Fault::Disagrees, _) => step.constants.pointwise.weight *= 1.001,
                 _ => {}
             }
             lock(if is_timing { &timed } else { &compared }).insert(scheme);
@@ -193,7 +192,7 @@ fn the_comparison_runs_every_blocked_pipeline_that_the_job_will() {
             blocked.map(|launch| (launch.variant, launch.lanes)).collect()
         };
         let ramp = Exercise { method: Method::Ramp, ..JOB };
-        for job in [JOB, ramp, Exercise { anisotropic: true, masked: true, ..ramp }] {
+        for job in [JOB, ramp, Exercise { options: Flags::ANISOTROPIC.with(Flags::MASKED, true), ..ramp }] {
             let job = Exercise { size, ..job };
             assert_eq!(pipelines(&job).len(), 2, "one opens the pass, and one goes on with it");
             assert_eq!(pipelines(&agreement::check_for(&job)), pipelines(&job), "{scheme}, {job:?}");

@@ -6,11 +6,11 @@ use crate::{
     DType, Device, Method, Size,
     backend::{Buffer, Command, Direction, Fence, Limits, Span, Staging, Transfer, block_on},
     denoise::{
-        plan::{Cut, Share, Task},
+        plan::{Cut, HeldBytes, Share, Task},
         sweep::submissions,
     },
     error::{Result, ensure},
-    kernel::{Carry, Kernel, Model, Scheme, Step, Wire},
+    kernel::{Carry, Constants, Fields, Flags, INBOX, InOut, Kernel, OUTBOX, Pointwise, Scheme, Step, TV_FIELDS, Wire},
 };
 
 /// The noise repeats after this many samples, a prime.
@@ -23,8 +23,7 @@ pub(crate) struct Exercise {
     pub iterations: usize,
     /// Any method that extrapolates runs the same kernels as the default.
     pub method: Method,
-    pub anisotropic: bool,
-    pub masked: bool,
+    pub options: Flags,
 }
 
 pub(crate) struct Trial<'a> {
@@ -35,19 +34,22 @@ pub(crate) struct Trial<'a> {
 }
 
 impl Exercise {
+    fn fields(&self) -> Fields {
+        Fields { table: TV_FIELDS, has_y: self.size[1] > 1, extrapolates: self.method.extrapolates() }
+    }
+
     fn share(&self, limits: &Limits) -> Share {
-        let Self { size, iterations, method, .. } = *self;
-        let (input, output, wires) = (DType::F32, DType::F32, [Wire::F32; 2]);
+        let Self { size, iterations, .. } = *self;
         let task = Task {
             size,
             images: 1,
             iterations,
-            extrapolates: method.extrapolates(),
-            input,
-            output,
-            wires,
+            fields: self.fields(),
+            options: self.options,
+            dtypes: InOut::both(DType::F32),
+            wires: InOut::both(Wire::F32),
             carry: Carry::Nothing,
-            held_bytes: [0; 2],
+            held: HeldBytes::default(),
             has_scratch: false,
         };
         Share::new(&task, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
@@ -55,30 +57,20 @@ impl Exercise {
 
     /// The whole exercise as one step.
     pub fn step(&self, limits: &Limits) -> Step {
-        let Self { size, iterations, method, anisotropic, masked } = *self;
-        // No constant is a power of two, so that any difference in rounding shows.
-        let (weight, inverse_spacing) = (1.1, [0.7, 0.9, 0.95]);
-        let model = Model {
-            weight: weight as f32,
-            lower: 0.3,
-            upper: 9.7,
-            inverse_spacing: inverse_spacing.map(|value| value as f32),
-            has_y: size[1] > 1,
-            extrapolates: method.extrapolates(),
-            anisotropic,
-            masked,
-            wires: [Wire::F32; 2],
-            scale_in: 1.0,
-            scale_out: 1.0,
-        };
+        let Self { size, iterations, method, options } = *self;
+        let pointwise = Pointwise { flags: options, ..Pointwise::FOR_TRIALS };
+        let constants =
+            Constants { fields: self.fields(), pointwise, wires: InOut::both(Wire::F32), scales: InOut::both(1.0) };
         Step {
             layout: self.share(limits).layout,
-            model,
+            constants,
             size,
             core: size.map(|side| 0..side),
             front: 0..size[0] + iterations + 1,
             levels: 0..iterations + 2,
-            schedule: method.schedule(iterations, weight, &inverse_spacing).into(),
+            schedule: method
+                .schedule(iterations, pointwise.weight.into(), &pointwise.inverse_spacing.map(f64::from))
+                .into(),
             iterations: 0..iterations,
             restores: Carry::Nothing,
             saves: Carry::Nothing,
@@ -100,7 +92,7 @@ impl<'a> Trial<'a> {
 
     /// As [`new`](Self::new), without blocking.
     pub async fn load(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
-        let &Exercise { size, masked, .. } = exercise;
+        let &Exercise { size, options, .. } = exercise;
         let (backend, has_y) = (device.backend(), size[1] > 1);
         let limits = backend.limits().with(scheme, has_y);
         let share = exercise.share(&limits);
@@ -110,21 +102,22 @@ impl<'a> Trial<'a> {
         let buffers = sizes.map(|bytes| backend.allocate(bytes)).collect::<Result<Vec<_>>>()?;
 
         let sample = |index: usize| match (index as u32).wrapping_mul(0x9e37_79b9).wrapping_pow(3) >> 20 {
-            level if masked && level < 200 => Model::OUTSIDE,
+            level if options.has(Flags::MASKED) && level < 200 => Pointwise::OUTSIDE,
             level => level as f32 / 410.0,
         };
         let (noise, period) = ((0..PERIOD).map(sample).collect::<Vec<_>>(), 4 * PERIOD as u64);
         let (seed, total) = (backend.allocate(period)?, share.inbox_bytes());
         let staging = backend.allocate_staging(period, Direction::Upload)?;
         // In a browser, a new upload buffer is mapped only by the time of the next fence.
-        backend.wait(&backend.submit(Vec::new())?).await?;
+        backend.wait(&backend.enqueue(Vec::new())?).await?;
         backend.write(&staging, &mut |mut filler| {
             filler.put(0, bytemuck::cast_slice(&noise));
             Ok(())
         })?;
         let upload = transfer(Direction::Upload, &staging, &seed, period);
         let spans = (0..total).step_by(4 * PERIOD).map(|to| Span { from: 0, to, bytes: period.min(total - to) });
-        backend.submit(vec![upload, Command::Copy { from: seed, to: buffers[6].clone(), spans: spans.collect() }])?;
+        backend
+            .enqueue(vec![upload, Command::Copy { from: seed, to: buffers[INBOX].clone(), spans: spans.collect() }])?;
 
         let trial = Self { device, limits, step: exercise.step(&limits), buffers };
         trial.run(0..1).await.map(|()| trial)
@@ -136,7 +129,7 @@ impl<'a> Trial<'a> {
             let levels = levels.start.max(wanted.start)..levels.end.min(wanted.end);
             if !levels.is_empty() {
                 let kernel = Kernel::Sweep(Step { levels, ..self.step.clone() });
-                last = Some(backend.submit(vec![Command::Run { kernel, buffers: self.buffers.clone() }])?);
+                last = Some(backend.enqueue(vec![Command::Run { kernel, buffers: self.buffers.clone() }])?);
             }
         }
         match last {
@@ -167,16 +160,16 @@ impl<'a> Trial<'a> {
     pub fn modelled_bytes(&self) -> Option<f64> {
         let launches = self.step.launches(u16::MAX.into());
         let bytes = launches.iter().map(|launch| launch.modelled_bytes as f64).sum::<f64>();
-        (!super::is_cpu(self.device)).then(|| bytes / self.work())
+        self.limits.own_kernel.is_none().then(|| bytes / self.work())
     }
 
     /// The result, and the partial sums of its certificate.
     pub async fn outcome(self) -> Result<Vec<u8>> {
         self.run(1..self.step.emit_level() + 1).await?;
-        let (backend, bytes) = (self.device.backend(), 4 * self.step.outbox_marks()[2]);
+        let (backend, bytes) = (self.device.backend(), 4 * self.step.outbox().end);
         let staging = backend.allocate_staging(bytes as u64, Direction::Download)?;
-        let download = transfer(Direction::Download, &staging, &self.buffers[7], bytes as u64);
-        backend.wait(&backend.submit(vec![download])?).await?;
+        let download = transfer(Direction::Download, &staging, &self.buffers[OUTBOX], bytes as u64);
+        backend.wait(&backend.enqueue(vec![download])?).await?;
         let mut outcome = Vec::new();
         backend.read(&staging, &mut |staged| {
             outcome.extend_from_slice(&staged[..bytes]);

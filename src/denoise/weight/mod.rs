@@ -11,13 +11,14 @@ use super::builder::Settings;
 use crate::{
     Source,
     error::{Result, advise},
+    kernel::InOut,
 };
 
 #[cfg(feature = "cli")]
 impl super::Denoiser {
     /// For each axis, the indices that have a say in the weight.
     pub(crate) fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
-        self.typical_problem(shape, [crate::DType::F32; 2])?;
+        self.typical_problem(shape, InOut::both(crate::DType::F32))?;
         Sample::places(&self.settings, shape)
     }
 }

@@ -190,9 +190,9 @@ impl Spectrum {
         for round in 0..=60 {
             inverse.fill(floor);
             for (shape, size) in shapes.iter().zip(&sizes) {
-                inverse.iter_mut().zip(*shape).for_each(|(model, shape)| *model += size * shape);
+                inverse.iter_mut().zip(*shape).for_each(|(constants, shape)| *constants += size * shape);
             }
-            inverse.iter_mut().for_each(|model| *model = model.recip());
+            inverse.iter_mut().for_each(|constants| *constants = constants.recip());
             let ratios: Vec<f64> = powers().zip(&inverse).map(|(power, inverse)| (power + floor) * inverse).collect();
             if round == 60 {
                 misfit = ratios.iter().map(|ratio| ratio - ratio.ln() - 1.0).sum();

@@ -18,7 +18,11 @@ pub(super) fn runtime_checks(entry: Entry) -> wgpu::ShaderRuntimeChecks {
 pub(super) fn source(entry: Entry) -> &'static str {
     macro_rules! with_ring {
         ($file:literal) => {
-            concat!(include_str!("../../../../shaders/ring.wgsl"), include_str!(concat!("../../../../shaders/", $file)))
+            concat!(
+                include_str!("../../../../shaders/ring.wgsl"),
+                include_str!("../../../../shaders/tv.wgsl"),
+                include_str!(concat!("../../../../shaders/", $file))
+            )
         };
     }
     match entry {

@@ -9,7 +9,7 @@ use naga::{
 
 use super::source;
 use crate::{
-    kernel::{Entry, SweepParams, Unpack, Variant},
+    kernel::{Entry, Flags, INBOX, OUTBOX, Pointwise, SWEEP_BUFFERS, SweepParams, TV_FIELDS, Unpack, Variant},
     support::skip,
 };
 
@@ -23,12 +23,11 @@ pub(super) fn parse(entry: Entry) -> (Module, ModuleInfo) {
 fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
     macro_rules! layout {
             ($type:ty: $($field:ident)+) => {
-                (vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),+], size_of::<$type>())
+                (vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),+], size_of::<$type>().next_multiple_of(16))
             };
         }
-    let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot inverse_spacing
-            weight lower upper side has_y carry groups scale rule sample_bits sample_min negative_zero kept_from
-            other_side kept_to march stages thetas);
+    let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot side has_y carry
+        groups scale sample_bits sample_min negative_zero kept_from other_side kept_to march stages thetas pointwise);
     let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
             fill table channels channel_stride values groups);
     for entry in Entry::ALL {
@@ -42,6 +41,48 @@ fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
             members.iter().map(|member| (member.name.clone().unwrap(), member.offset as usize)).collect();
         assert_eq!(&(in_wgsl, *span as usize), if entry == Entry::Unpack { &unpack } else { &sweep });
     }
+}
+
+/// The lines between the braces of a struct in a shader's source.
+fn members<'a>(source: &'a str, name: &str) -> Vec<&'a str> {
+    let body = source.split_once(&format!("struct {name} {{")).unwrap().1.split_once('}').unwrap().0;
+    body.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//")).collect()
+}
+
+#[test]
+fn both_kinds_of_gpu_kernel_declare_the_pointwise_struct_and_the_flags_as_rust_does() {
+    let (wgsl, cuda) = (source(Entry::Dual), include_str!("../../../../shaders/cuda/tv.cu"));
+    let shown = format!("{:#?}", Pointwise::FOR_TRIALS);
+    let in_rust: Vec<_> = shown.lines().filter_map(|line| line.trim().split_once(": ")).collect();
+    let declared = |spell: fn(&str, [&str; 2]) -> String| -> Vec<String> {
+        let types = |value: &str| match value {
+            "[" => ["vec3<f32>", "Vec3"],
+            _ if value.contains('.') => ["f32", "float"],
+            _ => ["u32", "u32"],
+        };
+        in_rust.iter().map(|(name, value)| spell(name, types(value))).collect()
+    };
+    assert_eq!(members(wgsl, "Pointwise"), declared(|name, [wgsl, _]| format!("{name}: {wgsl},")));
+    assert_eq!(members(cuda, "Pointwise"), declared(|name, [_, cuda]| format!("{cuda} {name};")));
+    for (name, flag) in Flags::named() {
+        assert!(wgsl.contains(&format!("override {name}: bool;")), "{name}");
+        assert!(cuda.contains(&format!("#define {name} {}u\n", flag.0)), "{name}");
+    }
+}
+
+#[test]
+fn both_kinds_of_gpu_kernel_bind_the_fields_as_the_table_says() {
+    let mut names = [""; SWEEP_BUFFERS];
+    TV_FIELDS.iter().for_each(|field| names[field.buffer] = field.name);
+    (names[INBOX], names[OUTBOX]) = ("inbox", "outbox");
+    let (module, _) = parse(Entry::Dual);
+    for (binding, name) in (0..).zip(names) {
+        let (_, variable) = module.global_variables.iter().find(|(_, own)| own.name.as_deref() == Some(name)).unwrap();
+        assert_eq!(variable.binding.unwrap().binding, binding, "{name}");
+    }
+    let (fields, mailboxes) = (names[..INBOX].join(", "), names[INBOX..].join(", "));
+    let in_cuda = members(include_str!("../../../../shaders/cuda/ring.cu"), "Ring");
+    assert_eq!(in_cuda, [format!("Global<float> {fields};"), format!("Global<u32> {mailboxes};")]);
 }
 
 #[test]

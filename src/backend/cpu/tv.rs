@@ -1,28 +1,37 @@
-//! The arithmetic of a sweep, on one vector of voxels: the twin of `shaders/ring.wgsl` and
-//! `shaders/emit.wgsl`. Every voxel goes through it wherever it lies, so the bits do not depend on
+//! The arithmetic of total variation on one vector of voxels: the twin of `shaders/tv.wgsl`.
+//! Every voxel goes through it wherever it lies, so the bits do not depend on
 //! the tiling or on the ring's layout.
 
 use fearless_simd::prelude::*;
 
-use crate::kernel::{Model, Rates};
+use crate::kernel::{Flags, Pointwise, Rates};
 
 /// See `denoise::certificate`.
 const ROUNDING: f32 = 4.0 * f32::EPSILON;
 const UNDERFLOW: f32 = 1e-30;
 
 /// What an [`Iteration`] is compiled for: cubic voxels and no bounds; any spacing and bounds; and also
-/// the anisotropic norm or a mask. The simpler problems pay nothing for the others.
+/// any option. The simpler problems pay nothing for the others.
 pub(super) const PLAIN: u8 = 0;
 pub(super) const WEIGHTED: u8 = 1;
 pub(super) const ANY: u8 = 2;
 
-pub(super) fn mode(model: &Model) -> u8 {
-    let plain = model.inverse_spacing == [1.0; 3] && [-model.lower, model.upper] == [Model::UNBOUNDED; 2];
-    match (model.anisotropic || model.masked, plain) {
-        (true, _) => ANY,
-        (false, false) => WEIGHTED,
-        (false, true) => PLAIN,
+pub(super) fn mode(pointwise: &Pointwise) -> u8 {
+    if pointwise.flags != Flags::NONE {
+        ANY
+    } else if pointwise.inverse_spacing != [1.0; 3] || pointwise.is_bounded() {
+        WEIGHTED
+    } else {
+        PLAIN
     }
+}
+
+/// Where `u` starts.
+#[inline(always)]
+pub(super) fn starting_value(pointwise: &Pointwise, f: f32) -> f32 {
+    let raised = if f < pointwise.lower { pointwise.lower } else { f };
+    let is_outside = pointwise.is_masked() && f == Pointwise::OUTSIDE;
+    if raised > pointwise.upper && !is_outside { pointwise.upper } else { raised }
 }
 
 /// A value for each axis. An image's `y` may be anything.
@@ -36,7 +45,7 @@ pub(super) struct Xyz<V> {
 /// `value`, or zero where the edge from `here` to `next` touches a voxel outside the image.
 #[inline(always)]
 fn on_edge<S: Simd>(simd: S, masked: bool, value: S::f32s, here: S::f32s, next: S::f32s) -> S::f32s {
-    if masked { here.max(next).simd_lt(Model::OUTSIDE).select(value, S::f32s::splat(simd, 0.0)) } else { value }
+    if masked { here.max(next).simd_lt(Pointwise::OUTSIDE).select(value, S::f32s::splat(simd, 0.0)) } else { value }
 }
 
 /// The constants of one iteration, in every lane.
@@ -56,20 +65,20 @@ pub(super) struct Iteration<S: Simd, const HAS_Y: bool, const MODE: u8> {
 
 impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
     #[inline(always)]
-    pub fn new(simd: S, model: &Model, Rates { sigma, b, theta }: Rates) -> Self {
+    pub fn new(simd: S, pointwise: &Pointwise, Rates { sigma, b, theta }: Rates) -> Self {
         let splat = S::f32s::splat;
-        let [hz, hy, hx] = if MODE == PLAIN { [1.0; 3] } else { model.inverse_spacing };
+        let [hx, hy, hz] = if MODE == PLAIN { [1.0; 3] } else { pointwise.inverse_spacing };
         Self {
             simd,
-            masked: MODE == ANY && model.masked,
-            anisotropic: MODE == ANY && model.anisotropic,
+            masked: MODE == ANY && pointwise.is_masked(),
+            anisotropic: MODE == ANY && pointwise.flags.has(Flags::ANISOTROPIC),
             inverse_spacing: Xyz { x: splat(simd, hx), y: splat(simd, hy), z: splat(simd, hz) },
             sigma: Xyz { x: splat(simd, sigma * hx), y: splat(simd, sigma * hy), z: splat(simd, sigma * hz) },
             b: splat(simd, b),
             theta: splat(simd, theta),
-            weight: splat(simd, model.weight),
-            lower: splat(simd, model.lower),
-            upper: splat(simd, model.upper),
+            weight: splat(simd, pointwise.weight),
+            lower: splat(simd, pointwise.lower),
+            upper: splat(simd, pointwise.upper),
         }
     }
 
@@ -116,12 +125,27 @@ impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
         if MODE != PLAIN {
             moved = moved.max(self.lower).min(self.upper);
         }
-        if self.masked { f.simd_lt(Model::OUTSIDE).select(moved, f) } else { moved }
+        if self.masked { f.simd_lt(Pointwise::OUTSIDE).select(moved, f) } else { moved }
     }
 
     #[inline(always)]
     pub fn extrapolate(&self, moved: S::f32s, old: S::f32s) -> S::f32s {
         (moved - old).mul_add(self.theta, moved)
+    }
+}
+
+/// Part of the certificate: sums over some voxels.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Sums {
+    pub twice_gap: f64,
+    pub squared_change: f64,
+}
+
+impl Sums {
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        self.twice_gap += other.twice_gap;
+        self.squared_change += other.squared_change;
     }
 }
 
@@ -139,12 +163,13 @@ pub(super) struct Certifier<S: Simd, const MODE: u8> {
 
 impl<S: Simd, const MODE: u8> Certifier<S, MODE> {
     #[inline(always)]
-    pub fn new(simd: S, model: &Model) -> Self {
-        let (splat, &Model { inverse_spacing: [hz, hy, hx], weight, lower, upper, .. }) = (S::f32s::splat, model);
+    pub fn new(simd: S, pointwise: &Pointwise) -> Self {
+        let (splat, &Pointwise { inverse_spacing: [hx, hy, hz], weight, lower, upper, .. }) =
+            (S::f32s::splat, pointwise);
         Self {
             simd,
-            masked: MODE == ANY && model.masked,
-            anisotropic: MODE == ANY && model.anisotropic,
+            masked: MODE == ANY && pointwise.is_masked(),
+            anisotropic: MODE == ANY && pointwise.flags.has(Flags::ANISOTROPIC),
             inverse_spacing: Xyz { x: splat(simd, hx), y: splat(simd, hy), z: splat(simd, hz) },
             weight,
             lower,

@@ -1,0 +1,39 @@
+//! The functions in the PTX, and which of them runs a launch.
+
+use std::ffi::CString;
+
+use crate::kernel::{Block, Entry, Flags, Launch};
+
+/// The flags that each blocked shape is compiled for. One more function takes any others at run time.
+const FIXED_FLAGS: [Flags; 4] =
+    [Flags::NONE, Flags::NO_AHEAD, Flags::OPENING, Flags::NO_AHEAD.with(Flags::OPENING, true)];
+
+/// A function in the PTX.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Symbol {
+    entry: Entry,
+    /// For the blocked entry: its shape, and the flags that it is compiled for, if it is.
+    block: Option<Block>,
+    flags: Option<Flags>,
+}
+
+impl Symbol {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let flags = || FIXED_FLAGS.into_iter().map(Some).chain([None]);
+        let blocked = move |block| flags().map(move |flags| Self { entry: Entry::Blocked, block: Some(block), flags });
+        let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked);
+        Block::ALL.into_iter().flat_map(blocked).chain(others.map(|entry| Self { entry, block: None, flags: None }))
+    }
+
+    pub fn of(launch: &Launch) -> Self {
+        let blocked = launch.variant.sweep().filter(|variant| variant.block.is_some());
+        let flags = blocked.map(|variant| variant.flags).filter(|flags| FIXED_FLAGS.contains(flags));
+        Self { entry: launch.entry, block: blocked.and_then(|variant| variant.block), flags }
+    }
+
+    pub fn name(self) -> CString {
+        let flags = self.flags.map_or("any".into(), |flags| flags.0.to_string());
+        let suffix = self.block.map(|Block { lanes, rows, stages }| format!("_{lanes}x{rows}x{stages}_{flags}"));
+        CString::new(self.entry.name().to_owned() + &suffix.unwrap_or_default()).unwrap_or_default()
+    }
+}
