@@ -49,7 +49,7 @@ pub(crate) struct Pool<T> {
 }
 
 /// What a user of a shared pool wants.
-pub(crate) struct Order<'a> {
+pub(crate) struct SlotRequest<'a> {
     pub owner: &'a Owner,
     /// A slot must have at least `needed` bytes and at most `most`. New ones get `preferred`.
     pub needed: u64,
@@ -59,7 +59,7 @@ pub(crate) struct Order<'a> {
     pub depth: usize,
 }
 
-impl Order<'_> {
+impl SlotRequest<'_> {
     /// Another's slot is not taken if most of it would go to waste.
     fn takes<T>(&self, slot: &Slot<T>) -> bool {
         (self.needed..=self.most).contains(&slot.bytes) && (slot.is_of(self.owner) || slot.bytes <= 2 * self.preferred)
@@ -105,34 +105,34 @@ impl<T> Pool<T> {
         self.idle.pop_front()
     }
 
-    /// A slot that suits the order, which may still be busy; `None` until others are given back.
+    /// A slot that suits the request, which may still be busy; `None` until others are given back.
     /// If the system has less to give than the budget says, the budget shrinks to what it gave.
-    pub fn find(&mut self, backend: &dyn Backend, order: &Order<'_>) -> Result<Option<Slot<T>>> {
-        while let Err(error) = self.restock(backend, order) {
-            if error.kind() != ErrorKind::OutOfMemory || self.budget.held() < order.needed {
+    pub fn find(&mut self, backend: &dyn Backend, request: &SlotRequest<'_>) -> Result<Option<Slot<T>>> {
+        while let Err(error) = self.restock(backend, request) {
+            if error.kind() != ErrorKind::OutOfMemory || self.budget.held() < request.needed {
                 return Err(error);
             }
             log::warn!("{}; staging goes on within {}", error.without_hints(), crate::Size::from(self.budget.held()));
             self.budget.set_limit(self.budget.held());
         }
-        let own = self.idle.iter().position(|slot| order.takes(slot) && slot.is_of(order.owner));
-        let found = own.or_else(|| self.idle.iter().position(|slot| order.takes(slot)));
-        Ok(found.and_then(|index| self.idle.remove(index)).map(|slot| Slot { owner: order.owner.clone(), ..slot }))
+        let own = self.idle.iter().position(|slot| request.takes(slot) && slot.is_of(request.owner));
+        let found = own.or_else(|| self.idle.iter().position(|slot| request.takes(slot)));
+        Ok(found.and_then(|index| self.idle.remove(index)).map(|slot| Slot { owner: request.owner.clone(), ..slot }))
     }
 
     /// Allocates all that the owner will need at once, so that a steady run allocates nothing.
-    fn restock(&mut self, backend: &dyn Backend, order: &Order<'_>) -> Result<()> {
-        let &Order { owner, needed, preferred, most, depth } = order;
+    fn restock(&mut self, backend: &dyn Backend, request: &SlotRequest<'_>) -> Result<()> {
+        let &SlotRequest { owner, needed, preferred, most, depth } = request;
         let outgrown =
             |slot: &Slot<T>, room: u64| slot.is_of(owner) && slot.bytes < preferred && room + slot.bytes >= preferred;
         self.free_while(backend, |slot, budget| budget.held() > budget.limit() || outgrown(slot, budget.room()));
         while Arc::strong_count(&owner.0) <= depth && self.budget.room() >= preferred {
             self.add(backend, owner, preferred)?;
         }
-        if self.idle.iter().any(|slot| order.takes(slot)) {
+        if self.idle.iter().any(|slot| request.takes(slot)) {
             return Ok(());
         }
-        // A slot over `most` is left alone: the order can wait, and freeing it would only start a see-saw.
+        // A slot over `most` is left alone: the request can wait, and freeing it would only start a see-saw.
         let attainable =
             self.budget.room() + self.idle.iter().map(|slot| slot.bytes).filter(|&bytes| bytes <= most).sum::<u64>();
         let Some(bytes) = [preferred, needed].into_iter().find(|&bytes| bytes <= attainable) else { return Ok(()) };

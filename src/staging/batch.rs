@@ -11,7 +11,7 @@ use std::{
 
 use super::{
     Statistics,
-    line::{Filled, OpenLine, Shelf},
+    stream::{BatchStream, ReadyBatch, Shelf},
 };
 use crate::{
     DeviceArray,
@@ -84,23 +84,23 @@ impl fmt::Debug for Batch {
 }
 
 /// A ticket, and its batch or the reason why there is none.
-pub(super) type Post = (u64, Result<Arc<Shelf>>);
+pub(super) type Message = (u64, Result<Arc<Shelf>>);
 
 /// What an epoch has, and a channel does not.
 pub(super) struct Epoch {
     pub count: u64,
     pub workers: Vec<JoinHandle<()>>,
     /// Makes the batch with this ticket again, after an eviction.
-    pub remake: Box<dyn Fn(u64) -> Result<Filled> + Send>,
+    pub remake: Box<dyn Fn(u64) -> Result<ReadyBatch> + Send>,
 }
 
 /// The batches of an epoch or a channel, in order. It ends after its first error.
 ///
 /// Dropping it stops whatever produces them, and waits for any sample that is being loaded.
 pub struct Batches {
-    line: OpenLine,
+    stream: BatchStream,
     /// `None` once it has ended.
-    inbox: Option<mpsc::Receiver<Post>>,
+    inbox: Option<mpsc::Receiver<Message>>,
     early: BTreeMap<u64, Result<Arc<Shelf>>>,
     next: u64,
     /// `None` for a channel, which goes on until its producer is dropped.
@@ -108,13 +108,13 @@ pub struct Batches {
 }
 
 impl Batches {
-    pub(super) fn new(line: OpenLine, inbox: mpsc::Receiver<Post>, epoch: Option<Epoch>) -> Self {
-        Self { line, inbox: Some(inbox), early: BTreeMap::new(), next: 0, epoch }
+    pub(super) fn new(stream: BatchStream, inbox: mpsc::Receiver<Message>, epoch: Option<Epoch>) -> Self {
+        Self { stream, inbox: Some(inbox), early: BTreeMap::new(), next: 0, epoch }
     }
 
     /// The figures of the stager or loader that these come from.
     pub fn statistics(&self) -> Statistics {
-        self.line.station.statistics()
+        self.stream.uploader.statistics()
     }
 
     /// Waits a while for the next item, or the end.
@@ -122,7 +122,7 @@ impl Batches {
     pub(crate) fn is_ready_within(&mut self, patience: std::time::Duration) -> bool {
         let is_over = self.epoch.as_ref().is_some_and(|epoch| epoch.count == self.next);
         let (Some(inbox), false, started) = (&self.inbox, is_over, Instant::now()) else { return true };
-        self.line.demand();
+        self.stream.demand();
         let ready = loop {
             if self.early.contains_key(&self.next) {
                 break true;
@@ -132,7 +132,7 @@ impl Batches {
                 Err(cause) => break cause == mpsc::RecvTimeoutError::Disconnected,
             };
         };
-        lock(&self.line.station.statistics).consumer_wait += started.elapsed();
+        lock(&self.stream.uploader.statistics).consumer_wait += started.elapsed();
         ready
     }
 
@@ -140,7 +140,7 @@ impl Batches {
         let count = self.epoch.as_ref().map(|epoch| epoch.count);
         let (inbox, started) = (self.inbox.as_ref().filter(|_| Some(self.next) != count)?, Instant::now());
         let cut_short = || err!(Io, "the loader's workers stopped before the end of the epoch");
-        self.line.demand();
+        self.stream.demand();
         let shelf = loop {
             if let Some(shelf) = self.early.remove(&self.next) {
                 break shelf;
@@ -151,13 +151,13 @@ impl Batches {
             };
         };
         let shelved = shelf.map(|shelf| lock(&shelf).take()).transpose();
-        let filled = shelved.unwrap_or_else(|| (self.epoch.as_ref().ok_or_else(cut_short)?.remake)(self.next));
+        let ready = shelved.unwrap_or_else(|| (self.epoch.as_ref().ok_or_else(cut_short)?.remake)(self.next));
         self.next += 1;
-        Some(filled.map(|filled| self.line.deliver(filled, started.elapsed())))
+        Some(ready.map(|ready| self.stream.deliver(ready, started.elapsed())))
     }
 
     fn stop(&mut self) {
-        self.line.close();
+        self.stream.close();
         self.inbox = None;
         self.early.clear();
         self.epoch.take().into_iter().flat_map(|epoch| epoch.workers).for_each(|worker| drop(worker.join()));

@@ -13,12 +13,12 @@ use std::{
 
 use super::{
     Batches, Sample, Schema, Statistics,
-    batch::{Epoch, Post},
+    batch::{Epoch, Message},
     cache::Cache,
     check::Part,
-    line::{Filled, closed},
-    order::Order,
-    station::Station,
+    order::SampleOrder,
+    stream::{ReadyBatch, closed},
+    uploader::Uploader,
 };
 use crate::{
     Device, Size,
@@ -51,7 +51,7 @@ pub trait Dataset: Send + Sync + 'static {
 pub struct LoaderBuilder {
     dataset: Box<dyn Dataset>,
     schema: Schema,
-    order: Order,
+    order: SampleOrder,
     workers: Option<usize>,
     prefetch: Option<usize>,
     cache: Option<Size>,
@@ -137,8 +137,8 @@ impl LoaderBuilder {
         let available = memory::available_bytes()?;
         let cache = cache
             .map_or_else(|| Cache::by_default(available, order.ranks), |size| Cache::new(size.bytes(|| available)));
-        let station = Station::new(device, schema, cache, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
-        Ok(Loader { shared: Arc::new(Shared { dataset, order, station }), workers, prefetch })
+        let uploader = Uploader::new(device, schema, cache, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
+        Ok(Loader { shared: Arc::new(Shared { dataset, order, uploader }), workers, prefetch })
     }
 }
 
@@ -152,14 +152,14 @@ pub struct Loader {
 
 struct Shared {
     dataset: Box<dyn Dataset>,
-    order: Order,
-    station: Arc<Station>,
+    order: SampleOrder,
+    uploader: Arc<Uploader>,
 }
 
 /// What the workers of one epoch have in common.
-struct Shift {
+struct EpochWork {
     shared: Arc<Shared>,
-    line: u64,
+    stream: u64,
     epoch: u64,
     first_batch: usize,
     count: u64,
@@ -169,7 +169,8 @@ struct Shift {
 impl Loader {
     /// Starts on the settings.
     pub fn builder(dataset: impl Dataset, schema: Schema) -> LoaderBuilder {
-        let order = Order { samples: dataset.len(), batch_size: 1, seed: None, drop_last: false, rank: 0, ranks: 1 };
+        let order =
+            SampleOrder { samples: dataset.len(), batch_size: 1, seed: None, drop_last: false, rank: 0, ranks: 1 };
         LoaderBuilder { dataset: Box::new(dataset), schema, order, workers: None, prefetch: None, cache: None }
     }
 
@@ -185,12 +186,12 @@ impl Loader {
 
     /// The rest of an epoch, from the batch with this number on. The earlier ones are not loaded.
     pub fn epoch_from(&self, epoch: u64, first_batch: usize) -> Batches {
-        let line = self.shared.station.open_line(self.prefetch, true);
+        let stream = self.shared.uploader.open_stream(self.prefetch, true);
         let count = self.batches_per_epoch().saturating_sub(first_batch);
         let tickets = AtomicU64::new(0);
-        let shift = Arc::new(Shift {
+        let work = Arc::new(EpochWork {
             shared: self.shared.clone(),
-            line: line.id,
+            stream: stream.id,
             epoch,
             first_batch,
             count: count as u64,
@@ -198,54 +199,54 @@ impl Loader {
         });
         let (outbox, inbox) = mpsc::channel();
         let spawn = |_| {
-            let (shift, outbox) = (shift.clone(), outbox.clone());
-            let started = thread::Builder::new().name("stillvox-loader".into()).spawn(move || shift.work(&outbox));
+            let (work, outbox) = (work.clone(), outbox.clone());
+            let started = thread::Builder::new().name("stillvox-loader".into()).spawn(move || work.work(&outbox));
             started.inspect_err(|cause| log::warn!("cannot start a loader's worker: {cause}")).ok()
         };
         let workers = (0..self.workers.min(count)).filter_map(spawn).collect();
-        let remake = Box::new(move |ticket| caught(|| shift.make(ticket)));
-        Batches::new(line, inbox, Some(Epoch { count: count as u64, workers, remake }))
+        let remake = Box::new(move |ticket| caught(|| work.make(ticket)));
+        Batches::new(stream, inbox, Some(Epoch { count: count as u64, workers, remake }))
     }
 
     /// The figures so far, over all epochs.
     pub fn statistics(&self) -> Statistics {
-        self.shared.station.statistics()
+        self.shared.uploader.statistics()
     }
 }
 
-impl Shift {
-    fn work(&self, outbox: &mpsc::Sender<Post>) {
+impl EpochWork {
+    fn work(&self, outbox: &mpsc::Sender<Message>) {
         loop {
             let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
             if ticket >= self.count {
                 return;
             }
-            let filled = caught(|| self.make(ticket)).map(|filled| self.shared.station.shelve(filled));
-            let failed = filled.is_err();
-            if outbox.send((ticket, filled)).is_err() || failed {
+            let ready = caught(|| self.make(ticket)).map(|ready| self.shared.uploader.shelve(ready));
+            let failed = ready.is_err();
+            if outbox.send((ticket, ready)).is_err() || failed {
                 return;
             }
         }
     }
 
-    fn make(&self, ticket: u64) -> Result<Filled> {
-        let Shared { order, station, .. } = &*self.shared;
+    fn make(&self, ticket: u64) -> Result<ReadyBatch> {
+        let Shared { order, uploader, .. } = &*self.shared;
         let indices = order.indices(self.epoch, self.first_batch + ticket as usize);
         let sample = |&index: &usize| {
-            station.cache.get_or_load(index, || {
-                if station.hub.lock().lines.contains_key(&self.line) { self.load(index) } else { Err(closed()) }
+            uploader.cache.get_or_load(index, || {
+                if uploader.pools.lock().streams.contains_key(&self.stream) { self.load(index) } else { Err(closed()) }
             })
         };
         let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
         let parts: Vec<Part<'_>> = samples.iter().zip(&indices).map(|(sample, &index)| part(sample, index)).collect();
-        station.fill((self.line, ticket), &parts, &station.lay_out(&parts)?, indices)
+        uploader.fill((self.stream, ticket), &parts, &uploader.lay_out(&parts)?, indices)
     }
 
     /// Checked here, a sample needs no checking each time it comes from the cache.
     fn load(&self, index: usize) -> Result<Sample> {
         let get = || self.shared.dataset.get(index).map_err(|cause| err!(InvalidData, "{cause}").with_source(cause));
         let sample = caught(get).map_err(|error| error.about(format_args!("sample {index}")).at_sample(&[index]))?;
-        part(&sample, index).check(&self.shared.station.schema).map_err(|error| error.at_sample(&[index]))?;
+        part(&sample, index).check(&self.shared.uploader.schema).map_err(|error| error.at_sample(&[index]))?;
         Ok(sample)
     }
 }

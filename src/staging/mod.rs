@@ -32,26 +32,26 @@
 mod batch;
 mod cache;
 mod check;
-mod claim;
 mod collate;
-mod hub;
 mod layout;
-mod line;
+mod lease;
 mod loader;
 mod order;
+mod pools;
 mod sample;
 mod schema;
 mod stager;
-mod station;
 mod statistics;
+mod stream;
 #[cfg(test)]
 mod tests;
+mod uploader;
 
 #[cfg(feature = "cli")]
 pub(crate) use batch::Contents;
 pub use batch::{Batch, Batches};
-pub use hub::set_budgets;
 pub use loader::{Dataset, DatasetError, Loader, LoaderBuilder};
+pub use pools::set_budgets;
 pub use sample::{Arrays, Sample};
 pub use schema::{Field, Schema};
 pub use stager::{Producer, Stager};

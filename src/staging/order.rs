@@ -1,7 +1,7 @@
 //! Which samples make up which batch. It depends on the settings and the epoch alone.
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Order {
+pub(super) struct SampleOrder {
     pub samples: usize,
     pub batch_size: usize,
     pub seed: Option<u64>,
@@ -10,7 +10,7 @@ pub(super) struct Order {
     pub ranks: usize,
 }
 
-impl Order {
+impl SampleOrder {
     /// The same for every rank, or those with more would wait for ever on the others.
     fn samples_per_rank(&self) -> usize {
         if self.drop_last {
@@ -66,7 +66,7 @@ fn permute(mut place: u64, count: u64, key: u64) -> u64 {
 mod tests {
     use super::*;
 
-    fn epoch(order: Order, epoch: u64) -> Vec<usize> {
+    fn epoch(order: SampleOrder, epoch: u64) -> Vec<usize> {
         (0..order.batches()).flat_map(|batch| order.indices(epoch, batch)).collect()
     }
 
@@ -76,8 +76,9 @@ mod tests {
         for _ in 0..300 {
             let (samples, batch_size, ranks, drop_last) =
                 (rng.usize(..200), rng.usize(1..9), rng.usize(1..5), rng.bool());
-            let order = Order { samples, batch_size, seed: rng.bool().then(|| rng.u64(..)), drop_last, rank: 0, ranks };
-            let shares: Vec<Vec<usize>> = (0..ranks).map(|rank| epoch(Order { rank, ..order }, 3)).collect();
+            let order =
+                SampleOrder { samples, batch_size, seed: rng.bool().then(|| rng.u64(..)), drop_last, rank: 0, ranks };
+            let shares: Vec<Vec<usize>> = (0..ranks).map(|rank| epoch(SampleOrder { rank, ..order }, 3)).collect();
             assert!(shares.iter().all(|share| share.len() == shares[0].len()));
             let (all, distinct) = (shares.concat(), std::collections::BTreeSet::from_iter(shares.concat()));
             assert!(all.iter().all(|&index| index < samples));
@@ -95,7 +96,7 @@ mod tests {
 
     #[test]
     fn every_order_of_a_small_dataset_is_about_as_likely() {
-        let order = Order { samples: 4, batch_size: 4, seed: Some(1), drop_last: false, rank: 0, ranks: 1 };
+        let order = SampleOrder { samples: 4, batch_size: 4, seed: Some(1), drop_last: false, rank: 0, ranks: 1 };
         let mut counts = std::collections::BTreeMap::new();
         (0..24_000).for_each(|number| *counts.entry(epoch(order, number)).or_insert(0) += 1);
         assert!(counts.len() == 24 && counts.values().all(|count| (870..1130).contains(count)), "{counts:?}");

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    Arrays, Batch, Batches, Schema, Statistics, batch::Post, cache::Cache, check::Part, layout::Layout, line::closed,
-    station::Station,
+    Arrays, Batch, Batches, Schema, Statistics, batch::Message, cache::Cache, check::Part, layout::Layout,
+    stream::closed, uploader::Uploader,
 };
 use crate::{
     Device,
@@ -31,7 +31,7 @@ const PREFETCH: usize = 2;
 /// # Ok::<(), stillvox::Error>(())
 /// ```
 pub struct Stager {
-    station: Arc<Station>,
+    uploader: Arc<Uploader>,
     samples_seen: usize,
 }
 
@@ -43,7 +43,7 @@ impl Stager {
     /// If the schema makes no sense.
     pub fn new(device: &Device, schema: Schema) -> Result<Self> {
         Ok(Self {
-            station: Station::new(device, schema, Cache::new(0), [PREFETCH + 1, PREFETCH + 2])?,
+            uploader: Uploader::new(device, schema, Cache::new(0), [PREFETCH + 1, PREFETCH + 2])?,
             samples_seen: 0,
         })
     }
@@ -57,11 +57,11 @@ impl Stager {
     /// itself holds the batches that leave no room for it, or if the device is lost.
     pub fn stage(&mut self, arrays: &Arrays<'_>) -> Result<Batch> {
         let (part, layout, indices) = self.prepare(arrays)?;
-        let line = self.station.open_line(0, false);
-        line.demand();
-        let filled = self.station.fill((line.id, 0), &[part], &layout, indices)?;
+        let stream = self.uploader.open_stream(0, false);
+        stream.demand();
+        let ready = self.uploader.fill((stream.id, 0), &[part], &layout, indices)?;
         self.samples_seen += arrays.len;
-        Ok(line.deliver(filled, Duration::ZERO))
+        Ok(stream.deliver(ready, Duration::ZERO))
     }
 
     /// Splits it, so that one thread can produce while another consumes.
@@ -81,13 +81,16 @@ impl Stager {
     /// # Ok::<(), stillvox::Error>(())
     /// ```
     pub fn channel(self) -> (Producer, Batches) {
-        let (line, (outbox, inbox)) = (self.station.open_line(PREFETCH, false), mpsc::channel());
-        (Producer { stager: self, line: line.id, ticket: 0, outbox: Some(outbox) }, Batches::new(line, inbox, None))
+        let (stream, (outbox, inbox)) = (self.uploader.open_stream(PREFETCH, false), mpsc::channel());
+        (
+            Producer { stager: self, stream: stream.id, ticket: 0, outbox: Some(outbox) },
+            Batches::new(stream, inbox, None),
+        )
     }
 
     /// The figures so far.
     pub fn statistics(&self) -> Statistics {
-        self.station.statistics()
+        self.uploader.statistics()
     }
 
     fn prepare<'a>(&self, arrays: &'a Arrays<'a>) -> Result<(Part<'a>, Layout, Vec<usize>)> {
@@ -98,8 +101,8 @@ impl Stager {
             arrays.len
         );
         let part = Part { values: &arrays.values, batched: Some(arrays.len), first: self.samples_seen };
-        part.check(&self.station.schema)?;
-        let layout = self.station.lay_out(&[part])?;
+        part.check(&self.uploader.schema)?;
+        let layout = self.uploader.lay_out(&[part])?;
         Ok((part, layout, (part.first..part.first + arrays.len).collect()))
     }
 }
@@ -107,10 +110,10 @@ impl Stager {
 /// The sending half of [`Stager::channel`]. Dropping it ends the batches.
 pub struct Producer {
     stager: Stager,
-    line: u64,
+    stream: u64,
     ticket: u64,
     /// `None` once the consumer has been sent an error.
-    outbox: Option<mpsc::Sender<Post>>,
+    outbox: Option<mpsc::Sender<Message>>,
 }
 
 impl Producer {
@@ -125,9 +128,9 @@ impl Producer {
     pub fn send(&mut self, arrays: &Arrays<'_>) -> Result<()> {
         let (part, layout, indices) = self.stager.prepare(arrays)?;
         let outbox = self.outbox.take().ok_or_else(closed)?;
-        let filled = self.stager.station.fill((self.line, self.ticket), &[part], &layout, indices);
-        let failure = filled.as_ref().err().map(Error::duplicate);
-        let received = outbox.send((self.ticket, filled.map(|filled| self.stager.station.shelve(filled)))).is_ok();
+        let ready = self.stager.uploader.fill((self.stream, self.ticket), &[part], &layout, indices);
+        let failure = ready.as_ref().err().map(Error::duplicate);
+        let received = outbox.send((self.ticket, ready.map(|ready| self.stager.uploader.shelve(ready)))).is_ok();
         failure.or_else(|| (!received).then(closed)).map_or(Ok(()), Err)?;
         self.outbox = Some(outbox);
         self.ticket += 1;
@@ -147,7 +150,7 @@ impl Drop for Producer {
 
 impl fmt::Debug for Stager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stager").field("schema", &self.station.schema).finish_non_exhaustive()
+        f.debug_struct("Stager").field("schema", &self.uploader.schema).finish_non_exhaustive()
     }
 }
 

@@ -10,12 +10,12 @@ use super::{
     batch::Contents,
     cache::Cache,
     check::Part,
-    claim::{Demand, check_fits},
     collate::{collate, gather_text},
-    hub::{Hub, State},
     layout::Layout,
-    line::{Filled, closed},
+    lease::{SlotNeeds, check_fits},
+    pools::{DevicePools, State},
     schema::Schema,
+    stream::{ReadyBatch, closed},
 };
 use crate::{
     Device, DeviceArray, Size,
@@ -25,34 +25,34 @@ use crate::{
 };
 
 /// One stager or loader. Its slots are freed when it and its last batch are gone.
-pub(super) struct Station {
+pub(super) struct Uploader {
     pub device: Device,
     pub schema: Schema,
-    pub hub: Arc<Hub>,
+    pub pools: Arc<DevicePools>,
     pub cache: Cache,
-    pub pinned: Demand,
-    pub on_device: Demand,
+    pub pinned: SlotNeeds,
+    pub on_device: SlotNeeds,
     pub statistics: Mutex<Statistics>,
 }
 
-impl Station {
+impl Uploader {
     /// `depths` are the slots that it can keep busy: pinned, and on the device.
     pub fn new(device: &Device, schema: Schema, cache: Cache, depths: [usize; 2]) -> Result<Arc<Self>> {
         schema.check()?;
         Ok(Arc::new(Self {
             device: device.clone(),
             schema,
-            hub: Hub::of(device)?,
+            pools: DevicePools::of(device)?,
             cache,
-            pinned: Demand::new("pinned", depths[0]),
-            on_device: Demand::new("device", depths[1]),
+            pinned: SlotNeeds::new("pinned", depths[0]),
+            on_device: SlotNeeds::new("device", depths[1]),
             statistics: Mutex::default(),
         }))
     }
 
     pub fn statistics(&self) -> Statistics {
         let own = self.cache.add_to(lock(&self.statistics).clone());
-        let State { pinned, device, .. } = &*self.hub.lock();
+        let State { pinned, device, .. } = &*self.pools.lock();
         Statistics {
             peak_pinned_bytes: pinned.budget.peak(),
             peak_device_bytes: device.budget.peak(),
@@ -73,7 +73,7 @@ impl Station {
             Size::from(most)
         );
 
-        let state = self.hub.lock();
+        let state = self.pools.lock();
         check_fits(&state.pinned, layout.sent_bytes, self.pinned.name)?;
         check_fits(&state.device, layout.total_bytes, self.on_device.name)?;
         Ok(layout)
@@ -84,7 +84,7 @@ impl Station {
         self.device.backend().limits().max_buffer_bytes.min(Limits::GPU_BUFFER_BYTES)
     }
 
-    /// Waits for slots, collates, and submits the upload and the kernels. `key` is the line and
+    /// Waits for slots, collates, and submits the upload and the kernels. `key` is the stream and
     /// the ticket, and `indices` what the batch will say of its samples.
     pub fn fill(
         self: &Arc<Self>,
@@ -92,11 +92,11 @@ impl Station {
         parts: &[Part<'_>],
         layout: &Layout,
         indices: Vec<usize>,
-    ) -> Result<Filled> {
+    ) -> Result<ReadyBatch> {
         let (backend, started) = (self.device.backend(), Instant::now());
-        let mut claim = self.claim(key, layout.total_bytes)?;
+        let mut lease = self.lease(key, layout.total_bytes)?;
         let mut pinned = self.pinned_slot(layout.sent_bytes)?;
-        let slot = claim.slot.as_mut().ok_or_else(closed)?;
+        let slot = lease.slot.as_mut().ok_or_else(closed)?;
         let buffer = slot.buffer.clone();
 
         let mut send = || {
@@ -118,24 +118,24 @@ impl Station {
             backend.enqueue(commands)
         };
         let sent = send().map(|fence| (pinned.busy_until, slot.busy_until) = (Some(fence.clone()), Some(fence)));
-        self.hub.update(|state| state.pinned.give(pinned));
+        self.pools.update(|state| state.pinned.give(pinned));
         sent?;
         lock(&self.statistics).bytes_sent += layout.sent_bytes;
 
-        let claim = Arc::new(claim);
+        let lease = Arc::new(lease);
         let arrays = layout.shown.iter().map(|shown| {
             let mut array = DeviceArray::over(&self.device, buffer.clone(), shown.at, &shown.shape, shown.dtype);
-            array.keeper = Some(claim.clone());
+            array.keeper = Some(lease.clone());
             (shown.name.clone(), array)
         });
         let contents = Contents { arrays: arrays.collect(), text: gather_text(&self.schema, parts), indices };
-        Ok(Filled { key, contents })
+        Ok(ReadyBatch { key, contents })
     }
 }
 
-impl Drop for Station {
+impl Drop for Uploader {
     fn drop(&mut self) {
-        self.hub.update(|state| {
+        self.pools.update(|state| {
             state.pinned.dismiss(self.device.backend(), &self.pinned.owner);
             state.device.dismiss(self.device.backend(), &self.on_device.owner);
         });

@@ -1,63 +1,63 @@
-//! Waits for a batch's slots, by the rules of the [`hub`](super::hub), and decides their size.
+//! Waits for a batch's slots, by the rules of the [`pools`](super::pools), and decides their size.
 
 use std::{
     sync::{Arc, Mutex, Weak},
     thread,
 };
 
-use super::{hub::Charge, line::closed, station::Station};
+use super::{pools::LeasedSlot, stream::closed, uploader::Uploader};
 use crate::{
     Size,
     backend::{Buffer, Staging},
     error::{Error, Result, ensure, err, lock},
-    transfer::{Order, Owner, Pool, Slot},
+    transfer::{Owner, Pool, Slot, SlotRequest},
 };
 
-/// What a station has learnt that it needs of one pool.
-pub(super) struct Demand {
+/// What an uploader has learnt that it needs of one pool.
+pub(super) struct SlotNeeds {
     pub name: &'static str,
     pub owner: Owner,
     depth: usize,
     slot_bytes: Mutex<u64>,
 }
 
-impl Demand {
-    /// `depth` is the slots that the station can keep busy.
+impl SlotNeeds {
+    /// `depth` is the slots that the uploader can keep busy.
     pub fn new(name: &'static str, depth: usize) -> Self {
         Self { name, owner: Owner::default(), depth, slot_bytes: Mutex::new(0) }
     }
 }
 
 /// A device slot that is out. The arrays of a batch share it.
-pub(super) struct Claim {
-    station: Arc<Station>,
+pub(super) struct SlotLease {
+    uploader: Arc<Uploader>,
     key: (u64, u64),
     pub slot: Option<Slot<Buffer>>,
 }
 
-impl Drop for Claim {
+impl Drop for SlotLease {
     fn drop(&mut self) {
-        self.slot.iter().for_each(|slot| self.station.device.backend().reclaim(&slot.buffer));
-        self.station.hub.update(|state| {
+        self.slot.iter().for_each(|slot| self.uploader.device.backend().reclaim(&slot.buffer));
+        self.uploader.pools.update(|state| {
             state.charges.remove(&self.key);
             self.slot.take().into_iter().for_each(|slot| state.device.give(slot));
         });
     }
 }
 
-impl Station {
-    pub fn claim(self: &Arc<Self>, key @ (id, ticket): (u64, u64), bytes: u64) -> Result<Claim> {
-        let mut state = self.hub.lock();
+impl Uploader {
+    pub fn lease(self: &Arc<Self>, key @ (id, ticket): (u64, u64), bytes: u64) -> Result<SlotLease> {
+        let mut state = self.pools.lock();
         let outcome = loop {
-            let line = state.lines.get_mut(&id).ok_or_else(closed)?;
-            let demanded = line.demanded && ticket == line.next;
+            let stream = state.streams.get_mut(&id).ok_or_else(closed)?;
+            let demanded = stream.demanded && ticket == stream.next;
             // A ticket before the turn is that of an evicted batch, which is made again on demand.
-            if !demanded && (line.turn != ticket || ticket >= line.next + line.prefetch) {
-                state = self.hub.wait(state);
+            if !demanded && (stream.turn != ticket || ticket >= stream.next + stream.prefetch) {
+                state = self.pools.wait(state);
                 continue;
             }
             if demanded {
-                (line.blocked, line.claimant) = (Some(bytes), Some(thread::current().id()));
+                (stream.blocked, stream.claimant) = (Some(bytes), Some(thread::current().id()));
             }
             let most = if demanded { u64::MAX } else { state.allowance(id) };
             match self.find(&mut state.device, &self.on_device, bytes, most).transpose() {
@@ -69,36 +69,36 @@ impl Station {
                         // Dropping a batch takes the lock.
                         drop(state);
                         drop(lock(&shelf).take());
-                        state = self.hub.lock();
+                        state = self.pools.lock();
                         continue;
                     }
                 }
             }
-            state = self.hub.wait(state);
+            state = self.pools.wait(state);
         };
-        self.hub.changed.notify_all();
-        let line = state.lines.get_mut(&id).ok_or_else(closed)?;
-        line.blocked = line.blocked.filter(|_| ticket != line.next);
+        self.pools.changed.notify_all();
+        let stream = state.streams.get_mut(&id).ok_or_else(closed)?;
+        stream.blocked = stream.blocked.filter(|_| ticket != stream.next);
         let slot = outcome?;
-        line.turn = line.turn.max(ticket + 1);
-        state.charges.insert(key, Charge { bytes: slot.bytes, holder: None, shelf: Weak::new() });
-        Ok(Claim { station: self.clone(), key, slot: Some(slot) })
+        stream.turn = stream.turn.max(ticket + 1);
+        state.charges.insert(key, LeasedSlot { bytes: slot.bytes, holder: None, shelf: Weak::new() });
+        Ok(SlotLease { uploader: self.clone(), key, slot: Some(slot) })
     }
 
     pub fn pinned_slot(&self, bytes: u64) -> Result<Slot<Staging>> {
-        let mut state = self.hub.lock();
+        let mut state = self.pools.lock();
         loop {
             if let Some(slot) = self.find(&mut state.pinned, &self.pinned, bytes, u64::MAX)? {
                 return Ok(slot);
             }
-            state = self.hub.wait(state);
+            state = self.pools.wait(state);
         }
     }
 
-    fn find<T>(&self, pool: &mut Pool<T>, demand: &Demand, needed: u64, most: u64) -> Result<Option<Slot<T>>> {
+    fn find<T>(&self, pool: &mut Pool<T>, demand: &SlotNeeds, needed: u64, most: u64) -> Result<Option<Slot<T>>> {
         check_fits(pool, needed, demand.name)?;
         let limit = pool.budget.limit();
-        let order = Order {
+        let order = SlotRequest {
             owner: &demand.owner,
             needed,
             preferred: self.slot_bytes(demand, needed, limit),
@@ -108,14 +108,14 @@ impl Station {
         let found = if order.preferred <= most { pool.find(self.device.backend(), &order) } else { Ok(None) };
         if pool.budget.limit() < limit {
             // Others may be waiting for what now can never come.
-            self.hub.changed.notify_all();
+            self.pools.changed.notify_all();
         }
         found
     }
 
     /// Batches of one size get slots of exactly that size. Where sizes vary, slots are a quarter
     /// larger than the largest yet, so that they soon stop growing, unless that would leave only one.
-    fn slot_bytes(&self, demand: &Demand, needed: u64, limit: u64) -> u64 {
+    fn slot_bytes(&self, demand: &SlotNeeds, needed: u64, limit: u64) -> u64 {
         let mut slot_bytes = lock(&demand.slot_bytes);
         if needed > *slot_bytes {
             *slot_bytes = if self.schema.varies() || *slot_bytes > 0 { needed + needed / 4 } else { needed };

@@ -3,7 +3,7 @@
 //! A batch takes its device slot first and its pinned slot second. Pinned slots therefore always
 //! come back by themselves, and only device slots can be scarce for long. For those:
 //!
-//! - The batches of a *line* (an epoch, or a channel) take their slots in order, so a later one can
+//! - The batches of a *stream* (an epoch, or a channel) take their slots in order, so a later one can
 //!   never hold what an earlier one needs.
 //! - Batches made *ahead* of demand take at most half the budget between them, or one slot if that
 //!   is more, and none while a demanded batch is waiting.
@@ -18,7 +18,7 @@ use std::{
     thread::ThreadId,
 };
 
-use super::line::Shelf;
+use super::stream::Shelf;
 use crate::{
     Device, Size,
     backend::{Buffer, Direction, Staging},
@@ -46,15 +46,15 @@ const DEFAULT_PINNED_BYTES: u64 = 1 << 30;
 ///
 /// If `STILLVOX_DEVICE_MEMORY` or `STILLVOX_HOST_MEMORY` does not hold a [`Size`].
 pub fn set_budgets(device: &Device, pinned: impl Into<Size>, on_device: impl Into<Size>) -> Result<()> {
-    let hub = Hub::of(device)?;
-    let state = hub.lock();
+    let pools = DevicePools::of(device)?;
+    let state = pools.lock();
     state.pinned.budget.set_limit(pinned.into().bytes(memory::usable_bytes));
     state.device.budget.set_limit(on_device.into().bytes(|| device.info().free_memory_bytes()));
-    hub.changed.notify_all();
+    pools.changed.notify_all();
     Ok(())
 }
 
-pub(super) struct Hub {
+pub(super) struct DevicePools {
     state: Mutex<State>,
     pub changed: Condvar,
 }
@@ -62,15 +62,15 @@ pub(super) struct Hub {
 pub(super) struct State {
     pub pinned: Pool<Staging>,
     pub device: Pool<Buffer>,
-    pub lines: BTreeMap<u64, Line>,
-    /// The device slots that are out, by line and ticket.
-    pub charges: BTreeMap<(u64, u64), Charge>,
-    pub lines_opened: u64,
+    pub streams: BTreeMap<u64, StreamState>,
+    /// The device slots that are out, by stream and ticket.
+    pub charges: BTreeMap<(u64, u64), LeasedSlot>,
+    pub streams_opened: u64,
 }
 
 /// A sequence of batches to one consumer. Each has a *ticket*, from 0.
 #[derive(Default)]
-pub(super) struct Line {
+pub(super) struct StreamState {
     /// How many batches may be made ahead.
     pub prefetch: u64,
     /// The ticket whose turn it is to take a slot.
@@ -87,7 +87,7 @@ pub(super) struct Line {
     pub repeatable: bool,
 }
 
-pub(super) struct Charge {
+pub(super) struct LeasedSlot {
     pub bytes: u64,
     /// `None` until the batch is delivered.
     pub holder: Option<ThreadId>,
@@ -95,7 +95,7 @@ pub(super) struct Charge {
     pub shelf: Weak<Shelf>,
 }
 
-impl Hub {
+impl DevicePools {
     pub fn of(device: &Device) -> Result<Arc<Self>> {
         let pinned = (memory::available_bytes()? / 8).min(DEFAULT_PINNED_BYTES);
         let free = || device.info().free_memory_bytes();
@@ -104,7 +104,7 @@ impl Hub {
         Ok(device.attachment(|| {
             let (pinned, device) =
                 (Pool::pinned(Budget::new(pinned), Direction::Upload), Pool::on_device(Budget::new(on_device)));
-            let state = State { pinned, device, lines: BTreeMap::new(), charges: BTreeMap::new(), lines_opened: 0 };
+            let state = State { pinned, device, streams: BTreeMap::new(), charges: BTreeMap::new(), streams_opened: 0 };
             Self { state: Mutex::new(state), changed: Condvar::new() }
         }))
     }
@@ -126,27 +126,30 @@ impl Hub {
 }
 
 impl State {
-    /// The largest slot that a line may now take for a batch that nobody is waiting for. Its first
+    /// The largest slot that a stream may now take for a batch that nobody is waiting for. Its first
     /// such batch may exceed its fair part.
-    pub fn allowance(&self, line: u64) -> u64 {
+    pub fn allowance(&self, stream: u64) -> u64 {
         let ahead = |only: Option<u64>| -> u64 {
-            let counts = |((of, _), charge): &(&(u64, u64), &Charge)| {
+            let counts = |((of, _), charge): &(&(u64, u64), &LeasedSlot)| {
                 charge.holder.is_none() && only.is_none_or(|only| *of == only)
             };
             self.charges.iter().filter(counts).map(|(_, charge)| charge.bytes).sum()
         };
-        if self.lines.values().any(|line| line.blocked.is_some()) {
+        if self.streams.values().any(|stream| stream.blocked.is_some()) {
             return 0;
         }
-        let (limit, all, own) = (self.device.budget.limit(), ahead(None), ahead(Some(line)));
-        let prefetching = self.lines.values().filter(|line| line.prefetch > 0).count().max(1) as u64;
+        let (limit, all, own) = (self.device.budget.limit(), ahead(None), ahead(Some(stream)));
+        let prefetching = self.streams.values().filter(|stream| stream.prefetch > 0).count().max(1) as u64;
         let fair_part = if own == 0 { limit } else { (limit / 2 / prefetching).saturating_sub(own) };
         if all == 0 { limit } else { (limit / 2).saturating_sub(all).min(fair_part) }
     }
 
-    fn is_evictable(&self, (line, ticket): (u64, u64), charge: &Charge) -> bool {
+    fn is_evictable(&self, (stream, ticket): (u64, u64), charge: &LeasedSlot) -> bool {
         charge.holder.is_none()
-            && self.lines.get(&line).is_some_and(|line| line.repeatable && !(line.demanded && ticket == line.next))
+            && self
+                .streams
+                .get(&stream)
+                .is_some_and(|stream| stream.repeatable && !(stream.demanded && ticket == stream.next))
     }
 
     /// A batch to evict, if evicting all that can be would make room for `bytes`.
@@ -158,23 +161,23 @@ impl State {
         std::mem::take(&mut self.charges.get_mut(&key)?.shelf).upgrade()
     }
 
-    /// Whether a blocked line can never get its slot: the threads that wait for it are in its way,
-    /// or those of all the blocked lines are in each other's.
-    pub fn is_stuck(&self, line: u64) -> bool {
-        let stuck = |lines: &[&Line]| {
-            let is_kept = |(key, charge): &(&(u64, u64), &Charge)| {
+    /// Whether a blocked stream can never get its slot: the threads that wait for it are in its way,
+    /// or those of all the blocked streams are in each other's.
+    pub fn is_stuck(&self, stream: u64) -> bool {
+        let stuck = |streams: &[&StreamState]| {
+            let is_kept = |(key, charge): &(&(u64, u64), &LeasedSlot)| {
                 // A batch that is being demanded goes to a thread that is about to wake.
-                let line = self
-                    .lines
+                let stream = self
+                    .streams
                     .get(&key.0)
-                    .filter(|line| !line.repeatable && (line.blocked.is_some() || !line.demanded));
-                let keeper = charge.holder.or_else(|| line?.consumer);
-                keeper.is_some() && lines.iter().any(|line| [line.consumer, line.claimant].contains(&keeper))
+                    .filter(|stream| !stream.repeatable && (stream.blocked.is_some() || !stream.demanded));
+                let keeper = charge.holder.or_else(|| stream?.consumer);
+                keeper.is_some() && streams.iter().any(|stream| [stream.consumer, stream.claimant].contains(&keeper))
             };
             let kept: u64 = self.charges.iter().filter(is_kept).map(|(_, charge)| charge.bytes).sum();
-            lines.iter().all(|line| line.blocked.is_some_and(|bytes| kept + bytes > self.device.budget.limit()))
+            streams.iter().all(|stream| stream.blocked.is_some_and(|bytes| kept + bytes > self.device.budget.limit()))
         };
-        let blocked: Vec<&Line> = self.lines.values().filter(|line| line.blocked.is_some()).collect();
-        self.lines.get(&line).is_some_and(|line| stuck(&[line]) || stuck(&blocked))
+        let blocked: Vec<&StreamState> = self.streams.values().filter(|stream| stream.blocked.is_some()).collect();
+        self.streams.get(&stream).is_some_and(|stream| stuck(&[stream]) || stuck(&blocked))
     }
 }
