@@ -23,7 +23,7 @@ mod waiting;
 pub(crate) mod wgpu;
 
 pub(crate) use candidate::Candidate;
-pub(crate) use command::{Checked, Command, Direction, Span, Transfer};
+pub(crate) use command::{Command, Direction, Span, Transfer};
 pub(crate) use filler::Filler;
 pub(crate) use handle::{Buffer, Fence, Staging};
 pub use info::{DeviceInfo, DeviceKind};

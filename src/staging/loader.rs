@@ -13,11 +13,13 @@ use std::{
 
 use super::{
     Batches, Sample, Schema, Statistics,
-    batch::{Epoch, Message},
+    batches::{Epoch, Message},
     cache::Cache,
     check::Part,
+    lease::Depths,
     order::SampleOrder,
-    stream::{ReadyBatch, closed},
+    pools::{BatchId, ReadyBatch, closed},
+    stream::BatchStream,
     uploader::Uploader,
 };
 use crate::{
@@ -137,7 +139,12 @@ impl LoaderBuilder {
         let available = memory::available_bytes()?;
         let cache = cache
             .map_or_else(|| Cache::by_default(available, order.ranks), |size| Cache::new(size.bytes(|| available)));
-        let uploader = Uploader::new(device, schema, cache, [workers.min(prefetch + 1) + 1, prefetch + 2])?;
+        let uploader = Uploader::new(
+            device,
+            schema,
+            cache,
+            Depths { pinned: workers.min(prefetch + 1) + 1, on_device: prefetch + 2 },
+        )?;
         Ok(Loader { shared: Arc::new(Shared { dataset, order, uploader }), workers, prefetch })
     }
 }
@@ -163,7 +170,7 @@ struct EpochWork {
     epoch: u64,
     first_batch: usize,
     count: u64,
-    tickets: AtomicU64,
+    next_number: AtomicU64,
 }
 
 impl Loader {
@@ -186,16 +193,16 @@ impl Loader {
 
     /// The rest of an epoch, from the batch with this number on. The earlier ones are not loaded.
     pub fn epoch_from(&self, epoch: u64, first_batch: usize) -> Batches {
-        let stream = self.shared.uploader.open_stream(self.prefetch, true);
+        let stream = BatchStream::open(&self.shared.uploader, self.prefetch, true);
         let count = self.batches_per_epoch().saturating_sub(first_batch);
-        let tickets = AtomicU64::new(0);
+        let next_number = AtomicU64::new(0);
         let work = Arc::new(EpochWork {
             shared: self.shared.clone(),
             stream: stream.id,
             epoch,
             first_batch,
             count: count as u64,
-            tickets,
+            next_number,
         });
         let (outbox, inbox) = mpsc::channel();
         let spawn = |_| {
@@ -204,7 +211,7 @@ impl Loader {
             started.inspect_err(|cause| log::warn!("cannot start a loader's worker: {cause}")).ok()
         };
         let workers = (0..self.workers.min(count)).filter_map(spawn).collect();
-        let remake = Box::new(move |ticket| caught(|| work.make(ticket)));
+        let remake = Box::new(move |number| caught(|| work.make(number)));
         Batches::new(stream, inbox, Some(Epoch { count: count as u64, workers, remake }))
     }
 
@@ -217,29 +224,33 @@ impl Loader {
 impl EpochWork {
     fn work(&self, outbox: &mpsc::Sender<Message>) {
         loop {
-            let ticket = self.tickets.fetch_add(1, Ordering::Relaxed);
-            if ticket >= self.count {
+            let number = self.next_number.fetch_add(1, Ordering::Relaxed);
+            if number >= self.count {
                 return;
             }
-            let ready = caught(|| self.make(ticket)).map(|ready| self.shared.uploader.shelve(ready));
+            let ready = caught(|| self.make(number)).map(|ready| self.shared.uploader.park(ready));
             let failed = ready.is_err();
-            if outbox.send((ticket, ready)).is_err() || failed {
+            if outbox.send((number, ready)).is_err() || failed {
                 return;
             }
         }
     }
 
-    fn make(&self, ticket: u64) -> Result<ReadyBatch> {
+    fn make(&self, number: u64) -> Result<ReadyBatch> {
         let Shared { order, uploader, .. } = &*self.shared;
-        let indices = order.indices(self.epoch, self.first_batch + ticket as usize);
+        let indices = order.indices(self.epoch, self.first_batch + number as usize);
         let sample = |&index: &usize| {
             uploader.cache.get_or_load(index, || {
-                if uploader.pools.lock().streams.contains_key(&self.stream) { self.load(index) } else { Err(closed()) }
+                if uploader.pools().lock().streams.contains_key(&self.stream) {
+                    self.load(index)
+                } else {
+                    Err(closed())
+                }
             })
         };
         let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
         let parts: Vec<Part<'_>> = samples.iter().zip(&indices).map(|(sample, &index)| part(sample, index)).collect();
-        uploader.fill((self.stream, ticket), &parts, &uploader.lay_out(&parts)?, indices)
+        uploader.upload(BatchId { stream: self.stream, number }, &parts, &uploader.lay_out(&parts)?, indices)
     }
 
     /// Checked here, a sample needs no checking each time it comes from the cache.

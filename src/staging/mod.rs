@@ -30,6 +30,7 @@
 //! ```
 
 mod batch;
+mod batches;
 mod cache;
 mod check;
 mod collate;
@@ -47,9 +48,10 @@ mod stream;
 mod tests;
 mod uploader;
 
+pub use batch::Batch;
 #[cfg(feature = "cli")]
 pub(crate) use batch::Contents;
-pub use batch::{Batch, Batches};
+pub use batches::Batches;
 pub use loader::{Dataset, DatasetError, Loader, LoaderBuilder};
 pub use pools::set_budgets;
 pub use sample::{Arrays, Sample};

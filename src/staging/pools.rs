@@ -18,11 +18,11 @@ use std::{
     thread::ThreadId,
 };
 
-use super::stream::Shelf;
+use super::batch::Contents;
 use crate::{
     Device, Size,
     backend::{Buffer, Direction, Staging},
-    error::{Result, lock},
+    error::{Error, Result, err, lock},
     memory::{self, Budget},
     transfer::Pool,
 };
@@ -54,35 +54,52 @@ pub fn set_budgets(device: &Device, pinned: impl Into<Size>, on_device: impl Int
     Ok(())
 }
 
+/// A batch's stream, and its number within that.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BatchId {
+    pub stream: u64,
+    pub number: u64,
+}
+
+/// A batch that is on the device and not yet delivered.
+pub(super) struct ReadyBatch {
+    pub id: BatchId,
+    pub contents: Contents,
+}
+
+/// Where a batch waits for its consumer. It is empty if the batch was evicted.
+pub(super) type Parked = Mutex<Option<ReadyBatch>>;
+
+/// Its lock is never held while memory is allocated or freed, or while the device is waited for.
 pub(super) struct DevicePools {
-    state: Mutex<State>,
+    state: Mutex<PoolState>,
     pub changed: Condvar,
 }
 
-pub(super) struct State {
+pub(super) struct PoolState {
     pub pinned: Pool<Staging>,
     pub device: Pool<Buffer>,
     pub streams: BTreeMap<u64, StreamState>,
-    /// The device slots that are out, by stream and ticket.
-    pub charges: BTreeMap<(u64, u64), LeasedSlot>,
+    /// The device slots that are out.
+    pub leased: BTreeMap<BatchId, LeasedSlot>,
     pub streams_opened: u64,
 }
 
-/// A sequence of batches to one consumer. Each has a *ticket*, from 0.
+/// A sequence of batches to one consumer. They are numbered from 0.
 #[derive(Default)]
 pub(super) struct StreamState {
     /// How many batches may be made ahead.
     pub prefetch: u64,
-    /// The ticket whose turn it is to take a slot.
+    /// The batch whose turn it is to take a slot.
     pub turn: u64,
-    /// The ticket that the consumer gets next, and whether it is waiting for it.
+    /// The batch that the consumer gets next, and whether it is waiting for it.
     pub next: u64,
     pub demanded: bool,
     pub consumer: Option<ThreadId>,
     /// The bytes that the demanded batch is waiting for.
     pub blocked: Option<u64>,
     /// The thread that makes it, which cannot drop any batches of its own meanwhile.
-    pub claimant: Option<ThreadId>,
+    pub maker: Option<ThreadId>,
     /// Whether its batches can be made again.
     pub repeatable: bool,
 }
@@ -92,7 +109,7 @@ pub(super) struct LeasedSlot {
     /// `None` until the batch is delivered.
     pub holder: Option<ThreadId>,
     /// Where the batch waits for its consumer, once it is made.
-    pub shelf: Weak<Shelf>,
+    pub parked: Weak<Parked>,
 }
 
 impl DevicePools {
@@ -104,36 +121,37 @@ impl DevicePools {
         Ok(device.attachment(|| {
             let (pinned, device) =
                 (Pool::pinned(Budget::new(pinned), Direction::Upload), Pool::on_device(Budget::new(on_device)));
-            let state = State { pinned, device, streams: BTreeMap::new(), charges: BTreeMap::new(), streams_opened: 0 };
+            let state =
+                PoolState { pinned, device, streams: BTreeMap::new(), leased: BTreeMap::new(), streams_opened: 0 };
             Self { state: Mutex::new(state), changed: Condvar::new() }
         }))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, PoolState> {
         lock(&self.state)
     }
 
-    pub fn wait<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+    pub fn wait<'a>(&self, state: MutexGuard<'a, PoolState>) -> MutexGuard<'a, PoolState> {
         self.changed.wait(state).unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Changes the state, and wakes whoever is waiting for that.
-    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub fn update<T>(&self, change: impl FnOnce(&mut PoolState) -> T) -> T {
         let result = change(&mut self.lock());
         self.changed.notify_all();
         result
     }
 }
 
-impl State {
+impl PoolState {
     /// The largest slot that a stream may now take for a batch that nobody is waiting for. Its first
     /// such batch may exceed its fair part.
     pub fn allowance(&self, stream: u64) -> u64 {
         let ahead = |only: Option<u64>| -> u64 {
-            let counts = |((of, _), charge): &(&(u64, u64), &LeasedSlot)| {
-                charge.holder.is_none() && only.is_none_or(|only| *of == only)
+            let counts = |(id, slot): &(&BatchId, &LeasedSlot)| {
+                slot.holder.is_none() && only.is_none_or(|only| id.stream == only)
             };
-            self.charges.iter().filter(counts).map(|(_, charge)| charge.bytes).sum()
+            self.leased.iter().filter(counts).map(|(_, slot)| slot.bytes).sum()
         };
         if self.streams.values().any(|stream| stream.blocked.is_some()) {
             return 0;
@@ -144,40 +162,44 @@ impl State {
         if all == 0 { limit } else { (limit / 2).saturating_sub(all).min(fair_part) }
     }
 
-    fn is_evictable(&self, (stream, ticket): (u64, u64), charge: &LeasedSlot) -> bool {
-        charge.holder.is_none()
+    fn is_evictable(&self, BatchId { stream, number }: BatchId, slot: &LeasedSlot) -> bool {
+        slot.holder.is_none()
             && self
                 .streams
                 .get(&stream)
-                .is_some_and(|stream| stream.repeatable && !(stream.demanded && ticket == stream.next))
+                .is_some_and(|stream| stream.repeatable && !(stream.demanded && number == stream.next))
     }
 
     /// A batch to evict, if evicting all that can be would make room for `bytes`.
-    pub fn victim(&mut self, bytes: u64) -> Option<Arc<Shelf>> {
+    pub fn victim(&mut self, bytes: u64) -> Option<Arc<Parked>> {
         let (evictable, fixed): (Vec<_>, Vec<_>) =
-            self.charges.iter().partition(|(key, charge)| self.is_evictable(**key, charge));
-        let helps = bytes + fixed.iter().map(|(_, charge)| charge.bytes).sum::<u64>() <= self.device.budget.limit();
-        let key = *evictable.into_iter().rfind(|(_, charge)| helps && charge.shelf.strong_count() > 0)?.0;
-        std::mem::take(&mut self.charges.get_mut(&key)?.shelf).upgrade()
+            self.leased.iter().partition(|(id, slot)| self.is_evictable(**id, slot));
+        let helps = bytes + fixed.iter().map(|(_, slot)| slot.bytes).sum::<u64>() <= self.device.budget.limit();
+        let id = *evictable.into_iter().rfind(|(_, slot)| helps && slot.parked.strong_count() > 0)?.0;
+        std::mem::take(&mut self.leased.get_mut(&id)?.parked).upgrade()
     }
 
     /// Whether a blocked stream can never get its slot: the threads that wait for it are in its way,
     /// or those of all the blocked streams are in each other's.
     pub fn is_stuck(&self, stream: u64) -> bool {
         let stuck = |streams: &[&StreamState]| {
-            let is_kept = |(key, charge): &(&(u64, u64), &LeasedSlot)| {
+            let is_kept = |(id, slot): &(&BatchId, &LeasedSlot)| {
                 // A batch that is being demanded goes to a thread that is about to wake.
                 let stream = self
                     .streams
-                    .get(&key.0)
+                    .get(&id.stream)
                     .filter(|stream| !stream.repeatable && (stream.blocked.is_some() || !stream.demanded));
-                let keeper = charge.holder.or_else(|| stream?.consumer);
-                keeper.is_some() && streams.iter().any(|stream| [stream.consumer, stream.claimant].contains(&keeper))
+                let keeper = slot.holder.or_else(|| stream?.consumer);
+                keeper.is_some() && streams.iter().any(|stream| [stream.consumer, stream.maker].contains(&keeper))
             };
-            let kept: u64 = self.charges.iter().filter(is_kept).map(|(_, charge)| charge.bytes).sum();
+            let kept: u64 = self.leased.iter().filter(is_kept).map(|(_, slot)| slot.bytes).sum();
             streams.iter().all(|stream| stream.blocked.is_some_and(|bytes| kept + bytes > self.device.budget.limit()))
         };
         let blocked: Vec<&StreamState> = self.streams.values().filter(|stream| stream.blocked.is_some()).collect();
         self.streams.get(&stream).is_some_and(|stream| stuck(&[stream]) || stuck(&blocked))
     }
+}
+
+pub(super) fn closed() -> Error {
+    err!(Cancelled, "the consumer has stopped taking batches")
 }

@@ -7,8 +7,15 @@ use std::{
 };
 
 use super::{
-    Arrays, Batch, Batches, Schema, Statistics, batch::Message, cache::Cache, check::Part, layout::Layout,
-    stream::closed, uploader::Uploader,
+    Arrays, Batch, Batches, Schema, Statistics,
+    batches::Message,
+    cache::Cache,
+    check::Part,
+    layout::Layout,
+    lease::Depths,
+    pools::{BatchId, closed},
+    stream::BatchStream,
+    uploader::Uploader,
 };
 use crate::{
     Device,
@@ -43,7 +50,12 @@ impl Stager {
     /// If the schema makes no sense.
     pub fn new(device: &Device, schema: Schema) -> Result<Self> {
         Ok(Self {
-            uploader: Uploader::new(device, schema, Cache::new(0), [PREFETCH + 1, PREFETCH + 2])?,
+            uploader: Uploader::new(
+                device,
+                schema,
+                Cache::new(0),
+                Depths { pinned: PREFETCH + 1, on_device: PREFETCH + 2 },
+            )?,
             samples_seen: 0,
         })
     }
@@ -57,9 +69,9 @@ impl Stager {
     /// itself holds the batches that leave no room for it, or if the device is lost.
     pub fn stage(&mut self, arrays: &Arrays<'_>) -> Result<Batch> {
         let (part, layout, indices) = self.prepare(arrays)?;
-        let stream = self.uploader.open_stream(0, false);
+        let stream = BatchStream::open(&self.uploader, 0, false);
         stream.demand();
-        let ready = self.uploader.fill((stream.id, 0), &[part], &layout, indices)?;
+        let ready = self.uploader.upload(BatchId { stream: stream.id, number: 0 }, &[part], &layout, indices)?;
         self.samples_seen += arrays.len;
         Ok(stream.deliver(ready, Duration::ZERO))
     }
@@ -81,9 +93,9 @@ impl Stager {
     /// # Ok::<(), stillvox::Error>(())
     /// ```
     pub fn channel(self) -> (Producer, Batches) {
-        let (stream, (outbox, inbox)) = (self.uploader.open_stream(PREFETCH, false), mpsc::channel());
+        let (stream, (outbox, inbox)) = (BatchStream::open(&self.uploader, PREFETCH, false), mpsc::channel());
         (
-            Producer { stager: self, stream: stream.id, ticket: 0, outbox: Some(outbox) },
+            Producer { stager: self, stream: stream.id, number: 0, outbox: Some(outbox) },
             Batches::new(stream, inbox, None),
         )
     }
@@ -111,7 +123,7 @@ impl Stager {
 pub struct Producer {
     stager: Stager,
     stream: u64,
-    ticket: u64,
+    number: u64,
     /// `None` once the consumer has been sent an error.
     outbox: Option<mpsc::Sender<Message>>,
 }
@@ -128,12 +140,17 @@ impl Producer {
     pub fn send(&mut self, arrays: &Arrays<'_>) -> Result<()> {
         let (part, layout, indices) = self.stager.prepare(arrays)?;
         let outbox = self.outbox.take().ok_or_else(closed)?;
-        let ready = self.stager.uploader.fill((self.stream, self.ticket), &[part], &layout, indices);
+        let ready = self.stager.uploader.upload(
+            BatchId { stream: self.stream, number: self.number },
+            &[part],
+            &layout,
+            indices,
+        );
         let failure = ready.as_ref().err().map(Error::duplicate);
-        let received = outbox.send((self.ticket, ready.map(|ready| self.stager.uploader.shelve(ready)))).is_ok();
+        let received = outbox.send((self.number, ready.map(|ready| self.stager.uploader.park(ready)))).is_ok();
         failure.or_else(|| (!received).then(closed)).map_or(Ok(()), Err)?;
         self.outbox = Some(outbox);
-        self.ticket += 1;
+        self.number += 1;
         self.stager.samples_seen += arrays.len;
         Ok(())
     }
@@ -143,7 +160,7 @@ impl Drop for Producer {
     /// The consumer would otherwise take a crash for the end of the data.
     fn drop(&mut self) {
         if let Some(outbox) = self.outbox.as_ref().filter(|_| std::thread::panicking()) {
-            drop(outbox.send((self.ticket, Err(err!(Io, "the producer's thread panicked")))));
+            drop(outbox.send((self.number, Err(err!(Io, "the producer's thread panicked")))));
         }
     }
 }

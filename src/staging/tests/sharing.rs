@@ -1,6 +1,14 @@
 //! Stagers and loaders of different sizes in one tight budget.
 
-use std::{thread, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    thread,
+    time::Duration,
+};
 
 use ndarray::{Array1, Array2};
 
@@ -8,7 +16,7 @@ use super::{Made, budgeted};
 use crate::{
     DType, Device, ErrorKind,
     backend::probe::Probe,
-    staging::{Arrays, Batch, Field, Loader, Sample, Schema, Stager},
+    staging::{Arrays, Batch, Field, Loader, Sample, Schema, Stager, set_budgets},
 };
 
 const KIB: usize = 1024;
@@ -113,4 +121,37 @@ fn a_producer_that_holds_the_budget_itself_gets_an_error() {
     let _held = stage(&mut Stager::new(&device, schema(60)).unwrap(), 60).unwrap();
     let consumer = thread::spawn(move || batches.next().unwrap().unwrap_err().kind());
     assert_eq!([producer.send(&arrays).unwrap_err().kind(), consumer.join().unwrap()], [ErrorKind::BudgetTooSmall; 2]);
+}
+
+/// Another thread asks for the statistics, which take the pools' lock, in the middle of every slow call.
+#[test]
+fn the_pools_are_not_locked_while_the_device_allocates_or_is_waited_for() {
+    let (ask, asked) = mpsc::channel::<mpsc::Sender<()>>();
+    let mut probe = Probe::new(&Device::open("cpu").unwrap());
+    probe.on_slow_call = Some(Arc::new(move || {
+        let (answer, answered) = mpsc::channel();
+        ask.send(answer).unwrap();
+        answered.recv_timeout(Duration::from_secs(20)).expect("the pools are locked");
+    }));
+    let device = probe.device();
+    set_budgets(&device, 100 << 10, 100 << 10).unwrap();
+    let onlooker = Stager::new(&device, schema(1)).unwrap();
+    let answers = Arc::new(AtomicUsize::new(0));
+    let counted = answers.clone();
+    thread::spawn(move || {
+        for answer in asked {
+            onlooker.statistics();
+            counted.fetch_add(1, Ordering::SeqCst);
+            answer.send(()).unwrap();
+        }
+    });
+
+    // The large batch needs the room of the small ones' slots, which are busy, and each stager frees its own.
+    let [mut small, mut large] = [20, 90].map(|kib| Stager::new(&device, schema(kib)).unwrap());
+    for _ in 0..3 {
+        stage(&mut small, 20).unwrap();
+        stage(&mut large, 90).unwrap();
+    }
+    drop((small, large));
+    assert!(answers.load(Ordering::SeqCst) > probe.counts().allocations && probe.live_bytes() == 0);
 }
