@@ -35,6 +35,7 @@ compile_error!("a browser has no files and no CUDA; depend on stillvox with `def
 
 // Each module imports only from those before it.
 mod error;
+mod number;
 mod size;
 
 pub mod memory;

@@ -1,7 +1,9 @@
 //! The problem with no smoothing, whose answer is the clamped input. It bypasses `f32`, so 64-bit
 //! samples keep every bit.
 
-use super::{Progress, builder::Settings, certificate::Certificate, convert::first_unusable, run::Ends};
+use super::{
+    Progress, builder::Settings, certificate::Certificate, convert::first_unusable, report::Observer, run::Ends,
+};
 use crate::{
     error::Result,
     volume::{Number, Region, Samples, blocks, placed, region_len, region_shape, slab_shape, volume_len, with_element},
@@ -20,7 +22,7 @@ pub(super) fn run(
     host_budget: u64,
     wanted: &Region,
     Ends { source, outlet }: &mut Ends<'_>,
-    observer: &mut super::Observer<'_>,
+    observer: &mut Observer<'_>,
 ) -> Result<Certificate> {
     let shape = region_shape(wanted);
     let block = slab_shape(&shape, block_len(host_budget));
@@ -29,7 +31,7 @@ pub(super) fn run(
     let mut values: Vec<f64> = Vec::with_capacity(len);
     let mut progress = Progress { done: 0.0, total: volume_len(wanted) as f64 };
     let mut total = Certificate::default();
-    let unusable = |value: f64| value.is_infinite() || (value.is_nan() && !settings.keep_nan);
+    let unusable = |value: f64| value.is_infinite() || (value.is_nan() && !settings.problem.keeps_nan());
 
     for region in blocks(&shape, &block).map(|region| placed(&region, wanted)) {
         let mut sums = Certificate::default();
@@ -47,8 +49,8 @@ pub(super) fn run(
         }
         with_element!(output.dtype(), T => {
             for (out, &value) in output.as_mut_slice::<T>()?.iter_mut().zip(&values) {
-                let clamped = value.clamp(settings.min, settings.max);
-                let moved = value < settings.min || value > settings.max;
+                let clamped = value.clamp(settings.problem.min, settings.problem.max);
+                let moved = value < settings.problem.min || value > settings.problem.max;
                 sums.squared_change += if moved { (clamped - value).powi(2) } else { 0.0 };
                 sums.samples += u64::from(!value.is_nan());
                 if !same_type || moved {

@@ -10,13 +10,14 @@ use crate::{Source, error::Result, volume::Region};
 pub(crate) struct Course {
     pub weight: f64,
     pub iterations: usize,
-    /// The counts that fell short of a tolerance, with the bounds that they reached.
-    pub shortfalls: Vec<(usize, f64)>,
+    pub shortfalls: Vec<Shortfall>,
 }
 
-#[cfg(feature = "cli")]
-impl Course {
-    pub const MAX_ITERATIONS: usize = super::builder::MAX_ITERATIONS;
+/// A count of iterations that fell short of the tolerance, and the error bound that it reached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Shortfall {
+    pub iterations: usize,
+    pub bound: f64,
 }
 
 /// Regions are in the source's coordinates. The defaults keep nothing.

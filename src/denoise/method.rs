@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
-    error::{Error, Result, err},
+    error::{Result, err},
     kernel::Rates,
 };
 
@@ -32,6 +32,14 @@ pub enum Norm {
     Isotropic,
     /// The sum of the components' magnitudes, which favours edges along the axes.
     Anisotropic,
+}
+
+/// What a NaN in the input is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nan {
+    Error,
+    /// A voxel outside the image.
+    Keep,
 }
 
 /// A warm start's first step. It sets `u = ū = clamp(f + div p)`, and brings `p` within the weight.
@@ -99,7 +107,7 @@ macro_rules! named {
         }
 
         impl FromStr for $type {
-            type Err = Error;
+            type Err = crate::Error;
 
             fn from_str(text: &str) -> Result<Self> {
                 match text.trim().to_ascii_lowercase().as_str() {
@@ -113,3 +121,4 @@ macro_rules! named {
 
 named!(Method, "method", Accelerated "accelerated", Ramp "ramp", Tigre "tigre");
 named!(Norm, "norm", Isotropic "isotropic", Anisotropic "anisotropic");
+named!(Nan, "way to treat NaNs", Error "error", Keep "keep");

@@ -5,12 +5,12 @@
 
 use std::sync::Arc;
 
-use super::{Norm, builder::Settings, convert::Scale, method::WARM_UP};
+use super::{builder::Settings, convert::Scale, method::WARM_UP};
 use crate::{
     DType,
     error::{Result, ensure},
-    kernel::{Constants, Fields, Flags, InOut, Pointwise, Rates, TV_FIELDS, Window},
-    volume::{Axes, Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
+    kernel::{Constants, Fields, InOut, Rates, TV_FIELDS, Window},
+    volume::{Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
 };
 
 /// What one solve does, once the weight and the iterations are known.
@@ -59,10 +59,10 @@ pub(super) fn wanted_region(settings: &Settings, shape: &[usize]) -> Result<Regi
 
 impl Problem {
     pub fn new(settings: &Settings, shape: &[usize], order: &Order) -> Result<Self> {
-        let labels = Axes::resolve(settings.axes.as_ref(), shape)?;
+        let labels = settings.problem.axes_for(shape)?;
         let spatial: Vec<usize> =
             labels.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis)).collect();
-        let spacing = settings.spacing.clone().unwrap_or_else(|| vec![1.0; spatial.len()]);
+        let spacing = settings.problem.spacing.clone().unwrap_or_else(|| vec![1.0; spatial.len()]);
         labels.check_spacing(&spacing)?;
 
         let (live, spacing): (Vec<usize>, Vec<f64>) =
@@ -81,7 +81,7 @@ impl Problem {
         let mut schedule = Vec::new();
         if !is_copy {
             schedule.extend(order.warm.then_some(WARM_UP));
-            schedule.extend(settings.method.schedule(order.iterations, order.weight, &inverse_spacing));
+            schedule.extend(settings.problem.method.schedule(order.iterations, order.weight, &inverse_spacing));
         }
         let mut reach = order.region.clone();
         for &axis in live.iter().filter(|_| !is_copy) {
@@ -92,18 +92,20 @@ impl Problem {
         let within =
             |axis: usize| order.region[axis].start - reach[axis].start..order.region[axis].end - reach[axis].start;
 
-        let masked = settings.keep_nan && order.dtypes.input.family() == 'f';
+        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(order.weight) };
+        let along_xyz = [2, 1, 0].map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32));
+        let pointwise = settings.problem.pointwise(order.weight, scale, along_xyz, order.dtypes.input);
         ensure!(
-            !masked || order.dtypes.output.family() == 'f',
+            !pointwise.is_masked() || order.dtypes.output.family() == 'f',
             InvalidArgument,
             [dtype],
             "a {} output cannot keep NaNs; write floats",
             order.dtypes.output
         );
-        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(order.weight) };
-        let bound = |bound: f64| (scale.apply(bound) as f32).clamp(-Pointwise::UNBOUNDED, Pointwise::UNBOUNDED);
         ensure!(
-            is_copy || (scale.apply(settings.min).max(-scale.apply(settings.max)) as f32) <= Scale::MAX_MAGNITUDE,
+            is_copy
+                || (scale.apply(settings.problem.min).max(-scale.apply(settings.problem.max)) as f32)
+                    <= Scale::MAX_MAGNITUDE,
             InvalidArgument,
             "the bounds force values of over 1e15 times the weight, which is past 32-bit arithmetic; use a larger weight, or 0"
         );
@@ -115,17 +117,12 @@ impl Problem {
             reach,
             scale,
             constants: Constants {
-                fields: Fields { table: TV_FIELDS, has_y: size[1] > 1, extrapolates: settings.method.extrapolates() },
-                pointwise: Pointwise {
-                    inverse_spacing: [2, 1, 0]
-                        .map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32)),
-                    weight: scale.apply(order.weight) as f32,
-                    lower: bound(settings.min),
-                    upper: bound(settings.max),
-                    flags: Flags::NONE
-                        .with(Flags::ANISOTROPIC, settings.norm == Norm::Anisotropic)
-                        .with(Flags::MASKED, masked),
+                fields: Fields {
+                    table: TV_FIELDS,
+                    has_y: size[1] > 1,
+                    extrapolates: settings.problem.method.extrapolates(),
                 },
+                pointwise,
                 wires: order.dtypes.map(|dtype| scale.wire(dtype)),
                 scales: InOut::both(1.0),
             },

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use super::{Observer, Plan};
+use super::Plan;
 use crate::error::{Result, ensure};
 
 /// How far a run has come.
@@ -104,3 +104,5 @@ impl Report {
         }
     }
 }
+
+pub(super) type Observer<'a> = dyn FnMut(Progress) -> ControlFlow<()> + 'a;

@@ -1,43 +1,67 @@
-//! A run from start to end: the weight, the iterations, and each region that is left to do.
+//! A run whose weight is known: each count of iterations that is tried, and each region that is left to do.
 
 use std::ops::ControlFlow;
 
 use web_time::Instant;
 
 use super::{
-    Denoiser, Method, Observer, Plan, Progress, Report, StageSeconds,
+    Plan, Progress, Report, StageSeconds,
+    allocation::Allocation,
+    builder::Settings,
     certificate::{Certificate, Verdict},
     convert::{Scale, first_unusable},
     copy,
+    device_set::DeviceSet,
+    execution::execute,
     journal::{Course, Journal},
     plan::{HeldBytes, Task},
     problem::{Order, Problem, wanted_region},
+    report::Observer,
     run::{Ends, Outlet, PassState, Run},
     spill::{Store, Warmth},
     tolerance,
 };
 use crate::{
-    DType, DeviceArray, Sink, Source,
-    backend::{IN_BROWSER, block_on},
-    error::{Result, advise, ensure, lock},
+    DType, Device, DeviceArray, Sink, Source,
+    backend::IN_BROWSER,
+    error::{Result, ensure, lock},
     kernel::{Carry, InOut},
     volume::{Region, region_shape, show_shape, volume_len},
 };
 
-impl Denoiser {
-    /// As [`run_with_progress`](Self::run_with_progress), leaving out what the journal has as done.
-    pub(crate) fn resume(
-        &mut self,
-        source: &mut dyn Source,
-        sink: &mut dyn Sink,
-        journal: &mut dyn Journal,
-        observer: &mut Observer<'_>,
-    ) -> Result<Report> {
-        block_on(self.carry_out(source, sink, journal, observer))
+/// The devices, and all that they keep from one run to the next.
+pub(super) struct Solver {
+    pub settings: Settings,
+    pub devices: DeviceSet,
+    allocation: Allocation,
+    pub warmth: Option<Warmth>,
+    /// Over the current run.
+    stage_seconds: StageSeconds,
+}
+
+impl Solver {
+    pub fn new(settings: Settings, devices: &[Device]) -> Result<Self> {
+        let devices = DeviceSet::new(&settings, devices)?;
+        Ok(Self {
+            settings,
+            devices,
+            allocation: Allocation::default(),
+            warmth: None,
+            stage_seconds: StageSeconds::default(),
+        })
     }
 
-    pub(super) async fn carry_out(
+    /// The parameters of a run's first attempt.
+    pub fn first_course(&self, weight: f64) -> Course {
+        let problem = &self.settings.problem;
+        let iterations = if problem.tolerance.is_some() { tolerance::FIRST_COUNT } else { problem.iterations() };
+        Course { weight, iterations, shortfalls: Vec::new() }
+    }
+
+    /// Denoises whatever the journal does not have as done. With a tolerance, it goes on to larger counts.
+    pub async fn run(
         &mut self,
+        mut course: Course,
         source: &mut dyn Source,
         sink: &mut dyn Sink,
         journal: &mut dyn Journal,
@@ -45,72 +69,47 @@ impl Denoiser {
     ) -> Result<Report> {
         let started = Instant::now();
         let frame = self.check_ends(source, sink)?;
-        self.crew.follow(source.resident().or(sink.resident()), &self.settings)?;
-        self.crew.stage_seconds = StageSeconds::default();
-        let mut course = self.set_course(source, journal)?;
+        self.devices.follow(source.resident().or(sink.resident()), &self.settings)?;
+        self.stage_seconds = StageSeconds::default();
         let mut ends = Ends { source, outlet: Outlet { sink, frame, journal } };
         let (plan, verdict) = loop {
             let (plan, verdict) = self.attempt(&course, &mut ends, observer).await?;
-            let next = self.settings.tolerance.map(|rms| tolerance::next_course(&course, &verdict, rms));
+            let next = self.settings.problem.tolerance.map(|rms| tolerance::next_course(&course, &verdict, rms));
             let Some(next) = next.transpose()?.flatten() else { break (plan, verdict) };
             ends.outlet.journal.begin(&next)?;
             course = next;
         };
 
-        let Verdict { rms_error_bound, rms_change, converged, .. } = verdict;
-        let converged = converged || self.settings.tolerance.is_some();
-        if !converged && !std::mem::replace(&mut self.has_warned, true) {
-            let ramp = if self.settings.method == Method::Accelerated {
-                ", and the ramp method needs about half as many"
-            } else {
-                ""
-            };
-            advise!(
-                Warn,
-                [iterations, tolerance, method],
-                "after {} iterations the error may be as much as {rms_error_bound:.2e} RMS, beside a change of {rms_change:.2e}; \
-                 more iterations would come closer{ramp}",
-                course.iterations
-            );
-        }
-        let members = &self.crew.members;
-        let peaks = members.iter().filter_map(|member| Some(member.space.as_ref()?.device_budget.peak()));
+        let workers = &self.devices.workers;
+        let peaks = workers.iter().filter_map(|worker| Some(worker.workspace.as_ref()?.device_budget.peak()));
         Ok(Report {
             weight: course.weight,
             iterations: if plan.is_copy() { 0 } else { course.iterations },
-            rms_error_bound,
-            rms_change,
-            converged,
-            devices: members.iter().map(|member| member.device.info().id().into()).collect(),
-            kernels: members
+            rms_error_bound: verdict.rms_error_bound,
+            rms_change: verdict.rms_change,
+            converged: verdict.converged || self.settings.problem.tolerance.is_some(),
+            devices: workers.iter().map(|worker| worker.device.info().id().into()).collect(),
+            kernels: workers
                 .iter()
                 .filter(|_| !plan.is_copy())
-                .filter_map(|member| Some(member.kernel()?.into()))
+                .filter_map(|worker| Some(worker.kernel()?.into()))
                 .collect(),
             peak_device_bytes: peaks.max().unwrap_or(0),
             elapsed: started.elapsed(),
-            stage_seconds: self.crew.stage_seconds,
+            stage_seconds: self.stage_seconds,
             plan,
         })
     }
 
-    /// The journal's course, which is begun if it has none.
-    pub(crate) fn set_course(&self, source: &mut dyn Source, journal: &mut dyn Journal) -> Result<Course> {
-        if let Some(course) = journal.course() {
-            return Ok(course);
-        }
-        let course = self.first_course(self.choose_weight(source)?);
-        journal.begin(&course)?;
-        Ok(course)
-    }
-
-    pub(crate) fn first_course(&self, weight: f64) -> Course {
-        let iterations = self.settings.tolerance.map_or(self.settings.iterations, |_| tolerance::FIRST_COUNT);
-        Course { weight, iterations, shortfalls: Vec::new() }
+    /// The problem with the default iterations, and any weight if none is set. It also checks the shape.
+    pub fn typical_problem(&self, shape: &[usize], dtypes: InOut<DType>) -> Result<Problem> {
+        let (weight, iterations) = (self.settings.problem.weight.unwrap_or(1.0), self.settings.problem.iterations());
+        let order = Order { weight, iterations, region: wanted_region(&self.settings, shape)?, dtypes, warm: false };
+        Problem::new(&self.settings, shape, &order)
     }
 
     /// Returns the region that is wanted.
-    fn check_ends(&self, source: &dyn Source, sink: &mut dyn Sink) -> Result<Region> {
+    pub fn check_ends(&self, source: &dyn Source, sink: &mut dyn Sink) -> Result<Region> {
         let frame = wanted_region(&self.settings, source.shape())?;
         let (from, to) = (region_shape(&frame), sink.shape());
         let what = if self.settings.region.is_some() { "region" } else { "source" };
@@ -124,7 +123,7 @@ impl Denoiser {
         Ok(frame)
     }
 
-    /// Finishes the sink on one course.
+    /// Denoises all that is still unwritten, with one weight and iteration count.
     async fn attempt(
         &mut self,
         course: &Course,
@@ -149,7 +148,9 @@ impl Denoiser {
         }
         let plan = match plan {
             Some(plan) => plan,
-            None => self.plan_for(&Problem::new(&self.settings, &shape, &order(ends.outlet.frame.clone()))?, dtypes)?,
+            None => {
+                self.plan_for(&Problem::new(&self.settings, &shape, &order(ends.outlet.frame.clone()))?, dtypes, false)?
+            }
         };
         let verdict = sums.verdict(if plan.is_copy() { 0.0 } else { course.weight });
         Ok((plan, verdict))
@@ -163,13 +164,13 @@ impl Denoiser {
     ) -> Result<(Plan, Certificate)> {
         let mut problem = Problem::new(&self.settings, ends.source.shape(), &order)?;
         if problem.is_copy {
-            let sums = copy::run(&self.settings, self.crew.host_budget, &order.region, ends, observer)?;
-            return Ok((self.plan_for(&problem, order.dtypes)?, sums));
+            let sums = copy::run(&self.settings, self.devices.host_budget, &order.region, ends, observer)?;
+            return Ok((self.plan_for(&problem, order.dtypes, false)?, sums));
         }
         if self.settings.warm_start {
             self.warmth.take_if(|warmth| !warmth.suits(&problem));
             if self.warmth.is_none() {
-                self.warmth = Some(Warmth::new(&problem, self.crew.host_budget, &self.settings.scratch)?);
+                self.warmth = Some(Warmth::new(&problem, self.devices.host_budget, &self.settings.scratch)?);
             } else if self.warmth.as_ref().is_some_and(|warmth| warmth.last().is_some()) {
                 problem = Problem::new(&self.settings, ends.source.shape(), &Order { warm: true, ..order.clone() })?;
             }
@@ -183,16 +184,16 @@ impl Denoiser {
             (task.iterations, task.carry) = (task.iterations - steps_done, Carry::State);
         }
 
-        for member in &self.crew.members {
-            self.crew.preference.compare_in_browser(&member.device, &task).await;
+        for worker in &self.devices.workers {
+            self.devices.preference.compare_in_browser(&worker.device, &task).await;
         }
-        let (plan, spill) = self.crew.prepare(&task, &self.settings)?;
+        let (plan, spill) = self.allocation.prepare(&mut self.devices, &task, &self.settings.scratch)?;
         let warmth = self.warmth.as_ref();
         let first = kept.as_ref().or(warmth.and_then(Warmth::last));
         let state = PassState { first, steps_done, spill: &spill, last: warmth.map(Warmth::next) };
-        let alone = Some(&self.crew.members).filter(|members| members.len() == 1).map(|members| &members[0].device);
-        let run = Run::new(&problem, plan.cut, state, alone, ends);
-        let outcome = self.crew.work(&run, observer).await;
+
+        let run = Run::new(&problem, plan.cut, state, self.devices.only_device(), ends);
+        let outcome = execute(&mut self.devices, &run, observer).await;
         let sums = *lock(&run.certificate);
         // In a source that stayed on the device, an unusable value shows only in the sums.
         if run.met_unusable.into_inner() || (run.resident_source.is_some() && !sums.twice_gap.is_finite()) {
@@ -202,12 +203,12 @@ impl Denoiser {
             };
             return Err(first_unusable(*lock(&run.source), &problem.reach, unusable));
         }
-        outcome?;
+        self.stage_seconds.combine(outcome?, |total, own| total + own);
         self.warmth.iter_mut().for_each(Warmth::turn);
         Ok((plan, sums))
     }
 
-    pub(super) fn task(&self, problem: &Problem, dtypes: InOut<DType>) -> Task {
+    fn task(&self, problem: &Problem, dtypes: InOut<DType>) -> Task {
         let warm = self.settings.warm_start;
         Task {
             size: problem.size,
@@ -218,16 +219,17 @@ impl Denoiser {
             dtypes,
             wires: problem.constants.wires,
             carry: if warm { Carry::Dual } else { Carry::Nothing },
-            held: if warm { Warmth::bytes(problem, self.crew.host_budget) } else { HeldBytes::default() },
+            held: if warm { Warmth::bytes(problem, self.devices.host_budget) } else { HeldBytes::default() },
             has_scratch: !IN_BROWSER,
         }
     }
 
-    pub(super) fn plan_for(&self, problem: &Problem, dtypes: InOut<DType>) -> Result<Plan> {
+    /// With `tunes`, it first runs whatever trials the choice of kernels still needs.
+    pub fn plan_for(&self, problem: &Problem, dtypes: InOut<DType>, tunes: bool) -> Result<Plan> {
         if !problem.is_copy {
-            return self.crew.plan(&self.task(problem, dtypes), false);
+            return Ok(self.devices.assign(&self.task(problem, dtypes), &self.devices.budgets(), tunes)?.plan);
         }
-        let block = volume_len(&problem.reach).min(copy::block_len(self.crew.host_budget) as u64);
+        let block = volume_len(&problem.reach).min(copy::block_len(self.devices.host_budget) as u64);
         Ok(Plan::for_copy(problem.size, block * copy::BYTES_PER_SAMPLE))
     }
 }

@@ -15,7 +15,6 @@ use std::{
 
 use web_time::Instant;
 
-pub(super) use super::steps::submissions;
 use super::{
     StageSeconds,
     certificate::Certificate,
@@ -24,7 +23,7 @@ use super::{
     piece::Piece,
     plan::Share,
     read::{Reader, Upload},
-    steps::TileStep,
+    steps::{TileStep, submissions},
     workspace::{DeviceBuffers, Slot, Workspace},
     write::{Download, Writer},
 };

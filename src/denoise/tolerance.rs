@@ -1,10 +1,17 @@
 //! Finds a number of iterations whose bound meets a tolerance.
 //!
 //! Each count is a whole run, so no state outlives one. The bound falls as a power of the count,
-//! which foretells the next count well enough that the runs before the last cost less than it does.
+//! which predicts the next count well enough that the runs before the last cost less than it does.
 
-use super::{builder::MAX_ITERATIONS, certificate::Verdict, journal::Course};
-use crate::error::{Result, ensure};
+use super::{
+    certificate::Verdict,
+    journal::{Course, Shortfall},
+    problem_settings::MAX_ITERATIONS,
+};
+use crate::{
+    error::{Result, ensure},
+    number,
+};
 
 pub(super) const FIRST_COUNT: usize = 20;
 /// A strong weight may make little headway for this long.
@@ -33,26 +40,29 @@ pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) ->
         tolerance > verdict.floor,
         NotConverged,
         [tolerance],
-        "32-bit arithmetic rounds this data by {:.1e}, so no run can certify {tolerance:e}; ask for more",
-        verdict.floor
+        "32-bit arithmetic rounds this data by {}, so no run can certify {}; ask for more",
+        number::rounded(verdict.floor),
+        number::exact(tolerance)
     );
-    let long_ago = course.shortfalls.iter().rfind(|&&(earlier, _)| 3 * earlier <= count);
-    let stalled = count >= STALLS_FROM && long_ago.is_some_and(|&(_, earlier)| bound > 0.8 * earlier);
-    let best = course.shortfalls.iter().map(|&(_, earlier)| earlier).fold(bound, f64::min);
+    let long_ago = course.shortfalls.iter().rfind(|earlier| 3 * earlier.iterations <= count);
+    let stalled = count >= STALLS_FROM && long_ago.is_some_and(|earlier| bound > 0.8 * earlier.bound);
+    let best = course.shortfalls.iter().map(|earlier| earlier.bound).fold(bound, f64::min);
     ensure!(
         !stalled && count < MAX_ITERATIONS,
         NotConverged,
         [tolerance],
-        "after {count} iterations the error bound has stalled at {best:.2e} RMS, short of {tolerance:e}, as 32-bit \
-         arithmetic has a floor; ask for {:.1e} or more",
-        1.15 * best
+        "after {count} iterations the error bound has stalled at {} RMS, short of {}, as 32-bit \
+         arithmetic has a floor; ask for {} or more",
+        number::rounded(best),
+        number::exact(tolerance),
+        number::rounded_up(1.15 * best)
     );
 
     let measured =
-        course.shortfalls.last().map(|&(earlier, its)| (its / bound).ln() / (count as f64 / earlier as f64).ln());
+        course.shortfalls.last().map(|last| (last.bound / bound).ln() / (count as f64 / last.iterations as f64).ln());
     let power = measured.unwrap_or(1.6).clamp(0.5, 2.0);
     let growth = (1.05 * (bound / tolerance).powf(power.recip())).clamp(1.1, 4.0);
-    let shortfalls = course.shortfalls.iter().copied().chain([(count, bound)]).collect();
-    log::info!("{count} iterations reach an error bound of {bound:.2e}; starting again with more");
+    let shortfalls = course.shortfalls.iter().copied().chain([Shortfall { iterations: count, bound }]).collect();
+    log::info!("{count} iterations reach an error bound of {}; starting again with more", number::rounded(bound));
     Ok(Some(Course { weight: course.weight, iterations: rung(count as f64 * growth), shortfalls }))
 }

@@ -51,6 +51,12 @@ pub(super) struct HostBuffers {
     pub threads: CopyThreads,
 }
 
+/// An allocation that failed, and whose memory it asked for.
+pub(super) struct Refusal {
+    pub memory: MemoryKind,
+    pub error: Error,
+}
+
 impl Workspace {
     pub fn new(
         backend: &dyn Backend,
@@ -58,8 +64,8 @@ impl Workspace {
         share: Share,
         device_budget: u64,
         host: &Budget,
-    ) -> Result<Self, (MemoryKind, Error)> {
-        let on_host = |error| (MemoryKind::Host, error);
+    ) -> Result<Self, Refusal> {
+        let on_host = |error| Refusal { memory: MemoryKind::Host, error };
         let device_budget = Budget::new(device_budget);
         let shared_bytes = if backend.limits().shares_host_memory { share.device_bytes() } else { 0 };
         let mut leases = vec![host.lease(share.unpinned_bytes() + shared_bytes).map_err(on_host)?];
@@ -69,7 +75,11 @@ impl Workspace {
                 leases.push(device_budget.lease(bytes)?);
                 backend.allocate(bytes)
             };
-            sizes.iter().map(one).collect::<Result<Vec<_>>>().map_err(|error| (MemoryKind::Device, error))
+            sizes
+                .iter()
+                .map(one)
+                .collect::<Result<Vec<_>>>()
+                .map_err(|error| Refusal { memory: MemoryKind::Device, error })
         };
         let pool = |Slots { count, bytes, .. }, direction| {
             let mut pool = Pool::pinned(host.clone(), direction);

@@ -10,12 +10,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::json;
-
 use super::{
     boxes::Boxes,
-    done::Done,
-    record::{self, Census, Identity},
+    census::Census,
+    done::{CheckpointRecord, Done, SavedState},
+    identity::Identity,
+    record::{self, Record},
     restage,
     work::WorkFolder,
 };
@@ -27,7 +27,7 @@ use crate::{
     volume::{RawVolume, Region, volume_len, whole},
 };
 
-const RECORD: &str = "checkpoint.json";
+pub(super) const RECORD: &str = "checkpoint.json";
 /// A run that is not told to resume discards a checkpoint that holds less work than this.
 const PRECIOUS_SECONDS: f64 = 60.0;
 /// Saving takes at most about a tenth of a run's time.
@@ -44,13 +44,15 @@ pub(super) struct Checkpoint {
     done: Done,
     /// What has been written of the image whose state is kept. Its last pass is done again whole
     /// after a break, so this counts only once it is complete.
-    last_pass: (Boxes, Certificate),
+    last_pass_boxes: Boxes,
+    last_pass_sums: Certificate,
     /// A flush that fails may have dropped data, and the next one would not say so.
     flush_failed: bool,
     started: Instant,
     least_interval: Duration,
-    /// When the next save of the boxes is due, and of a pass's state.
-    due: [Instant; 2],
+    /// When the next save of the boxes is due, and that of a pass's state.
+    boxes_due: Instant,
+    state_due: Instant,
 }
 
 /// What to do with a checkpoint that is there already.
@@ -80,25 +82,26 @@ impl Checkpoint {
         let (path, shown) = (work.path.join(RECORD), work.path.display().to_string());
         let (started, least_interval) = (Instant::now(), least_interval()?);
         let mut done = Done::default();
-        match record::read(&path) {
+        match Record::<CheckpointRecord>::read(&path) {
             Ok(Some(found)) if resume => {
-                if let Some(difference) = identity.difference(&found) {
+                if let Err(difference) = identity.check(&found.identity) {
                     let error = difference.about(format_args!("cannot resume the run in {shown}"));
                     let error = error.then("; to start again, use ").then_setting("force", "true");
                     return Err(error.then(" without ").then_setting("resume", ""));
                 }
-                done = Done::from_json(&found, wanted).ok_or_else(|| record::damaged(&path))?;
-                if Census::of(&results).ok().map(|now| now.bytes) != found["result_bytes"].as_u64() {
+                done = Done::from_record(&found.body, wanted).ok_or_else(|| record::damaged(&path))?;
+                if Census::of(&results).ok().map(|now| now.bytes) != Some(found.body.result_bytes) {
                     log::warn!("the results in {shown} are gone or cut short; starting again");
                     done = Done::default();
-                } else if let Some(earlier) = found["kernels"].as_str().filter(|&earlier| earlier != kernels) {
+                } else if found.body.kernels != kernels {
+                    let earlier = found.body.kernels;
                     log::warn!(
                         "the run began with {earlier}; the rest will agree with that to 1e-5, but not in every bit"
                     );
                 }
             }
             Ok(Some(found)) => {
-                let seconds = found["seconds"].as_f64().unwrap_or(0.0);
+                let seconds = found.body.seconds;
                 if !force && seconds >= PRECIOUS_SECONDS {
                     let error = err!(Io, "{shown} holds {:.0} min of an unfinished run; add ", seconds / 60.0);
                     let error = error.then_setting("resume", "true").then(" to carry on, or ");
@@ -114,18 +117,20 @@ impl Checkpoint {
         } else {
             log::info!("resuming with {:.0}% written", 100.0 * done.boxes.samples() as f64 / volume_len(wanted) as f64);
         }
-        let due = [started + least_interval, started + 30 * least_interval];
+
         Ok(Self {
             folder: work.path.clone(),
             results,
             identity,
             kernels,
             done,
-            last_pass: Default::default(),
+            last_pass_boxes: Boxes::default(),
+            last_pass_sums: Certificate::default(),
             flush_failed: false,
             started,
             least_interval,
-            due,
+            boxes_due: started + least_interval,
+            state_due: started + 30 * least_interval,
         })
     }
 
@@ -149,11 +154,9 @@ impl Checkpoint {
         let census =
             flush_all(&self.results).and_then(|()| Census::of(&self.results)).inspect_err(|_| self.flush_failed = true);
         let census = census.map_err(|cause| Error::file("write", &self.results, cause))?;
-        let mut found = self.identity.record(self.done.to_json());
-        found["seconds"] = json!(self.done.seconds + self.started.elapsed().as_secs_f64());
-        (found["kernels"], found["result_bytes"]) = (json!(self.kernels), json!(census.bytes));
-        record::write(&self.folder.join(RECORD), &found)?;
-        self.due[0] = self.next_due(began);
+        let record = self.done.to_record(self.started.elapsed().as_secs_f64(), &self.kernels, census.bytes);
+        Record::new(&self.identity, record).write(&self.folder.join(RECORD))?;
+        self.boxes_due = self.next_due(began);
         Ok(())
     }
 
@@ -170,13 +173,13 @@ impl Checkpoint {
         Instant::now() + self.least_interval.max(WORK_PER_SAVE * began.elapsed())
     }
 
-    fn state_path(&self, (region, steps): &(Region, usize)) -> PathBuf {
+    fn state_path(&self, SavedState { region, steps }: &SavedState) -> PathBuf {
         let corner: String = region.iter().map(|range| format!("{}-", range.start)).collect();
         self.folder.join(format!("state-{corner}{steps}.f32"))
     }
 
     /// Saves with another state, and only then removes the old one's file.
-    fn replace_state(&mut self, state: Option<(Region, usize)>) -> Result<()> {
+    fn replace_state(&mut self, state: Option<SavedState>) -> Result<()> {
         let old = std::mem::replace(&mut self.done.state, state);
         self.save()?;
         if let Some(old) = old.filter(|old| Some(old) != self.done.state.as_ref()) {
@@ -202,38 +205,39 @@ impl Journal for Checkpoint {
 
     fn begin(&mut self, course: &Course) -> Result<()> {
         let was_begun = self.done.course.replace(course.clone()).is_some();
-        (self.done.boxes, self.done.sums, self.last_pass) = Default::default();
+        (self.done.boxes, self.done.sums, self.last_pass_boxes, self.last_pass_sums) = Default::default();
         // The old boxes are about to be overwritten.
         if was_begun && self.folder.join(RECORD).exists() { self.replace_state(None) } else { Ok(()) }
     }
 
     fn left(&self, wanted: &[Range<usize>]) -> (Certificate, Vec<Region>) {
         let mut covered = self.done.boxes.clone();
-        let unfinished = self.done.state.iter().map(|(region, _)| region).filter(|region| covered.insert(region) > 0);
+        let unfinished = self.done.state.iter().map(|state| &state.region).filter(|region| covered.insert(region) > 0);
         let unfinished: Vec<Region> = unfinished.cloned().collect();
         (self.done.sums, unfinished.into_iter().chain(covered.complement(wanted)).collect())
     }
 
     fn written(&mut self, region: &[Range<usize>], sums: Certificate) -> Result<()> {
         let holds = |image: &Region| image.iter().zip(region).all(|(a, b)| a.start <= b.start && b.end <= a.end);
-        let Some((image, _)) = self.done.state.as_ref().filter(|(image, _)| holds(image)) else {
+        let Some(image) = self.done.state.as_ref().map(|state| &state.region).filter(|image| holds(image)) else {
             add(&mut self.done.boxes, &mut self.done.sums, region, sums);
-            return if Instant::now() >= self.due[0] { self.save() } else { Ok(()) };
+            return if Instant::now() >= self.boxes_due { self.save() } else { Ok(()) };
         };
-        add(&mut self.last_pass.0, &mut self.last_pass.1, region, sums);
-        if self.last_pass.0.samples() < volume_len(image) {
+        add(&mut self.last_pass_boxes, &mut self.last_pass_sums, region, sums);
+        if self.last_pass_boxes.samples() < volume_len(image) {
             return Ok(());
         }
-        add(&mut self.done.boxes, &mut self.done.sums, image, std::mem::take(&mut self.last_pass).1);
+        add(&mut self.done.boxes, &mut self.done.sums, image, std::mem::take(&mut self.last_pass_sums));
+        self.last_pass_boxes = Boxes::default();
         self.replace_state(None)
     }
 
     fn passed(&mut self, region: &[Range<usize>], steps: usize, state: &mut dyn Source) -> Result<()> {
         let began = Instant::now();
-        if began < self.due[1] {
+        if began < self.state_due {
             return Ok(());
         }
-        let entry = (region.to_vec(), steps);
+        let entry = SavedState { region: region.to_vec(), steps };
         let path = self.state_path(&entry);
         // The run needs the disk more than its checkpoint does.
         let bytes = 4 * state.shape().iter().map(|&side| side as u64).product::<u64>();
@@ -243,16 +247,16 @@ impl Journal for Checkpoint {
         } else {
             log::warn!("there is no room in {} to keep this pass in the checkpoint", self.folder.display());
         }
-        self.due[1] = self.next_due(began).max(began + 30 * self.least_interval);
+        self.state_due = self.next_due(began).max(began + 30 * self.least_interval);
         Ok(())
     }
 
     fn state(&mut self, region: &[Range<usize>], shape: &[usize]) -> Option<(usize, Box<dyn Volume>)> {
-        let entry = self.done.state.as_ref().filter(|(own, _)| own == region)?;
+        let entry = self.done.state.as_ref().filter(|state| state.region == region)?;
         let path = self.state_path(entry);
         let bytes = 4 * shape.iter().map(|&side| side as u64).product::<u64>();
         let file = File::open(&path).ok().filter(|file| file.metadata().is_ok_and(|found| found.len() == bytes))?;
-        Some((entry.1, Box::new(RawVolume::new(file, path.display(), shape, DType::F32, 0, false))))
+        Some((entry.steps, Box::new(RawVolume::new(file, path.display(), shape, DType::F32, 0, false))))
     }
 }
 

@@ -1,12 +1,12 @@
-//! What a checkpoint says is done, and its form in JSON.
+//! What a checkpoint says is done, and its record.
 
 use std::ops::Range;
 
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
-use super::{boxes::Boxes, record};
+use super::{boxes::Boxes, record::SumsRecord};
 use crate::{
-    denoise::{Certificate, Course},
+    denoise::{Certificate, Course, MAX_ITERATIONS, Shortfall},
     volume::Region,
 };
 
@@ -15,57 +15,91 @@ pub(super) struct Done {
     pub course: Option<Course>,
     pub boxes: Boxes,
     pub sums: Certificate,
-    /// The region of one image, and the steps that its state file has behind it.
-    pub state: Option<(Region, usize)>,
+    pub state: Option<SavedState>,
     pub seconds: f64,
 }
 
+/// The fields that a pass has left of one image, in a file of their own.
+#[derive(Clone, PartialEq)]
+pub(super) struct SavedState {
+    pub region: Region,
+    /// The steps of the schedule that they have behind them.
+    pub steps: usize,
+}
+
+/// The keys of `checkpoint.json`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct CheckpointRecord {
+    weight: Option<f64>,
+    iterations: Option<usize>,
+    /// Each is a count of iterations and its bound.
+    #[serde(default)]
+    shortfalls: Vec<(usize, f64)>,
+    written: Vec<RegionRecord>,
+    sums: SumsRecord,
+    state: Option<StateRecord>,
+    pub seconds: f64,
+    pub kernels: String,
+    pub result_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateRecord {
+    region: RegionRecord,
+    steps: usize,
+}
+
+/// A start and an end for each axis.
+type RegionRecord = Vec<[usize; 2]>;
+
 impl Done {
-    pub fn to_json(&self) -> Value {
-        let ranges = |region: &Region| region.iter().map(|range| [range.start, range.end]).collect::<Vec<_>>();
+    pub fn to_record(&self, more_seconds: f64, kernels: &str, result_bytes: u64) -> CheckpointRecord {
+        let ends = |region: &Region| region.iter().map(|range| [range.start, range.end]).collect();
         let course = self.course.as_ref();
-        json!({
-            "weight": course.map(|course| course.weight),
-            "iterations": course.map(|course| course.iterations),
-            "shortfalls": course.map(|course| &course.shortfalls),
-            "written": self.boxes.regions().iter().map(ranges).collect::<Vec<_>>(),
-            "sums": record::sums_to_json(&self.sums),
-            "state": self.state.as_ref().map(|(region, steps)| json!({ "region": ranges(region), "steps": steps })),
-        })
+        let shortfalls = course.into_iter().flat_map(|course| &course.shortfalls);
+        CheckpointRecord {
+            weight: course.map(|course| course.weight),
+            iterations: course.map(|course| course.iterations),
+            shortfalls: shortfalls.map(|shortfall| (shortfall.iterations, shortfall.bound)).collect(),
+            written: self.boxes.regions().iter().map(ends).collect(),
+            sums: self.sums.into(),
+            state: self.state.as_ref().map(|state| StateRecord { region: ends(&state.region), steps: state.steps }),
+            seconds: self.seconds + more_seconds,
+            kernels: kernels.into(),
+            result_bytes,
+        }
     }
 
-    pub fn from_json(json: &Value, wanted: &[Range<usize>]) -> Option<Self> {
-        let count = |json: &Value| usize::try_from(json.as_u64()?).ok();
-        let region = |json: &Value| {
-            let range = |(json, wanted): (&Value, &Range<usize>)| {
-                Some(count(&json[0])?..count(&json[1])?)
-                    .filter(|range| wanted.start <= range.start && !range.is_empty() && range.end <= wanted.end)
+    /// `None` if a number makes no sense for a run that writes `wanted`.
+    pub fn from_record(record: &CheckpointRecord, wanted: &[Range<usize>]) -> Option<Self> {
+        let region = |ends: &RegionRecord| {
+            let region: Region = ends.iter().map(|&[start, end]| start..end).collect();
+            let is_within = |(own, all): (&Range<usize>, &Range<usize>)| {
+                all.start <= own.start && !own.is_empty() && own.end <= all.end
             };
-            json.as_array()
-                .filter(|all| all.len() == wanted.len())?
-                .iter()
-                .zip(wanted)
-                .map(range)
-                .collect::<Option<Region>>()
+            (region.len() == wanted.len() && region.iter().zip(wanted).all(is_within)).then_some(region)
         };
-        let shortfall = |json: &Value| Some((count(&json[0])?, json[1].as_f64()?));
         let mut boxes = Boxes::default();
-        for written in json["written"].as_array()? {
+        for written in &record.written {
             boxes.insert(&region(written)?);
         }
         Some(Self {
             course: Some(Course {
-                weight: json["weight"].as_f64().filter(|&weight| weight >= 0.0)?,
-                iterations: count(&json["iterations"]).filter(|count| (1..=Course::MAX_ITERATIONS).contains(count))?,
-                shortfalls: json["shortfalls"].as_array()?.iter().map(shortfall).collect::<Option<_>>()?,
+                weight: record.weight.filter(|&weight| weight >= 0.0)?,
+                iterations: record.iterations.filter(|count| (1..=MAX_ITERATIONS).contains(count))?,
+                shortfalls: record
+                    .shortfalls
+                    .iter()
+                    .map(|&(iterations, bound)| Shortfall { iterations, bound })
+                    .collect(),
             }),
             boxes,
-            sums: record::sums_from_json(&json["sums"])?,
-            state: match &json["state"] {
-                Value::Null => None,
-                state => Some((region(&state["region"])?, count(&state["steps"])?)),
+            sums: record.sums.into(),
+            state: match &record.state {
+                Some(state) => Some(SavedState { region: region(&state.region)?, steps: state.steps }),
+                None => None,
             },
-            seconds: json["seconds"].as_f64()?,
+            seconds: record.seconds,
         })
     }
 }

@@ -1,9 +1,11 @@
 //! Denoising from file to file.
 
 mod boxes;
+mod census;
 mod checkpoint;
 mod crop;
 mod done;
+mod identity;
 mod output;
 mod parts;
 pub(crate) mod phantom;
@@ -21,26 +23,26 @@ mod work;
 
 use std::{ops::ControlFlow, path::PathBuf};
 
+use self::{
+    identity::{Identity, JobSettings},
+    parts::Share,
+    preview::Preview,
+    underway::{Underway, salvage, waiting_path},
+};
+use crate::{
+    DType, Denoiser, DenoiserBuilder, Device, Report, Size,
+    denoise::{Certificate, Journal, ProblemSettings},
+    error::{Result, ensure},
+    formats::{Access, Encoding, Header, Opening, Target},
+    volume::{Axes, placed, region_shape, volume_len, whole},
+};
+
 pub(crate) use crop::Crop;
 pub(crate) use output::Pending;
 pub(crate) use parts::Part;
 pub(crate) use tally::Tally;
 pub(crate) use task::Task;
 pub(crate) use tune::show as show_weight;
-
-use self::{
-    parts::Share,
-    preview::Preview,
-    record::Identity,
-    underway::{Underway, salvage, waiting_path},
-};
-use crate::{
-    DType, Denoiser, DenoiserBuilder, Device, Report, Size,
-    denoise::{Certificate, Journal},
-    error::{Result, ensure},
-    formats::{Access, Encoding, Header, Opening, Target},
-    volume::{Axes, placed, region_shape, volume_len, whole},
-};
 
 /// Everything about a run that a file may also say, or that concerns files.
 #[derive(Default)]
@@ -157,7 +159,7 @@ impl Job {
     ) -> Result<Finished> {
         let (entire, plan) = task.denoiser(settings.clone(), &task.region, devices)?;
         ensure!(
-            !entire.has_tolerance(),
+            entire.problem().tolerance.is_none(),
             InvalidArgument,
             [iterations],
             "a part cannot check a tolerance, which is for the whole; give a number of iterations"
@@ -201,13 +203,26 @@ impl Job {
 
     fn identity(&self, task: &Task, denoiser: &Denoiser) -> Result<Identity> {
         let or_none = |text: &Option<String>| text.clone().unwrap_or("none".into());
-        let mut parameters = vec![
-            ("--dataset", or_none(&self.opening.dataset)),
-            ("--raw", or_none(&self.opening.raw)),
-            ("--region", crop::show(&task.region)),
-            ("--dtype", task.header.dtype.to_string()),
-        ];
-        parameters.extend(denoiser.parameters());
-        Identity::new(&self.input_files(task), &self.output, parameters)
+        let settings = JobSettings {
+            dataset: or_none(&self.opening.dataset),
+            raw: or_none(&self.opening.raw),
+            region: crop::show(&task.region),
+            dtype: task.header.dtype.to_string(),
+            problem: denoiser.problem().clone(),
+        };
+        let file = &task.input.header;
+        let defaults = JobSettings {
+            dataset: or_none(&None),
+            raw: or_none(&None),
+            region: crop::show(&whole(&file.shape)),
+            dtype: file.dtype.to_string(),
+            problem: ProblemSettings {
+                iterations: Some(ProblemSettings { iterations: None, ..settings.problem.clone() }.iterations()),
+                axes: Axes::resolve(file.axes.as_ref(), &file.shape).ok().map(|axes| axes.to_string()),
+                spacing: file.spacing.clone(),
+                ..ProblemSettings::default()
+            },
+        };
+        Identity::new(&self.input_files(task), &self.output, &settings, &defaults)
     }
 }

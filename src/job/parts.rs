@@ -10,11 +10,11 @@ use std::{
     str::FromStr,
 };
 
-use serde_json::json;
-
 use super::{
     Tally,
-    record::{self, Identity},
+    identity::Identity,
+    record::{self, Record},
+    tally::{MAX_PARTS, PartRecord, RUN, RunRecord},
     work::WorkFolder,
 };
 use crate::{
@@ -28,9 +28,6 @@ use crate::{
     },
     volume::{Axes, Region, whole},
 };
-
-pub(super) const RUN: &str = "run.json";
-pub(super) const MAX_PARTS: usize = 100_000;
 
 /// `I/N`, with `I` from 0.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,31 +119,33 @@ impl<'a> Share<'a> {
     /// Checks that this part is of the store's run, and returns that run's weight.
     pub fn join(&self, identity: &Identity, choose_weight: impl FnOnce() -> Result<f64>) -> Result<f64> {
         let (path, header) = (self.records.join(RUN), &self.header);
-        let chunk_shape = json!(zarr::chunk_shape(header)?);
+        let chunk_shape = zarr::chunk_shape(header)?;
         if !path.exists() {
-            let run = identity.record(json!({
-                "parts": self.part.count,
-                "weight": choose_weight()?,
-                "shape": header.shape,
-                "chunk_shape": chunk_shape,
-                "dtype": header.dtype.to_string(),
-                "axes": header.axes.as_ref().map(Axes::as_str),
-                "spacing": header.spacing,
-                "unit": header.unit,
-            }));
-            record::write_if_absent(&path, &run)?;
+            let run = RunRecord {
+                parts: self.part.count,
+                weight: choose_weight()?,
+                shape: header.shape.clone(),
+                chunk_shape: chunk_shape.clone(),
+                dtype: header.dtype.to_string(),
+                axes: header.axes.as_ref().map(Axes::to_string),
+                spacing: header.spacing.clone(),
+                unit: header.unit.clone(),
+            };
+            Record::new(identity, run).write_if_absent(&path)?;
         }
-        let run = record::read(&path)?.unwrap_or_default();
-        let recounted = (run["parts"] != self.part.count).then(|| err!(InvalidData, "it has {} parts", run["parts"]));
-        // Another version may cut the same volume in another way.
-        let recut =
-            (run["chunk_shape"] != chunk_shape).then(|| err!(InvalidData, "it has chunks of {}", run["chunk_shape"]));
-        if let Some(difference) = recounted.or_else(|| identity.difference(&run)).or(recut) {
-            let shown = self.target.name.display();
-            let error = difference.about(format_args!("{shown} belongs to another run"));
-            return Err(error.then("; delete it, or name another output"));
-        }
-        run["weight"].as_f64().filter(|&weight| weight >= 0.0).ok_or_else(|| record::damaged(&path))
+        let run = Record::<RunRecord>::read(&path)?.filter(|run| run.body.weight >= 0.0);
+        let run = run.ok_or_else(|| record::damaged(&path))?;
+        let compare = || {
+            ensure!(run.body.parts == self.part.count, InvalidData, "it has {} parts", run.body.parts);
+            identity.check(&run.identity)?;
+            // Another version may cut the same volume in another way.
+            ensure!(run.body.chunk_shape == chunk_shape, InvalidData, "it has chunks of {:?}", run.body.chunk_shape);
+            Ok(run.body.weight)
+        };
+        compare().map_err(|difference: Error| {
+            let error = difference.about(format_args!("{} belongs to another run", self.target.name.display()));
+            error.then("; delete it, or name another output")
+        })
     }
 
     /// `results` has the shape of the part's region.
@@ -168,8 +167,8 @@ impl<'a> Share<'a> {
 
     /// Records the part as done, and completes the store if it is the last.
     pub fn finish(mut self, identity: &Identity, kernels: &str, sums: &Certificate) -> Result<Tally> {
-        let done = identity.record(json!({ "kernels": kernels, "sums": record::sums_to_json(sums) }));
-        record::write(&self.records.join(format!("{}.json", self.part.index)), &done)?;
+        let done = Record::new(identity, PartRecord { kernels: kernels.into(), sums: (*sums).into() });
+        done.write(&self.records.join(format!("{}.json", self.part.index)))?;
         self.work.kept = false;
         let tally = Tally::of_records(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
         if tally.missing.is_empty() {

@@ -2,17 +2,34 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
-use super::{
-    parts::{MAX_PARTS, RUN},
-    record,
-};
+use super::record::{self, Record, SumsRecord};
 use crate::{
     Result,
     denoise::Certificate,
     formats::{Header, zarr::write as zarr},
 };
+
+/// The keys of `run.json`, which the first part to start writes.
+#[derive(Serialize, Deserialize)]
+pub(super) struct RunRecord {
+    pub parts: usize,
+    pub weight: f64,
+    pub shape: Vec<usize>,
+    pub chunk_shape: Vec<usize>,
+    pub dtype: String,
+    pub axes: Option<String>,
+    pub spacing: Option<Vec<f64>>,
+    pub unit: Option<String>,
+}
+
+/// The keys of the record that each part leaves when its chunks are on the disk.
+#[derive(Serialize, Deserialize)]
+pub(super) struct PartRecord {
+    pub kernels: String,
+    pub sums: SumsRecord,
+}
 
 pub(crate) struct Tally {
     pub count: usize,
@@ -41,35 +58,38 @@ impl Tally {
         if !path.is_file() {
             return Ok(None);
         }
-        let run = record::read(&path)?.unwrap_or_default();
-        let (mut tally, weight) =
-            Self::planned(&run).zip(run["weight"].as_f64()).ok_or_else(|| record::damaged(&path))?;
+        let run = Record::<RunRecord>::read(&path)?.ok_or_else(|| record::damaged(&path))?.body;
+        let (weight, mut tally) = (run.weight, Self::planned(run).ok_or_else(|| record::damaged(&path))?);
         let mut sums = Certificate::default();
         for index in 0..tally.count {
             let path = path.with_file_name(format!("{index}.json"));
-            let Some(done) = record::read(&path)? else {
+            let Some(Record { body: done, .. }) = Record::<PartRecord>::read(&path)? else {
                 tally.missing.push(index);
                 continue;
             };
-            sums.merge(record::sums_from_json(&done["sums"]).ok_or_else(|| record::damaged(&path))?);
-            let kernels =
-                done["kernels"].as_str().filter(|&kernels| !tally.kernels.iter().any(|known| known == kernels));
-            tally.kernels.extend(kernels.map(String::from));
+            sums.merge(done.sums.into());
+            if !tally.kernels.contains(&done.kernels) {
+                tally.kernels.push(done.kernels);
+            }
         }
         tally.rms_error_bound = tally.missing.is_empty().then(|| sums.verdict(weight).rms_error_bound);
         Ok(Some(tally))
     }
 
-    fn planned(run: &Value) -> Option<Self> {
-        let shape = serde_json::from_value(run["shape"].clone()).ok()?;
+    fn planned(run: RunRecord) -> Option<Self> {
         let header = Header {
-            axes: run["axes"].as_str()?.parse().ok(),
-            spacing: serde_json::from_value(run["spacing"].clone()).ok()?,
-            unit: run["unit"].as_str().map(String::from),
-            ..Header::bare(shape, run["dtype"].as_str()?.parse().ok()?)
+            axes: run.axes?.parse().ok(),
+            spacing: run.spacing,
+            unit: run.unit,
+            ..Header::bare(run.shape, run.dtype.parse().ok()?)
         };
-        let count = run["parts"].as_u64().filter(|&count| count <= MAX_PARTS as u64)? as usize;
-        Some(Self { count, missing: Vec::new(), rms_error_bound: None, header, kernels: Vec::new() })
+        (run.parts <= MAX_PARTS).then(|| Self {
+            count: run.parts,
+            missing: Vec::new(),
+            rms_error_bound: None,
+            header,
+            kernels: Vec::new(),
+        })
     }
 
     /// The missing parts as SLURM's `--array` takes them, such as `0,3-7`.
@@ -81,3 +101,7 @@ impl Tally {
         self.missing.chunk_by(|a, b| a + 1 == *b).map(show).collect::<Vec<_>>().join(",")
     }
 }
+
+pub(super) const RUN: &str = "run.json";
+
+pub(super) const MAX_PARTS: usize = 100_000;

@@ -61,7 +61,7 @@ impl Task {
         let settings = self.header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
         let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(devices)?;
         let (shape, [input, output]) = (&self.input.header.shape, [self.input.header.dtype, self.header.dtype]);
-        let plan = denoiser.tune(shape, InOut { input, output }).and_then(|()| denoiser.plan(shape, input, output));
+        let plan = denoiser.tuned_plan(shape, InOut { input, output });
         let plan = plan.map_err(|error| {
             // The denoiser's own figure for what would do leaves out the reader's share and the margin.
             let needed = error.needed_bytes().filter(|_| error.setting() == Some(MemoryKind::Host.setting()));

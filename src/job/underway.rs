@@ -7,16 +7,18 @@ use std::{
 
 use super::{
     Job, Task, Watcher,
+    census::Census,
     checkpoint::{Checkpoint, Intent},
+    identity::Identity,
     plane::Tap,
     preview::Preview,
-    record::{Census, Identity},
     restage::Restaging,
     room, task, ticks,
     work::WorkFolder,
 };
 use crate::{
-    Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Report, Sink, Size,
+    Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Progress, Report, Sink, Size,
+    backend::block_on,
     error::{Error, Result, advise},
     formats::disk::folder_of,
     volume::{Permuted, RawVolume, Region, volume_len},
@@ -98,9 +100,13 @@ impl Underway {
             self.restaging.copy_input(input, self.reach, &self.scratch, budget, &mut ticks(watcher, "reading"))?;
         }
         let (seen, made) = preview.map(|preview| (&mut preview.input[..], &mut preview.output[..])).unwrap_or_default();
-        self.denoiser.resume(&mut Tap(&mut *input.source, seen), &mut Tap(sink, made), checkpoint, &mut |progress| {
-            watcher("denoising", progress.fraction())
-        })
+        let observer = &mut |progress: Progress| watcher("denoising", progress.fraction());
+        block_on(self.denoiser.carry_out(
+            &mut Tap(&mut *input.source, seen),
+            &mut Tap(sink, made),
+            checkpoint,
+            observer,
+        ))
     }
 
     /// Denoises into a plain file, and returns that too.

@@ -82,7 +82,7 @@ pub(super) fn streamed(
     time: Duration,
 ) -> Result<(f64, bool, Plan)> {
     let mut denoiser = settings.weight(0.1).iterations(ITERATIONS).build(device)?;
-    denoiser.tune(&[side; 3], InOut::both(DType::F32))?;
+    denoiser.tuned_plan(&[side; 3], InOut::both(DType::F32))?;
     let (plan, mut source) =
         (denoiser.plan(&[side; 3], DType::F32, DType::F32)?, Generated::new([side; 3], Duration::ZERO));
     let (mut sink, started, mut extrapolated) = (source.clone(), Instant::now(), 0.0);

@@ -1,8 +1,8 @@
 use super::*;
 use crate::{
-    DeviceKind,
-    backend::cpu,
-    kernel::{Field, Fields, Flags, InOut, Scheme, TV_FIELDS, voxels},
+    DType, DeviceKind,
+    backend::{Limits, cpu},
+    kernel::{Carry, Field, Fields, Flags, InOut, Scheme, TV_FIELDS, Wire, voxels},
     support::offered_budget,
 };
 

@@ -5,7 +5,11 @@
 
 use std::{collections::HashMap, sync::Mutex};
 
-use super::{Exercise, Trial, cache::Cache, does_not_compile, identity};
+use super::{
+    cache::Cache,
+    kernels::{does_not_compile, identity},
+    trial::{Exercise, Trial},
+};
 use crate::{
     Device,
     error::{Result, advise, lock},

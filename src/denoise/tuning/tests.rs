@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
-use super::*;
+use super::{cache::Cache, tuner::Tuner, *};
 use crate::{
-    Denoiser, DeviceArray, DeviceKind,
+    Denoiser, Device, DeviceArray, DeviceKind,
     backend::probe::Probe,
-    error::{err, lock},
-    kernel::{Entry, Flags, Step},
+    denoise::method::Method,
+    error::{ErrorKind, err, lock},
+    kernel::{Entry, Flags, Scheme, Step},
     support::{noise, on},
 };
 

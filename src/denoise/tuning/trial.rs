@@ -7,7 +7,7 @@ use crate::{
     backend::{Buffer, Command, Direction, Fence, Limits, Span, Staging, Transfer, block_on},
     denoise::{
         plan::{Cut, HeldBytes, Share, Task},
-        sweep::submissions,
+        steps::submissions,
     },
     error::{Result, ensure},
     kernel::{Carry, Constants, Fields, Flags, INBOX, InOut, Kernel, OUTBOX, Pointwise, Scheme, Step, TV_FIELDS, Wire},

@@ -3,7 +3,10 @@
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use super::{
-    Exercise, Trial, agreement::Agreement, cache::Cache, does_not_compile, identity, kernel_name, kernels, suits,
+    agreement::Agreement,
+    cache::Cache,
+    kernels::{does_not_compile, identity, kernel_name, kernels, suits},
+    trial::{Exercise, Trial},
 };
 use crate::{Device, DeviceKind, error::lock, kernel::Scheme};
 

@@ -11,17 +11,7 @@ use super::builder::Settings;
 use crate::{
     Source,
     error::{Result, advise},
-    kernel::InOut,
 };
-
-#[cfg(feature = "cli")]
-impl super::Denoiser {
-    /// For each axis, the indices that have a say in the weight.
-    pub(crate) fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
-        self.typical_problem(shape, InOut::both(crate::DType::F32))?;
-        Sample::places(&self.settings, shape)
-    }
-}
 
 pub(super) fn choose(settings: &Settings, host_budget: u64, source: &mut dyn Source) -> Result<f64> {
     let sample = Sample::read(settings, source, (host_budget / 8).min(1 << 20))?;
@@ -30,7 +20,13 @@ pub(super) fn choose(settings: &Settings, host_budget: u64, source: &mut dyn Sou
         return Ok(0.0);
     };
     log::debug!("the noise is {:.3e} RMS: {noise:.3?}", noise.sigma() * sample.unit);
-    let weight = risk::best_weight(&sample, &noise, settings.norm)? * sample.unit;
+    let weight = risk::best_weight(&sample, &noise, settings.problem.norm)? * sample.unit;
     // Three digits can be typed again, and hide the last bits, which differ from one CPU to the next.
     Ok(format!("{:.2e}", weight.min(1e308)).parse().unwrap_or(weight))
+}
+
+/// For each axis, the indices that the weight is chosen from.
+#[cfg(feature = "cli")]
+pub(super) fn sampled_indices(settings: &Settings, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
+    Sample::places(settings, shape)
 }

@@ -3,13 +3,20 @@
 //! For noise of covariance Σ it is `‖u − f‖² + 2·tr(Σ·∂u/∂f)`, less a constant. The trace is the
 //! mean of `b·(u(f + εb) − u(f))/ε` over probes `b` of that covariance.
 
+use std::ops::ControlFlow;
+
 use ndarray::{Array3, Axis, Slice, Zip, s};
 
 use super::{
     noise::{Noise, kernel},
     sample::Sample,
 };
-use crate::{Denoiser, Device, Norm, backend::cpu, error::Result};
+use crate::{
+    Device, Norm,
+    backend::{block_on, cpu},
+    denoise::{builder::DenoiserBuilder, solve::Solver},
+    error::Result,
+};
 
 const ITERATIONS: usize = 30;
 /// Large enough to smooth the solver's kinks, and small enough to add little noise.
@@ -30,17 +37,16 @@ pub(super) fn best_weight(sample: &Sample, noise: &Noise, norm: Norm) -> Result<
     probed.retain(|(_, probe)| probe.iter().any(|&value| value != 0.0));
 
     // Every setting that has a default in the environment is given, so that none can have a say.
-    let settings = Denoiser::builder().iterations(ITERATIONS).norm(norm).spacing(&sample.spacing);
+    let settings = DenoiserBuilder::default().iterations(ITERATIONS).norm(norm).spacing(&sample.spacing);
     let settings = settings.keep_nan(sample.blocks.iter().flatten().any(|value| value.is_nan()));
     let device = cpu::find(1).open().map(|(backend, info)| Device::new(backend, info))?;
-    let mut denoiser = settings.device_memory(4 << 20).host_memory(6 << 20).build(&device)?;
-    denoiser.hush();
+    let mut solver = Solver::new(settings.device_memory(4 << 20).host_memory(6 << 20).check()?, &[device])?;
 
     let weight_at = |power: f64| 0.5 * noise.sigma() * RATIO.powf(power);
     let margins = sample.is_cut.map(|is_cut| if is_cut { MARGIN } else { 0 });
     let mut risk = |power: i32| {
-        denoiser.settings.weight = Some(weight_at(power.into()));
-        probed.iter().map(|(block, probe)| block_risk(&mut denoiser, block, probe, margins)).sum::<Result<f64>>()
+        let weight = weight_at(power.into());
+        probed.iter().map(|(block, probe)| block_risk(&mut solver, weight, block, probe, margins)).sum::<Result<f64>>()
     };
     let (mut at, mut risks) = (0, [risk(-1)?, risk(0)?, risk(1)?]);
     while risks[0] < risks[1] && at - 1 > POWERS[0] {
@@ -54,10 +60,17 @@ pub(super) fn best_weight(sample: &Sample, noise: &Noise, norm: Norm) -> Result<
     Ok(weight_at(f64::from(at) + vertex))
 }
 
-fn block_risk(denoiser: &mut Denoiser, block: &Array3<f32>, probe: &Array3<f32>, margins: [usize; 3]) -> Result<f64> {
+fn block_risk(
+    solver: &mut Solver,
+    weight: f64,
+    block: &Array3<f32>,
+    probe: &Array3<f32>,
+    margins: [usize; 3],
+) -> Result<f64> {
     let mut solve = |noisy: &Array3<f32>| {
         let mut clean = Array3::<f32>::zeros(noisy.dim());
-        denoiser.run(&mut noisy.view(), &mut clean.view_mut()).map(|_| clean)
+        let (course, observer) = (solver.first_course(weight), &mut |_| ControlFlow::Continue(()));
+        block_on(solver.run(course, &mut noisy.view(), &mut clean.view_mut(), &mut (), observer)).map(|_| clean)
     };
     let nudged = solve(&Zip::from(block).and(probe).map_collect(|f, b| f + EPSILON * b))?;
     let mut terms = solve(block)?;

@@ -6,7 +6,7 @@ use crate::{
     Source,
     denoise::builder::Settings,
     error::Result,
-    volume::{Axes, Lattice, spread},
+    volume::{Lattice, spread},
 };
 
 const VOXELS: usize = 300_000;
@@ -35,7 +35,7 @@ pub(super) struct Sample {
 impl Sample {
     /// For each axis, the indices that are read.
     pub fn places(settings: &Settings, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
-        let spatial: Vec<bool> = Axes::resolve(settings.axes.as_ref(), shape)?.spatial().collect();
+        let spatial: Vec<bool> = settings.problem.axes_for(shape)?.spatial().collect();
         let live: Vec<usize> = (0..shape.len()).filter(|&axis| spatial[axis] && shape[axis] > 1).collect();
         let picks = |(&len, [count, run]): (&usize, [usize; 2])| {
             spread(&(0..len), count, run).flat_map(|start| start..start + run).collect()
@@ -45,7 +45,7 @@ impl Sample {
 
     pub fn read(settings: &Settings, source: &mut dyn Source, buffer_bytes: u64) -> Result<Self> {
         let shape = source.shape().to_vec();
-        let spatial: Vec<bool> = Axes::resolve(settings.axes.as_ref(), &shape)?.spatial().collect();
+        let spatial: Vec<bool> = settings.problem.axes_for(&shape)?.spatial().collect();
         let spatial_axes = (0..shape.len()).filter(|&axis| spatial[axis]).enumerate();
         let (spacings, live): (Vec<usize>, Vec<usize>) = spatial_axes.filter(|&(_, axis)| shape[axis] > 1).unzip();
         let runs = runs(&shape, &live);
@@ -56,7 +56,7 @@ impl Sample {
         let (mut size, mut is_cut, mut spacing) = ([1; 3], [false; 3], [1.0; 3]);
         for (place, (&axis, given)) in (3 - live.len()..).zip(live.iter().zip(spacings)) {
             (size[place], is_cut[place]) = (runs[axis][1], runs[axis][1] < shape[axis]);
-            spacing[place] = settings.spacing.as_ref().map_or(1.0, |spacing| spacing[given]);
+            spacing[place] = settings.problem.spacing.as_ref().map_or(1.0, |spacing| spacing[given]);
         }
         let blocks = || values.exact_chunks(runs.iter().map(|[_, run]| *run).collect::<Vec<_>>()).into_iter();
         // Neighbours that differ, as a blank border may be most of the sample.

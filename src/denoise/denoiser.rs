@@ -1,0 +1,297 @@
+//! The public denoiser: it chooses the weight, has the solver do the work, and advises on the result.
+
+use std::{fmt, ops::ControlFlow, sync::Mutex};
+
+use ndarray::{Array, ArrayView, Dimension};
+use web_time::Instant;
+
+use super::{
+    Method,
+    builder::DenoiserBuilder,
+    device_set::DeviceWorker,
+    journal::{Course, Journal},
+    plan::Plan,
+    problem_settings::ProblemSettings,
+    report::{Observer, Progress, Report},
+    solve::Solver,
+    weight,
+};
+use crate::{
+    DType, Device, Element, Sink, Source,
+    backend::{IN_BROWSER, block_on},
+    error::{ErrorKind, Result, advise, ensure, lock},
+    kernel::InOut,
+    number,
+};
+
+/// Denoises an array of one to three dimensions, of any layout, with the default settings.
+///
+/// `weight` is in the data's own units, or `None` to [choose it](Denoiser::choose_weight) from the
+/// data. The device is the one that `STILLVOX_DEVICE` names, or else the best there is, and it
+/// stays open for later calls. [`Denoiser`] has the other settings, and reports the error.
+///
+/// ```
+/// let noisy = ndarray::array![[10_u8, 12, 90, 88], [12, 10, 88, 90]];
+/// let clean = stillvox::denoise(noisy.view(), 4.0)?;
+/// assert_eq!(clean, ndarray::array![[13, 13, 87, 87], [13, 13, 87, 87]]);
+/// # Ok::<(), stillvox::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// If the weight is negative, the array is empty or holds a NaN or an infinity, or the device fails.
+pub fn denoise<T: Element, D: Dimension>(
+    mut noisy: ArrayView<'_, T, D>,
+    weight: impl Into<Option<f64>>,
+) -> Result<Array<T, D>> {
+    static DEFAULT: Mutex<Option<Device>> = Mutex::new(None);
+    let device = match &mut *lock(&DEFAULT) {
+        Some(device) => device.clone(),
+        unopened => unopened.insert(Device::options().open()?).clone(),
+    };
+    let mut clean = Array::from_elem(noisy.raw_dim(), T::zeroed());
+    let settings = weight.into().into_iter().fold(Denoiser::builder(), DenoiserBuilder::weight);
+    let outcome = settings.build(&device)?.run(&mut noisy, &mut clean.view_mut());
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::DeviceLost) {
+        *lock(&DEFAULT) = None;
+    }
+    outcome.map(|_| clean)
+}
+
+/// Minimises `½‖u − f‖² + w·TV(u)` for volumes of any size, within fixed memory budgets.
+///
+/// On one device the result has the same bits whatever the budgets and the number of threads. A
+/// denoiser keeps its buffers, so further runs on volumes of the same shape allocate nothing.
+///
+/// ```
+/// use ndarray::Array3;
+/// use stillvox::{Denoiser, Device};
+///
+/// let noisy = Array3::from_shape_fn((20, 30, 40), |(z, y, x)| ((z + y + x) % 2 * 10) as u16);
+/// let mut clean = Array3::<f32>::zeros(noisy.dim());
+///
+/// let device = Device::open("auto")?;
+/// let mut denoiser = Denoiser::builder().weight(5.0).iterations(200).device_memory(4 << 20).build(&device)?;
+/// let report = denoiser.run(&mut noisy.view(), &mut clean.view_mut())?;
+///
+/// assert!(report.rms_error_bound < 0.2 && report.peak_device_bytes <= 4 << 20);
+/// assert!((clean[[10, 10, 10]] - 5.0).abs() < 0.1);
+/// # Ok::<(), stillvox::Error>(())
+/// ```
+pub struct Denoiser {
+    solver: Solver,
+    /// A loop over thousands of frames needs the advice to iterate more only once.
+    has_warned: bool,
+}
+
+impl Denoiser {
+    /// Starts on the settings.
+    pub fn builder() -> DenoiserBuilder {
+        DenoiserBuilder::default()
+    }
+
+    /// How a run from a source of type `input` to a sink of type `output` would be cut. It
+    /// allocates nothing. With a tolerance, it is the plan for the default iterations. On a GPU whose
+    /// [kernels](DenoiserBuilder::kernel) have yet to be timed, it is the plain one's.
+    ///
+    /// # Errors
+    ///
+    /// If the settings do not suit the shape, or a budget is too small.
+    pub fn plan(&self, shape: &[usize], input: DType, output: DType) -> Result<Plan> {
+        let dtypes = InOut { input, output };
+        self.solver.plan_for(&self.solver.typical_problem(shape, dtypes)?, dtypes, false)
+    }
+
+    /// The weight that a run on `source` uses: the one that was set, or else one that suits the
+    /// noise. That is judged from a fixed sample of blocks of the whole source, so it is quick at
+    /// any size, and the same for every device, budget and region.
+    ///
+    /// # Errors
+    ///
+    /// If the settings do not suit the source, or reading it fails.
+    pub fn choose_weight(&self, source: &mut dyn Source) -> Result<f64> {
+        if let Some(weight) = self.solver.settings.problem.weight {
+            return Ok(weight);
+        }
+        self.solver.typical_problem(source.shape(), InOut::both(source.dtype()))?;
+        weight::choose(&self.solver.settings, self.solver.devices.host_budget, source)
+    }
+
+    /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
+    pub fn reset(&mut self) {
+        self.solver.warmth = None;
+    }
+
+    /// Denoises `source` into `sink`, which must have its shape, or else the region's.
+    ///
+    /// # Errors
+    ///
+    /// As for [`plan`](Self::plan); if the source holds a NaN or an infinity, with the index of the
+    /// first; or if the source, the sink or every device fails. The sink is then partly written.
+    pub fn run(&mut self, source: &mut dyn Source, sink: &mut dyn Sink) -> Result<Report> {
+        self.run_with_progress(source, sink, |_| ControlFlow::Continue(()))
+    }
+
+    /// As [`run`](Self::run), calling `observer` on this thread as work completes. It cancels the
+    /// run by returning [`ControlFlow::Break`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run), and [`ErrorKind::Cancelled`]. The denoiser remains usable.
+    pub fn run_with_progress(
+        &mut self,
+        source: &mut dyn Source,
+        sink: &mut dyn Sink,
+        mut observer: impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> Result<Report> {
+        block_on(self.carry_out(source, sink, &mut (), &mut observer))
+    }
+
+    /// As [`run_with_progress`](Self::run_with_progress), for a browser, where nothing may block. It
+    /// exists on wasm32 alone. Dropping the future cancels the run.
+    ///
+    /// It yields while the GPU works. Choosing the weight, and a run on the CPU, keep the thread.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run_with_progress`](Self::run_with_progress). A browser tells of too little GPU
+    /// memory only afterwards, so that is [`ErrorKind::DeviceLost`].
+    #[cfg(any(target_family = "wasm", doc))]
+    pub async fn run_async(
+        &mut self,
+        source: &mut dyn Source,
+        sink: &mut dyn Sink,
+        mut observer: impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> Result<Report> {
+        self.carry_out(source, sink, &mut (), &mut observer).await
+    }
+
+    /// As [`run_with_progress`](Self::run_with_progress), leaving out what the journal has as done.
+    pub(crate) async fn carry_out(
+        &mut self,
+        source: &mut dyn Source,
+        sink: &mut dyn Sink,
+        journal: &mut dyn Journal,
+        observer: &mut Observer<'_>,
+    ) -> Result<Report> {
+        let started = Instant::now();
+        // A mistake should show before the weight is chosen, which takes a while.
+        self.solver.check_ends(source, sink)?;
+        let course = self.set_course(source, journal)?;
+        let report = self.solver.run(course, source, sink, journal, observer).await?;
+        if !report.converged && !std::mem::replace(&mut self.has_warned, true) {
+            self.advise_more_iterations(&report);
+        }
+        Ok(Report { elapsed: started.elapsed(), ..report })
+    }
+
+    /// The parameters that the journal has. If it has none, this chooses the weight and begins it.
+    pub(crate) fn set_course(&self, source: &mut dyn Source, journal: &mut dyn Journal) -> Result<Course> {
+        if let Some(course) = journal.course() {
+            return Ok(course);
+        }
+        let course = self.solver.first_course(self.choose_weight(source)?);
+        journal.begin(&course)?;
+        Ok(course)
+    }
+
+    fn advise_more_iterations(&self, report: &Report) {
+        let (bound, change) = (number::rounded_up(report.rms_error_bound), number::rounded(report.rms_change));
+        let advice = format!(
+            "after {} iterations the error may be as much as {bound} RMS, beside a change of {change}; more iterations would \
+ come closer",
+            report.iterations
+        );
+        if self.solver.settings.problem.method == Method::Accelerated {
+            advise!(
+                Warn,
+                [iterations, tolerance, method = "ramp"],
+                "{advice}, and the ramp method needs about half as many"
+            );
+        } else {
+            advise!(Warn, [iterations, tolerance], "{advice}");
+        }
+    }
+}
+
+/// What a run from file to file needs to know.
+#[cfg(feature = "cli")]
+impl Denoiser {
+    /// The part of a source that a run may read, but for choosing the weight.
+    pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {
+        match self.solver.settings.problem.tolerance {
+            Some(_) => Ok(crate::volume::whole(shape)),
+            None => Ok(self.solver.typical_problem(shape, InOut::both(DType::F32))?.reach),
+        }
+    }
+
+    /// Leaves out the advice to iterate more, for a run that is only a trial.
+    pub(crate) fn hush(&mut self) -> &mut Self {
+        self.has_warned = true;
+        self
+    }
+
+    pub(crate) fn problem(&self) -> &ProblemSettings {
+        &self.solver.settings.problem
+    }
+
+    pub(crate) fn first_course(&self, weight: f64) -> Course {
+        self.solver.first_course(weight)
+    }
+
+    /// As [`plan`](Self::plan), but it first times the kernels if need be, so this is the plan that a run will have.
+    pub(crate) fn tuned_plan(&self, shape: &[usize], dtypes: InOut<DType>) -> Result<Plan> {
+        self.solver.plan_for(&self.solver.typical_problem(shape, dtypes)?, dtypes, true)
+    }
+
+    /// For each axis, the indices that the automatic weight is chosen from.
+    #[cfg(feature = "cli")]
+    pub(crate) fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
+        self.solver.typical_problem(shape, InOut::both(DType::F32))?;
+        weight::sampled_indices(&self.solver.settings, shape)
+    }
+
+    /// Names what does the arithmetic. Runs that agree in this agree in every bit.
+    pub(crate) fn kernels(&self) -> String {
+        let devices = &self.solver.devices;
+        let name = |DeviceWorker { device, .. }: &DeviceWorker| {
+            let (info, kernel) = (device.info(), devices.preference.arithmetic(device));
+            format!("{} on {} (as the {kernel} kernel)", info.backend(), info.name())
+        };
+        let names: std::collections::BTreeSet<String> = devices.workers.iter().map(name).collect();
+        format!("stillvox {}, {}", env!("CARGO_PKG_VERSION"), Vec::from_iter(names).join(" and "))
+    }
+}
+
+impl fmt::Debug for Denoiser {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Denoiser").field("settings", &self.solver.settings).finish_non_exhaustive()
+    }
+}
+
+impl DenoiserBuilder {
+    /// Makes a denoiser for one device. Its buffers are not allocated until it runs.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or excludes another, or a GPU lacks the kernel that is pinned.
+    pub fn build(&self, device: &Device) -> Result<Denoiser> {
+        self.build_on(std::slice::from_ref(device))
+    }
+
+    /// Makes a denoiser whose devices share the work, each taking more when it is free. Devices of
+    /// one model give the bits of one alone; a mixture agrees with it to 1e-5 of the data's range.
+    ///
+    /// # Errors
+    ///
+    /// As for [`build`](Self::build), or if there is no device.
+    pub fn build_on(&self, devices: &[Device]) -> Result<Denoiser> {
+        ensure!(!devices.is_empty(), InvalidArgument, "a denoiser needs at least one device");
+        ensure!(
+            !IN_BROWSER || devices.len() == 1,
+            InvalidArgument,
+            "a browser has no threads for several devices; use one"
+        );
+        Ok(Denoiser { solver: Solver::new(self.check()?, devices)?, has_warned: false })
+    }
+}

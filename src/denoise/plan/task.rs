@@ -1,0 +1,39 @@
+//! What the planner is given.
+
+use crate::{
+    DType,
+    backend::Limits,
+    kernel::{Carry, Fields, Flags, InOut, Wire},
+};
+
+/// What is to be done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Task {
+    pub size: [usize; 3],
+    pub images: u64,
+    pub iterations: usize,
+    pub fields: Fields,
+    /// The planner has no use for them, but they decide which kernels are compared.
+    pub options: Flags,
+    pub dtypes: InOut<DType>,
+    pub wires: InOut<Wire>,
+    /// What the first pass restores or the last one saves.
+    pub carry: Carry,
+    /// What the denoiser holds apart from the plan's own buffers.
+    pub held: HeldBytes,
+    /// Whether state between passes may go to a file.
+    pub has_scratch: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct HeldBytes {
+    pub host: u64,
+    pub scratch: u64,
+}
+
+/// A device as the planner sees it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Target {
+    pub limits: Limits,
+    pub budget_bytes: u64,
+}

@@ -1,0 +1,106 @@
+//! Which kernel a job gets, and whether the CPU takes an integrated GPU's place.
+
+use std::sync::OnceLock;
+
+use super::{
+    agreement::Agreement,
+    cache::Cache,
+    kernels::{kernel_name, kernels, runs_gpu_kernels, suits},
+    trial::Exercise,
+    tuner::Tuner,
+};
+use crate::{
+    Device,
+    backend::IN_BROWSER,
+    denoise::{Method, builder::Settings, plan::Task},
+    error::{Result, advise, ensure},
+    kernel::Scheme,
+};
+
+/// A job is large from this many voxels in each image, and this many voxel-iterations in all. A browser
+/// has no timing to repay, only compiling and comparing, and a page runs a job again at each change.
+const LARGE_VOXELS: f64 = if IN_BROWSER { 1 << 19 } else { 1 << 20 } as f64;
+const LARGE_WORK: f64 = if IN_BROWSER { 1 << 24 } else { 1 << 28 } as f64;
+/// With no timing to go by, it is the blocked kernel that asks the least of a GPU.
+const BROWSER_KERNEL: Scheme = Scheme::Blocked;
+
+/// The settings that have a say in the choice of a kernel.
+pub(in crate::denoise) struct Preference {
+    pinned: Option<Scheme>,
+    /// As set, so that the choice holds for every attempt of a run and for what is left of it.
+    iterations: usize,
+    method: Method,
+}
+
+impl Preference {
+    pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
+        let (pinned, iterations, method) = (settings.kernel, settings.problem.iterations(), settings.problem.method);
+        for device in devices.iter().filter(|device| runs_gpu_kernels(device)) {
+            let (wanted, largest) = (pinned.unwrap_or_default(), device.backend().limits().blocking.largest);
+            ensure!(
+                wanted <= largest,
+                InvalidArgument,
+                [kernel],
+                "the workgroups of {} are too small for the {wanted} kernel; use {largest} or auto",
+                device.info().id()
+            );
+        }
+        let method = if method.extrapolates() { Method::default() } else { method };
+        Ok(Self { pinned, iterations, method })
+    }
+
+    /// The job, unless it is too small to be worth a trial or there is no kernel to choose.
+    fn open_question(&self, device: &Device, task: &Task) -> Option<Exercise> {
+        let &Self { pinned, iterations, method } = self;
+        let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
+        let large = voxels >= LARGE_VOXELS && voxels * task.images as f64 * iterations as f64 >= LARGE_WORK;
+
+        let job = Exercise { size: task.size, iterations, method, options: task.options };
+        let has_choice = || kernels(device, task.size[1] > 1).into_iter().any(|scheme| suits(scheme, &job));
+        (large && pinned.is_none() && runs_gpu_kernels(device) && has_choice()).then_some(job)
+    }
+
+    /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
+    /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
+    pub fn choose(&self, device: &Device, task: &Task, room_bytes: Option<u64>) -> Scheme {
+        let Some(job) = self.open_question(device, task) else {
+            return self.pinned.filter(|_| runs_gpu_kernels(device)).unwrap_or_default();
+        };
+        if !IN_BROWSER {
+            return Tuner::new(device, room_bytes).choose(&job);
+        }
+        let agrees = Agreement::new(device, &Cache(None), BROWSER_KERNEL, &job).known();
+        if suits(BROWSER_KERNEL, &job) && agrees.unwrap_or(room_bytes.is_none()) {
+            BROWSER_KERNEL
+        } else {
+            Scheme::Plain
+        }
+    }
+
+    /// A browser cannot block on a trial in [`choose`](Self::choose), so a run awaits this beforehand.
+    /// Elsewhere it does nothing.
+    pub async fn compare_in_browser(&self, device: &Device, task: &Task) {
+        if IN_BROWSER && let Some(job) = self.open_question(device, task).filter(|job| suits(BROWSER_KERNEL, job)) {
+            Agreement::new(device, &Cache(None), BROWSER_KERNEL, &job).find_out().await;
+        }
+    }
+
+    /// Names the kernel whose bits a device gives.
+    #[cfg(feature = "cli")]
+    pub fn arithmetic(&self, device: &Device) -> &'static str {
+        kernel_name(device, self.pinned.unwrap_or_default())
+    }
+}
+
+/// The CPU, if it is faster than this integrated GPU that nobody asked for by name. The two differ
+/// in their last bits, so neither the job's size nor its budgets have a say.
+pub(in crate::denoise) fn faster_than(device: &Device) -> Option<Device> {
+    struct Verdict(OnceLock<Option<Device>>);
+    let decide = || {
+        device
+            .rival()
+            .filter(|cpu| Tuner::new(device, Some(u64::MAX)).loses_to(cpu))
+            .inspect(|_| advise!(Info, [device], "denoising on the CPU, which is faster than {}", device.info().name()))
+    };
+    device.attachment(|| Verdict(OnceLock::new())).0.get_or_init(decide).clone()
+}

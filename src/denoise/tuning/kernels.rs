@@ -1,0 +1,49 @@
+//! What is known of a device's kernels without a trial.
+
+use super::trial::Exercise;
+use crate::{
+    Device,
+    error::{Error, ErrorKind},
+    kernel::Scheme,
+};
+
+/// Slices that leave a blocked kernel's workgroups emptier than this go to the plain kernel.
+const LEAST_EFFICIENCY: f64 = 0.35;
+
+/// The kernels that a device has, for volumes or else for images. The first is the baseline.
+pub(crate) fn kernels(device: &Device, has_y: bool) -> Vec<Scheme> {
+    let largest = device.backend().limits().blocking.largest;
+    let mut schemes: Vec<_> = Scheme::ALL.into_iter().filter(|&scheme| scheme <= largest).collect();
+    schemes.dedup_by_key(|scheme| scheme.block(has_y));
+    schemes
+}
+
+/// Whether it iterates with one of the [`Scheme`]s, as every GPU does.
+pub(super) fn runs_gpu_kernels(device: &Device) -> bool {
+    device.backend().limits().own_kernel.is_none()
+}
+
+pub(crate) fn kernel_name(device: &Device, scheme: Scheme) -> &'static str {
+    device.backend().limits().own_kernel.unwrap_or(scheme.name())
+}
+
+/// Whether this is a blocked kernel, and one that the job keeps busy.
+pub(super) fn suits(scheme: Scheme, job: &Exercise) -> bool {
+    let [_, rows, columns] = job.size;
+    let block = scheme.block(rows > 1);
+    block.is_some_and(|block| job.iterations > block.stages && block.efficiency([rows, columns]) >= LEAST_EFFICIENCY)
+}
+
+/// Whether a trial failed because its kernel does not compile. Any other cause, such as a lack of
+/// memory, may pass, and says nothing about the kernel.
+pub(super) fn does_not_compile(error: &Error) -> bool {
+    error.kind() == ErrorKind::DeviceUnavailable
+}
+
+/// Names the hardware and the driver.
+pub(super) fn identity(device: &Device) -> String {
+    let info = device.info();
+    let limits: Vec<_> = info.limits().map(|(name, value)| format!("{name}={value}")).collect();
+    let compiler = info.compiler.as_ref().map(|compiler| format!(" with {compiler}")).unwrap_or_default();
+    format!("{} on {}\ndriver {}{compiler}\n{}", info.backend(), info.name(), info.driver(), limits.join(" "))
+}
