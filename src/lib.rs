@@ -66,7 +66,7 @@ mod formats;
 mod reference;
 
 #[cfg(feature = "cli")]
-mod job;
+mod files;
 
 #[cfg(feature = "cli")]
 mod cli;

@@ -43,7 +43,7 @@ pub(super) fn start_logging() {
 
 /// Shows a job's progress, and stops the job at Ctrl-C so that it can remove its partial output.
 /// A second Ctrl-C ends the process at once.
-pub(super) fn watcher() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
+pub(super) fn observer() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
     // A hang-up is left alone, so that `nohup` works.
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {

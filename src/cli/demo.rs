@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use ndarray::{Array3, ArrayView3, s};
 use serde_json::json;
 
-use super::{console, denoise, options::ResourceFlags, outcome::Outcome};
+use super::{console, denoise, options::ResourceFlags, outcome::Outcome, phantom};
 use crate::{
     DType, Denoiser, Error, Result, Samples, Source,
-    formats::{self, Header, Opening, Target},
-    job::{
-        Job, Pending, phantom,
+    files::{
+        Job, PendingOutput,
         picture::{Panel, Picture},
     },
+    formats::{self, Header, Opening, Target},
     volume::whole,
 };
 
@@ -45,7 +45,7 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
         &job,
         resources.apply(Denoiser::builder().weight(WEIGHT)),
         resources,
-        &mut console::watcher(),
+        &mut console::observer(),
     )?;
 
     formats::open(&job.output, &job.opening)?.source.read(&whole, &mut samples)?;
@@ -70,7 +70,7 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
 fn save(path: &Path, samples: &Samples) -> Result<()> {
     let header = Header { axes: Some("ZYX".parse()?), ..Header::bare(SHAPE.into(), DType::F32) };
     let target = Target::for_name(path)?;
-    let pending = Pending::new(&target, true)?;
+    let pending = PendingOutput::new(&target, true)?;
     target.create(&pending.drafts()?, &header)?.write(&whole(&SHAPE), samples)?;
     pending.publish()
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     DenoiserBuilder, Result, Size, StageSeconds,
-    job::{Finished, Job, Part, Watcher},
+    files::{Finished, Job, Part, StageObserver},
     volume::show_shape,
 };
 
@@ -45,10 +45,10 @@ pub(super) struct Args {
     flags: JobFlags,
 }
 
-pub(super) fn run(args: &Args, watcher: &mut Watcher<'_>) -> Result<Outcome> {
+pub(super) fn run(args: &Args, observer: &mut StageObserver<'_>) -> Result<Outcome> {
     let job = args.flags.job(&args.input, &args.output, args.force);
     let job = Job { resume: args.resume, preview: args.preview.clone(), part: args.part, ..job };
-    perform(&job, args.flags.settings(), &args.flags.resources, watcher)
+    perform(&job, args.flags.settings(), &args.flags.resources, observer)
 }
 
 fn show_stages(stages @ StageSeconds { read, device, write }: &StageSeconds) -> String {
@@ -62,10 +62,10 @@ pub(super) fn perform(
     job: &Job,
     settings: DenoiserBuilder,
     resources: &ResourceFlags,
-    watcher: &mut Watcher<'_>,
+    observer: &mut StageObserver<'_>,
 ) -> Result<Outcome> {
     let started = Instant::now();
-    let Finished { header, report, tally } = job.run(settings, &resources.open_devices()?, watcher)?;
+    let Finished { header, report, status } = job.run(settings, &resources.open_devices()?, observer)?;
     let seconds = started.elapsed().as_secs_f64();
     let axes = header.axes.map(|axes| axes.to_string());
     let stages = report.stage_seconds;
@@ -116,6 +116,6 @@ pub(super) fn perform(
         "plan": plan::to_json(&report.plan),
     });
     let mut outcome = Outcome::new(text, json);
-    tally.iter().for_each(|tally| super::info::add_parts(&mut outcome, tally));
+    status.iter().for_each(|status| super::info::add_parts(&mut outcome, status));
     Ok(outcome)
 }

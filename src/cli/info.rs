@@ -9,8 +9,9 @@ use super::{
     outcome::{Outcome, show_bound, table},
 };
 use crate::{
-    Result, Size, formats,
-    job::Tally,
+    Result, Size,
+    files::PartStatus,
+    formats,
     volume::{Axes, show_shape},
 };
 
@@ -24,8 +25,8 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let tally = Tally::of(&args.file)?;
-    let (header, format) = match tally.as_ref().filter(|tally| !tally.missing.is_empty()) {
+    let status = PartStatus::of(&args.file)?;
+    let (header, format) = match status.as_ref().filter(|status| !status.missing.is_empty()) {
         Some(unfinished) => (unfinished.header.clone(), formats::Target::for_name(&args.file)?.format),
         None => formats::open(&args.file, &args.reading.opening()).map(|input| (input.header, input.format))?,
     };
@@ -66,18 +67,18 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         "unit": header.unit,
     });
     let mut outcome = Outcome::new(text, json);
-    tally.iter().for_each(|tally| add_parts(&mut outcome, tally));
+    status.iter().for_each(|status| add_parts(&mut outcome, status));
     Ok(outcome)
 }
 
 /// Says how far the parts of a job array have come.
-pub(super) fn add_parts(outcome: &mut Outcome, tally: &Tally) {
-    outcome.text += &match tally.rms_error_bound {
+pub(super) fn add_parts(outcome: &mut Outcome, status: &PartStatus) {
+    outcome.text += &match status.rms_error_bound {
         Some(bound) => {
-            format!("\nAll {} parts are done, within {} RMS of the exact solution.\n", tally.count, show_bound(bound))
+            format!("\nAll {} parts are done, within {} RMS of the exact solution.\n", status.count, show_bound(bound))
         }
-        None => format!("\nUnfinished: of {} parts, these are missing: {}\n", tally.count, tally.missing_ranges()),
+        None => format!("\nUnfinished: of {} parts, these are missing: {}\n", status.count, status.missing_ranges()),
     };
     outcome.json["parts"] =
-        json!({ "count": tally.count, "missing": tally.missing, "rms_error_bound": tally.rms_error_bound });
+        json!({ "count": status.count, "missing": status.missing, "rms_error_bound": status.rms_error_bound });
 }

@@ -9,6 +9,7 @@ mod devices;
 mod info;
 mod options;
 mod outcome;
+mod phantom;
 mod plan;
 mod selftest;
 mod tune;
@@ -18,7 +19,7 @@ use std::{ffi::OsString, io::Write};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::outcome::{Outcome, failure};
-use crate::{Error, ErrorKind, Result, error::err, job::Watcher};
+use crate::{Error, ErrorKind, Result, error::err, files::StageObserver};
 
 /// Total-variation denoising of volumes of any size, on any GPU or on the CPU
 #[derive(Parser)]
@@ -69,7 +70,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     console::start_logging();
     let result = match &cli.command {
-        Command::Denoise(args) => denoise::run(args, &mut console::watcher()),
+        Command::Denoise(args) => denoise::run(args, &mut console::observer()),
         Command::Plan(args) => plan::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Info(args) => info::run(args),
@@ -102,11 +103,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 /// # Errors
 ///
 /// Whatever the command would report.
-pub fn denoise(arguments: Vec<OsString>, watcher: &mut Watcher<'_>) -> Result<String> {
+pub fn denoise(arguments: Vec<OsString>, observer: &mut StageObserver<'_>) -> Result<String> {
     let line = ["stillvox", "denoise"].map(OsString::from).into_iter().chain(arguments);
     let cli = Cli::try_parse_from(line).map_err(|error| misuse(&error))?;
     let Command::Denoise(args) = cli.command else { unreachable!("the subcommand is given above") };
-    Ok(denoise::run(&args, watcher)?.json.to_string())
+    Ok(denoise::run(&args, observer)?.json.to_string())
 }
 
 /// The first paragraph of the parser's message.

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, Method, Norm, Result, Size,
+    files::{Crop, Job},
     formats::Opening,
-    job::{Crop, Job},
     volume::Axes,
 };
 

@@ -6,7 +6,7 @@ use super::{
     options::{ProblemFlags, ResourceFlags, number},
     outcome::{Outcome, table},
 };
-use crate::{DType, Plan, Result, Size, job::Crop, volume::Axes};
+use crate::{DType, Plan, Result, Size, files::Crop, volume::Axes};
 
 #[derive(clap::Args)]
 #[command(mut_arg("dtype", |dtype| dtype.help("The type of the input and the output; `same` means f32")))]

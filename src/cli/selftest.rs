@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{devices, outcome::Outcome};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, DeviceInfo, Report, Result, Size, denoise::tuning, error::ensure, job::phantom,
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Report, Result, Size, cli::phantom, denoise::tuning, error::ensure,
     kernel::Scheme, reference::Reference,
 };
 

@@ -9,7 +9,7 @@ use super::{
     options::JobFlags,
     outcome::{Outcome, table},
 };
-use crate::{Report, Result, job::show_weight};
+use crate::{Report, Result, files::show_weight};
 
 #[derive(clap::Args)]
 #[command(mut_arg("weight", |flag| flag.help("The weight in the middle, or auto to choose it from the noise")))]
@@ -33,7 +33,7 @@ pub(super) struct Args {
 
 pub(super) fn run(Args { input, picture, force, flags }: &Args) -> Result<Outcome> {
     let job = flags.job(input, picture, *force);
-    let tuning = job.tune(flags.settings(), &flags.resources.open_devices()?, &mut console::watcher())?;
+    let tuning = job.tune(flags.settings(), &flags.resources.open_devices()?, &mut console::observer())?;
     let each = |value: fn(&Report) -> f64| tuning.reports.iter().map(value).collect::<Vec<_>>();
     let weights = each(|report| report.weight);
     let origin = if flags.problem.weight.0.is_some() { "as given" } else { "automatic" };

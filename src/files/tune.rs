@@ -5,11 +5,11 @@ use std::{ops::Range, slice};
 use ndarray::{ArrayViewD, Slice as Span};
 
 use super::{
-    Job, Task, Watcher, crop,
+    Job, OpenedJob, StageObserver, crop,
+    opened::reader_bytes,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane, Tap},
-    restage::Restaging,
-    task::reader_bytes,
+    scratch_copy::ScratchCopies,
     ticks,
 };
 use crate::{
@@ -39,35 +39,41 @@ pub(crate) fn show(weight: f64) -> String {
 
 impl Job {
     /// The job's output is the picture.
-    pub fn tune(&self, settings: DenoiserBuilder, devices: &[Device], watcher: &mut Watcher<'_>) -> Result<Tuning> {
+    pub fn tune(
+        &self,
+        settings: DenoiserBuilder,
+        devices: &[Device],
+        observer: &mut StageObserver<'_>,
+    ) -> Result<Tuning> {
         let picture = Picture::new(&self.output, self.force, &[&self.input])?;
-        let mut task = Task::new(self)?;
+        let mut opened = OpenedJob::new(self)?;
         let scratch = self.scratch.as_deref().unwrap_or(folder_of(&self.output));
-        let (settings, buffer_bytes) = (settings.scratch(scratch), reader_bytes(task.host_budget).min(1 << 20));
-        let region = if self.region.is_some() { task.region.clone() } else { busy_crop(&mut task, buffer_bytes)? };
-        let plane = Plane::through(&task, &region, SIDE).swap_remove(0);
+        let (settings, buffer_bytes) = (settings.scratch(scratch), reader_bytes(opened.host_budget).min(1 << 20));
+        let region = if self.region.is_some() { opened.region.clone() } else { busy_crop(&mut opened, buffer_bytes)? };
+        let plane = Plane::through(&opened, &region, SIDE).swap_remove(0);
 
-        let (denoiser, plan) = task.denoiser(settings.clone(), &plane.region, devices)?;
-        let weight = denoiser.choose_weight(&mut *task.input.source)?;
+        let (denoiser, plan) = opened.denoiser(settings.clone(), &plane.region, devices)?;
+        let weight = denoiser.choose_weight(&mut *opened.input.source)?;
         ensure!(weight > 0.0, InvalidArgument, [weight], "there are no weights around 0; give a positive one");
-        let reach = denoiser.reach(&task.input.header.shape)?;
-        let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, reader_bytes(task.host_budget));
-        if restaging.of_input || task.input.access == Access::InOrder {
-            let budget = task.own_bytes(task.host_budget);
-            restaging.copy_input(&mut task.input, reach, scratch, budget, &mut ticks(watcher, "reading"))?;
+        let reach = denoiser.reach(&opened.input.header.shape)?;
+        let copies = ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, reader_bytes(opened.host_budget));
+        if copies.of_input || opened.input.access == Access::InOrder {
+            let budget = opened.own_bytes(opened.host_budget);
+            copies.copy_input(&mut opened.input, reach, scratch, budget, &mut ticks(observer, "reading"))?;
         }
 
-        let mut input = plane.lattice(&whole(&task.input.header.shape));
+        let mut input = plane.lattice(&whole(&opened.input.header.shape));
         let (mut outputs, mut reports) = (Vec::new(), Vec::new());
         for (done, factor) in FACTORS.into_iter().enumerate() {
-            let (mut denoiser, _) = task.denoiser(settings.clone().weight(factor * weight), &plane.region, devices)?;
+            let (mut denoiser, _) =
+                opened.denoiser(settings.clone().weight(factor * weight), &plane.region, devices)?;
             let (mut output, mut nowhere) =
-                (plane.lattice(&plane.region), Nowhere(region_shape(&plane.region), task.header.dtype));
+                (plane.lattice(&plane.region), Nowhere(region_shape(&plane.region), opened.header.dtype));
             denoiser.hush();
             reports.push(denoiser.run_with_progress(
-                &mut Tap(&mut *task.input.source, slice::from_mut(&mut input)),
+                &mut Tap(&mut *opened.input.source, slice::from_mut(&mut input)),
                 &mut Tap(&mut nowhere, slice::from_mut(&mut output)),
-                |progress| watcher("denoising", (done as f64 + progress.fraction()) / FACTORS.len() as f64),
+                |progress| observer("denoising", (done as f64 + progress.fraction()) / FACTORS.len() as f64),
             )?);
             outputs.push(plane.slice(&output)?);
         }
@@ -88,7 +94,7 @@ impl Job {
         rows[1].insert(0, Panel { pixels: [0; 2], ..panel(String::new(), Slice::zeros((0, 0, 1)), &window) });
         let region = crop::show(&plane.region);
         let notes = [
-            format!("region {region} ({}); * is the automatic or the given weight", task.axes),
+            format!("region {region} ({}); * is the automatic or the given weight", opened.axes),
             picture::legend("above", &window),
             picture::legend("removed (input - output)", &centred),
         ];
@@ -98,13 +104,13 @@ impl Job {
 }
 
 /// The central crop, unless another has far more in it.
-fn busy_crop(task: &mut Task, buffer_bytes: u64) -> Result<Region> {
+fn busy_crop(opened: &mut OpenedJob, buffer_bytes: u64) -> Result<Region> {
     const PLACES: usize = 5;
-    let long = plane::long_axes(task, &task.region);
+    let long = plane::long_axes(opened, &opened.region);
     // For each axis, where a crop may start and how long it is.
-    let mut choices: Vec<(Vec<usize>, usize)> = task.region.iter().map(|_| (vec![0], 1)).collect();
+    let mut choices: Vec<(Vec<usize>, usize)> = opened.region.iter().map(|_| (vec![0], 1)).collect();
     for (index, &(axis, _)) in long.iter().rev().enumerate() {
-        let len = task.region[axis].len();
+        let len = opened.region[axis].len();
         let side = if index < 2 { len.min(CROP) } else { 1 };
         choices[axis] = (spread(&(0..len - side + 1), PLACES.min(len - side + 1), 1).collect(), side);
     }
@@ -117,7 +123,7 @@ fn busy_crop(task: &mut Task, buffer_bytes: u64) -> Result<Region> {
     };
     let picks: Vec<Vec<usize>> = choices.iter().map(picks).collect();
     let mut lattice = Lattice::<f32>::new(picks.clone());
-    lattice.fill(&mut *task.input.source, buffer_bytes)?;
+    lattice.fill(&mut *opened.input.source, buffer_bytes)?;
     let values = lattice.view()?;
 
     let crop = |at: &dyn Fn(usize) -> usize| -> Region {
@@ -133,11 +139,12 @@ fn busy_crop(task: &mut Task, buffer_bytes: u64) -> Result<Region> {
     let others = ndarray::indices(&counts[..]).into_iter().map(|at| crop(&|axis| at[axis]));
     let busiest = others.max_by(|a, b| content(a).total_cmp(&content(b)));
     let mut region = busiest.filter(|crop| content(crop) > 2.0 * content(&central)).unwrap_or(central);
-    task.axes
+    opened
+        .axes
         .spatial()
         .enumerate()
         .filter(|(_, spatial)| !spatial)
-        .for_each(|(axis, _)| region[axis] = task.region[axis].clone());
+        .for_each(|(axis, _)| region[axis] = opened.region[axis].clone());
     Ok(region)
 }
 

@@ -31,7 +31,7 @@ pub(super) struct PartRecord {
     pub sums: SumsRecord,
 }
 
-pub(crate) struct Tally {
+pub(crate) struct PartStatus {
     pub count: usize,
     pub missing: Vec<usize>,
     /// For the whole store, once no part is missing.
@@ -40,17 +40,17 @@ pub(crate) struct Tally {
     pub(super) kernels: Vec<String>,
 }
 
-impl Tally {
+impl PartStatus {
     /// `None` if this is no store of parts.
     pub fn of(store: &Path) -> Result<Option<Self>> {
-        let mut tally = Self::of_records(store)?;
+        let mut status = Self::of_records(store)?;
         // The last to finish was stopped before it wrote the metadata, which any part will now do.
-        if let Some(tally) =
-            tally.as_mut().filter(|tally| tally.missing.is_empty() && !store.join("zarr.json").exists())
+        if let Some(status) =
+            status.as_mut().filter(|status| status.missing.is_empty() && !store.join("zarr.json").exists())
         {
-            (tally.missing, tally.rms_error_bound) = (vec![0], None);
+            (status.missing, status.rms_error_bound) = (vec![0], None);
         }
-        Ok(tally)
+        Ok(status)
     }
 
     pub(super) fn of_records(store: &Path) -> Result<Option<Self>> {
@@ -59,21 +59,21 @@ impl Tally {
             return Ok(None);
         }
         let run = Record::<RunRecord>::read(&path)?.ok_or_else(|| record::damaged(&path))?.body;
-        let (weight, mut tally) = (run.weight, Self::planned(run).ok_or_else(|| record::damaged(&path))?);
+        let (weight, mut status) = (run.weight, Self::planned(run).ok_or_else(|| record::damaged(&path))?);
         let mut sums = Certificate::default();
-        for index in 0..tally.count {
+        for index in 0..status.count {
             let path = path.with_file_name(format!("{index}.json"));
             let Some(Record { body: done, .. }) = Record::<PartRecord>::read(&path)? else {
-                tally.missing.push(index);
+                status.missing.push(index);
                 continue;
             };
             sums.merge(done.sums.into());
-            if !tally.kernels.contains(&done.kernels) {
-                tally.kernels.push(done.kernels);
+            if !status.kernels.contains(&done.kernels) {
+                status.kernels.push(done.kernels);
             }
         }
-        tally.rms_error_bound = tally.missing.is_empty().then(|| sums.verdict(weight).rms_error_bound);
-        Ok(Some(tally))
+        status.rms_error_bound = status.missing.is_empty().then(|| sums.verdict(weight).rms_error_bound);
+        Ok(Some(status))
     }
 
     fn planned(run: RunRecord) -> Option<Self> {

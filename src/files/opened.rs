@@ -1,6 +1,6 @@
 //! What a job's flags and its input's header come to, together.
 
-use super::{Job, Tally, crop};
+use super::{Job, PartStatus, crop};
 use crate::{
     Denoiser, DenoiserBuilder, Device, Plan,
     error::{Result, advise, err},
@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// An open input, and what is wanted of it.
-pub(crate) struct Task {
+pub(crate) struct OpenedJob {
     pub input: Input,
     pub axes: Axes,
     pub region: Region,
@@ -25,14 +25,14 @@ pub(super) fn reader_bytes(host_budget: u64) -> u64 {
     host_budget / 4
 }
 
-impl Task {
+impl OpenedJob {
     pub fn new(job: &Job) -> Result<Self> {
-        if let Some(tally) = Tally::of(&job.input)?.filter(|tally| !tally.missing.is_empty()) {
+        if let Some(status) = PartStatus::of(&job.input)?.filter(|status| !status.missing.is_empty()) {
             return Err(err!(
                 InvalidData,
                 "{} is unfinished; run its parts {}",
                 job.input.display(),
-                tally.missing_ranges()
+                status.missing_ranges()
             ));
         }
         let host_budget = memory::host_budget(job.host_memory)?;

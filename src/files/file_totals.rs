@@ -6,7 +6,7 @@ use crate::formats::disk::entries;
 
 /// The count and size of the files at or under some paths, and the sum of the times when they changed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Census {
+pub(super) struct FileTotals {
     pub files: u64,
     pub bytes: u64,
     /// What they take of the disk.
@@ -14,10 +14,10 @@ pub(super) struct Census {
     pub changed: u64,
 }
 
-impl Census {
+impl FileTotals {
     pub fn of(path: &Path) -> io::Result<Self> {
-        let mut census = Self::default();
-        census.add(path, 0, &|_| true).map(|()| census)
+        let mut totals = Self::default();
+        totals.add(path, 0, &|_| true).map(|()| totals)
     }
 
     /// The depth is bounded, since links may form a loop.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::census::Census;
+use super::file_totals::FileTotals;
 use crate::{
     denoise::{ProblemSettings, SETTINGS},
     error::{Error, Result, err},
@@ -59,9 +59,9 @@ impl Identity {
         // The output may lie within an input that is a store.
         let is_input =
             |path: &Path| path.file_name() != output.file_name() && !path.to_string_lossy().ends_with(UNFINISHED);
-        let mut census = Census::default();
-        input_files.iter().try_for_each(|path| census.add(path, 0, &is_input))?;
-        let input = &format!("{} files, {} bytes, changed {}", census.files, census.bytes, census.changed);
+        let mut totals = FileTotals::default();
+        input_files.iter().try_for_each(|path| totals.add(path, 0, &is_input))?;
+        let input = &format!("{} files, {} bytes, changed {}", totals.files, totals.bytes, totals.changed);
         let describe = |settings| {
             serde_json::to_value(Whole { input, settings })
                 .and_then(serde_json::from_value)

@@ -11,11 +11,11 @@ use std::{
 };
 
 use super::{
-    Tally,
+    PartStatus,
     identity::Identity,
+    part_status::{MAX_PARTS, PartRecord, RUN, RunRecord},
     record::{self, Record},
-    tally::{MAX_PARTS, PartRecord, RUN, RunRecord},
-    work::WorkFolder,
+    work_folder::WorkFolder,
 };
 use crate::{
     Source,
@@ -83,7 +83,7 @@ impl Part {
 }
 
 /// One part's place in a store.
-pub(super) struct Share<'a> {
+pub(super) struct StorePart<'a> {
     part: Part,
     target: &'a Target,
     /// The whole store's.
@@ -93,7 +93,7 @@ pub(super) struct Share<'a> {
     pub work: WorkFolder,
 }
 
-impl<'a> Share<'a> {
+impl<'a> StorePart<'a> {
     pub fn new(part: Part, target: &'a Target, header: &Header, axes: &Axes) -> Result<Self> {
         let (store, shown) = (&target.name, target.name.display());
         ensure!(target.is_store(), InvalidArgument, [part], "parts can share only a Zarr store; end {shown} in .zarr");
@@ -166,25 +166,29 @@ impl<'a> Share<'a> {
     }
 
     /// Records the part as done, and completes the store if it is the last.
-    pub fn finish(mut self, identity: &Identity, kernels: &str, sums: &Certificate) -> Result<Tally> {
+    pub fn finish(mut self, identity: &Identity, kernels: &str, sums: &Certificate) -> Result<PartStatus> {
         let done = Record::new(identity, PartRecord { kernels: kernels.into(), sums: (*sums).into() });
         done.write(&self.records.join(format!("{}.json", self.part.index)))?;
         self.work.kept = false;
-        let tally = Tally::of_records(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
-        if tally.missing.is_empty() {
+        let status =
+            PartStatus::of_records(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
+        if status.missing.is_empty() {
             zarr::write_metadata(self.target.as_store(), self.folder(), &self.header)?;
         }
-        if tally.kernels.len() > 1 {
-            log::warn!("the parts ran on {}; they agree to 1e-5, but not in every bit", tally.kernels.join(" and on "));
+        if status.kernels.len() > 1 {
+            log::warn!(
+                "the parts ran on {}; they agree to 1e-5, but not in every bit",
+                status.kernels.join(" and on ")
+            );
         }
-        Ok(tally)
+        Ok(status)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{job::boxes::Boxes, volume::volume_len};
+    use crate::{files::boxes::Boxes, volume::volume_len};
 
     #[test]
     fn parts_cover_the_chunks_once_and_about_evenly() {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::{
-    Job, Task,
+    Job, OpenedJob,
+    opened::reader_bytes,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane},
-    task::reader_bytes,
 };
 use crate::{
     Report,
@@ -28,13 +28,13 @@ pub(super) struct Preview {
 }
 
 impl Preview {
-    pub fn new(path: &Path, job: &Job, task: &Task) -> Result<Self> {
+    pub fn new(path: &Path, job: &Job, opened: &OpenedJob) -> Result<Self> {
         let picture = Picture::new(path, job.force, &[&job.input, &job.output])?;
-        let side = SIDES[usize::from(plane::long_axes(task, &task.region).len() < 3)];
-        let (planes, whole) = (Plane::through(task, &task.region, side), whole(&task.input.header.shape));
+        let side = SIDES[usize::from(plane::long_axes(opened, &opened.region).len() < 3)];
+        let (planes, whole) = (Plane::through(opened, &opened.region, side), whole(&opened.input.header.shape));
         let [input, output] =
-            [&whole, &task.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
-        Ok(Self { picture, planes, input, output, buffer_bytes: reader_bytes(task.host_budget) })
+            [&whole, &opened.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
+        Ok(Self { picture, planes, input, output, buffer_bytes: reader_bytes(opened.host_budget) })
     }
 
     /// Takes the slices from the files, for a run that did not stream all of them.

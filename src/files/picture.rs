@@ -10,7 +10,7 @@ use std::{
 use font8x8::{BASIC_FONTS, UnicodeFonts};
 use ndarray::{Array2, Array3, ArrayView3, s};
 
-use super::Pending;
+use super::PendingOutput;
 use crate::{
     error::{Error, Result, ensure},
     formats::{Format, Target, disk::resolved},
@@ -61,14 +61,14 @@ impl Picture {
         }
         // Any format that is one file will do.
         let target = Target { format: Format::Tiff, name: path.into() };
-        drop(Pending::new(&target, force)?);
+        drop(PendingOutput::new(&target, force)?);
         Ok(Self { target, force })
     }
 
     /// `notes` are lines of text to go underneath.
     pub fn write(&self, rows: &[Vec<Panel>], notes: &[String]) -> Result<()> {
         let canvas = draw(rows, notes);
-        let pending = Pending::new(&self.target, self.force)?;
+        let pending = PendingOutput::new(&self.target, self.force)?;
         let draft = pending.drafts()?.join(self.target.file_name());
         let encode = || {
             let mut file = BufWriter::new(File::create(draft)?);

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::work::{LOCK, WorkFolder};
+use super::work_folder::{LOCK, WorkFolder};
 use crate::{
     error::{Error, Result, ensure, err},
     formats::{
@@ -19,7 +19,7 @@ use crate::{
 ///
 /// It lies beside its destination, or inside it if that is a folder already: such a folder may be
 /// a mount point, or the only place that the user can write to.
-pub(crate) struct Pending<'a> {
+pub(crate) struct PendingOutput<'a> {
     target: &'a Target,
     /// With links resolved, so that they still lead to the output afterwards.
     destination: PathBuf,
@@ -38,7 +38,7 @@ fn work_name(destination: &Path) -> String {
     format!("{}{:08x}{UNFINISHED}", &name[..name.floor_char_boundary(190)], checksum.sum())
 }
 
-impl<'a> Pending<'a> {
+impl<'a> PendingOutput<'a> {
     /// What an earlier run left in the folder is still there.
     pub fn new(target: &'a Target, force: bool) -> Result<Self> {
         let plain: PathBuf = target.name.components().collect();

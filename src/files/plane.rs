@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Task, picture::Slice};
+use super::{OpenedJob, picture::Slice};
 use crate::{
     DType, Samples, Sink, Source,
     error::{Result, err},
@@ -24,9 +24,9 @@ pub(super) struct Plane {
 }
 
 /// The spatial axes along which `region` has some length, each with its spacing.
-pub(super) fn long_axes(task: &Task, region: &[Range<usize>]) -> Vec<(usize, f64)> {
-    let spatial = task.axes.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis));
-    let spacing = |index: usize| task.header.spacing.as_ref().map_or(1.0, |spacing| spacing[index]);
+pub(super) fn long_axes(opened: &OpenedJob, region: &[Range<usize>]) -> Vec<(usize, f64)> {
+    let spatial = opened.axes.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis));
+    let spacing = |index: usize| opened.header.spacing.as_ref().map_or(1.0, |spacing| spacing[index]);
     spatial
         .enumerate()
         .map(|(index, axis)| (axis, spacing(index)))
@@ -37,8 +37,8 @@ pub(super) fn long_axes(task: &Task, region: &[Range<usize>]) -> Vec<(usize, f64
 impl Plane {
     /// One for each pair of long axes, the last pair first, of the first time point and channel.
     /// They share one scale, at which no side is over `most` pixels.
-    pub fn through(task: &Task, region: &[Range<usize>], most: usize) -> Vec<Self> {
-        let long = long_axes(task, region);
+    pub fn through(opened: &OpenedJob, region: &[Range<usize>], most: usize) -> Vec<Self> {
+        let long = long_axes(opened, region);
         let extent = |(axis, spacing): (usize, f64)| region[axis].len() as f64 * spacing;
         let finest = long.iter().map(|&(_, spacing)| spacing).fold(f64::MAX, f64::min);
         let zoom = most as f64 * finest / long.iter().copied().map(extent).fold(finest, f64::max);
@@ -49,7 +49,7 @@ impl Plane {
             [y, x] => vec![[Some(y), Some(x)]],
             _ => vec![[None, long.first().copied()]],
         };
-        let letters: Vec<(char, bool)> = task.axes.as_str().chars().zip(task.axes.spatial()).collect();
+        let letters: Vec<(char, bool)> = opened.axes.as_str().chars().zip(opened.axes.spatial()).collect();
         let last = region.len() - 1;
         let is_rgb = matches!((letters[last].0, region[last].start, region[last].len()), ('C' | 'S', 0, 3 | 4));
         let colours = if is_rgb { 3 } else { 1 };
@@ -61,7 +61,7 @@ impl Plane {
                 let (letter, spatial) = letters[axis];
                 let at = range.start + if spatial { range.len() / 2 } else { 0 };
                 *range = at..at + if axis == last { colours } else { 1 };
-                if range.len() == 1 && task.input.header.shape[axis] > 1 {
+                if range.len() == 1 && opened.input.header.shape[axis] > 1 {
                     place.push(format!("{letter}={at}"));
                 }
             }

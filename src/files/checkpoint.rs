@@ -12,12 +12,12 @@ use std::{
 
 use super::{
     boxes::Boxes,
-    census::Census,
     done::{CheckpointRecord, Done, SavedState},
+    file_totals::FileTotals,
     identity::Identity,
     record::{self, Record},
-    restage,
-    work::WorkFolder,
+    scratch_copy,
+    work_folder::WorkFolder,
 };
 use crate::{
     DType, Source,
@@ -90,7 +90,7 @@ impl Checkpoint {
                     return Err(error.then(" without ").then_setting("resume", ""));
                 }
                 done = Done::from_record(&found.body, wanted).ok_or_else(|| record::damaged(&path))?;
-                if Census::of(&results).ok().map(|now| now.bytes) != Some(found.body.result_bytes) {
+                if FileTotals::of(&results).ok().map(|now| now.bytes) != Some(found.body.result_bytes) {
                     log::warn!("the results in {shown} are gone or cut short; starting again");
                     done = Done::default();
                 } else if found.body.kernels != kernels {
@@ -151,10 +151,11 @@ impl Checkpoint {
     pub fn save(&mut self) -> Result<()> {
         let began = Instant::now();
         ensure!(!self.flush_failed, Io, "{} could not be flushed to the disk", self.results.display());
-        let census =
-            flush_all(&self.results).and_then(|()| Census::of(&self.results)).inspect_err(|_| self.flush_failed = true);
-        let census = census.map_err(|cause| Error::file("write", &self.results, cause))?;
-        let record = self.done.to_record(self.started.elapsed().as_secs_f64(), &self.kernels, census.bytes);
+        let totals = flush_all(&self.results)
+            .and_then(|()| FileTotals::of(&self.results))
+            .inspect_err(|_| self.flush_failed = true);
+        let totals = totals.map_err(|cause| Error::file("write", &self.results, cause))?;
+        let record = self.done.to_record(self.started.elapsed().as_secs_f64(), &self.kernels, totals.bytes);
         Record::new(&self.identity, record).write(&self.folder.join(RECORD))?;
         self.boxes_due = self.next_due(began);
         Ok(())
@@ -193,7 +194,7 @@ fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
     let draft = tempfile::TempPath::try_from_path(path.with_extension("new"))?;
     let mut copy = RawVolume::named(&draft, state.shape(), DType::F32)?;
     let whole = whole(state.shape());
-    restage::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| Ok(()))?;
+    scratch_copy::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| Ok(()))?;
     drop(copy);
     Ok(flush_all(&draft).and_then(|()| fs::rename(&draft, path))?)
 }
@@ -241,7 +242,7 @@ impl Journal for Checkpoint {
         let path = self.state_path(&entry);
         // The run needs the disk more than its checkpoint does.
         let bytes = 4 * state.shape().iter().map(|&side| side as u64).product::<u64>();
-        let roomy = super::room::free_bytes(&self.folder) / 2 > bytes;
+        let roomy = super::disk_space::free_bytes(&self.folder) / 2 > bytes;
         if roomy && copy_state(state, &path).is_ok() {
             self.replace_state(Some(entry))?;
         } else {

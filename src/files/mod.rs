@@ -1,33 +1,33 @@
 //! Denoising from file to file.
 
 mod boxes;
-mod census;
 mod checkpoint;
 mod crop;
 mod done;
+mod file_totals;
 mod identity;
 mod output;
 mod parts;
-pub(crate) mod phantom;
+
+mod disk_space;
+mod opened;
+mod part_status;
 pub(crate) mod picture;
 mod plane;
+mod prepared;
 mod preview;
 mod record;
-mod restage;
-mod room;
-mod tally;
-mod task;
+mod scratch_copy;
 mod tune;
-mod underway;
-mod work;
+mod work_folder;
 
 use std::{ops::ControlFlow, path::PathBuf};
 
 use self::{
     identity::{Identity, JobSettings},
-    parts::Share,
+    parts::StorePart,
+    prepared::{PreparedJob, keep_for_resuming, plain_file_path},
     preview::Preview,
-    underway::{Underway, salvage, waiting_path},
 };
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, Report, Size,
@@ -38,10 +38,10 @@ use crate::{
 };
 
 pub(crate) use crop::Crop;
-pub(crate) use output::Pending;
+pub(crate) use opened::OpenedJob;
+pub(crate) use output::PendingOutput;
+pub(crate) use part_status::PartStatus;
 pub(crate) use parts::Part;
-pub(crate) use tally::Tally;
-pub(crate) use task::Task;
 pub(crate) use tune::show as show_weight;
 
 /// Everything about a run that a file may also say, or that concerns files.
@@ -65,77 +65,83 @@ pub(crate) struct Job {
 }
 
 /// Told the name of the current stage, and the share of it that is done.
-pub(crate) type Watcher<'a> = dyn FnMut(&'static str, f64) -> ControlFlow<()> + 'a;
+pub(crate) type StageObserver<'a> = dyn FnMut(&'static str, f64) -> ControlFlow<()> + 'a;
 
 pub(crate) struct Finished {
     /// The output's.
     pub header: Header,
     pub report: Report,
     /// If the job was one part of several.
-    pub tally: Option<Tally>,
+    pub status: Option<PartStatus>,
 }
 
-/// Tells the watcher of one stage, and fails if it calls a halt.
-fn ticks<'a>(watcher: &'a mut Watcher<'_>, stage: &'static str) -> impl FnMut(f64) -> Result<()> + 'a {
+/// Tells the observer of one stage, and fails if it calls a halt.
+fn ticks<'a>(observer: &'a mut StageObserver<'_>, stage: &'static str) -> impl FnMut(f64) -> Result<()> + 'a {
     move |done| {
-        ensure!(watcher(stage, done).is_continue(), Cancelled, "the run was cancelled");
+        ensure!(observer(stage, done).is_continue(), Cancelled, "the run was cancelled");
         Ok(())
     }
 }
 
 impl Job {
     /// Whatever can be known to fail does so before any work.
-    pub fn run(&self, settings: DenoiserBuilder, devices: &[Device], watcher: &mut Watcher<'_>) -> Result<Finished> {
+    pub fn run(
+        &self,
+        settings: DenoiserBuilder,
+        devices: &[Device],
+        observer: &mut StageObserver<'_>,
+    ) -> Result<Finished> {
         let target = Target::for_name(&self.output)?;
-        let task = Task::new(self)?;
-        output::check_apart(&target, &self.input_files(&task))?;
-        target.check(&task.header)?;
+        let opened = OpenedJob::new(self)?;
+        output::check_apart(&target, &self.input_files(&opened))?;
+        target.check(&opened.header)?;
         match self.part {
-            None => self.run_whole(&target, task, settings, devices, watcher),
-            Some(part) => self.run_part(part, &target, task, settings, devices, watcher),
+            None => self.run_whole(&target, opened, settings, devices, observer),
+            Some(part) => self.run_part(part, &target, opened, settings, devices, observer),
         }
     }
 
     fn run_whole(
         &self,
         target: &Target,
-        task: Task,
+        opened: OpenedJob,
         settings: DenoiserBuilder,
         devices: &[Device],
-        watcher: &mut Watcher<'_>,
+        observer: &mut StageObserver<'_>,
     ) -> Result<Finished> {
-        let mut preview = self.preview.as_ref().map(|path| Preview::new(path, self, &task)).transpose()?;
-        let (header, budget) = (task.header.clone(), task.host_budget);
-        let mut pending = Pending::new(target, self.force)?;
-        let underway = Underway::new(self, task, settings, devices, pending.work())?;
-        let direct = target.in_place() && !underway.restaging.of_output;
-        let results = if direct { pending.drafts_path() } else { waiting_path(pending.work()) };
-        let identity = self.identity(&underway.task, &underway.denoiser)?;
-        let mut checkpoint = underway.checkpoint(self, &identity, pending.work(), &results)?;
+        let mut preview = self.preview.as_ref().map(|path| Preview::new(path, self, &opened)).transpose()?;
+        let (header, budget) = (opened.header.clone(), opened.host_budget);
+        let mut pending = PendingOutput::new(target, self.force)?;
+        let prepared = PreparedJob::new(self, opened, settings, devices, pending.work())?;
+        let direct = target.in_place() && !prepared.copies.of_output;
+        let results = if direct { pending.drafts_path() } else { plain_file_path(pending.work()) };
+        let identity = self.identity(&prepared.opened, &prepared.denoiser)?;
+        let mut checkpoint = prepared.checkpoint(self, &identity, pending.work(), &results)?;
         let (resumed, drafts) = (checkpoint.samples() > 0, pending.drafts()?);
 
         let work = || {
             if direct {
-                return underway.denoise(
+                return prepared.denoise(
                     &mut *target.create(&drafts, &header)?,
                     &mut checkpoint,
                     preview.as_mut(),
-                    watcher,
+                    observer,
                 );
             }
-            let (report, mut results) = underway.denoise_aside(&results, &mut checkpoint, preview.as_mut(), watcher)?;
+            let (report, mut results) =
+                prepared.denoise_to_plain_file(&results, &mut checkpoint, preview.as_mut(), observer)?;
             // An earlier run may have stopped in the middle of this.
             std::fs::remove_dir_all(&drafts).and_then(|()| std::fs::create_dir(&drafts))?;
-            let tick = &mut ticks(watcher, "writing");
+            let tick = &mut ticks(observer, "writing");
             if target.in_place() {
                 let sink = &mut *target.create(&drafts, &header)?;
-                restage::copy(&mut results, &Access::Any, &whole(&header.shape), sink, budget, tick)?;
+                scratch_copy::copy(&mut results, &Access::Any, &whole(&header.shape), sink, budget, tick)?;
             } else {
                 target.encode(&drafts, &header, &mut results, self.encoding(budget, tick))?;
             }
             Ok(report)
         };
-        let report = work().map_err(|error| salvage(error, &mut checkpoint, pending.work()))?;
+        let report = work().map_err(|error| keep_for_resuming(error, &mut checkpoint, pending.work()))?;
         pending.publish()?;
         let drawn = preview.map_or(Ok(()), |mut preview| {
             if resumed {
@@ -145,19 +151,19 @@ impl Job {
         });
         drawn
             .map_err(|error| error.about(format_args!("{} is complete, but has no preview", self.output.display())))?;
-        Ok(Finished { header, report, tally: None })
+        Ok(Finished { header, report, status: None })
     }
 
     fn run_part(
         &self,
         part: Part,
         target: &Target,
-        mut task: Task,
+        mut opened: OpenedJob,
         settings: DenoiserBuilder,
         devices: &[Device],
-        watcher: &mut Watcher<'_>,
+        observer: &mut StageObserver<'_>,
     ) -> Result<Finished> {
-        let (entire, plan) = task.denoiser(settings.clone(), &task.region, devices)?;
+        let (entire, plan) = opened.denoiser(settings.clone(), &opened.region, devices)?;
         ensure!(
             entire.problem().tolerance.is_none(),
             InvalidArgument,
@@ -165,29 +171,29 @@ impl Job {
             "a part cannot check a tolerance, which is for the whole; give a number of iterations"
         );
         ensure!(self.preview.is_none(), InvalidArgument, "a part sees too little for a preview; try `stillvox tune`");
-        let (identity, kernels) = (self.identity(&task, &entire)?, entire.kernels());
-        let (header, budget) = (task.header.clone(), task.host_budget);
-        let mut share = Share::new(part, target, &header, &task.axes)?;
-        let course = entire.first_course(share.join(&identity, || entire.choose_weight(&mut *task.input.source))?);
+        let (identity, kernels) = (self.identity(&opened, &entire)?, entire.kernels());
+        let (header, budget) = (opened.header.clone(), opened.host_budget);
+        let mut share = StorePart::new(part, target, &header, &opened.axes)?;
+        let course = entire.first_course(share.join(&identity, || entire.choose_weight(&mut *opened.input.source))?);
         if volume_len(&share.region) == 0 {
             log::info!("the output has too few chunks for part {part} to get any");
-            let tally = share.finish(&identity, &kernels, &Certificate::default())?;
-            return Ok(Finished { header, report: Report::of_nothing(course.weight, plan), tally: Some(tally) });
+            let status = share.finish(&identity, &kernels, &Certificate::default())?;
+            return Ok(Finished { header, report: Report::of_nothing(course.weight, plan), status: Some(status) });
         }
 
-        (task.region, task.header.shape) = (placed(&share.region, &task.region), region_shape(&share.region));
-        let underway = Underway::new(self, task, settings, devices, &share.work)?;
-        let results = waiting_path(&share.work);
-        let mut checkpoint = underway.checkpoint(self, &identity, &mut share.work, &results)?;
+        (opened.region, opened.header.shape) = (placed(&share.region, &opened.region), region_shape(&share.region));
+        let prepared = PreparedJob::new(self, opened, settings, devices, &share.work)?;
+        let results = plain_file_path(&share.work);
+        let mut checkpoint = prepared.checkpoint(self, &identity, &mut share.work, &results)?;
         let work = || {
             if checkpoint.course().is_none() {
                 checkpoint.begin(&course)?;
             }
-            let (report, mut results) = underway.denoise_aside(&results, &mut checkpoint, None, watcher)?;
-            share.write(&mut results, self.encoding(budget, &mut ticks(watcher, "writing"))).map(|()| report)
+            let (report, mut results) = prepared.denoise_to_plain_file(&results, &mut checkpoint, None, observer)?;
+            share.write(&mut results, self.encoding(budget, &mut ticks(observer, "writing"))).map(|()| report)
         };
-        let report = work().map_err(|error| salvage(error, &mut checkpoint, &mut share.work))?;
-        Ok(Finished { header, report, tally: Some(share.finish(&identity, &kernels, &checkpoint.sums())?) })
+        let report = work().map_err(|error| keep_for_resuming(error, &mut checkpoint, &mut share.work))?;
+        Ok(Finished { header, report, status: Some(share.finish(&identity, &kernels, &checkpoint.sums())?) })
     }
 
     /// The means to write an output, once the denoiser has let go of its memory.
@@ -195,22 +201,22 @@ impl Job {
         Encoding { buffer_bytes: host_budget / 2, threads: self.opening.threads, tick }
     }
 
-    fn input_files(&self, task: &Task) -> Vec<PathBuf> {
+    fn input_files(&self, opened: &OpenedJob) -> Vec<PathBuf> {
         // A folder of slices may also hold logs that grow, and the output.
-        let itself = Some(self.input.clone()).filter(|path| !path.is_dir() || task.input.companions.is_empty());
-        itself.into_iter().chain(task.input.companions.iter().cloned()).collect()
+        let itself = Some(self.input.clone()).filter(|path| !path.is_dir() || opened.input.companions.is_empty());
+        itself.into_iter().chain(opened.input.companions.iter().cloned()).collect()
     }
 
-    fn identity(&self, task: &Task, denoiser: &Denoiser) -> Result<Identity> {
+    fn identity(&self, opened: &OpenedJob, denoiser: &Denoiser) -> Result<Identity> {
         let or_none = |text: &Option<String>| text.clone().unwrap_or("none".into());
         let settings = JobSettings {
             dataset: or_none(&self.opening.dataset),
             raw: or_none(&self.opening.raw),
-            region: crop::show(&task.region),
-            dtype: task.header.dtype.to_string(),
+            region: crop::show(&opened.region),
+            dtype: opened.header.dtype.to_string(),
             problem: denoiser.problem().clone(),
         };
-        let file = &task.input.header;
+        let file = &opened.input.header;
         let defaults = JobSettings {
             dataset: or_none(&None),
             raw: or_none(&None),
@@ -223,6 +229,6 @@ impl Job {
                 ..ProblemSettings::default()
             },
         };
-        Identity::new(&self.input_files(task), &self.output, &settings, &defaults)
+        Identity::new(&self.input_files(opened), &self.output, &settings, &defaults)
     }
 }

@@ -6,15 +6,17 @@ use std::{
 };
 
 use super::{
-    Job, Task, Watcher,
-    census::Census,
+    Job, OpenedJob, StageObserver,
     checkpoint::{Checkpoint, Intent},
+    disk_space,
+    file_totals::FileTotals,
     identity::Identity,
+    opened,
     plane::Tap,
     preview::Preview,
-    restage::Restaging,
-    room, task, ticks,
-    work::WorkFolder,
+    scratch_copy::ScratchCopies,
+    ticks,
+    work_folder::WorkFolder,
 };
 use crate::{
     Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Progress, Report, Sink, Size,
@@ -25,31 +27,31 @@ use crate::{
 };
 
 /// A job whose settings suit its input and its budgets.
-pub(super) struct Underway {
-    pub task: Task,
+pub(super) struct PreparedJob {
+    pub opened: OpenedJob,
     pub denoiser: Denoiser,
     pub plan: Plan,
-    pub restaging: Restaging,
+    pub copies: ScratchCopies,
     /// What the denoiser reads of the input.
     reach: Region,
     scratch: PathBuf,
 }
 
 /// Where results wait, if the output cannot take them as they come.
-pub(super) fn waiting_path(work: &WorkFolder) -> PathBuf {
+pub(super) fn plain_file_path(work: &WorkFolder) -> PathBuf {
     work.path.join("results.raw")
 }
 
-impl Underway {
+impl PreparedJob {
     pub fn new(
         job: &Job,
-        task: Task,
+        opened: OpenedJob,
         settings: DenoiserBuilder,
         devices: &[Device],
         work: &WorkFolder,
     ) -> Result<Self> {
         let scratch = job.scratch.clone().unwrap_or_else(|| folder_of(&work.path).into());
-        let (denoiser, plan) = task.denoiser(settings.scratch(&scratch), &task.region, devices)?;
+        let (denoiser, plan) = opened.denoiser(settings.scratch(&scratch), &opened.region, devices)?;
         if (plan.work_ratio() > 1.5 && devices.len() == 1) || plan.scratch_bytes() > 0 {
             advise!(
                 Info,
@@ -59,9 +61,10 @@ impl Underway {
                 Size::from(plan.scratch_bytes())
             );
         }
-        let reach = denoiser.reach(&task.input.header.shape)?;
-        let restaging = Restaging::new(&task.input, &task.axes, &reach, &plan, task::reader_bytes(task.host_budget));
-        Ok(Self { task, denoiser, plan, restaging, reach, scratch })
+        let reach = denoiser.reach(&opened.input.header.shape)?;
+        let copies =
+            ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, opened::reader_bytes(opened.host_budget));
+        Ok(Self { opened, denoiser, plan, copies, reach, scratch })
     }
 
     /// Opens the checkpoint of what is written to `results`, and checks that the rest will fit.
@@ -72,14 +75,14 @@ impl Underway {
         work: &mut WorkFolder,
         results: &Path,
     ) -> Result<Checkpoint> {
-        let (task, intent) = (&self.task, Intent { resume: job.resume, force: job.force });
+        let (opened, intent) = (&self.opened, Intent { resume: job.resume, force: job.force });
         let checkpoint =
-            Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &task.region, intent)?;
-        let copies = 1 + u64::from(results == waiting_path(work));
-        let output_bytes = (copies * task.header.bytes()?).saturating_sub(Census::of(&work.path)?.allocated);
+            Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &opened.region, intent)?;
+        let copies = 1 + u64::from(results == plain_file_path(work));
+        let output_bytes = (copies * opened.header.bytes()?).saturating_sub(FileTotals::of(&work.path)?.allocated);
         let copy_bytes =
-            u64::from(self.restaging.of_input) * volume_len(&self.reach) * task.input.header.dtype.bytes() as u64;
-        room::check(folder_of(&work.path), output_bytes, &self.scratch, self.plan.scratch_bytes() + copy_bytes)?;
+            u64::from(self.copies.of_input) * volume_len(&self.reach) * opened.input.header.dtype.bytes() as u64;
+        disk_space::check(folder_of(&work.path), output_bytes, &self.scratch, self.plan.scratch_bytes() + copy_bytes)?;
         Ok(checkpoint)
     }
 
@@ -89,18 +92,18 @@ impl Underway {
         sink: &mut dyn Sink,
         checkpoint: &mut Checkpoint,
         preview: Option<&mut Preview>,
-        watcher: &mut Watcher<'_>,
+        observer: &mut StageObserver<'_>,
     ) -> Result<Report> {
-        let (budget, input) = (self.task.own_bytes(self.task.host_budget), &mut self.task.input);
+        let (budget, input) = (self.opened.own_bytes(self.opened.host_budget), &mut self.opened.input);
         // The weight comes from the whole input, so a copy can serve for it only if that is whole.
         if volume_len(&self.reach) * input.header.dtype.bytes() as u64 != input.header.bytes()? {
             self.denoiser.set_course(&mut *input.source, checkpoint)?;
         }
-        if self.restaging.of_input {
-            self.restaging.copy_input(input, self.reach, &self.scratch, budget, &mut ticks(watcher, "reading"))?;
+        if self.copies.of_input {
+            self.copies.copy_input(input, self.reach, &self.scratch, budget, &mut ticks(observer, "reading"))?;
         }
         let (seen, made) = preview.map(|preview| (&mut preview.input[..], &mut preview.output[..])).unwrap_or_default();
-        let observer = &mut |progress: Progress| watcher("denoising", progress.fraction());
+        let observer = &mut |progress: Progress| observer("denoising", progress.fraction());
         block_on(self.denoiser.carry_out(
             &mut Tap(&mut *input.source, seen),
             &mut Tap(sink, made),
@@ -110,21 +113,21 @@ impl Underway {
     }
 
     /// Denoises into a plain file, and returns that too.
-    pub fn denoise_aside(
+    pub fn denoise_to_plain_file(
         self,
         path: &Path,
         checkpoint: &mut Checkpoint,
         preview: Option<&mut Preview>,
-        watcher: &mut Watcher<'_>,
+        observer: &mut StageObserver<'_>,
     ) -> Result<(Report, Permuted<RawVolume<File>>)> {
-        let mut results = self.restaging.results(path, &self.task.header.shape, self.task.header.dtype)?;
-        let report = self.denoise(&mut results, checkpoint, preview, watcher)?;
+        let mut results = self.copies.results(path, &self.opened.header.shape, self.opened.header.dtype)?;
+        let report = self.denoise(&mut results, checkpoint, preview, observer)?;
         checkpoint.save_if_long().map(|()| (report, results))
     }
 }
 
 /// Keeps what a run had done when it met `error`, unless another would only fail in the same way.
-pub(super) fn salvage(error: Error, checkpoint: &mut Checkpoint, work: &mut WorkFolder) -> Error {
+pub(super) fn keep_for_resuming(error: Error, checkpoint: &mut Checkpoint, work: &mut WorkFolder) -> Error {
     let hopeless =
         matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidArgument | ErrorKind::NotConverged);
     if checkpoint.is_worth_keeping() && !hopeless {

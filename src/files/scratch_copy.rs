@@ -19,7 +19,7 @@ const MAX_INTERLEAVED: usize = 4;
 /// Told the share of a copy that is done. An error from it stops the copy.
 type Tick<'a> = dyn FnMut(f64) -> Result<()> + 'a;
 
-pub(super) struct Restaging {
+pub(super) struct ScratchCopies {
     pub of_input: bool,
     /// It depends on the shape alone, so that a resumed run finds its results where they were put.
     pub of_output: bool,
@@ -34,7 +34,7 @@ fn interleaved(shape: &[usize], axes: &Axes) -> usize {
     Some(fastest.map(|(side, _)| side).product()).filter(|&count| count < shape.iter().product()).unwrap_or(1)
 }
 
-impl Restaging {
+impl ScratchCopies {
     /// `reach` is what the run reads of the input, and `buffer_bytes` what its reader may cache.
     pub fn new(input: &Input, axes: &Axes, reach: &[Range<usize>], plan: &Plan, buffer_bytes: u64) -> Self {
         let (shape, spatial) = (&input.header.shape, axes.spatial().collect::<Vec<_>>());
