@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-pub use crate::{
-    __with_element as with_element,
-    cli::{denoise as denoise_file, run as run_command},
-    error::record_with,
-};
+pub use crate::{__with_element as with_element, cli::run as run_command, denoise::ValueKind, error::record_with};
 use crate::{
-    Denoiser, Device, DeviceInfo, Result, Size, memory,
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Result, Size,
+    denoise::SETTINGS,
+    error::err,
+    files::{Job, Part, Summary},
+    memory,
     staging::{Batch, Batches, Contents},
 };
 
@@ -37,4 +37,26 @@ pub fn contents(batch: Batch) -> Contents {
 /// Waits a while for the next batch, or the end, so that Python can heed Ctrl-C between tries.
 pub fn is_ready_within(batches: &mut Batches, patience: Duration) -> bool {
     batches.is_ready_within(patience)
+}
+
+/// The name, the flag and the kind of every setting that changes the result.
+pub fn problem_settings() -> impl Iterator<Item = (&'static str, &'static str, ValueKind)> {
+    SETTINGS.iter().map(|setting| (setting.name, setting.flag, setting.kind))
+}
+
+/// Sets the one of those that has this flag, from text as the command line takes it.
+pub fn set_problem_setting(builder: &mut DenoiserBuilder, flag: &str, text: &str) -> Result<()> {
+    let setting = SETTINGS.iter().find(|setting| setting.flag == flag);
+    let setting = setting.ok_or_else(|| err!(InvalidArgument, "there is no option `{flag}`"))?;
+    setting.set(&mut builder.problem, text).map_err(|error| error.then_hint(&[(setting.name, "")]))
+}
+
+/// Limits a job to a part, which is written as `I/N`.
+pub fn set_part(job: Job, text: &str) -> Result<Job> {
+    text.parse().map(|part: Part| job.part(part.index, part.count))
+}
+
+/// What `stillvox denoise --json` prints.
+pub fn summary_json(job: &Job, summary: &Summary, seconds: f64) -> String {
+    crate::files::json::of_job(job, summary, seconds).to_string()
 }

@@ -211,7 +211,7 @@ impl Error {
     }
 
     /// A failed file operation, worded as `cannot <verb> <path>: <cause>`.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "files")]
     pub(crate) fn file(verb: &str, path: &std::path::Path, cause: io::Error) -> Self {
         Self::from(cause).about(format_args!("cannot {verb} {}", path.display()))
     }

@@ -12,10 +12,20 @@
 //! A [`Denoiser`] has all the settings. It streams from a [`Source`] to a [`Sink`] on a [`Device`]
 //! within fixed memory budgets, and its [`Report`] bounds the distance to the exact solution.
 //!
+//! The `files` module reads and writes TIFF, Zarr, HDF5 and other formats, and denoises from file to file.
 //! [`staging`] moves training batches to the same devices, through a bounded pool.
 //!
-//! The library logs through [`log`] and never prints. With default features off, it builds without
-//! the command line, the file formats and CUDA.
+//! The library logs through [`log`] and never prints. It has three features, all on by default: `files`, `cli`
+//! (the `stillvox` command, which implies `files`) and `cuda`.
+//!
+//! Unoptimised, the CPU kernels are far too slow to use. So that your debug builds are not, add this to your
+//! `Cargo.toml`:
+//!
+//! ```toml
+//! [profile.dev.package.stillvox]
+//! opt-level = 3
+//! debug-assertions = false
+//! ```
 //!
 //! # Stability
 //!
@@ -30,7 +40,7 @@
     allow(dead_code, unused_imports, reason = "staging needs threads, so it is left out")
 )]
 
-#[cfg(all(target_family = "wasm", any(feature = "cli", feature = "cuda")))]
+#[cfg(all(target_family = "wasm", any(feature = "files", feature = "cuda")))]
 compile_error!("a browser has no files and no CUDA; depend on stillvox with `default-features = false`");
 
 // Each module imports only from those before it.
@@ -57,7 +67,7 @@ pub mod staging;
 
 pub mod interop;
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 mod formats;
 
 // The tests' reference, which `stillvox selftest` also checks against.
@@ -65,8 +75,8 @@ mod formats;
 #[path = "../tests/support/reference.rs"]
 mod reference;
 
-#[cfg(feature = "cli")]
-mod files;
+#[cfg(feature = "files")]
+pub mod files;
 
 #[cfg(feature = "cli")]
 mod cli;

@@ -20,7 +20,7 @@ pub(crate) fn rounded_up(bound: f64) -> String {
 }
 
 /// A voxel's sides, without the stray digits that come from converting units.
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 pub(crate) fn sides(spacing: &[f64]) -> String {
     spacing.iter().map(|&side| exact(to_digits(side, 6))).collect::<Vec<_>>().join(" × ")
 }

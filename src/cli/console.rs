@@ -13,6 +13,7 @@ use std::{
 
 use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::denoise::{SETTINGS, ValueKind};
 use crate::error::record_with;
 
 /// A batch job's log gets a line this often, in place of a bar.
@@ -72,11 +73,12 @@ pub(super) fn observer() -> impl FnMut(&'static str, f64) -> ControlFlow<()> {
 
 /// A setting as its flag, with the value in a form that a shell takes.
 pub(super) fn as_flag(setting: &str, value: Option<&str>) -> String {
-    let flag = if setting == "keep_nan" { "--nan".into() } else { format!("--{}", setting.replace('_', "-")) };
-    match (setting, value) {
-        ("keep_nan", Some(_)) => format!("{flag} keep"),
-        ("force" | "resume", _) | (_, None) => flag,
-        ("dataset", Some(name)) => format!("{flag} '{}'", name.replace('\'', r"'\''")),
+    let row = SETTINGS.iter().find(|row| row.name == setting);
+    let flag = format!("--{}", row.map_or(setting.replace('_', "-"), |row| row.flag.into()));
+    match (row.map(|row| row.kind), value) {
+        (Some(ValueKind::Switch { on }), Some(_)) => format!("{flag} {on}"),
+        (_, Some(name)) if setting == "dataset" => format!("{flag} '{}'", name.replace('\'', r"'\''")),
+        (_, None | Some("true")) => flag,
         (_, Some(value)) => format!("{flag} {value}"),
     }
 }

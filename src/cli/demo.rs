@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use ndarray::{Array3, ArrayView3, s};
 use serde_json::json;
 
-use super::{console, denoise, options::ResourceFlags, outcome::Outcome, phantom};
+use super::{denoise, options::ResourceFlags, outcome::Outcome, phantom};
 use crate::{
-    DType, Denoiser, Error, Result, Samples, Source,
+    DType, Denoiser, Error, Result, Samples, Sink, Source,
     files::{
-        Job, PendingOutput,
+        self,
         picture::{Panel, Picture},
     },
-    formats::{self, Header, Opening, Target},
+    formats::Header,
     volume::whole,
 };
 
@@ -40,15 +40,9 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
     noisy.view().read(&whole, &mut samples)?;
     save(&input, &samples)?;
 
-    let job = Job { force: true, ..resources.job(&input, &output, Opening::default()) };
-    let mut outcome = denoise::perform(
-        &job,
-        resources.apply(Denoiser::builder().weight(WEIGHT)),
-        resources,
-        &mut console::observer(),
-    )?;
-
-    formats::open(&job.output, &job.opening)?.source.read(&whole, &mut samples)?;
+    let job = resources.job(&input, &output).force(true);
+    let mut outcome = denoise::perform(&job, &resources.apply(Denoiser::builder().weight(WEIGHT)), resources)?;
+    files::open(&output)?.read(&whole, &mut samples)?;
     let values = samples.as_slice::<f32>()?;
     let denoised = Array3::from_shape_fn(SHAPE, |(z, y, x)| values[(z * SHAPE[1] + y) * SHAPE[2] + x]);
     let [before, after] = [&noisy, &denoised].map(|volume| psnr(volume.view(), truth.view()));
@@ -68,11 +62,10 @@ pub(super) fn run(Args { folder, resources }: &Args) -> Result<Outcome> {
 }
 
 fn save(path: &Path, samples: &Samples) -> Result<()> {
-    let header = Header { axes: Some("ZYX".parse()?), ..Header::bare(SHAPE.into(), DType::F32) };
-    let target = Target::for_name(path)?;
-    let pending = PendingOutput::new(&target, true)?;
-    target.create(&pending.drafts()?, &header)?.write(&whole(&SHAPE), samples)?;
-    pending.publish()
+    let header = Header::new(&SHAPE, DType::F32).with_axes("ZYX")?;
+    let mut writer = files::Options::new().force(true).create(path, &header)?;
+    writer.write(&whole(&SHAPE), samples)?;
+    writer.finish()
 }
 
 /// For a peak of 1.

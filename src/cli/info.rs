@@ -6,12 +6,12 @@ use serde_json::json;
 
 use super::{
     options::InputFlags,
-    outcome::{Outcome, show_bound, table},
+    outcome::{Outcome, table},
 };
 use crate::{
     Result, Size,
-    files::PartStatus,
-    formats,
+    files::{self, PartStatus},
+    formats, number,
     volume::{Axes, show_shape},
 };
 
@@ -27,8 +27,10 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let status = PartStatus::of(&args.file)?;
     let (header, format) = match status.as_ref().filter(|status| !status.missing.is_empty()) {
-        Some(unfinished) => (unfinished.header.clone(), formats::Target::for_name(&args.file)?.format),
-        None => formats::open(&args.file, &args.reading.opening()).map(|input| (input.header, input.format))?,
+        Some(unfinished) => {
+            (unfinished.header.clone(), formats::Target::for_name(&args.file)?.format.name().to_owned())
+        }
+        None => args.reading.open(&args.file).map(|reader| (reader.header().clone(), reader.format().to_owned()))?,
     };
     let axes = Axes::resolve(header.axes.as_ref(), &header.shape).ok();
     let axes_text = match (&axes, &header.axes) {
@@ -37,12 +39,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         (None, _) => "unknown; denoise needs --axes".into(),
     };
     let spacing_text = header.spacing.as_ref().map_or("unknown".into(), |spacing| {
-        let sizes: Vec<String> = spacing.iter().map(|size| (*size as f32).to_string()).collect();
-        format!("{} {}", sizes.join(" × "), header.unit.as_deref().unwrap_or_default())
+        format!("{} {}", number::sides(spacing), header.unit.as_deref().unwrap_or_default())
     });
     let read_as = header.dtype;
     let text = table(&[
-        ("format", format.name().into()),
+        ("format", format.clone()),
         ("shape", format!("{} ({})", show_shape(&header.shape), Size::from(header.bytes()?))),
         ("axes", axes_text),
         (
@@ -58,7 +59,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         axes.spatial().map(|spatial| if spatial { sizes.next() } else { None }).collect::<Vec<_>>()
     });
     let json = json!({
-        "format": format.name(),
+        "format": format,
         "shape": header.shape,
         "axes": axes.map(|axes| axes.to_string()),
         "dtype": header.extras.stored_dtype.unwrap_or(read_as).to_string(),
@@ -67,18 +68,17 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         "unit": header.unit,
     });
     let mut outcome = Outcome::new(text, json);
-    status.iter().for_each(|status| add_parts(&mut outcome, status));
+    if let Some(status) = &status {
+        outcome.text += &describe_parts(status);
+        outcome.json["parts"] = files::json::of_parts(status);
+    }
     Ok(outcome)
 }
 
 /// Says how far the parts of a job array have come.
-pub(super) fn add_parts(outcome: &mut Outcome, status: &PartStatus) {
-    outcome.text += &match status.rms_error_bound {
-        Some(bound) => {
-            format!("\nAll {} parts are done, within {} RMS of the exact solution.\n", status.count, show_bound(bound))
-        }
+pub(super) fn describe_parts(status: &PartStatus) -> String {
+    match status.rms_error_bound.map(number::rounded_up) {
+        Some(bound) => format!("\nAll {} parts are done, within {bound} RMS of the exact solution.\n", status.count),
         None => format!("\nUnfinished: of {} parts, these are missing: {}\n", status.count, status.missing_ranges()),
-    };
-    outcome.json["parts"] =
-        json!({ "count": status.count, "missing": status.missing, "rms_error_bound": status.rms_error_bound });
+    }
 }

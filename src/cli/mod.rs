@@ -12,6 +12,7 @@ mod outcome;
 mod phantom;
 mod plan;
 mod selftest;
+mod table_flags;
 mod tune;
 
 use std::{ffi::OsString, io::Write};
@@ -19,7 +20,7 @@ use std::{ffi::OsString, io::Write};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::outcome::{Outcome, failure};
-use crate::{Error, ErrorKind, Result, error::err, files::StageObserver};
+use crate::{Error, ErrorKind, error::err};
 
 /// Total-variation denoising of volumes of any size, on any GPU or on the CPU
 #[derive(Parser)]
@@ -70,7 +71,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     console::start_logging();
     let result = match &cli.command {
-        Command::Denoise(args) => denoise::run(args, &mut console::observer()),
+        Command::Denoise(args) => denoise::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Info(args) => info::run(args),
@@ -96,18 +97,6 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
         _ => code,
     }
-}
-
-/// Runs `denoise` with these arguments and returns its JSON. It prints nothing and handles no signal.
-///
-/// # Errors
-///
-/// Whatever the command would report.
-pub fn denoise(arguments: Vec<OsString>, observer: &mut StageObserver<'_>) -> Result<String> {
-    let line = ["stillvox", "denoise"].map(OsString::from).into_iter().chain(arguments);
-    let cli = Cli::try_parse_from(line).map_err(|error| misuse(&error))?;
-    let Command::Denoise(args) = cli.command else { unreachable!("the subcommand is given above") };
-    Ok(denoise::run(&args, observer)?.json.to_string())
 }
 
 /// The first paragraph of the parser's message.

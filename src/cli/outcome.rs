@@ -22,11 +22,6 @@ pub(super) fn failure(error: &Error) -> Value {
     json!({ "error": error.message_with(console::as_flag) })
 }
 
-/// Raised by half a unit of the last digit shown, so that rounding cannot lower it.
-pub(super) fn show_bound(bound: f64) -> String {
-    format!("{:.3e}", bound * 1.0005)
-}
-
 /// Lines of a label and a value, with the values aligned.
 pub(super) fn table(rows: &[(&str, String)]) -> String {
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);

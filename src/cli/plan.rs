@@ -1,12 +1,10 @@
 //! `stillvox plan`
 
-use serde_json::{Value, json};
-
 use super::{
     options::{ProblemFlags, ResourceFlags, number},
     outcome::{Outcome, table},
 };
-use crate::{DType, Plan, Result, Size, files::Crop, volume::Axes};
+use crate::{DType, Plan, Result, Size, files::Crop};
 
 #[derive(clap::Args)]
 #[command(mut_arg("dtype", |dtype| dtype.help("The type of the input and the output; `same` means f32")))]
@@ -23,12 +21,10 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { shape, problem, resources }: &Args) -> Result<Outcome> {
-    let settings = problem.settings(resources);
-    let region = |crop: &Crop| crop.resolve(shape, &Axes::resolve(problem.axes.as_ref(), shape)?);
-    let region = problem.region.as_ref().map(region).transpose()?;
-    let settings = region.iter().fold(settings, |settings, region| settings.region(region));
-    let settings = problem.axes.iter().fold(settings, |settings, axes| settings.axes(axes.as_str()));
-    let settings = problem.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
+    let mut settings = resources.apply(problem.settings());
+    if let Some(region) = &problem.region {
+        settings = settings.region(&region.parse::<Crop>()?.resolve(shape, &problem.table.0.axes_for(shape)?)?);
+    }
     let dtype = problem.dtype.0.unwrap_or(DType::F32);
     let plan = settings.build_on(&resources.open_devices()?)?.plan(shape, dtype, dtype)?;
     let text = table(&[
@@ -38,7 +34,7 @@ pub(super) fn run(Args { shape, problem, resources }: &Args) -> Result<Outcome> 
         ("scratch space", Size::from(plan.scratch_bytes()).to_string()),
         ("work ratio", format!("{:.3}", plan.work_ratio())),
     ]);
-    Ok(Outcome::new(text, to_json(&plan)))
+    Ok(Outcome::new(text, crate::files::json::of_plan(&plan)))
 }
 
 pub(super) fn cut(plan: &Plan) -> String {
@@ -48,15 +44,4 @@ pub(super) fn cut(plan: &Plan) -> String {
         if tiles == 1 { "tile" } else { "tiles" },
         if passes == 1 { "pass" } else { "passes" }
     )
-}
-
-pub(super) fn to_json(plan: &Plan) -> Value {
-    json!({
-        "passes": plan.passes(),
-        "tiles": plan.tiles(),
-        "device_bytes": plan.device_bytes(),
-        "host_bytes": plan.host_bytes(),
-        "scratch_bytes": plan.scratch_bytes(),
-        "work_ratio": plan.work_ratio(),
-    })
 }

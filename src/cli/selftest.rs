@@ -68,7 +68,9 @@ impl Case {
         ensure!(
             (0.99..1.05).contains(&(bound / expected)),
             InvalidData,
-            "the bound is {bound:.3e}, and the reference's {expected:.3e}"
+            "the bound is {}, and the reference's {}",
+            crate::number::rounded(bound),
+            crate::number::rounded(expected)
         );
         Ok(format!("within {worst:.1e} of the reference"))
     }

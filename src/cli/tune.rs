@@ -9,7 +9,7 @@ use super::{
     options::JobFlags,
     outcome::{Outcome, table},
 };
-use crate::{Report, Result, files::show_weight};
+use crate::{Report, Result, number};
 
 #[derive(clap::Args)]
 #[command(mut_arg("weight", |flag| flag.help("The weight in the middle, or auto to choose it from the noise")))]
@@ -32,16 +32,16 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(Args { input, picture, force, flags }: &Args) -> Result<Outcome> {
-    let job = flags.job(input, picture, *force);
-    let tuning = job.tune(flags.settings(), &flags.resources.open_devices()?, &mut console::observer())?;
+    let job = flags.job(input, picture).force(*force);
+    let tuning = job.tune(&flags.settings(), &flags.resources.open_devices()?, &mut console::observer())?;
     let each = |value: fn(&Report) -> f64| tuning.reports.iter().map(value).collect::<Vec<_>>();
     let weights = each(|report| report.weight);
-    let origin = if flags.problem.weight.0.is_some() { "as given" } else { "automatic" };
+    let origin = if flags.problem.table.0.weight.is_some() { "as given" } else { "automatic" };
     let text = table(&[
         ("wrote", picture.display().to_string()),
         ("region", tuning.region.clone()),
-        ("weight", format!("{} ({origin})", show_weight(tuning.weight))),
-        ("shown", weights.iter().copied().map(show_weight).collect::<Vec<_>>().join(", ")),
+        ("weight", format!("{} ({origin})", number::exact(tuning.weight))),
+        ("shown", weights.iter().copied().map(number::exact).collect::<Vec<_>>().join(", ")),
     ]);
     let json = json!({
         "picture": picture.to_string_lossy(),

@@ -204,9 +204,10 @@ pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], un
                 let at: Vec<usize> =
                     unravel(index, &shape).iter().zip(reach).map(|(at, range)| range.start + at).collect();
                 let error = if value.is_finite() {
+                    let shown = crate::number::rounded(value);
                     err!(
                         InvalidData,
-                        "the value {value:e} at index {at:?} is over 1e15 times the weight, which is past 32-bit arithmetic; \
+                        "the value {shown} at index {at:?} is over 1e15 times the weight, which is past 32-bit arithmetic; \
                          use a larger weight, or replace the value if it marks missing data"
                     )
                 } else if value.is_nan() {

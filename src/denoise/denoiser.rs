@@ -215,7 +215,7 @@ impl Denoiser {
 }
 
 /// What a run from file to file needs to know.
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 impl Denoiser {
     /// The part of a source that a run may read, but for choosing the weight.
     pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {

@@ -40,8 +40,10 @@ pub use method::{Method, Norm};
 pub use plan::Plan;
 pub use report::{Progress, Report, StageSeconds};
 #[cfg(feature = "cli")]
-pub use setting_table::ValueKind;
+pub(crate) use setting_table::Setting;
 #[cfg(feature = "cli")]
+pub use setting_table::ValueKind;
+#[cfg(feature = "files")]
 pub(crate) use {
     certificate::Certificate,
     journal::{Course, Journal, Shortfall},

@@ -181,7 +181,7 @@ impl ProblemSettings {
 }
 
 /// As a map from each flag to its value as text.
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 impl serde::Serialize for ProblemSettings {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let resolved = Self { iterations: Some(self.iterations()), ..self.clone() };

@@ -85,7 +85,7 @@ impl StageSeconds {
     }
 }
 
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 impl Report {
     /// For a part that has no samples.
     pub(crate) fn of_nothing(weight: f64, plan: Plan) -> Self {

@@ -170,7 +170,7 @@ macro_rules! setting_table {
         }
 
         /// In the order in which `--help` lists them.
-        #[cfg(feature = "cli")]
+        #[cfg(feature = "files")]
         pub(crate) const SETTINGS: &[$crate::denoise::setting_table::Setting<ProblemSettings>] = {
             use $crate::denoise::setting_table::{Setting, Value};
             &[$(Setting {

@@ -1,4 +1,4 @@
-//! The box that `--region` names, and the header of a volume that is cut down to it.
+//! The box that a job is limited to, and the header of a volume that is cut down to it.
 
 use std::{ops::Range, str::FromStr};
 
@@ -10,7 +10,14 @@ use crate::{
 
 /// `START:END` for each axis, or for each spatial one. Either may be left out, and `N` is `N:N+1`.
 #[derive(Clone, Debug)]
-pub(crate) struct Crop(Vec<(usize, Option<usize>)>);
+pub(crate) struct Crop(Vec<Span>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Span {
+    start: usize,
+    /// `None` is the end of the axis.
+    end: Option<usize>,
+}
 
 impl FromStr for Crop {
     type Err = Error;
@@ -19,17 +26,25 @@ impl FromStr for Crop {
         let number =
             |text: &str| Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse::<usize>).transpose().ok();
         let range = |text: &str| match text.split_once(':') {
-            Some((start, end)) => Some((number(start)?.unwrap_or(0), number(end)?)),
-            None => number(text)?.map(|at| (at, Some(at.saturating_add(1)))),
+            Some((start, end)) => Some(Span { start: number(start)?.unwrap_or(0), end: number(end)? }),
+            None => number(text)?.map(|at| Span { start: at, end: Some(at.saturating_add(1)) }),
         };
         let ranges = text.split(',').map(range).collect::<Option<_>>().map(Self);
         ranges.ok_or_else(|| {
-            err!(InvalidArgument, "`{text}` is not a region; give START:END for each axis, as in 0:64,100:356,:")
+            err!(
+                InvalidArgument,
+                setting = region,
+                "`{text}` is not a region; give START:END for each axis, as in 0:64,100:356,:"
+            )
         })
     }
 }
 
 impl Crop {
+    pub fn of(region: &[Range<usize>]) -> Self {
+        Self(region.iter().map(|range| Span { start: range.start, end: Some(range.end) }).collect())
+    }
+
     pub fn resolve(&self, shape: &[usize], axes: &Axes) -> Result<Region> {
         let (shown, for_all) = (show_shape(shape), self.0.len() == shape.len());
         let spatial = axes.spatial().filter(|&spatial| spatial).count();
@@ -42,7 +57,7 @@ impl Crop {
         );
         let mut given = self.0.iter();
         let range = |((&side, spatial), letter): ((&usize, bool), char)| {
-            let &(start, end) = (for_all || spatial).then(|| given.next()).flatten().unwrap_or(&(0, None));
+            let Span { start, end } = (for_all || spatial).then(|| given.next()).flatten().copied().unwrap_or_default();
             let end = end.unwrap_or(side);
             ensure!(
                 start < end && end <= side,

@@ -1,51 +1,66 @@
-//! What a job's flags and its input's header come to, together.
+//! What a job's settings and its input's header come to, together.
 
-use super::{Job, PartStatus, crop};
+use std::path::{Path, PathBuf};
+
+use super::{
+    crop::{self, Crop},
+    job::Job,
+    reader::{Reader, reader_bytes},
+};
 use crate::{
     Denoiser, DenoiserBuilder, Device, Plan,
-    error::{Result, advise, err},
-    formats::{self, Access, Header, Input, Opening},
+    denoise::ProblemSettings,
+    error::{Result, advise},
+    formats::{Access, Header, Input, Opening},
     kernel::InOut,
     memory::{self, MemoryKind},
+    number,
     volume::{Axes, Region, whole},
 };
 
 /// An open input, and what is wanted of it.
-pub(crate) struct OpenedJob {
+pub(super) struct OpenedJob {
     pub input: Input,
+    pub settings: DenoiserBuilder,
+    pub devices: Vec<Device>,
     pub axes: Axes,
     pub region: Region,
+    /// Whether the region was asked for.
+    pub is_cropped: bool,
     /// The output's.
     pub header: Header,
     pub host_budget: u64,
 }
 
-/// The share of the host budget that a reader of compressed data may use.
-pub(super) fn reader_bytes(host_budget: u64) -> u64 {
-    host_budget / 4
-}
-
 impl OpenedJob {
-    pub fn new(job: &Job) -> Result<Self> {
-        if let Some(status) = PartStatus::of(&job.input)?.filter(|status| !status.missing.is_empty()) {
-            return Err(err!(
-                InvalidData,
-                "{} is unfinished; run its parts {}",
-                job.input.display(),
-                status.missing_ranges()
-            ));
-        }
-        let host_budget = memory::host_budget(job.host_memory)?;
+    pub fn new(job: &Job, settings: &DenoiserBuilder, devices: &[Device]) -> Result<Self> {
+        let given_axes = settings.problem.parsed_axes()?;
+        let crop = job.region.as_deref().map(str::parse).transpose()?.or(settings.region.as_deref().map(Crop::of));
+        let host_budget = memory::host_budget(settings.host_memory)?;
         let input =
-            formats::open(&job.input, &Opening { buffer_bytes: reader_bytes(host_budget), ..job.opening.clone() })?;
+            Reader::open(&job.input, &Opening { buffer_bytes: reader_bytes(host_budget), ..job.opening.clone() })?
+                .input;
         let shape = &input.header.shape;
-        let axes = Axes::resolve(job.axes.as_ref().or(input.header.axes.as_ref()), shape)?;
-        let region = match &job.region {
-            Some(crop) => crop.resolve(shape, &axes)?,
-            None => whole(shape),
-        };
-        let uncut = output_header(job, &input.header, &axes)?;
-        Ok(Self { header: crop::header_of(&region, &uncut, &axes), input, axes, region, host_budget })
+        let axes = Axes::resolve(given_axes.as_ref().or(input.header.axes.as_ref()), shape)?;
+        let region = crop.as_ref().map_or(Ok(whole(shape)), |crop| crop.resolve(shape, &axes))?;
+        let uncut =
+            output_header(&settings.problem, &input.header, &axes)?.with_dtype(job.dtype.unwrap_or(input.header.dtype));
+        Ok(Self {
+            header: crop::header_of(&region, &uncut, &axes),
+            input,
+            // A job is one run, so there is nothing to start warm from.
+            settings: settings.clone().warm_start(false),
+            devices: devices.into(),
+            axes,
+            region,
+            is_cropped: crop.is_some(),
+            host_budget,
+        })
+    }
+
+    /// Sets the scratch folder to this one unless the user chose another, and returns the folder in use.
+    pub fn scratch_or(&mut self, folder: &Path) -> PathBuf {
+        self.settings.scratch.get_or_insert_with(|| folder.into()).clone()
     }
 
     /// What is left of a host budget beside the reader's share, and a margin for what no plan
@@ -56,13 +71,12 @@ impl OpenedJob {
     }
 
     /// A denoiser for `region` of the input, and its plan.
-    pub fn denoiser(&self, settings: DenoiserBuilder, region: &Region, devices: &[Device]) -> Result<(Denoiser, Plan)> {
-        let settings = settings.axes(self.axes.as_str()).region(region);
-        let settings = self.header.spacing.iter().fold(settings, |settings, spacing| settings.spacing(spacing));
-        let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(devices)?;
-        let (shape, [input, output]) = (&self.input.header.shape, [self.input.header.dtype, self.header.dtype]);
-        let plan = denoiser.tuned_plan(shape, InOut { input, output });
-        let plan = plan.map_err(|error| {
+    pub fn denoiser(&self, region: &Region) -> Result<(Denoiser, Plan)> {
+        let mut settings = self.settings.clone().axes(self.axes.as_str()).region(region);
+        settings.problem.spacing.clone_from(&self.header.spacing);
+        let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(&self.devices)?;
+        let dtypes = InOut { input: self.input.header.dtype, output: self.header.dtype };
+        let plan = denoiser.tuned_plan(&self.input.header.shape, dtypes).map_err(|error| {
             // The denoiser's own figure for what would do leaves out the reader's share and the margin.
             let needed = error.needed_bytes().filter(|_| error.setting() == Some(MemoryKind::Host.setting()));
             let mut larger = std::iter::successors(needed, |bytes| bytes.checked_add(bytes / 16 + 1));
@@ -74,8 +88,8 @@ impl OpenedJob {
 }
 
 /// What was asked for, or else what the file says, or else the defaults.
-fn output_header(job: &Job, file: &Header, axes: &Axes) -> Result<Header> {
-    match (&job.axes, &file.axes, &file.shape[..]) {
+fn output_header(given: &ProblemSettings, file: &Header, axes: &Axes) -> Result<Header> {
+    match (&given.axes, &file.axes, &file.shape[..]) {
         (None, None, [_, _, 3 | 4]) => {
             advise!(Warn, [axes = "YXC"], "taking the axes as {axes}; if the last one is colour, say so")
         }
@@ -85,21 +99,23 @@ fn output_header(job: &Job, file: &Header, axes: &Axes) -> Result<Header> {
     // The file's geometry belongs to the file's own idea of which axes are spatial.
     let own_axes = Axes::resolve(file.axes.as_ref(), &file.shape);
     let same_axes = own_axes.is_ok_and(|own| own.spatial().eq(axes.spatial()));
-    match (&job.spacing, &file.spacing) {
-        (None, Some(spacing)) if same_axes => advise!(Info, [spacing], "using the file's spacing, {spacing:?}"),
+    match (&given.spacing, &file.spacing) {
+        (None, Some(spacing)) if same_axes => {
+            advise!(Info, [spacing], "using the file's spacing, {}", number::sides(spacing))
+        }
         (None, Some(spacing)) => advise!(
             Warn,
             [spacing],
-            "the file's spacing, {spacing:?}, is not for the axes {axes}, so voxels are taken as cubes"
+            "the file's spacing, {}, is not for the axes {axes}, so voxels are taken as cubes",
+            number::sides(spacing)
         ),
         (None, None) => advise!(Info, [spacing], "the file gives no spacing; taking voxels as cubes"),
         (Some(spacing), _) => axes.check_spacing(spacing)?,
     }
     Ok(Header {
-        dtype: job.dtype.unwrap_or(file.dtype),
         axes: Some(axes.clone()),
-        spacing: job.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
-        unit: file.unit.clone().filter(|_| same_axes && (job.spacing.is_none() || file.placement.is_some())),
+        spacing: given.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
+        unit: file.unit.clone().filter(|_| same_axes && (given.spacing.is_none() || file.placement.is_some())),
         placement: file.placement.clone().filter(|_| same_axes),
         ..file.clone()
     })

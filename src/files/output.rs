@@ -19,8 +19,8 @@ use crate::{
 ///
 /// It lies beside its destination, or inside it if that is a folder already: such a folder may be
 /// a mount point, or the only place that the user can write to.
-pub(crate) struct PendingOutput<'a> {
-    target: &'a Target,
+pub(crate) struct PendingOutput {
+    pub target: Target,
     /// With links resolved, so that they still lead to the output afterwards.
     destination: PathBuf,
     force: bool,
@@ -38,16 +38,16 @@ fn work_name(destination: &Path) -> String {
     format!("{}{:08x}{UNFINISHED}", &name[..name.floor_char_boundary(190)], checksum.sum())
 }
 
-impl<'a> PendingOutput<'a> {
+impl PendingOutput {
     /// What an earlier run left in the folder is still there.
-    pub fn new(target: &'a Target, force: bool) -> Result<Self> {
+    pub fn new(target: &Target, force: bool) -> Result<Self> {
         let plain: PathBuf = target.name.components().collect();
         check_replaceable(target, &plain, force)?;
         let destination = plain.canonicalize().unwrap_or(plain);
         let [beside, inside] =
             [folder_of(&destination), &destination].map(|folder| folder.join(work_name(&destination)));
         let path = if destination.is_dir() && !beside.join(LOCK).exists() { inside } else { beside };
-        Ok(Self { target, destination, force, work: WorkFolder::claim(path, &target.name)? })
+        Ok(Self { target: target.clone(), destination, force, work: WorkFolder::claim(path, &target.name)? })
     }
 
     pub(super) fn work(&mut self) -> &mut WorkFolder {
@@ -75,7 +75,7 @@ impl<'a> PendingOutput<'a> {
             "another run has taken over {}; leave it to that one",
             self.target.name.display()
         );
-        let (drafts, target, destination) = (self.drafts()?, self.target, &self.destination);
+        let (drafts, target, destination) = (self.drafts()?, &self.target, &self.destination);
         let unwritten = |cause| Error::file("write", destination, cause);
         // Whatever failed to reach the disk may be gone, so the checkpoint of an earlier flush stays.
         flush_all(&drafts).map_err(unwritten)?;

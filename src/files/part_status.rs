@@ -31,18 +31,24 @@ pub(super) struct PartRecord {
     pub sums: SumsRecord,
 }
 
-pub(crate) struct PartStatus {
+/// How far the [parts](super::Job::part) of one output have come.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PartStatus {
+    /// How many parts there are.
     pub count: usize,
+    /// The parts that have yet to finish.
     pub missing: Vec<usize>,
-    /// For the whole store, once no part is missing.
+    /// The certified bound for the whole output, once no part is missing.
     pub rms_error_bound: Option<f64>,
-    pub header: Header,
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `stillvox info` shows it"))]
+    pub(crate) header: Header,
     pub(super) kernels: Vec<String>,
 }
 
 impl PartStatus {
     /// `None` if this is no store of parts.
-    pub fn of(store: &Path) -> Result<Option<Self>> {
+    pub(crate) fn of(store: &Path) -> Result<Option<Self>> {
         let mut status = Self::of_records(store)?;
         // The last to finish was stopped before it wrote the metadata, which any part will now do.
         if let Some(status) =
@@ -93,7 +99,7 @@ impl PartStatus {
     }
 
     /// The missing parts as SLURM's `--array` takes them, such as `0,3-7`.
-    pub fn missing_ranges(&self) -> String {
+    pub(crate) fn missing_ranges(&self) -> String {
         let show = |run: &[usize]| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),

@@ -43,12 +43,16 @@ impl FromStr for Part {
         let part = |(index, count): (&str, &str)| {
             Some(Self { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
         };
-        let part =
-            text.split_once('/').and_then(part).filter(|part| part.index < part.count && part.count <= MAX_PARTS);
-        part.ok_or_else(|| {
-            err!(InvalidArgument, "`{text}` is not a part; give I/N, with I from 0 to N-1 and N at most {MAX_PARTS}")
-        })
+        text.split_once('/').and_then(part).ok_or_else(|| not_a_part(text))?.checked()
     }
+}
+
+fn not_a_part(text: impl fmt::Display) -> Error {
+    err!(
+        InvalidArgument,
+        setting = part,
+        "`{text}` is not a part; give I/N, with I from 0 to N-1 and N at most {MAX_PARTS}"
+    )
 }
 
 impl fmt::Display for Part {
@@ -58,6 +62,10 @@ impl fmt::Display for Part {
 }
 
 impl Part {
+    pub(super) fn checked(self) -> Result<Self> {
+        if self.index < self.count && self.count <= MAX_PARTS { Ok(self) } else { Err(not_a_part(self)) }
+    }
+
     /// This part's box of a grid of chunks, found by halving. It is empty if the chunks run out.
     /// Stores that are under way depend on this rule, so a change needs a new format version.
     fn chunks(mut self, counts: &[usize], spatial: &[bool]) -> Region {

@@ -10,7 +10,7 @@ use std::{
 use font8x8::{BASIC_FONTS, UnicodeFonts};
 use ndarray::{Array2, Array3, ArrayView3, s};
 
-use super::PendingOutput;
+use super::output::PendingOutput;
 use crate::{
     error::{Error, Result, ensure},
     formats::{Format, Target, disk::resolved},

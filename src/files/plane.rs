@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{OpenedJob, picture::Slice};
+use super::{opened::OpenedJob, picture::Slice};
 use crate::{
     DType, Samples, Sink, Source,
     error::{Result, err},

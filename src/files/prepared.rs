@@ -6,20 +6,21 @@ use std::{
 };
 
 use super::{
-    Job, OpenedJob, StageObserver,
+    Job, StageObserver,
     checkpoint::{Checkpoint, Intent},
     disk_space,
     file_totals::FileTotals,
     identity::Identity,
-    opened,
+    opened::OpenedJob,
     plane::Tap,
     preview::Preview,
+    progress::ticks,
+    reader::reader_bytes,
     scratch_copy::ScratchCopies,
-    ticks,
     work_folder::WorkFolder,
 };
 use crate::{
-    Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Progress, Report, Sink, Size,
+    Denoiser, ErrorKind, Plan, Progress, Report, Sink, Size,
     backend::block_on,
     error::{Error, Result, advise},
     formats::disk::folder_of,
@@ -37,22 +38,11 @@ pub(super) struct PreparedJob {
     scratch: PathBuf,
 }
 
-/// Where results wait, if the output cannot take them as they come.
-pub(super) fn plain_file_path(work: &WorkFolder) -> PathBuf {
-    work.path.join("results.raw")
-}
-
 impl PreparedJob {
-    pub fn new(
-        job: &Job,
-        opened: OpenedJob,
-        settings: DenoiserBuilder,
-        devices: &[Device],
-        work: &WorkFolder,
-    ) -> Result<Self> {
-        let scratch = job.scratch.clone().unwrap_or_else(|| folder_of(&work.path).into());
-        let (denoiser, plan) = opened.denoiser(settings.scratch(&scratch), &opened.region, devices)?;
-        if (plan.work_ratio() > 1.5 && devices.len() == 1) || plan.scratch_bytes() > 0 {
+    pub fn new(mut opened: OpenedJob, work: &WorkFolder) -> Result<Self> {
+        let scratch = opened.scratch_or(folder_of(&work.path));
+        let (denoiser, plan) = opened.denoiser(&opened.region)?;
+        if (plan.work_ratio() > 1.5 && opened.devices.len() == 1) || plan.scratch_bytes() > 0 {
             advise!(
                 Info,
                 [device_memory, host_memory],
@@ -62,8 +52,7 @@ impl PreparedJob {
             );
         }
         let reach = denoiser.reach(&opened.input.header.shape)?;
-        let copies =
-            ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, opened::reader_bytes(opened.host_budget));
+        let copies = ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, reader_bytes(opened.host_budget));
         Ok(Self { opened, denoiser, plan, copies, reach, scratch })
     }
 
@@ -78,7 +67,7 @@ impl PreparedJob {
         let (opened, intent) = (&self.opened, Intent { resume: job.resume, force: job.force });
         let checkpoint =
             Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &opened.region, intent)?;
-        let copies = 1 + u64::from(results == plain_file_path(work));
+        let copies = 1 + u64::from(results == work.plain_file());
         let output_bytes = (copies * opened.header.bytes()?).saturating_sub(FileTotals::of(&work.path)?.allocated);
         let copy_bytes =
             u64::from(self.copies.of_input) * volume_len(&self.reach) * opened.input.header.dtype.bytes() as u64;

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use super::{
-    Job, OpenedJob,
-    opened::reader_bytes,
+    Job,
+    opened::OpenedJob,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane},
+    reader::reader_bytes,
 };
 use crate::{
     Report,
@@ -70,7 +71,7 @@ impl Preview {
             }
         }
         let notes = [
-            format!("weight {}, {} iterations", super::tune::show(report.weight), report.iterations),
+            format!("weight {}, {} iterations", crate::number::exact(report.weight), report.iterations),
             picture::legend("input, output", &window),
             picture::legend("removed (input - output)", &centred),
         ];

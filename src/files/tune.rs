@@ -5,17 +5,19 @@ use std::{ops::Range, slice};
 use ndarray::{ArrayViewD, Slice as Span};
 
 use super::{
-    Job, OpenedJob, StageObserver, crop,
-    opened::reader_bytes,
+    Job, StageObserver, crop,
+    opened::OpenedJob,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane, Tap},
+    progress::ticks,
+    reader::reader_bytes,
     scratch_copy::ScratchCopies,
-    ticks,
 };
 use crate::{
     DType, DenoiserBuilder, Device, Report, Samples, Sink,
     error::{Result, ensure},
     formats::{Access, disk::folder_of},
+    number,
     volume::{Lattice, Region, region_shape, spread, whole},
 };
 
@@ -32,27 +34,22 @@ pub(crate) struct Tuning {
     pub reports: Vec<Report>,
 }
 
-/// A weight, as short as it can be written.
-pub(crate) fn show(weight: f64) -> String {
-    if weight == 0.0 || (1e-4..1e7).contains(&weight) { weight.to_string() } else { format!("{weight:e}") }
-}
-
 impl Job {
     /// The job's output is the picture.
-    pub fn tune(
+    pub(crate) fn tune(
         &self,
-        settings: DenoiserBuilder,
+        settings: &DenoiserBuilder,
         devices: &[Device],
         observer: &mut StageObserver<'_>,
     ) -> Result<Tuning> {
         let picture = Picture::new(&self.output, self.force, &[&self.input])?;
-        let mut opened = OpenedJob::new(self)?;
-        let scratch = self.scratch.as_deref().unwrap_or(folder_of(&self.output));
-        let (settings, buffer_bytes) = (settings.scratch(scratch), reader_bytes(opened.host_budget).min(1 << 20));
-        let region = if self.region.is_some() { opened.region.clone() } else { busy_crop(&mut opened, buffer_bytes)? };
+        let mut opened = OpenedJob::new(self, settings, devices)?;
+        let scratch = &opened.scratch_or(folder_of(&self.output));
+        let buffer_bytes = reader_bytes(opened.host_budget).min(1 << 20);
+        let region = if opened.is_cropped { opened.region.clone() } else { busy_crop(&mut opened, buffer_bytes)? };
         let plane = Plane::through(&opened, &region, SIDE).swap_remove(0);
 
-        let (denoiser, plan) = opened.denoiser(settings.clone(), &plane.region, devices)?;
+        let (denoiser, plan) = opened.denoiser(&plane.region)?;
         let weight = denoiser.choose_weight(&mut *opened.input.source)?;
         ensure!(weight > 0.0, InvalidArgument, [weight], "there are no weights around 0; give a positive one");
         let reach = denoiser.reach(&opened.input.header.shape)?;
@@ -65,8 +62,8 @@ impl Job {
         let mut input = plane.lattice(&whole(&opened.input.header.shape));
         let (mut outputs, mut reports) = (Vec::new(), Vec::new());
         for (done, factor) in FACTORS.into_iter().enumerate() {
-            let (mut denoiser, _) =
-                opened.denoiser(settings.clone().weight(factor * weight), &plane.region, devices)?;
+            opened.settings.problem.weight = Some(factor * weight);
+            let (mut denoiser, _) = opened.denoiser(&plane.region)?;
             let (mut output, mut nowhere) =
                 (plane.lattice(&plane.region), Nowhere(region_shape(&plane.region), opened.header.dtype));
             denoiser.hush();
@@ -86,7 +83,7 @@ impl Job {
             |label, slice, window: &Range<f32>| Panel { label, slice, window: window.clone(), pixels: plane.pixels };
         let mut rows = [vec![], vec![]];
         for ((report, output), removed) in reports.iter().zip(outputs).zip(removed) {
-            let (shown, mark) = (show(report.weight), if report.weight == weight { " *" } else { "" });
+            let (shown, mark) = (number::exact(report.weight), if report.weight == weight { " *" } else { "" });
             rows[0].push(panel(format!("weight {shown}{mark}"), output, &window));
             rows[1].push(panel("removed".into(), removed, &centred));
         }

@@ -46,6 +46,11 @@ impl WorkFolder {
         Ok(Self { path, kept, lock: Some(lock), token })
     }
 
+    /// Where results wait, if the output cannot take them as they come.
+    pub fn plain_file(&self) -> PathBuf {
+        self.path.join("results.raw")
+    }
+
     pub fn is_still_ours(&self) -> bool {
         let (Some(token), Some(mut lock)) = (&self.token, self.lock.as_ref()) else { return true };
         // A fresh handle sees what other machines wrote. Where locks forbid it, they also work.

@@ -4,6 +4,7 @@ use super::vector::{cross, dot, length, times};
 use crate::{
     DType,
     error::{Result, advise, ensure, err},
+    number,
     volume::{Axes, checked_len, show_shape},
 };
 
@@ -11,18 +12,22 @@ use crate::{
 const ODD_RATIO: f64 = 20.0;
 const ABSURD_RATIO: f64 = 1e4;
 
+/// What a file says of its volume: its shape and type, and where they are known, its axes and its voxel size.
+///
+/// A header that was read also carries the volume's place in space, so an output that is created from it
+/// lies where the input did.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Header {
-    pub shape: Vec<usize>,
+pub struct Header {
+    pub(crate) shape: Vec<usize>,
     /// The type of the values as they are read, with any slope and intercept applied.
-    pub dtype: DType,
+    pub(crate) dtype: DType,
     /// `None` if the file does not label its axes.
-    pub axes: Option<Axes>,
+    pub(crate) axes: Option<Axes>,
     /// One for each spatial axis, slowest first.
-    pub spacing: Option<Vec<f64>>,
-    pub unit: Option<String>,
-    pub placement: Option<Placement>,
-    pub extras: Extras,
+    pub(crate) spacing: Option<Vec<f64>>,
+    pub(crate) unit: Option<String>,
+    pub(crate) placement: Option<Placement>,
+    pub(crate) extras: Extras,
 }
 
 /// What only some formats say. It goes to the output unchanged.
@@ -57,7 +62,79 @@ impl Placement {
 }
 
 impl Header {
-    pub fn bare(shape: Vec<usize>, dtype: DType) -> Self {
+    /// A header with no axes and no voxel size.
+    pub fn new(shape: &[usize], dtype: DType) -> Self {
+        Self::bare(shape.into(), dtype)
+    }
+
+    /// The length of each axis, slowest first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The type of the values as they are read, with any slope and intercept applied.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// A letter of `TZCYX` for each axis, if the file labels them. Colour samples beside other channels are `S`.
+    pub fn axes(&self) -> Option<&str> {
+        self.axes.as_ref().map(Axes::as_str)
+    }
+
+    /// The voxel's size along each spatial axis, slowest first.
+    pub fn spacing(&self) -> Option<&[f64]> {
+        self.spacing.as_deref()
+    }
+
+    /// The unit of the spacing, such as `mm`.
+    pub fn unit(&self) -> Option<&str> {
+        self.unit.as_deref()
+    }
+
+    /// The same header for samples of another type.
+    #[must_use]
+    pub fn with_dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// Labels the axes. If that makes other axes spatial than were before, the voxel size and the place in space
+    /// are dropped.
+    ///
+    /// # Errors
+    ///
+    /// Unless there is one letter of `TZCYX` for each axis.
+    pub fn with_axes(self, axes: &str) -> Result<Self> {
+        let axes = Axes::resolve(Some(&axes.parse()?), &self.shape)?;
+        let own = Axes::resolve(self.axes.as_ref(), &self.shape);
+        let is_same_space = own.is_ok_and(|own| own.spatial().eq(axes.spatial()));
+        let labelled = Self { axes: Some(axes), ..self };
+        Ok(if is_same_space { labelled } else { Self { spacing: None, unit: None, placement: None, ..labelled } })
+    }
+
+    /// Sets the voxel's size. With no `unit`, the header keeps the one that it has.
+    ///
+    /// # Errors
+    ///
+    /// Unless there is one positive number for each spatial axis, or if the unit is not one line of text.
+    pub fn with_spacing(self, spacing: &[f64], unit: Option<&str>) -> Result<Self> {
+        Axes::resolve(self.axes.as_ref(), &self.shape)?.check_spacing(spacing)?;
+        let is_positive = spacing.iter().all(|&side| side > 0.0 && side.is_finite());
+        ensure!(
+            is_positive,
+            InvalidArgument,
+            setting = spacing,
+            "each spacing must be positive and finite, unlike {spacing:?}"
+        );
+        ensure!(
+            !unit.is_some_and(|unit| unit.contains(char::is_control)),
+            InvalidArgument,
+            "a unit cannot hold control characters"
+        );
+        Ok(Self { spacing: Some(spacing.into()), unit: unit.map(String::from).or(self.unit.clone()), ..self })
+    }
+
+    pub(crate) fn bare(shape: Vec<usize>, dtype: DType) -> Self {
         Self { shape, dtype, axes: None, spacing: None, unit: None, placement: None, extras: Extras::default() }
     }
 
@@ -92,7 +169,7 @@ impl Header {
         }
 
         let Some(mut spacing) = self.spacing.take() else { return };
-        let shown = format!("{:?}", spacing.iter().map(|&size| size as f32).collect::<Vec<_>>());
+        let shown = number::sides(&spacing);
         let sane = |size: f64| (1e-30..1e30).contains(&size.abs());
         // Writers put anything down for an axis of one voxel, which takes no part.
         let sizes: Vec<f64> = spacing.iter().zip(&sides).filter(|axis| *axis.1 > 1).map(|axis| axis.0.abs()).collect();
@@ -123,7 +200,7 @@ impl Header {
     }
 
     /// The size of the samples. Every reader calls this before it trusts a shape.
-    pub fn bytes(&self) -> Result<u64> {
+    pub(crate) fn bytes(&self) -> Result<u64> {
         let shape = show_shape(&self.shape);
         let len = checked_len(&self.shape)
             .ok_or_else(|| err!(InvalidData, "its header is damaged: it gives the absurd shape {shape}"))?;

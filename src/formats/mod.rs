@@ -28,7 +28,8 @@ pub(crate) mod zarr;
 
 pub(crate) use encoding::Encoding;
 pub(crate) use format::Format;
-pub(crate) use header::{Header, Placement};
+pub use header::Header;
+pub(crate) use header::Placement;
 pub(crate) use input::{Access, Input, Opening};
 pub(crate) use open::open;
 pub(crate) use target::Target;

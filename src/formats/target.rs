@@ -18,6 +18,7 @@ use crate::{
 
 /// Each method that writes is given a `folder`, and puts the output in it under its own
 /// [file name](Self::file_name), beside its [companions](Self::companions).
+#[derive(Clone)]
 pub(crate) struct Target {
     pub format: Format,
     /// As the user gave it, which is what errors call it.

@@ -38,7 +38,7 @@ impl Axes {
         Ok(Self(fixed.into_iter().filter_map(|letter| letter.or_else(|| names.next())).collect()))
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "files")]
     pub fn as_str(&self) -> &str {
         &self.0
     }

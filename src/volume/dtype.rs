@@ -79,7 +79,7 @@ impl DType {
         }
     }
 
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "files")]
     pub(crate) fn from_parts(family: char, bytes: u64) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.family() == family && dtype.bytes() as u64 == bytes)
     }

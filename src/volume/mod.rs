@@ -7,7 +7,7 @@ mod device_array;
 mod device_array_io;
 mod dtype;
 mod lattice;
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 mod permuted;
 mod raw;
 mod region;
@@ -30,7 +30,7 @@ pub use samples::Samples;
 pub(crate) use storage::{Backing, Storage};
 pub(crate) use traits::Seal;
 pub use traits::{Sink, Source};
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 pub(crate) use {
     permuted::{Permuted, inverse, permute},
     raw::swap_bytes,

@@ -107,7 +107,7 @@ impl RawVolume<File> {
     }
 
     /// A volume in a file that outlives the process. What the file holds already is kept.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "files")]
     pub fn named(path: &Path, shape: &[usize], dtype: DType) -> Result<Self> {
         let bytes = shape.iter().map(|&side| side as u64).product::<u64>() * dtype.bytes() as u64;
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path);

@@ -112,7 +112,7 @@ fn time_device(device: &Device, share: Duration) -> Sheet {
                 "extrapolated": extrapolated,
                 "compute_seconds": compute,
                 "transfer_seconds": transfer,
-                "plan": plan::to_json(&plan),
+                "plan": crate::files::json::of_plan(&plan),
             });
             (text, json)
         });

@@ -86,7 +86,7 @@ impl Preference {
     }
 
     /// Names the kernel whose bits a device gives.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "files")]
     pub fn arithmetic(&self, device: &Device) -> &'static str {
         kernel_name(device, self.pinned.unwrap_or_default())
     }

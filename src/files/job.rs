@@ -1,0 +1,104 @@
+//! The settings of a job that concern its files.
+
+use std::path::PathBuf;
+
+use super::parts::Part;
+use crate::{DType, formats::Opening};
+
+/// Denoises one file into another, within the denoiser's memory budgets.
+///
+/// The output gets its name only when it is complete. Until then the work lies in a folder named
+/// `OUTPUT.partial`, with a checkpoint that a later job can [resume](Self::resume).
+///
+/// The input's own axes and spacing are used, unless the denoiser's settings give others. The default
+/// [scratch](crate::DenoiserBuilder::scratch) folder is the output's, because the system's temporary folder is
+/// often in RAM. The [module's documentation](super) has an example, and `examples/resume.rs` is a whole program.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Job {
+    pub(crate) input: PathBuf,
+    pub(crate) output: PathBuf,
+    pub(super) opening: Opening,
+    pub(super) force: bool,
+    pub(super) resume: bool,
+    pub(super) region: Option<String>,
+    pub(super) dtype: Option<DType>,
+    pub(super) preview: Option<PathBuf>,
+    pub(super) part: Option<Part>,
+}
+
+impl Job {
+    /// The input is anything that [`open`](super::open) reads, and the output anything that
+    /// [`create`](super::create) writes.
+    pub fn new(input: impl Into<PathBuf>, output: impl Into<PathBuf>) -> Self {
+        Self {
+            input: input.into(),
+            output: output.into(),
+            opening: Opening::default(),
+            force: false,
+            resume: false,
+            region: None,
+            dtype: None,
+            preview: None,
+            part: None,
+        }
+    }
+
+    /// As [`Options::dataset`](super::Options::dataset).
+    pub fn dataset(mut self, name: &str) -> Self {
+        self.opening.dataset = Some(name.into());
+        self
+    }
+
+    /// As [`Options::raw`](super::Options::raw).
+    pub fn raw(mut self, description: &str) -> Self {
+        self.opening.raw = Some(description.into());
+        self
+    }
+
+    /// As [`Options::threads`](super::Options::threads). Those of the CPU backend are set when its device is opened.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.opening.threads = threads;
+        self
+    }
+
+    /// Whether to replace an output or a preview that exists, and to discard a long run's checkpoint.
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+
+    /// Whether to carry on from the checkpoint of an interrupted job, if there is one. The input and the
+    /// problem must be the same, and the devices and the budgets need not be.
+    pub fn resume(mut self, resume: bool) -> Self {
+        self.resume = resume;
+        self
+    }
+
+    /// Denoises only a box, which is written as `START:END` for each axis or for each spatial axis, as in
+    /// `0:64,100:356,:`. It takes the place of [`DenoiserBuilder::region`](crate::DenoiserBuilder::region), for
+    /// callers who do not know the input's shape.
+    pub fn region(mut self, ranges: &str) -> Self {
+        self.region = Some(ranges.into());
+        self
+    }
+
+    /// The output's type, which is the input's by default.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Also draws orthogonal slices of the input, the output and their difference, in a PNG.
+    pub fn preview(mut self, png: impl Into<PathBuf>) -> Self {
+        self.preview = Some(png.into());
+        self
+    }
+
+    /// Writes only one of `count` parts of a Zarr output, counted from 0. The parts may run in any order, or at
+    /// once on several machines, and the last one to finish completes the store.
+    pub fn part(mut self, index: usize, count: usize) -> Self {
+        self.part = Some(Part { index, count });
+        self
+    }
+}

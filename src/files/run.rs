@@ -1,0 +1,194 @@
+//! Runs a [`Job`], as a whole or as one part of several.
+
+use std::{ops::ControlFlow, path::PathBuf};
+
+use super::{
+    crop,
+    identity::{Identity, JobSettings},
+    job::Job,
+    opened::OpenedJob,
+    output::{self, PendingOutput},
+    parts::{Part, StorePart},
+    prepared::{PreparedJob, keep_for_resuming},
+    preview::Preview,
+    progress::{StageObserver, ticks},
+    scratch_copy,
+    summary::Summary,
+};
+use crate::{
+    Denoiser, DenoiserBuilder, Device, Report,
+    denoise::{Certificate, Journal, ProblemSettings},
+    error::{Result, ensure},
+    formats::{Access, Encoding, Target},
+    volume::{Axes, placed, region_shape, volume_len, whole},
+};
+
+impl Job {
+    /// Runs the job with these settings. Several devices store_part the work.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Denoiser::run`], [`open`](super::open) and [`create`](super::create). Whatever can be known to fail
+    /// does so before any work. After a later failure, the checkpoint is kept if it is worth resuming.
+    pub fn run(&self, settings: &DenoiserBuilder, devices: &[Device]) -> Result<Summary> {
+        self.run_with_progress(settings, devices, |_, _| ControlFlow::Continue(()))
+    }
+
+    /// As [`run`](Self::run), calling `observer` on this thread with the stage and the fraction of it that is done.
+    /// The stages are `reading`, `denoising` and `writing`, and only the second is always there. The observer cancels
+    /// the job by returning [`ControlFlow::Break`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run), and [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn run_with_progress(
+        &self,
+        settings: &DenoiserBuilder,
+        devices: &[Device],
+        mut observer: impl FnMut(&'static str, f64) -> ControlFlow<()>,
+    ) -> Result<Summary> {
+        let (target, part) = (Target::for_name(&self.output)?, self.part.map(Part::checked).transpose()?);
+        let opened = OpenedJob::new(self, settings, devices)?;
+        output::check_apart(&target, &self.input_files(&opened))?;
+        target.check(&opened.header)?;
+        match part {
+            None => self.run_whole(&target, opened, &mut observer),
+            Some(part) => self.run_part(part, &target, opened, &mut observer),
+        }
+    }
+
+    fn run_whole(&self, target: &Target, opened: OpenedJob, observer: &mut StageObserver<'_>) -> Result<Summary> {
+        let mut preview = self.preview.as_ref().map(|path| Preview::new(path, self, &opened)).transpose()?;
+        let (header, budget) = (opened.header.clone(), opened.host_budget);
+        let certified = !opened.is_cropped;
+        let mut pending = PendingOutput::new(target, self.force)?;
+        let prepared = PreparedJob::new(opened, pending.work())?;
+        let direct = target.in_place() && !prepared.copies.of_output;
+        let results = if direct { pending.drafts_path() } else { pending.work().plain_file() };
+        let identity = self.identity(&prepared.opened, &prepared.denoiser)?;
+        let mut checkpoint = prepared.checkpoint(self, &identity, pending.work(), &results)?;
+        let (resumed, drafts) = (checkpoint.samples() > 0, pending.drafts()?);
+
+        let work = || {
+            if direct {
+                return prepared.denoise(
+                    &mut *target.create(&drafts, &header)?,
+                    &mut checkpoint,
+                    preview.as_mut(),
+                    observer,
+                );
+            }
+            let (report, mut results) =
+                prepared.denoise_to_plain_file(&results, &mut checkpoint, preview.as_mut(), observer)?;
+            // An earlier run may have stopped in the middle of this.
+            std::fs::remove_dir_all(&drafts).and_then(|()| std::fs::create_dir(&drafts))?;
+            let tick = &mut ticks(observer, "writing");
+            if target.in_place() {
+                let sink = &mut *target.create(&drafts, &header)?;
+                scratch_copy::copy(&mut results, &Access::Any, &whole(&header.shape), sink, budget, tick)?;
+            } else {
+                target.encode(&drafts, &header, &mut results, self.encoding(budget, tick))?;
+            }
+            Ok(report)
+        };
+        let report = work().map_err(|error| keep_for_resuming(error, &mut checkpoint, pending.work()))?;
+        pending.publish()?;
+        let drawn = preview.map_or(Ok(()), |mut preview| {
+            if resumed {
+                preview.read_files(self, &header)?;
+            }
+            preview.write(&report)
+        });
+        drawn
+            .map_err(|error| error.about(format_args!("{} is complete, but has no preview", self.output.display())))?;
+        Ok(Summary { header, report, certified, parts: None })
+    }
+
+    fn run_part(
+        &self,
+        part: Part,
+        target: &Target,
+        mut opened: OpenedJob,
+        observer: &mut StageObserver<'_>,
+    ) -> Result<Summary> {
+        let (entire, plan) = opened.denoiser(&opened.region)?;
+        ensure!(
+            entire.problem().tolerance.is_none(),
+            InvalidArgument,
+            [iterations],
+            "a part cannot check a tolerance, which is for the whole; give a number of iterations"
+        );
+        ensure!(self.preview.is_none(), InvalidArgument, "a part sees too little for a preview; try `stillvox tune`");
+        let (identity, kernels) = (self.identity(&opened, &entire)?, entire.kernels());
+        let (header, budget) = (opened.header.clone(), opened.host_budget);
+        let mut store_part = StorePart::new(part, target, &header, &opened.axes)?;
+        let course =
+            entire.first_course(store_part.join(&identity, || entire.choose_weight(&mut *opened.input.source))?);
+        if volume_len(&store_part.region) == 0 {
+            log::info!("the output has too few chunks for part {part} to get any");
+            let status = store_part.finish(&identity, &kernels, &Certificate::default())?;
+            return Ok(Summary {
+                header,
+                report: Report::of_nothing(course.weight, plan),
+                certified: false,
+                parts: Some(status),
+            });
+        }
+
+        (opened.region, opened.header.shape) =
+            (placed(&store_part.region, &opened.region), region_shape(&store_part.region));
+        let prepared = PreparedJob::new(opened, &store_part.work)?;
+        let results = store_part.work.plain_file();
+        let mut checkpoint = prepared.checkpoint(self, &identity, &mut store_part.work, &results)?;
+        let work = || {
+            if checkpoint.course().is_none() {
+                checkpoint.begin(&course)?;
+            }
+            let (report, mut results) = prepared.denoise_to_plain_file(&results, &mut checkpoint, None, observer)?;
+            store_part.write(&mut results, self.encoding(budget, &mut ticks(observer, "writing"))).map(|()| report)
+        };
+        let report = work().map_err(|error| keep_for_resuming(error, &mut checkpoint, &mut store_part.work))?;
+        Ok(Summary {
+            header,
+            report,
+            certified: false,
+            parts: Some(store_part.finish(&identity, &kernels, &checkpoint.sums())?),
+        })
+    }
+
+    /// The means to write an output, once the denoiser has let go of its memory.
+    fn encoding<'a>(&self, host_budget: u64, tick: &'a mut dyn FnMut(f64) -> Result<()>) -> Encoding<'a> {
+        Encoding { buffer_bytes: host_budget / 2, threads: self.opening.threads, tick }
+    }
+
+    fn input_files(&self, opened: &OpenedJob) -> Vec<PathBuf> {
+        // A folder of slices may also hold logs that grow, and the output.
+        let itself = Some(self.input.clone()).filter(|path| !path.is_dir() || opened.input.companions.is_empty());
+        itself.into_iter().chain(opened.input.companions.iter().cloned()).collect()
+    }
+
+    fn identity(&self, opened: &OpenedJob, denoiser: &Denoiser) -> Result<Identity> {
+        let or_none = |text: &Option<String>| text.clone().unwrap_or("none".into());
+        let settings = JobSettings {
+            dataset: or_none(&self.opening.dataset),
+            raw: or_none(&self.opening.raw),
+            region: crop::show(&opened.region),
+            dtype: opened.header.dtype.to_string(),
+            problem: denoiser.problem().clone(),
+        };
+        let file = &opened.input.header;
+        let defaults = JobSettings {
+            dataset: or_none(&None),
+            raw: or_none(&None),
+            region: crop::show(&whole(&file.shape)),
+            dtype: file.dtype.to_string(),
+            problem: ProblemSettings {
+                iterations: Some(ProblemSettings { iterations: None, ..settings.problem.clone() }.iterations()),
+                axes: Axes::resolve(file.axes.as_ref(), &file.shape).ok().map(|axes| axes.to_string()),
+                spacing: file.spacing.clone(),
+                ..ProblemSettings::default()
+            },
+        };
+        Identity::new(&self.input_files(opened), &self.output, &settings, &defaults)
+    }
+}

@@ -1,0 +1,107 @@
+//! A file as a sink.
+
+use std::{fmt, fs::File, ops::Range, path::Path};
+
+use super::{boxes::Boxes, checkpoint, disk_space, output::PendingOutput};
+use crate::{
+    DType, Samples, Sink,
+    error::{Error, Result, ensure, err},
+    formats::{Encoding, Header, Target},
+    volume::{Axes, RawVolume, check_access, volume_len, whole},
+};
+
+/// A file that is being written, from [`create`](super::create).
+///
+/// Regions may come in any order. The file gets its name only in [`finish`](Self::finish), and a writer that is
+/// dropped before that leaves nothing behind. A compressed format is written from a plain copy, so until then
+/// it needs room on the disk for that as well.
+#[must_use = "the file is discarded unless `finish` is called"]
+pub struct Writer {
+    /// It comes first, so that its files are closed before their folder is removed.
+    destination: Destination,
+    output: PendingOutput,
+    header: Header,
+    written: Boxes,
+    buffer_bytes: u64,
+    threads: usize,
+}
+
+enum Destination {
+    /// The draft of the output itself.
+    Draft(Box<dyn Sink>),
+    /// A plain file, from which the draft is encoded.
+    Plain(RawVolume<File>),
+}
+
+impl Writer {
+    pub(super) fn create(path: &Path, header: &Header, force: bool, buffer_bytes: u64, threads: usize) -> Result<Self> {
+        let (target, bytes) = (Target::for_name(path)?, header.bytes().map_err(|error| error.about(path.display()))?);
+        let header = Header { axes: Some(Axes::resolve(header.axes.as_ref(), &header.shape)?), ..header.clone() };
+        target.check(&header)?;
+        let mut output = PendingOutput::new(&target, force)?;
+        let work = output.work();
+        ensure!(
+            force || !work.path.join(checkpoint::RECORD).exists(),
+            Io,
+            [force = "true"],
+            "{} holds the checkpoint of an unfinished job; resume that job, or replace it",
+            work.path.display()
+        );
+        work.clear().map_err(|cause| Error::file("empty", &work.path, cause))?;
+        disk_space::check(&work.path, bytes, &work.path, 0)?;
+        let destination = match target.in_place() {
+            true => Destination::Draft(target.create(&output.drafts()?, &header)?),
+            false => Destination::Plain(RawVolume::named(&work.plain_file(), &header.shape, header.dtype)?),
+        };
+        Ok(Self { destination, output, header, written: Boxes::default(), buffer_bytes, threads })
+    }
+
+    /// Compresses the file if its format does, flushes it to the disk, and gives it its name.
+    ///
+    /// # Errors
+    ///
+    /// If some samples were never written, or writing fails. There is then no file of that name, or still the old one.
+    pub fn finish(self) -> Result<()> {
+        let Self { output, destination, header, written, buffer_bytes, threads } = self;
+        if let Some(gap) = written.complement(&whole(&header.shape)).first() {
+            let shown = output.target.name.display();
+            return Err(err!(InvalidArgument, "{shown} is incomplete, since the region {gap:?} was never written"));
+        }
+        match destination {
+            Destination::Draft(sink) => drop(sink),
+            Destination::Plain(mut plain) => {
+                let encoding = Encoding { buffer_bytes, threads, tick: &mut |_| Ok(()) };
+                output.target.encode(&output.drafts()?, &header, &mut plain, encoding)?;
+            }
+        }
+        output.publish()
+    }
+}
+
+impl Sink for Writer {
+    fn shape(&self) -> &[usize] {
+        self.header.shape()
+    }
+
+    fn dtype(&self) -> DType {
+        self.header.dtype()
+    }
+
+    fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
+        check_access(self.shape(), self.dtype(), region, samples)?;
+        if volume_len(region) > 0 {
+            match &mut self.destination {
+                Destination::Draft(sink) => sink.write(region, samples)?,
+                Destination::Plain(plain) => plain.write(region, samples)?,
+            }
+            self.written.insert(region);
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("name", &self.output.target.name).field("header", &self.header).finish()
+    }
+}
