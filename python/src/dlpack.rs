@@ -4,14 +4,15 @@
 use std::{
     ffi::{CStr, c_void},
     ptr::{self, NonNull},
+    sync::Arc,
 };
 
 use pyo3::{ffi, prelude::*, types::PyCapsule};
 use stillvox::{__private::with_element, DeviceArray, interop};
 
 use crate::{
-    handle::Handle,
-    runtime::Result,
+    process::ProcessLocal,
+    runtime::{Result, called},
     samples::{Bytes, copy},
 };
 
@@ -61,7 +62,14 @@ impl Managed for Versioned {
 #[repr(C)]
 struct Loan<M> {
     managed: M,
-    kept: (Handle<DeviceArray>, [Vec<i64>; 2]),
+    kept: Kept,
+}
+
+#[expect(dead_code, reason = "the tensor points into these")]
+struct Kept {
+    array: Arc<ProcessLocal<DeviceArray>>,
+    shape: Vec<i64>,
+    strides: Vec<i64>,
 }
 
 /// Any thread may call this, with or without the GIL.
@@ -86,18 +94,19 @@ fn capsule<M: Managed>(py: Python<'_>, loan: Loan<M>) -> Result<Bound<'_, PyCaps
 }
 
 /// `place` is DLPack's device type and number. `stream` is the consumer's on CUDA, else `None`.
-pub fn export(
-    py: Python<'_>,
-    array: Handle<DeviceArray>,
+fn export<'py>(
+    py: Python<'py>,
+    shared: &Arc<ProcessLocal<DeviceArray>>,
     place: [i32; 2],
     stream: Option<usize>,
     versioned: bool,
-) -> Result<Bound<'_, PyCapsule>> {
+) -> Result<Bound<'py, PyCapsule>> {
+    let array = shared.get()?;
     let address = py.detach(|| -> stillvox::Result<usize> {
         Ok(match stream {
             // SAFETY: the protocol has the consumer name a stream of its own on this device, and
             // the manual has it keep that for as long as the batch.
-            Some(stream) => unsafe { interop::cuda_pointer(&array, stream as *mut c_void) }? as usize,
+            Some(stream) => unsafe { interop::cuda_pointer(array, stream as *mut c_void) }? as usize,
             None => with_element!(array.dtype(), T => array.view::<T>()?.as_ptr() as usize),
         })
     })?;
@@ -115,7 +124,7 @@ pub fn export(
         strides: strides.as_mut_ptr(),
         byte_offset: 0,
     };
-    let (context, kept) = (ptr::null_mut(), (array, [shape, strides]));
+    let (context, kept) = (ptr::null_mut(), Kept { array: shared.clone(), shape, strides });
     if versioned {
         capsule(py, Loan { managed: Versioned { version: [1, 0], context, deleter: delete, flags: 0, tensor }, kept })
     } else {
@@ -123,12 +132,47 @@ pub fn export(
     }
 }
 
-/// Copies an array from any device.
-pub fn download(py: Python<'_>, array: Handle<DeviceArray>, mut bytes: Bytes) -> Result<()> {
-    Ok(py.detach(|| {
-        with_element!(array.dtype(), T => {
-            let samples = array.to_array::<T>()?;
-            copy(bytemuck::cast_slice(samples.as_slice().unwrap_or_default()), bytes.as_mut_slice()?)
-        })
-    })?)
+/// An array of a batch.
+#[pyclass(frozen, module = "stillvox._native")]
+pub struct Array(Arc<ProcessLocal<DeviceArray>>);
+
+impl From<DeviceArray> for Array {
+    fn from(array: DeviceArray) -> Self {
+        Self(Arc::new(ProcessLocal::new(array)))
+    }
+}
+
+#[pymethods]
+impl Array {
+    #[getter]
+    fn shape(&self) -> PyResult<&[usize]> {
+        Ok(self.0.get()?.shape())
+    }
+
+    #[getter]
+    fn dtype(&self) -> PyResult<String> {
+        Ok(self.0.get()?.dtype().to_string())
+    }
+
+    fn export<'py>(
+        &self,
+        py: Python<'py>,
+        place: [i32; 2],
+        stream: Option<usize>,
+        versioned: bool,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        called(py, || export(py, &self.0, place, stream, versioned))
+    }
+
+    /// Copies it from any device.
+    fn download(&self, py: Python<'_>, mut bytes: Bytes) -> PyResult<()> {
+        let array = self.0.get()?;
+        let download = || {
+            with_element!(array.dtype(), T => {
+                let samples = array.to_array::<T>()?;
+                copy(bytemuck::cast_slice(samples.as_slice().unwrap_or_default()), bytes.as_mut_slice()?)
+            })
+        };
+        called(py, || Ok(py.detach(download)?))
+    }
 }

@@ -9,8 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pyo3::prelude::*;
-use stillvox::{Error, ErrorKind};
+use pyo3::{prelude::*, types::PyDict};
+use stillvox::{Error, ErrorKind, Size};
 
 /// How often a long call takes the GIL to heed Ctrl-C.
 pub const PATIENCE: Duration = Duration::from_millis(50);
@@ -37,7 +37,7 @@ impl From<PyErr> for Failure {
 }
 
 impl Failure {
-    pub fn into_exception(self, py: Python<'_>) -> PyErr {
+    fn into_exception(self, py: Python<'_>) -> PyErr {
         let error = match self {
             Self::Library(error) => error,
             Self::Python(error) => return error,
@@ -56,7 +56,7 @@ fn as_keyword(setting: &str, value: Option<&str>) -> String {
     match (setting, value) {
         ("set_budgets", _) => "budget=".into(),
         (_, None) => format!("{setting}="),
-        ("force" | "resume" | "keep_nan", Some(_)) => format!("{setting}=True"),
+        (_, Some("true")) if setting != "dataset" => format!("{setting}=True"),
         ("dtype", Some(name)) if let Ok(dtype) = name.parse::<stillvox::DType>() => format!("dtype=\"{dtype}\""),
         (_, Some(value)) => format!("{setting}={value:?}"),
     }
@@ -109,26 +109,26 @@ impl log::Log for Backlog {
 }
 
 /// Not done on import, because the command has a logger of its own.
-pub fn start_log() {
+fn start_log() {
     if log::set_logger(&BACKLOG).is_ok() {
         log::set_max_level(log::LevelFilter::Debug);
     }
 }
 
-pub fn flush_log(py: Python<'_>) -> PyResult<()> {
+fn flush_log(py: Python<'_>) -> PyResult<()> {
     let records = BACKLOG.with(std::mem::take).unwrap_or_default();
     let log = |record: Record| py.import(RUNTIME)?.call_method("log", (), Some(&record.into_pyobject(py)?)).map(drop);
     records.into_iter().try_for_each(log)
 }
 
-/// Runs `work` without the GIL. Its watcher passes progress on, and stops it at any exception.
+/// Runs `work` without the GIL. Its observer passes progress on, and stops it at any exception.
 pub fn watched<T: Send>(
     py: Python<'_>,
     progress: Option<Py<PyAny>>,
     work: impl FnOnce(&mut dyn FnMut(&'static str, f64) -> ControlFlow<()>) -> stillvox::Result<T> + Send,
 ) -> Result<T> {
     let (mut raised, mut told) = (None, None::<Instant>);
-    let mut watcher = |stage, fraction| {
+    let mut observer = |stage, fraction| {
         if raised.is_none() && told.is_none_or(|told| told.elapsed() >= PATIENCE) {
             let tell = |py: Python<'_>| {
                 py.check_signals().and_then(|()| flush_log(py))?;
@@ -138,34 +138,35 @@ pub fn watched<T: Send>(
         }
         if raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    let outcome = py.detach(|| work(&mut watcher));
+    let outcome = py.detach(|| work(&mut observer));
     raised.map_or_else(|| Ok(outcome?), |raised| Err(raised.into()))
 }
 
-pub fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> Result<u8> {
-    Ok(py.detach(|| stillvox::__private::run_command(arguments)))
+/// Runs a call from Python. What the library logs meanwhile goes to Python's `logging`, and its error
+/// becomes an exception.
+pub fn called<T>(py: Python<'_>, call: impl FnOnce() -> Result<T>) -> PyResult<T> {
+    start_log();
+    let outcome = call();
+    let logged = flush_log(py);
+    let value = outcome.map_err(|failure| failure.into_exception(py))?;
+    logged.map(|()| value)
 }
 
-/// A `dict` with these keys.
-macro_rules! dict {
-    ($py:expr, $($key:ident: $value:expr),+ $(,)?) => {{
-        let dict = pyo3::types::PyDict::new($py);
-        $(dict.set_item(stringify!($key), $value)?;)+
-        dict
-    }};
+/// An entry of `settings`, unless it is missing or `None`. An exception names the key.
+pub fn setting<'py, T>(settings: &Bound<'py, PyDict>, key: &str) -> PyResult<Option<T>>
+where
+    T: for<'a> FromPyObject<'a, 'py>,
+{
+    let Some(value) = settings.get_item(key)?.filter(|value| !value.is_none()) else { return Ok(None) };
+    let value = value.extract::<T>().map_err(Into::into);
+    value.map(Some).inspect_err(|error: &PyErr| drop(error.add_note(settings.py(), format!("in the argument `{key}`"))))
 }
-pub(crate) use dict;
 
-/// Applies the entries of a `dict` that are not `None` to a builder, by the method of the same name.
-macro_rules! configure {
-    ($builder:ident, $settings:expr, $($name:ident: $type:ty $(=> |$given:ident| $converted:expr)?),+ $(,)?) => {$(
-        if let Some(value) = $settings.get_item(stringify!($name))?.filter(|value| !value.is_none()) {
-            let value: $type = value.extract().inspect_err(|error: &PyErr| {
-                drop(error.add_note(value.py(), concat!("in the argument `", stringify!($name), "`")));
-            })?;
-            $(let $given = value; let value = $converted;)?
-            $builder = $builder.$name(value);
-        }
-    )+};
+#[pyfunction]
+pub fn run_command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| stillvox::__private::run_command(arguments))
 }
-pub(crate) use configure;
+
+pub fn size(settings: &Bound<'_, PyDict>, key: &str) -> Result<Option<Size>> {
+    Ok(setting::<String>(settings, key)?.map(|text| text.parse()).transpose()?)
+}

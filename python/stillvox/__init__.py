@@ -9,20 +9,24 @@ from typing import TYPE_CHECKING
 from . import skimage as skimage
 from . import staging as staging
 from . import tigre as tigre
-from ._denoise import Denoiser, denoise, denoise_file
+from ._denoise import Denoiser, denoise
+from ._denoise_file import denoise_file
 from ._devices import DeviceInfo, devices
+from ._file_array import FileArray
+from ._file_array import open as open
 from ._native import VERSION as __version__
 from ._options import Options, Plan, Report
 from ._runtime import DeviceError, NotConvergedError
 from .staging import Batch, Field, Loader, stage
 
-# With the modules in it, `import *` would hide the real `skimage` and `tigre`.
+# The modules and `open` are left out, or `import *` would hide the real `skimage` and `tigre`, and Python's `open`.
 __all__ = [
     "Batch",
     "Denoiser",
     "DeviceError",
     "DeviceInfo",
     "Field",
+    "FileArray",
     "Loader",
     "NotConvergedError",
     "Options",

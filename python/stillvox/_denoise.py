@@ -1,22 +1,19 @@
-"""Denoising arrays and files."""
+"""Denoising arrays."""
 
-import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, cast, overload
+from typing import Any, TypeAlias, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _arrays, _devices, _native
 from ._arrays import Reader, Sliceable, Writer
-from ._options import Options, Plan, Report, Weight, axes_of, checked, region_of, slices_of
+from ._file_array import FileArray
+from ._options import Options, Plan, Report, Weight, axes_of, checked, region_of
 from ._runtime import check_unsigned, size
-
-if TYPE_CHECKING:
-    from ._native import Handle
 
 Out = TypeVar("Out", bound=Sliceable)
 Input: TypeAlias = Sliceable | ArrayLike
@@ -33,7 +30,7 @@ class Denoiser:
 
     report: Report | None = None
     """The account of the last run, if that succeeded."""
-    _built: "tuple[object, Handle] | None"
+    _built: tuple[object, _native.Denoiser] | None
 
     def __init__(self, weight: Weight = "auto", *, warm_start: bool = False, **options: Unpack[Options]) -> None:
         self._start(checked(options, weight=weight, warm_start=warm_start))
@@ -51,22 +48,22 @@ class Denoiser:
     def __repr__(self) -> str:
         return f"Denoiser({', '.join(f'{name}={value!r}' for name, value in self._options.items())})"
 
-    def _build(self, **changes: object) -> "Handle":
+    def _build(self, **changes: object) -> _native.Denoiser:
         settings: dict[str, Any] = self._options | changes
         settings |= {name: size(settings.get(name)) for name in ("device_memory", "host_memory")}
         devices = _devices.opened(settings.get("device"), settings.get("threads"), settings.get("fallback", False))
-        return _native.new_denoiser(settings, devices)
+        return _native.Denoiser(settings, devices)
 
     @contextmanager
     def _native_for(
         self, shape: Sequence[int], is_chunked: bool = False, **changes: object
-    ) -> "Iterator[tuple[Handle, int]]":
+    ) -> Iterator[tuple[_native.Denoiser, int]]:
         """Also gives the bytes that a chunked array at either end may buffer, out of the host budget."""
         if self._process != os.getpid():
             self._start(self._options)
         if not shape:
             raise ValueError("the array needs at least one dimension")
-        changes |= {"axes": axes_of(self._options, len(shape)), "region": region_of(self._options, shape)}
+        changes = {"axes": axes_of(self._options, len(shape)), "region": region_of(self._options, shape)} | changes
         with self._turn:
             room = _native.host_budget(size(self._options.get("host_memory"))) // 8 if is_chunked else 0
             if self._built is None or self._built[0] != (changes, is_chunked):
@@ -95,11 +92,11 @@ class Denoiser:
         is_chunked = bool(_arrays.chunks_of(source) or _arrays.chunks_of(results))
         # `choose_weight` reads chunks in a better order than a run would, but a new weight ends a warm start.
         weighs = _arrays.chunks_of(source) and "weight" not in self._options and not self._options["warm_start"]
-        changes = {"weight": self.choose_weight(source)} if weighs else {}
+        changes = _layout_of(source, self._options) | ({"weight": self.choose_weight(source)} if weighs else {})
         with self._native_for(source.shape, is_chunked, **changes) as (native, room):
             writer = Writer(results, room)
-            facts = _native.denoise(
-                native, Reader(source, room), writer, None if progress is None else lambda _, done: progress(done)
+            facts = native.run(
+                Reader(source, room), writer, None if progress is None else lambda _, done: progress(done)
             )
             writer.flush()
         if results is not out:
@@ -113,26 +110,39 @@ class Denoiser:
         """The weight that a run would use. An automatic one comes from a fixed sample, so it is quick."""
         source = _arrays.sliceable(array)
         # One of its own leaves this one's buffers and warm start alone.
-        weigher = Denoiser(**self._options)
+        weigher = Denoiser(**(self._options | _layout_of(source, self._options)))
         if _arrays.chunks_of(source) and "weight" not in self._options:
             source = _arrays.Sampled.of(source, weigher._weight_sample(source.shape))
         with weigher._native_for(source.shape) as (native, _):
-            return _native.choose_weight(native, Reader(source))
+            return native.choose_weight(Reader(source))
 
     def _weight_sample(self, shape: Sequence[int]) -> list[list[int]]:
         with self._native_for(shape) as (native, _):
-            return _native.weight_sample(native, shape)
+            return native.weight_sample(shape)
 
     def plan(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Plan:
         """How a run on an array of this shape and type would be cut. It allocates nothing."""
         check_unsigned(shape=tuple(shape))
         types = _arrays.working_type(dtype), _arrays.result_type(self._options.get("dtype"), np.dtype(dtype))
         with self._native_for(shape) as (native, _):
-            return Plan(**_native.plan(native, shape, types[0].name, types[1].name))
+            return Plan(**native.plan(shape, types[0].name, types[1].name))
 
     def reset(self) -> None:
         """Frees the buffers and forgets a warm start. After a `DeviceError`, it lets the device open again."""
         self._start(self._options)
+
+
+def _layout_of(source: object, options: dict[str, Any]) -> dict[str, Any]:
+    """The axes and the spacing of an open file, unless the options give others."""
+    if not isinstance(source, FileArray):
+        return {}
+    if "axes" not in options and "channel_axis" not in options:
+        layout = {"axes": source.axes, "spacing": options.get("spacing", source.spacing)}
+        return {name: value for name, value in layout.items() if value is not None}
+    # The file's spacing belongs to the file's own idea of which axes are spatial.
+    own, given = source.axes or "X" * source.ndim, (axes_of(options, source.ndim) or "").strip().upper()
+    is_same_space = [letter in "ZYX" for letter in own] == [letter in "ZYX" for letter in given]
+    return {"spacing": source.spacing} if is_same_space and source.spacing and "spacing" not in options else {}
 
 
 def _check_out(out: Sliceable, shape: tuple[int, ...], wanted: np.dtype[Any] | None) -> np.dtype[Any]:
@@ -167,7 +177,8 @@ def denoise(
     """Denoises an array of any size and layout, within the memory budgets.
 
     Args:
-        array: A NumPy array, or a memmap, an h5py dataset or a Zarr array, which is read in slabs.
+        array: A NumPy array, or a memmap, an h5py dataset, a Zarr array or a file from `open`, which is read in
+            slabs. A file brings its own axes and spacing.
         weight: The strength, in the data's own units. "auto" chooses it from the noise, and 0 copies.
         out: Where the result goes, of the same kinds. It may be `array` itself.
         progress: Called on this thread with the share that is done. An exception from it stops the run.
@@ -178,50 +189,3 @@ def denoise(
     """
     result: Sliceable = Denoiser(weight, **options).run(array, out=cast(Any, out), progress=progress)
     return result
-
-
-def _type_flag(dtype: DTypeLike) -> str:
-    """NumPy's short names count bytes, and the command's count bits."""
-    if isinstance(dtype, str) and dtype in ("u8", "i8", "f16"):
-        raise ValueError(f"NumPy and the command read the dtype {dtype!r} differently; spell it out, as in 'uint8'")
-    try:
-        return np.dtype(dtype).name
-    except TypeError:
-        return str(dtype)
-
-
-def denoise_file(
-    input: str | os.PathLike[str],
-    output: str | os.PathLike[str],
-    weight: Weight = "auto",
-    *,
-    progress: Callable[[str, float], object] | None = None,
-    **options: object,
-) -> dict[str, Any]:
-    """Does what `stillvox denoise` does, and returns what its `--json` prints.
-
-    Each flag is a keyword, such as `force=True`, `dataset="/exchange/data"` or `part=(0, 4)`. `keep_nan`, `region`
-    and `dtype` are also taken as in `Options`. `progress` is given the stage and the share of it that is done.
-    """
-    options = {name: value for name, value in options.items() if value is not None and value is not False}
-    if options.pop("keep_nan", False):
-        options["nan"] = "keep"
-    if "dtype" in options:
-        options["dtype"] = _type_flag(cast(Any, options["dtype"]))
-    if not isinstance(region := options.get("region", ""), str):
-        ends = ((part.start or 0, "" if part.stop is None else part.stop) for part in slices_of(cast(Any, region)))
-        options["region"] = [f"{start}:{stop}" for start, stop in ends]
-    if isinstance(part := options.get("part"), tuple):
-        options["part"] = "/".join(map(str, part))
-    options |= {
-        "weight": "auto" if weight is None else weight,
-        "device": _devices.usable(cast(Any, options.get("device"))),
-    }
-
-    def flag(name: str, value: object) -> str:
-        text = ",".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
-        return f"--{name.replace('_', '-')}" + ("" if value is True else f"={text}")
-
-    arguments = [*map(flag, options, options.values()), "--", os.fspath(input), os.fspath(output)]
-    report: dict[str, Any] = json.loads(_native.denoise_file(arguments, progress))
-    return report

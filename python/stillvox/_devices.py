@@ -3,13 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from . import _native
 from ._runtime import DeviceError, logger
-
-if TYPE_CHECKING:
-    from ._native import Handle
 
 Name: TypeAlias = str | Sequence[str] | None
 
@@ -28,7 +25,7 @@ class DeviceInfo:
     limits: dict[str, int]
 
 
-_open: "dict[object, Handle]" = {}
+_open: dict[object, _native.Devices] = {}
 # The process that first asked a GPU driver anything. Drivers do not survive a fork, and some hang.
 _prober: int | None = None
 _may_have_a_gpu = True
@@ -64,12 +61,12 @@ def usable(device: Name) -> str:
     return "cpu"
 
 
-def opened(device: Name, threads: int | None = None, fallback: bool = False, purpose: object = None) -> "Handle":
+def opened(device: Name, threads: int | None = None, fallback: bool = False, purpose: object = None) -> _native.Devices:
     """Calls with the same arguments share one handle, and so its queue and its staging budgets."""
     global _may_have_a_gpu
     key = (spelt(device), threads, fallback, purpose)
     if (handle := _open.get(key)) is None:
-        handle = _open.setdefault(key, _native.open_devices(usable(device), threads, fallback))
+        handle = _open.setdefault(key, _native.Devices(usable(device), threads, fallback))
         if key[0] in ("auto", "all") and _may_probe():
             _may_have_a_gpu = described(handle)[0].kind != "cpu"
     return handle
@@ -82,13 +79,15 @@ def close_if_cuda(device: Name) -> None:
         _open.pop(key, None)
 
 
-def described(handle: "Handle | None", free_memory: bool = True) -> list[DeviceInfo]:
-    return [DeviceInfo(**facts) for facts in _native.describe_devices(handle, free_memory)]
+def described(handle: _native.Devices) -> list[DeviceInfo]:
+    return [DeviceInfo(**facts) for facts in handle.describe()]
 
 
 def listed(free_memory: bool) -> list[DeviceInfo]:
     """To learn a CUDA card's free memory takes a context on it, which costs others time and memory."""
-    return described(None if _may_probe() else opened("cpu"), free_memory)
+    if not _may_probe():
+        return described(opened("cpu"))
+    return [DeviceInfo(**facts) for facts in _native.list_devices(free_memory)]
 
 
 def devices() -> list[DeviceInfo]:

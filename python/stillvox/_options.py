@@ -33,7 +33,7 @@ class Options(TypedDict, total=False):
     channel_axis: int | None
     """Instead of `axes`, the one axis that is not spatial."""
     region: Sequence[slice] | slice | None
-    """Only this box, with the values that a whole run would give it."""
+    """Only this box. The result is identical to the same crop of a full run."""
     dtype: DTypeLike | None
     """The result's type; the input's by default. Integers are rounded, and saturate."""
     device: str | Sequence[str] | None

@@ -37,7 +37,7 @@ def _after_a_fork() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_a_fork)
 
-_PROBLEM = ("iterations", "method", "norm", "keep_nan", "spacing", "min", "max", "axes")
+_PROBLEM = [name for name in _native.problem_settings() if name != "weight"]
 
 
 def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]) -> da.Array:
@@ -82,6 +82,7 @@ def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]
 def choose_weight(array: da.Array, **options: Unpack[Options]) -> da.Array:
     """The weight that a single run would choose, as a lazy scalar. Only the chunks that it samples are loaded."""
     array, problem = _posed(array, checked(options))
+    problem.pop("tolerance", None)
     picks = Denoiser(device="cpu", **problem)._weight_sample(array.shape)
     sample = array
     for axis, indices in enumerate(picks):

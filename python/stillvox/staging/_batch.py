@@ -3,16 +3,13 @@
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .. import _native
 from .._arrays import as_bytes
-
-if TYPE_CHECKING:
-    from .._native import Handle
 
 # DLPack's numbers for two kinds of device, and for CUDA's legacy default stream.
 _CPU, _CUDA, _DEFAULT_STREAM = 1, 2, 1
@@ -29,9 +26,9 @@ class Array:
     device: str
     """The device's id, such as `cuda:0`."""
 
-    def __init__(self, handle: "Handle", shape: list[int], dtype: str, device: str) -> None:
-        self._handle = handle
-        self.shape, self.dtype, self.device = tuple(shape), np.dtype(dtype), device
+    def __init__(self, native: _native.Array, device: str) -> None:
+        self._native = native
+        self.shape, self.dtype, self.device = tuple(native.shape), np.dtype(native.dtype), device
 
     def __repr__(self) -> str:
         return f"Array(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
@@ -62,7 +59,7 @@ class Array:
         if place[0] == _CUDA and (stream is None or stream < 1):
             stream = _DEFAULT_STREAM
         is_versioned = max_version is not None and max_version[0] >= 1
-        return _native.export(self._handle, place, stream if place[0] == _CUDA else None, is_versioned)
+        return self._native.export(place, stream if place[0] == _CUDA else None, is_versioned)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if self.device != "cpu" and copy is False:
@@ -71,7 +68,7 @@ class Array:
 
     def _download(self) -> NDArray[Any]:
         array = np.empty(self.shape, self.dtype)
-        _native.download(self._handle, as_bytes(array, self.dtype))
+        self._native.download(as_bytes(array, self.dtype))
         return array
 
 
@@ -123,30 +120,28 @@ class Batches(Iterator[Batch]):
 
     def __init__(
         self,
-        flow: "Handle",
+        native: _native.Batches,
         device: str,
         hidden: frozenset[str] = frozenset(),
         at_the_end: Callable[[], None] = lambda: None,
     ) -> None:
-        self._flow, self._device, self._hidden, self._at_the_end = flow, device, hidden, at_the_end
+        self._native, self._device, self._hidden, self._at_the_end = native, device, hidden, at_the_end
         # This also runs at exit, while the workers can still finish with Python.
-        self._close = weakref.finalize(self, _native.close, flow)
+        self._close = weakref.finalize(self, native.close)
 
     def __next__(self) -> Batch:
         try:
-            delivery = _native.next_batch(self._flow)
+            batch = self._native.next()
         except Exception:
             self.close()
             raise
-        if delivery is None:
+        if batch is None:
             if self._close.alive:
                 self.close()
                 self._at_the_end()
             raise StopIteration
-        arrays, text, indices = delivery
-        shown = (array for array in arrays if array[0] not in self._hidden)
-        named = {name: Array(handle, shape, dtype, self._device) for name, dtype, shape, handle in shown}
-        return Batch(named, dict(text), indices)
+        arrays = {name: Array(array, self._device) for name, array in batch["arrays"] if name not in self._hidden}
+        return Batch(arrays, dict(batch["text"]), batch["indices"])
 
     def close(self) -> None:
         """Waits for any sample that a loader's workers are loading. Batches already taken stay good."""
@@ -154,7 +149,7 @@ class Batches(Iterator[Batch]):
 
     def statistics(self) -> Statistics:
         """The figures of the loader, or of the call to `stage`, that these come from."""
-        return Statistics(**_native.statistics(self._flow))
+        return Statistics(**self._native.statistics())
 
     def __enter__(self) -> Self:
         return self

@@ -5,16 +5,13 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from .. import _devices, _native
 from .._runtime import DeviceError, check_unsigned, size
 from . import _fields, _values
 from ._batch import Batches, Statistics
 from ._fields import Field, Spec
-
-if TYPE_CHECKING:
-    from .._native import Handle, Text, Value
 
 Budget: TypeAlias = int | str | tuple[int | str, int | str] | None
 
@@ -24,7 +21,7 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
 
 
-def _pool(device: str | None, budget: Budget) -> "tuple[Handle, str]":
+def _pool(device: str | None, budget: Budget) -> tuple[_native.Devices, str]:
     """Those that name the same device and the same budget share a pool. Returns the device's id too."""
     budgets = None if budget is None else tuple(map(size, budget if isinstance(budget, tuple) else (budget, budget)))
     opened = partial(_devices.opened, threads=1, purpose=("staging", budgets))
@@ -66,29 +63,29 @@ def stage(
         schema, loose = _values.infer(first[0]) if first else ({"nothing": Field.text()}, loose)
         items = chain(iter(first), items)
     fields = _fields.checked(schema)
-    producer, flow = _native.new_channel(handle, fields)
+    producer, native = _native.channel(handle, fields)
     failures: list[BaseException] = []
 
     def produce() -> None:
         try:
             for item in items:
-                _native.send(producer, *_values.of_batch(fields, loose, item))
+                producer.send(*_values.of_batch(fields, loose, item))
         except BaseException as error:
             failures.append(error)
         finally:
-            _native.close(producer)
+            producer.close()
 
     def at_the_end() -> None:
         if failures:
             raise failures.pop()
 
     hidden = frozenset(f"{name}.{extra}" for name in loose for extra in ("offsets", "batch"))
-    staged = Batches(flow, device_id, hidden, at_the_end)
+    staged = Batches(native, device_id, hidden, at_the_end)
     threading.Thread(target=produce, name="stillvox-stage", daemon=True).start()
     return staged
 
 
-def _load(dataset: Dataset, schema: dict[str, Spec], index: int) -> "tuple[list[Value], Text]":
+def _load(dataset: Dataset, schema: dict[str, Spec], index: int) -> tuple[list[_values.Value], _values.Text]:
     try:
         return _values.of_sample(schema, dataset[index])
     except StopIteration as error:
@@ -145,10 +142,11 @@ class Loader:
     def _build(self) -> None:
         handle, self.device = _pool(*self._place)
         get = partial(_load, self.dataset, self._schema)
-        self._loader, self._len = _native.new_loader(handle, self._schema, len(self.dataset), get, self._settings)
+        self._loader = _native.Loader(handle, self._schema, len(self.dataset), get, self._settings)
+        self._len = self._loader.batches_per_epoch()
         self._process = os.getpid()
 
-    def _here(self) -> "Handle":
+    def _here(self) -> _native.Loader:
         if self._process != os.getpid():
             self._build()
         return self._loader
@@ -162,10 +160,10 @@ class Loader:
     def epoch(self, epoch: int, *, first_batch: int = 0) -> Batches:
         """Starts this epoch, without loading the batches before `first_batch`. Later loops go on from it."""
         check_unsigned(epoch=epoch, first_batch=first_batch)
-        flow = _native.start_epoch(self._here(), epoch, first_batch)
+        native = self._here().epoch(epoch, first_batch)
         self._next_epoch = epoch + 1
-        return Batches(flow, self.device)
+        return Batches(native, self.device)
 
     def statistics(self) -> Statistics:
         """The figures so far, over all epochs."""
-        return Statistics(**_native.statistics(self._here()))
+        return Statistics(**self._here().statistics())

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,8 +10,20 @@ from numpy.typing import ArrayLike, NDArray
 from .._arrays import as_bytes, working_type
 from ._fields import Field, Spec
 
-if TYPE_CHECKING:
-    from .._native import Text, Value
+Text: TypeAlias = list[tuple[str, list[str]]]
+
+
+class Value(NamedTuple):
+    """One array of a sample or of a batch."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    samples: NDArray[np.uint8]
+    offsets: list[int] | None
+    """In a whole batch, where each sample's rows start, and where the last one's end."""
+    weights: NDArray[np.uint8] | None
+    """The values of a sparse field."""
 
 
 def given(item: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,16 +56,16 @@ def _array(name: str, value: Any, field: Spec | None) -> NDArray[Any]:  # noqa: 
     return converted
 
 
-def _value(name: str, array: NDArray[Any], offsets: list[int] | None, weights: ArrayLike | None) -> "Value":
+def _value(name: str, array: NDArray[Any], offsets: list[int] | None, weights: ArrayLike | None) -> Value:
     try:
         dtype = working_type(array.dtype)
     except TypeError as error:
         raise TypeError(f"field `{name}`: {error}") from None
     weights = None if weights is None else as_bytes(weights, np.dtype(np.float32))
-    return name, dtype.name, array.shape, as_bytes(array, dtype), offsets, weights
+    return Value(name, dtype.name, array.shape, as_bytes(array, dtype), offsets, weights)
 
 
-def of_sample(schema: dict[str, Spec], sample: Mapping[str, Any]) -> "tuple[list[Value], Text]":
+def of_sample(schema: dict[str, Spec], sample: Mapping[str, Any]) -> tuple[list[Value], Text]:
     sample = given(sample)
     weights = {name: sample.pop(f"{name}.values", None) for name, field in schema.items() if field.kind == "sparse"}
     text = [(name, [sample.pop(name)]) for name, value in list(sample.items()) if isinstance(value, str)]
@@ -81,10 +93,10 @@ def infer(batch: dict[str, Any]) -> tuple[dict[str, Field], set[str]]:
             schema[name] = Field.sparse(value.shape[1], with_values=True)
         elif _is_list_of_arrays(value) or f"{name}.offsets" in batch:
             rows = np.asarray(value if f"{name}.offsets" in batch else value[0])
-            schema[name] = Field.ragged(_value(name, rows[:0], None, None)[1], rows.shape[1:])
+            schema[name] = Field.ragged(_value(name, rows[:0], None, None).dtype, rows.shape[1:])
         else:
             array = np.atleast_1d(value)
-            dtype = _value(name, array[:0], None, None)[1]
+            dtype = _value(name, array[:0], None, None).dtype
             schema[name] = Field.dense(dtype, array.shape[1:])
             loose[name] = Field.ragged(dtype, array.shape[1:])
     if len({_samples_in(batch, name) for name in schema}) <= 1:
@@ -92,7 +104,7 @@ def infer(batch: dict[str, Any]) -> tuple[dict[str, Field], set[str]]:
     return schema | loose, set(loose)
 
 
-def of_batch(schema: dict[str, Spec], loose: set[str], batch: dict[str, Any]) -> "tuple[int, list[Value], Text]":
+def of_batch(schema: dict[str, Spec], loose: set[str], batch: dict[str, Any]) -> tuple[int, list[Value], Text]:
     """The number of samples, and the arrays and the text."""
     samples = next((_samples_in(batch, name) for name in schema if name in batch and name not in loose), 1)
     extras = {f"{name}.{extra}" for name in batch for extra in ("offsets", "values")}
