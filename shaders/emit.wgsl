@@ -25,10 +25,10 @@ fn save(field: u32, i: u32, value: f32) {
 }
 
 @compute @workgroup_size(WORKGROUP)
-fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) invocation: u32) {
     let per_word = 32u / SAMPLE_BITS;
     var sum = vec2(0.0);
-    for (var word = group.x * WORKGROUP + lane; word < sample_words(); word += params.groups * WORKGROUP) {
+    for (var word = group.x * WORKGROUP + invocation; word < sample_words(); word += params.groups * WORKGROUP) {
         var packed_samples = 0u;
         for (var i = word * per_word; i < min((word + 1u) * per_word, window_voxels()); i++) {
             let site = site_at(unpack(i));
@@ -54,14 +54,14 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         }
     }
 
-    sums[lane] = sum;
+    sums[invocation] = sum;
     for (var stride = WORKGROUP / 2u; stride > 0u; stride /= 2u) {
         workgroupBarrier();
-        if lane < stride {
-            sums[lane] += sums[lane + stride];
+        if invocation < stride {
+            sums[invocation] += sums[invocation + stride];
         }
     }
-    if lane == 0u && CARRY != STATE {
+    if invocation == 0u && CARRY != STATE {
         outbox[sample_words() + 2u * group.x] = bitcast<u32>(sums[0].x);
         outbox[sample_words() + 2u * group.x + 1u] = bitcast<u32>(sums[0].y);
     }

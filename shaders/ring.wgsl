@@ -2,7 +2,7 @@
 // This file and tv.wgsl go in front of each of the others.
 
 // The step sizes of a primal step and of a dual one, whose sigma is over the spacing.
-struct Stage {
+struct Phase {
     sigma: vec3<f32>,
     b: f32,
 }
@@ -23,8 +23,8 @@ struct Params {
     group_log2: vec3<u32>,
     // Where the window's first slice lies in the ring.
     slot: u32,
-    // Where the side of the ring that is read starts, in u and p.
-    side: u32,
+    // Where the copy of the ring that is read starts, in u and p.
+    copy_start: u32,
     // Zero for an image, which has no py.
     has_y: u32,
     // Which fields travel beside the samples: none, DUAL or STATE.
@@ -38,14 +38,14 @@ struct Params {
     sample_min: i32,
     // Adding it changes no number. It is here so that the compiler cannot know that.
     negative_zero: f32,
-    // For a blocked launch: the part of the window that it keeps, the side that it writes, and the
+    // For a blocked launch: the part of the window that it keeps, the copy that it writes, and the
     // slices that each workgroup keeps.
     kept_from: vec3<u32>,
-    other_side: u32,
+    other_copy_start: u32,
     kept_to: vec3<u32>,
     march: u32,
     // The plain kernel has only the first.
-    stages: array<Stage, 4>,
+    phases: array<Phase, 4>,
     thetas: vec4<f32>,
     pointwise: Pointwise,
 }
@@ -72,7 +72,7 @@ override SAMPLE_BITS: u32;
 
 // A voxel's index in u and p, and its neighbours'. Across a face the neighbour is the voxel itself.
 struct Site {
-    // Its index in f and ahead, which have one side.
+    // Its index in f and ahead, which have one copy.
     single: u32,
     here: u32,
     next: vec3<u32>,
@@ -87,13 +87,13 @@ fn slice_start(slot: u32) -> u32 {
 fn site_at(offset: vec3<u32>) -> Site {
     let at = params.origin + offset;
     let slot = params.slot + offset.z;
-    let in_slice = params.side + at.y * params.pitch + at.x;
+    let in_slice = params.copy_start + at.y * params.pitch + at.x;
     let here = slice_start(slot) + in_slice;
     let below = select(slot, params.ring_slices, slot == 0u) - 1u;
     let next = vec3(here + 1u, here + params.pitch, slice_start(slot + 1u) + in_slice);
     let previous = vec3(here - 1u, here - params.pitch, slice_start(below) + in_slice);
     return Site(
-        here - params.side,
+        here - params.copy_start,
         here,
         select(vec3(here), next, at + 1u < params.size),
         select(vec3(here), previous, at > vec3(0u)),

@@ -49,7 +49,7 @@ fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: vec3<f32>) -> ve
     }
     let squared = fma(p.z, p.z, fma(p.y, p.y, p.x * p.x));
     let shrink = select(1.0, min(w * inverseSqrt(squared), 1.0), squared > w * w);
-    // With fast math, as on Metal, a bare product would be fused with the next stage's subtraction.
+    // With fast math, as on Metal, a bare product would be fused with the next phase's subtraction.
     return fma(p, vec3(shrink), vec3(params.negative_zero));
 }
 
@@ -79,7 +79,8 @@ fn certificate_terms(value: f32, data: f32, next: vec3<f32>, p: vec3<f32>, rise:
     let divergence = terms.x + terms.y + terms.z;
     let change = value - data;
     let residual = change - divergence;
-    let clipped = clamp(0.0, (params.pointwise.lower - data) - divergence, (params.pointwise.upper - data) - divergence);
+    let least = (params.pointwise.lower - data) - divergence;
+    let clipped = clamp(0.0, least, (params.pointwise.upper - data) - divergence);
     let slack = ROUNDING * (abs(change) + dot(abs(terms), vec3(1.0)));
     let fit = (abs(residual - clipped) + slack) * (abs(residual + clipped) + slack);
 

@@ -22,11 +22,11 @@ INLINE u32 encode(const Params& params, float value) {
 // Unless told that four blocks at once will do, ptxas spills to make room for eight.
 extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Params params) {
     __shared__ Sums sums[WORKGROUP];
-    u32 n = window_voxels(params), lane = threadIdx.x;
+    u32 n = window_voxels(params), invocation = threadIdx.x;
     u32 words = sample_words(params), per_word = 32 / params.sample_bits;
     u32 saved = params.carry == STATE ? 0 : words + 2 * params.groups;
     Sums sum = {0.0f, 0.0f};
-    for (u32 word = blockIdx.x * WORKGROUP + lane; word < words; word += params.groups * WORKGROUP) {
+    for (u32 word = blockIdx.x * WORKGROUP + invocation; word < words; word += params.groups * WORKGROUP) {
         u32 packed_samples = 0;
         for (u32 i = word * per_word; i < (word + 1) * per_word && i < n; i++) {
             Site site = site_at(params, unpack(params, i));
@@ -57,15 +57,15 @@ extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Param
         return;
     }
 
-    sums[lane] = sum;
+    sums[invocation] = sum;
     for (u32 stride = WORKGROUP / 2; stride > 0; stride /= 2) {
         __syncthreads();
-        if (lane < stride) {
-            sums[lane].twice_gap += sums[lane + stride].twice_gap;
-            sums[lane].squared_change += sums[lane + stride].squared_change;
+        if (invocation < stride) {
+            sums[invocation].twice_gap += sums[invocation + stride].twice_gap;
+            sums[invocation].squared_change += sums[invocation + stride].squared_change;
         }
     }
-    if (lane == 0) {
+    if (invocation == 0) {
         ring.outbox[words + 2 * blockIdx.x] = __float_as_uint(sums[0].twice_gap);
         ring.outbox[words + 2 * blockIdx.x + 1] = __float_as_uint(sums[0].squared_change);
     }

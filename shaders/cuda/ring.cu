@@ -1,6 +1,6 @@
 // The twin of ring.wgsl, which documents the fields.
 
-struct Stage {
+struct Phase {
     Vec3 sigma;
     float b;
 };
@@ -14,7 +14,7 @@ struct Params {
     u32 ring_slices;
     Index3 group_log2;
     u32 slot;
-    u32 side;
+    u32 copy_start;
     u32 has_y;
     u32 carry;
     u32 groups;
@@ -23,10 +23,10 @@ struct Params {
     int sample_min;
     float negative_zero;
     alignas(16) Index3 kept_from;
-    u32 other_side;
+    u32 other_copy_start;
     Index3 kept_to;
     u32 march;
-    Stage stages[4];
+    Phase phases[4];
     float thetas[4];
     Pointwise pointwise;
 };
@@ -51,7 +51,7 @@ INLINE u32 slice_start(const Params& params, u32 slot) {
 INLINE Site site_at(const Params& params, Index3 offset) {
     Index3 at = {params.origin.x + offset.x, params.origin.y + offset.y, params.origin.z + offset.z};
     u32 slot = params.slot + offset.z;
-    u32 in_slice = params.side + at.y * params.pitch + at.x;
+    u32 in_slice = params.copy_start + at.y * params.pitch + at.x;
     u32 here = slice_start(params, slot) + in_slice;
     u32 below = (slot == 0 ? params.ring_slices : slot) - 1;
     Index3 next = {
@@ -64,7 +64,7 @@ INLINE Site site_at(const Params& params, Index3 offset) {
         at.y > 0 ? here - params.pitch : here,
         at.z > 0 ? slice_start(params, below) + in_slice : here,
     };
-    return {here - params.side, here, next, previous};
+    return {here - params.copy_start, here, next, previous};
 }
 
 INLINE Index3 unpack(const Params& params, u32 index) {

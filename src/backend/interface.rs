@@ -3,8 +3,8 @@
 use std::{any::Any, sync::Arc};
 
 use super::{
+    byte_writer::ByteWriter,
     command::{Checked, Command, Direction},
-    filler::Filler,
     handle::{Buffer, Fence, Staging},
     limits::Limits,
     waiting::Waiting,
@@ -22,7 +22,7 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Lets `fill` write to an upload buffer. Wait for its last upload first: otherwise this may
     /// block or fail, or the upload may send the new bytes.
-    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()>;
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(ByteWriter<'_>) -> Result<()>) -> Result<()>;
 
     /// Lets `drain` read a download buffer. Wait for its last download first, as for `write`.
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()>;

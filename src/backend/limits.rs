@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::DeviceKind;
-use crate::kernel::{Blocking, Layout, Scheme};
+use crate::kernel::{Blocking, GpuKernel, RingLayout};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Limits {
@@ -26,8 +26,8 @@ pub(crate) struct Limits {
     /// A step gains nothing from being larger than both of these.
     pub slab_voxels: usize,
     pub slab_slices: usize,
-    /// A blocked kernel also wants this many slices for each of its stages, to repay its warm-up.
-    pub slices_per_stage: usize,
+    /// A blocked kernel also wants this many slices for each of its phases, to repay its warm-up.
+    pub slices_per_phase: usize,
     /// Voxel-iterations in one submission: well under the two seconds after which Windows resets
     /// a GPU, and short enough for a cancellation to be felt.
     pub submission_work: u64,
@@ -93,7 +93,7 @@ impl Limits {
             avoids_aliasing: false,
             slab_voxels,
             slab_slices: 1,
-            slices_per_stage: if is_discrete { 12 } else { 8 },
+            slices_per_phase: if is_discrete { 12 } else { 8 },
             submission_work,
             level_block: 1,
             costs,
@@ -109,28 +109,28 @@ impl Limits {
         Self { mailboxes: 2, queue: QueueDepth { steps: 2, submissions: 2 * self.queue.submissions }, ..self }
     }
 
-    /// The limits when iterating with `scheme`, which the device must have.
-    pub fn with(self, scheme: Scheme, has_y: bool) -> Self {
-        let Some(block) = scheme.block(has_y) else { return self };
-        // Each march warms up on `2 × stages` slices, and an iteration costs about a third.
+    /// The limits when iterating with `gpu_kernel`, which the device must have.
+    pub fn with(self, gpu_kernel: GpuKernel, has_y: bool) -> Self {
+        let Some(block) = gpu_kernel.block(has_y) else { return self };
+        // Each march warms up on `2 × phases` slices, and an iteration costs about a third.
         let Costs { transfer, level, step, .. } = self.costs;
         Self {
-            slab_slices: self.slab_slices.max(self.slices_per_stage * block.stages),
+            slab_slices: self.slab_slices.max(self.slices_per_phase * block.phases),
             costs: Costs {
                 transfer: 3.0 * transfer,
                 level: level / 2.0,
                 step: 3.0 * step,
-                shallow: 2.0 * block.stages as f64,
+                shallow: 2.0 * block.phases as f64,
             },
-            blocking: Blocking { scheme, ..self.blocking },
+            blocking: Blocking { gpu_kernel, ..self.blocking },
             ..self
         }
     }
 
     /// How a ring of slices of `rows` by `columns` is laid out.
-    pub fn layout(&self, ring_slices: usize, rows: usize, columns: usize) -> Layout {
+    pub fn layout(&self, ring_slices: usize, rows: usize, columns: usize) -> RingLayout {
         if columns < self.row_align {
-            return Layout {
+            return RingLayout {
                 pitch: columns,
                 slice: rows.saturating_mul(columns),
                 ring_slices,
@@ -154,7 +154,7 @@ impl Limits {
                 slice += 400;
             }
         }
-        Layout { pitch, slice, ring_slices, blocking: self.blocking }
+        RingLayout { pitch, slice, ring_slices, blocking: self.blocking }
     }
 }
 

@@ -3,12 +3,12 @@
 //! A backend is one queue. Commands take effect in the order submitted, and a backend may overlap
 //! those that share no buffer. Handles are opaque, so a wrapper can pass them straight through.
 
+mod byte_writer;
 mod candidate;
 mod command;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
-mod filler;
 mod handle;
 mod info;
 mod interface;
@@ -22,9 +22,9 @@ mod tests;
 mod waiting;
 pub(crate) mod wgpu;
 
+pub(crate) use byte_writer::ByteWriter;
 pub(crate) use candidate::Candidate;
 pub(crate) use command::{Command, Direction, Span, Transfer};
-pub(crate) use filler::Filler;
 pub(crate) use handle::{Buffer, Fence, Staging};
 pub use info::{DeviceInfo, DeviceKind};
 pub(crate) use interface::Backend;

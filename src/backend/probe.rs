@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Backend, Buffer, Command, Direction, Fence, Filler, Limits, Staging, Waiting, command::Checked, handle::Handle,
+    Backend, Buffer, ByteWriter, Command, Direction, Fence, Limits, Staging, Waiting, command::Checked, handle::Handle,
 };
 use crate::{
     Device,
@@ -152,7 +152,7 @@ impl Backend for Probe {
             .map(|handle| Staging { handle, bytes })
     }
 
-    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(ByteWriter<'_>) -> Result<()>) -> Result<()> {
         self.call(false)?;
         self.inner.backend().write(staging, fill)
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Limits, Staging, Waiting, command::Checked,
+    Backend, Buffer, ByteWriter, Command, DeviceKind, Direction, Fence, Limits, Staging, Waiting, command::Checked,
     handle::Handle,
 };
 use crate::{
@@ -43,8 +43,8 @@ impl Backend for Simulated {
         Ok(Staging { handle: Handle::new(Mutex::new(Block::new(bytes)?)), bytes })
     }
 
-    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        fill(Filler::from(&mut lock(staging.handle.get::<Mutex<Block>>()?)[..]))
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(ByteWriter<'_>) -> Result<()>) -> Result<()> {
+        fill(ByteWriter::from(&mut lock(staging.handle.get::<Mutex<Block>>()?)[..]))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

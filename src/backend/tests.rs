@@ -3,7 +3,7 @@
 use super::{Buffer, Command, Direction, Span, Staging, Transfer, block_on};
 use crate::{
     Device, ErrorKind, Method,
-    denoise::tuning::{Exercise, kernels},
+    denoise::tuning::{TrialProblem, kernels},
     kernel::{Carry, INBOX, Kernel, OUTBOX, Step},
     support::on_every_backend,
 };
@@ -43,7 +43,7 @@ fn a_command_that_passes_the_end_of_a_buffer_is_refused(device: &Device) {
         to: large.clone(),
         spans: vec![Span { from, to, bytes }],
     };
-    let step = Exercise { size: [4, 4, 4], iterations: 1, ..Exercise::default() }.step(&backend.limits());
+    let step = TrialProblem { size: [4, 4, 4], iterations: 1, ..TrialProblem::default() }.step(&backend.limits());
     for command in [
         transfer(Direction::Upload, &up, &large, 0, 132),
         transfer(Direction::Upload, &up, &small, 4, 64),
@@ -66,8 +66,9 @@ fn fields_are_loaded_and_emitted_as_the_table_says(device: &Device) {
         [[3, 2, 16], [3, 1, 16]].into_iter().flat_map(|size| [(size, Method::Accelerated), (size, Method::Ramp)])
     {
         let (backend, has_y, voxels) = (device.backend(), size[1] > 1, size.iter().product::<usize>());
-        for scheme in kernels(device, has_y) {
-            let step = Exercise { size, method, ..Exercise::default() }.step(&backend.limits().with(scheme, has_y));
+        for gpu_kernel in kernels(device, has_y) {
+            let step = TrialProblem { size, method, ..TrialProblem::default() }
+                .step(&backend.limits().with(gpu_kernel, has_y));
             let step = Step { restores: Carry::State, saves: Carry::State, ..step };
             let (layout, fields) = (step.layout, step.constants.fields);
             let sizes = layout
@@ -98,8 +99,8 @@ fn pinned_memory_is_lent_out_only_when_its_transfer_is_over() {
         let buffer = backend.allocate(4).unwrap();
         let [up, down] = [Direction::Upload, Direction::Download].map(|way| backend.allocate_staging(4, way).unwrap());
         let fill = |value: u8| {
-            backend.write(&up, &mut |mut filler| {
-                filler.put(0, &[value; 4]);
+            backend.write(&up, &mut |mut writer| {
+                writer.put(0, &[value; 4]);
                 Ok(())
             })
         };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{devices, outcome::Outcome};
 use crate::{
     Denoiser, DenoiserBuilder, Device, DeviceInfo, Report, Result, Size, cli::phantom, denoise::tuning, error::ensure,
-    kernel::Scheme, reference::Reference,
+    kernel::GpuKernel, reference::Reference,
 };
 
 #[derive(clap::Args)]
@@ -82,26 +82,26 @@ impl Case {
 
     fn check_every_kernel(&self, device: &Device) -> Vec<Check> {
         let mut plain = None;
-        let check = |scheme: Scheme| {
-            let pinned = Self { settings: self.settings.clone().kernel(scheme.name()), ..self.clone() };
-            let results = pinned.check(device, scheme, &mut plain);
-            results.into_iter().map(move |result| (self.name, Some(tuning::kernel_name(device, scheme)), result))
+        let check = |gpu_kernel: GpuKernel| {
+            let pinned = Self { settings: self.settings.clone().kernel(gpu_kernel.name()), ..self.clone() };
+            let results = pinned.check(device, gpu_kernel, &mut plain);
+            results.into_iter().map(move |result| (self.name, Some(tuning::kernel_name(device, gpu_kernel)), result))
         };
         tuning::kernels(device, self.input.shape()[0] > 1).into_iter().flat_map(check).collect()
     }
 
     /// The plain kernel comes first, and leaves its result in `plain` for the others to match.
-    fn check(&self, device: &Device, scheme: Scheme, plain: &mut Option<ArrayD<f32>>) -> Vec<Result<String>> {
+    fn check(&self, device: &Device, gpu_kernel: GpuKernel, plain: &mut Option<ArrayD<f32>>) -> Vec<Result<String>> {
         let (whole, report) = match self.run(device, 256 << 20) {
             Ok(outcome) => outcome,
             Err(error) => return vec![Err(error)],
         };
         // The plain kernel also tests the cutting itself, down to passes.
-        let budgets: &[u64] = if scheme == Scheme::Plain { &[1536 << 10, 640 << 10] } else { &[2560 << 10] };
+        let budgets: &[u64] = if gpu_kernel == GpuKernel::Plain { &[1536 << 10, 640 << 10] } else { &[2560 << 10] };
         let mut results = vec![self.check_whole(&whole, &report)];
         results.extend(budgets.iter().map(|&budget_bytes| self.check_cut(device, &whole, budget_bytes)));
-        match scheme {
-            Scheme::Plain => *plain = Some(whole),
+        match gpu_kernel {
+            GpuKernel::Plain => *plain = Some(whole),
             _ => results.extend(plain.iter().map(|plain| compare(&whole, plain, "beside the plain kernel"))),
         }
         results

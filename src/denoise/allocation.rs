@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{
     device_set::{Assignment, Budgets, DeviceSet},
-    plan::{Plan, Task},
+    plan::{Plan, Workload},
     spill::Spill,
     workspace::{Refusal, Workspace},
 };
@@ -23,7 +23,7 @@ pub(super) struct Allocation {
 }
 
 struct Allocated {
-    task: Task,
+    workload: Workload,
     plan: Plan,
     host: Budget,
 }
@@ -54,13 +54,13 @@ impl Failure {
 }
 
 impl Allocation {
-    /// Allocates for `task`, or keeps what is there if that has the full budgets.
+    /// Allocates for `workload`, or keeps what is there if that has the full budgets.
     ///
     /// A budget may promise more than another program has left, so each refusal halves the budget at
     /// fault, for this run only, and the job is planned again.
-    pub fn prepare(&mut self, devices: &mut DeviceSet, task: &Task, scratch: &Path) -> Result<(Plan, Spill)> {
+    pub fn prepare(&mut self, devices: &mut DeviceSet, workload: &Workload, scratch: &Path) -> Result<(Plan, Spill)> {
         let was_cut_back = std::mem::take(&mut self.is_cut_back);
-        if was_cut_back || !self.serves(devices, task) {
+        if was_cut_back || !self.serves(devices, workload) {
             self.release(devices);
         }
         // In a loop of runs on a card that stays half full, one warning is enough.
@@ -69,7 +69,7 @@ impl Allocation {
         // The last allocation that failed, and its budget before that was halved.
         let mut last: Option<(Failure, u64)> = None;
         loop {
-            let plan = match self.plan(devices, task, &mut budgets) {
+            let plan = match self.plan(devices, workload, &mut budgets) {
                 Ok(plan) => plan,
                 Err(error) => {
                     let (mut failure, bytes) = last.take().ok_or(error)?;
@@ -79,14 +79,15 @@ impl Allocation {
                     continue;
                 }
             };
-            let failure = match self.allocate(devices, task, &plan, &budgets, scratch) {
+            let failure = match self.allocate(devices, workload, &plan, &budgets, scratch) {
                 Ok(spill) => return Ok((plan, spill)),
                 Err(failure) => failure,
             };
             self.release(devices);
             last = None;
             if failure.refusal.error.kind() == ErrorKind::OutOfMemory {
-                let half = failure.device().map_or(plan.host_bytes, |index| plan.shares[index].device_bytes()) / 2;
+                let half =
+                    failure.device().map_or(plan.host_bytes, |index| plan.device_plans[index].device_bytes()) / 2;
                 log::log!(level, "{}; planning again with {}", failure.refusal.error.without_hints(), Size::from(half));
                 self.is_cut_back = true;
                 let bytes = std::mem::replace(failure.budget(&mut budgets), half);
@@ -98,17 +99,19 @@ impl Allocation {
     }
 
     /// Whether the buffers are for this task, and no device has been lost or has lost its own since.
-    fn serves(&self, devices: &DeviceSet, task: &Task) -> bool {
-        let is_same = |current: &Allocated| current.task == *task && current.plan.shares.len() == devices.workers.len();
+    fn serves(&self, devices: &DeviceSet, workload: &Workload) -> bool {
+        let is_same = |current: &Allocated| {
+            current.workload == *workload && current.plan.device_plans.len() == devices.workers.len()
+        };
         self.current.as_ref().is_some_and(is_same) && devices.workers.iter().all(|worker| worker.workspace.is_some())
     }
 
     /// Dismisses the workers that the plan leaves out.
-    fn plan(&self, devices: &mut DeviceSet, task: &Task, budgets: &mut Budgets) -> Result<Plan> {
+    fn plan(&self, devices: &mut DeviceSet, workload: &Workload, budgets: &mut Budgets) -> Result<Plan> {
         if let Some(current) = &self.current {
             return Ok(current.plan.clone());
         }
-        let Assignment { plan, left_out } = devices.assign(task, budgets, true)?;
+        let Assignment { plan, left_out } = devices.assign(workload, budgets, true)?;
         for index in left_out.into_iter().rev() {
             let budget = Size::from(budgets.devices.remove(index));
             devices.dismiss(index, err!(BudgetTooSmall, "{budget} is too little memory to be of help"))?;
@@ -119,7 +122,7 @@ impl Allocation {
     fn allocate(
         &mut self,
         devices: &mut DeviceSet,
-        task: &Task,
+        workload: &Workload,
         plan: &Plan,
         budgets: &Budgets,
         scratch: &Path,
@@ -131,17 +134,17 @@ impl Allocation {
                 for (index, worker) in devices.workers.iter_mut().enumerate() {
                     let made = Workspace::new(
                         worker.device.backend(),
-                        task,
-                        plan.shares[index],
+                        workload,
+                        plan.device_plans[index],
                         budgets.devices[index],
                         &host,
                     );
                     worker.workspace = Some(made.map_err(|refusal| Failure { worker: Some(index), refusal })?);
                 }
-                none.insert(Allocated { task: *task, plan: plan.clone(), host })
+                none.insert(Allocated { workload: *workload, plan: plan.clone(), host })
             }
         };
-        Spill::new(task, plan, &current.host, scratch)
+        Spill::new(workload, plan, &current.host, scratch)
             .map_err(|error| Failure { worker: None, refusal: Refusal { memory: MemoryKind::Host, error } })
     }
 

@@ -12,7 +12,7 @@ use crate::{
     Size,
     backend::IN_BROWSER,
     error::{Result, ensure},
-    kernel::Scheme,
+    kernel::GpuKernel,
     volume::Region,
 };
 
@@ -39,7 +39,7 @@ pub(super) struct Settings {
     pub host_memory: Option<Size>,
     pub scratch: PathBuf,
     /// `None` leaves it to timing.
-    pub kernel: Option<Scheme>,
+    pub kernel: Option<GpuKernel>,
     pub overrides: Overrides,
 }
 
@@ -100,7 +100,7 @@ impl DenoiserBuilder {
         );
         let pin = |name: &str| match name.trim().to_ascii_lowercase().as_str() {
             "" | "auto" => Ok(None),
-            _ => name.parse::<Scheme>().map(Some),
+            _ => name.parse::<GpuKernel>().map(Some),
         };
         let kernel = match &self.kernel {
             Some(name) => pin(name)?,

@@ -25,7 +25,7 @@ pub(crate) struct Certificate {
     pub peak: f32,
 }
 
-pub(crate) struct Verdict {
+pub(crate) struct Accuracy {
     pub rms_error_bound: f64,
     pub rms_change: f64,
     /// Whether the bound is small beside the change, or as small as `f32` allows.
@@ -51,10 +51,15 @@ impl Certificate {
     }
 
     /// For a run with this weight. Zero stands for a copy, which is exact.
-    pub fn verdict(self, weight: f64) -> Verdict {
+    pub fn accuracy(self, weight: f64) -> Accuracy {
         let rms = |sum: f64| (sum / self.samples.max(1) as f64).sqrt();
         if weight == 0.0 {
-            return Verdict { rms_error_bound: 0.0, rms_change: rms(self.squared_change), converged: true, floor: 0.0 };
+            return Accuracy {
+                rms_error_bound: 0.0,
+                rms_change: rms(self.squared_change),
+                converged: true,
+                floor: 0.0,
+            };
         }
         let scale = Scale::for_weight(weight);
         // A thousandth more covers the rounding of the partial sums.
@@ -62,7 +67,7 @@ impl Certificate {
         // The solution moves no further than the input, bounds and weight do when they are rounded
         // to `f32`, or flushed to zero.
         let rounding = f64::from(f32::EPSILON) * (f64::from(self.peak) + change) + f64::from(f32::MIN_POSITIVE);
-        Verdict {
+        Accuracy {
             rms_error_bound: scale.undo(gap + rounding),
             rms_change: scale.undo(change),
             converged: gap <= 0.1 * change + rounding,

@@ -12,9 +12,9 @@ use fearless_simd::{Level, dispatch, f32x16, prelude::*, u32x16};
 
 use crate::{
     DType,
-    backend::Filler,
+    backend::ByteWriter,
     error::{Error, err},
-    kernel::{Constants, InOut, Pointwise, Wire},
+    kernel::{BusType, Constants, InOut, Pointwise},
     volume::{Number, Samples, Source, blocks, placed, region_len, region_shape, slab_shape, unravel, with_element},
 };
 
@@ -49,59 +49,61 @@ impl Scale {
     }
 
     /// How samples of a type cross the bus. Short integers go as they are, and the device scales them.
-    pub fn wire(self, dtype: DType) -> Wire {
+    pub fn bus_type(self, dtype: DType) -> BusType {
         match dtype {
             _ if self.as_f32().is_none_or(|InOut { input: factor, .. }| 65536.0 * factor > Self::MAX_MAGNITUDE) => {
-                Wire::F32
+                BusType::F32
             }
-            DType::U8 => Wire::U8,
-            DType::I8 => Wire::I8,
-            DType::U16 => Wire::U16,
-            DType::I16 => Wire::I16,
-            _ => Wire::F32,
+            DType::U8 => BusType::U8,
+            DType::I8 => BusType::I8,
+            DType::U16 => BusType::U16,
+            DType::I16 => BusType::I16,
+            _ => BusType::F32,
         }
     }
 
     /// Writes samples of this type to `out` as they cross the bus. Returns the largest magnitude that
     /// was rounded or scaled on the way. If that is not at most [`MAX_MAGNITUDE`](Self::MAX_MAGNITUDE),
     /// a sample is unusable, and [`first_unusable`] says which.
-    pub fn ingest(self, constants: &Constants, dtype: DType, samples: &[u8], out: Filler<'_>) -> f32 {
-        if constants.wires.input != Wire::F32 {
+    pub fn ingest(self, constants: &Constants, dtype: DType, samples: &[u8], out: ByteWriter<'_>) -> f32 {
+        if constants.bus_types.input != BusType::F32 {
             out.copy(samples);
             return 0.0;
         }
+        let masked = constants.pointwise.is_masked();
         if let (DType::F32, Some(InOut { input: factor, .. })) = (dtype, self.as_f32()) {
-            return dispatch!(Level::new(), simd => ingest_f32(simd, bytemuck::cast_slice(samples), constants.pointwise.is_masked(), out, factor));
+            return dispatch!(Level::new(), simd => ingest_f32(simd, bytemuck::cast_slice(samples), masked, out, factor));
         }
         with_element!(dtype, T => {
             let samples: &[T] = bytemuck::cast_slice(samples);
             dispatch!(Level::new(), _simd => match self.as_f32() {
-                Some(InOut { input: factor, .. }) if T::FITS_F32 => ingest(samples, constants.pointwise.is_masked(), out, |value| value.narrow() * factor),
-                _ => ingest(samples, constants.pointwise.is_masked(), out, |value| self.apply(value.widen()) as f32),
+                Some(InOut { input: factor, .. }) if T::FITS_F32 => {
+                    ingest(samples, masked, out, |value| value.narrow() * factor)
+                }
+                _ => ingest(samples, masked, out, |value| self.apply(value.widen()) as f32),
             })
         })
     }
 
     /// The reverse of [`ingest`](Self::ingest). Returns how many of the voxels lie outside the image.
-    pub fn deliver(self, constants: &Constants, dtype: DType, staged: &[u8], out: Filler<'_>) -> usize {
-        if constants.wires.output != Wire::F32 {
+    pub fn deliver(self, constants: &Constants, dtype: DType, staged: &[u8], out: ByteWriter<'_>) -> usize {
+        if constants.bus_types.output != BusType::F32 {
             out.copy(staged);
             return 0;
         }
+        let masked = constants.pointwise.is_masked();
         let (values, inverse): (&[f32], f64) = (bytemuck::cast_slice(staged), self.factor.recip());
         if let (DType::F32, Some(InOut { output: inverse, .. })) = (dtype, self.as_f32()) {
-            dispatch!(Level::new(), simd => deliver_f32(simd, values, constants.pointwise.is_masked(), out, inverse));
+            dispatch!(Level::new(), simd => deliver_f32(simd, values, masked, out, inverse));
         } else {
             with_element!(dtype, T => dispatch!(Level::new(), _simd => match self.as_f32() {
-                Some(InOut { output: inverse, .. }) if T::FITS_F32 => deliver(values, constants.pointwise.is_masked(), out, |value| T::nearest_f32(value * inverse)),
-                _ => deliver(values, constants.pointwise.is_masked(), out, |value| T::nearest(f64::from(value) * inverse)),
+                Some(InOut { output: inverse, .. }) if T::FITS_F32 => {
+                    deliver(values, masked, out, |value| T::nearest_f32(value * inverse))
+                }
+                _ => deliver(values, masked, out, |value| T::nearest(f64::from(value) * inverse)),
             }));
         }
-        if constants.pointwise.is_masked() {
-            values.iter().filter(|&&value| value == Pointwise::OUTSIDE).count()
-        } else {
-            0
-        }
+        if masked { values.iter().filter(|&&value| value == Pointwise::OUTSIDE).count() } else { 0 }
     }
 }
 
@@ -109,7 +111,7 @@ impl Scale {
 const GROUP: usize = 256;
 
 #[inline(always)]
-fn ingest<T: Number>(samples: &[T], masked: bool, out: Filler<'_>, convert: impl Fn(T) -> f32) -> f32 {
+fn ingest<T: Number>(samples: &[T], masked: bool, out: ByteWriter<'_>, convert: impl Fn(T) -> f32) -> f32 {
     // As integers, magnitudes keep their order, and infinities and NaNs come above them all.
     let mut peak_bits = 0;
     out.convert(
@@ -130,7 +132,7 @@ fn ingest<T: Number>(samples: &[T], masked: bool, out: Filler<'_>, convert: impl
 }
 
 #[inline(always)]
-fn deliver<T: Number>(values: &[f32], masked: bool, out: Filler<'_>, convert: impl Fn(f32) -> T) {
+fn deliver<T: Number>(values: &[f32], masked: bool, out: ByteWriter<'_>, convert: impl Fn(f32) -> T) {
     out.convert(
         values,
         #[inline(always)]
@@ -148,7 +150,7 @@ fn deliver<T: Number>(values: &[f32], masked: bool, out: Filler<'_>, convert: im
 
 /// As [`ingest`], but each cache line stays in registers, which makes it as fast as a bare copy.
 #[inline(always)]
-fn ingest_f32<S: Simd>(simd: S, samples: &[f32], masked: bool, out: Filler<'_>, factor: f32) -> f32 {
+fn ingest_f32<S: Simd>(simd: S, samples: &[f32], masked: bool, out: ByteWriter<'_>, factor: f32) -> f32 {
     let mut peak_bits = u32x16::splat(simd, 0);
     out.convert(
         samples,
@@ -170,7 +172,7 @@ fn ingest_f32<S: Simd>(simd: S, samples: &[f32], masked: bool, out: Filler<'_>, 
 
 /// As [`deliver`], in the manner of [`ingest_f32`].
 #[inline(always)]
-fn deliver_f32<S: Simd>(simd: S, values: &[f32], masked: bool, out: Filler<'_>, inverse: f32) {
+fn deliver_f32<S: Simd>(simd: S, values: &[f32], masked: bool, out: ByteWriter<'_>, inverse: f32) {
     out.convert(
         values,
         #[inline(always)]
@@ -207,8 +209,8 @@ pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], un
                     let shown = crate::number::rounded(value);
                     err!(
                         InvalidData,
-                        "the value {shown} at index {at:?} is over 1e15 times the weight, which is past 32-bit arithmetic; \
-                         use a larger weight, or replace the value if it marks missing data"
+                        "the value {shown} at index {at:?} is over 1e15 times the weight, which is past 32-bit \
+                         arithmetic; use a larger weight, or replace the value if it marks missing data"
                     )
                 } else if value.is_nan() {
                     err!(

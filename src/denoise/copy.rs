@@ -2,7 +2,7 @@
 //! samples keep every bit.
 
 use super::{
-    Progress, builder::Settings, certificate::Certificate, convert::first_unusable, report::Observer, run::Ends,
+    Progress, builder::Settings, certificate::Certificate, convert::first_unusable, report::Observer, run::Endpoints,
 };
 use crate::{
     error::Result,
@@ -21,13 +21,13 @@ pub(super) fn run(
     settings: &Settings,
     host_budget: u64,
     wanted: &Region,
-    Ends { source, outlet }: &mut Ends<'_>,
+    Endpoints { source, output: destination }: &mut Endpoints<'_>,
     observer: &mut Observer<'_>,
 ) -> Result<Certificate> {
     let shape = region_shape(wanted);
     let block = slab_shape(&shape, block_len(host_budget));
     let len = block.iter().product();
-    let (mut input, mut output) = (Samples::new(source.dtype(), len)?, Samples::new(outlet.sink.dtype(), len)?);
+    let (mut input, mut output) = (Samples::new(source.dtype(), len)?, Samples::new(destination.sink.dtype(), len)?);
     let mut values: Vec<f64> = Vec::with_capacity(len);
     let mut progress = Progress { done: 0.0, total: volume_len(wanted) as f64 };
     let mut total = Certificate::default();
@@ -58,7 +58,7 @@ pub(super) fn run(
                 }
             }
         });
-        outlet.write(&region, &output, sums)?;
+        destination.write(&region, &output, sums)?;
         total.merge(sums);
         progress.done += input.len() as f64;
         progress.tell(observer)?;

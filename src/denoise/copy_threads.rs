@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 
 use crate::{
     DType,
-    backend::Filler,
+    backend::ByteWriter,
     error::Result,
-    kernel::Wire,
+    kernel::BusType,
     volume::{SinkBlock, SourceBlock},
 };
 
@@ -21,16 +21,16 @@ const BYPASS_CACHE_FROM_BYTES: usize = 2 << 20;
 
 /// How samples lie in a volume, and in a staging buffer.
 #[derive(Clone, Copy)]
-pub(super) struct Encoding {
+pub(super) struct SampleFormat {
     pub dtype: DType,
-    pub wire: Wire,
+    pub bus_type: BusType,
 }
 
-impl Encoding {
-    pub const FIELD: Self = Self { dtype: DType::F32, wire: Wire::F32 };
+impl SampleFormat {
+    pub const FIELD: Self = Self { dtype: DType::F32, bus_type: BusType::F32 };
 
     pub fn staged_bytes(self, volume_bytes: usize) -> usize {
-        volume_bytes / self.dtype.bytes() * self.wire.bits() / 8
+        volume_bytes / self.dtype.bytes() * self.bus_type.bits() / 8
     }
 
     /// The samples in a block, given the scratch space that it may have to wait in.
@@ -55,20 +55,20 @@ impl CopyThreads {
     pub fn fill<R: Send>(
         &self,
         blocks: Vec<SourceBlock<'_>>,
-        encoding: Encoding,
+        format: SampleFormat,
         scratch: &mut [u8],
-        staging: Filler<'_>,
-        convert: impl Fn(&[u8], Filler<'_>) -> R + Sync,
+        staging: ByteWriter<'_>,
+        convert: impl Fn(&[u8], ByteWriter<'_>) -> R + Sync,
     ) -> Result<Vec<R>> {
         let bytes = blocks.iter().map(SourceBlock::bytes).sum();
-        let mut rest = staging.bypassing_cache(encoding.staged_bytes(bytes) >= BYPASS_CACHE_FROM_BYTES);
+        let mut rest = staging.bypassing_cache(format.staged_bytes(bytes) >= BYPASS_CACHE_FROM_BYTES);
         let mut tasks = Vec::new();
         for block in blocks {
             let place;
-            (place, rest) = rest.split_at(encoding.staged_bytes(block.bytes()));
+            (place, rest) = rest.split_at(format.staged_bytes(block.bytes()));
             tasks.push((block, place));
         }
-        self.share(tasks, bytes, encoding, scratch, |(block, place), scratch| match block {
+        self.share(tasks, bytes, format, scratch, |(block, place), scratch| match block {
             SourceBlock::Memory(samples) => Ok(convert(samples, place)),
             SourceBlock::Gathered { bytes, read } => {
                 read(&mut scratch[..bytes]).map(|()| convert(&scratch[..bytes], place))
@@ -80,23 +80,25 @@ impl CopyThreads {
     pub fn drain<R: Send>(
         &self,
         blocks: Vec<SinkBlock<'_>>,
-        encoding: Encoding,
+        format: SampleFormat,
         scratch: &mut [u8],
         mut staging: &[u8],
-        convert: impl Fn(&[u8], Filler<'_>) -> R + Sync,
+        convert: impl Fn(&[u8], ByteWriter<'_>) -> R + Sync,
     ) -> Result<Vec<R>> {
         let bytes = blocks.iter().map(SinkBlock::bytes).sum();
         let mut tasks = Vec::new();
         for block in blocks {
             let staged;
-            (staged, staging) = staging.split_at(encoding.staged_bytes(block.bytes()));
+            (staged, staging) = staging.split_at(format.staged_bytes(block.bytes()));
             tasks.push((block, staged));
         }
         let bypasses_cache = bytes >= BYPASS_CACHE_FROM_BYTES;
-        self.share(tasks, bytes, encoding, scratch, |(block, staged), scratch| match block {
-            SinkBlock::Memory(samples) => Ok(convert(staged, Filler::from(samples).bypassing_cache(bypasses_cache))),
+        self.share(tasks, bytes, format, scratch, |(block, staged), scratch| match block {
+            SinkBlock::Memory(samples) => {
+                Ok(convert(staged, ByteWriter::from(samples).bypassing_cache(bypasses_cache)))
+            }
             SinkBlock::Scattered { bytes, write } => {
-                let returned = convert(staged, Filler::from(&mut scratch[..bytes]));
+                let returned = convert(staged, ByteWriter::from(&mut scratch[..bytes]));
                 write(&scratch[..bytes]).map(|()| returned)
             }
         })
@@ -107,12 +109,12 @@ impl CopyThreads {
         &self,
         mut tasks: Vec<T>,
         bytes: usize,
-        encoding: Encoding,
+        format: SampleFormat,
         scratch: &mut [u8],
         work: impl Fn(T, &mut [u8]) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let run = |tasks: Vec<T>, scratch: &mut [u8]| tasks.into_iter().map(|task| work(task, scratch)).collect();
-        let block_bytes = encoding.block_samples(scratch) * encoding.dtype.bytes();
+        let block_bytes = format.block_samples(scratch) * format.dtype.bytes();
         let threads =
             self.count.min(bytes / BYTES_PER_THREAD).min(scratch.len().checked_div(block_bytes).unwrap_or(usize::MAX));
         let start = || {

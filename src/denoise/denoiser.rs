@@ -9,7 +9,7 @@ use super::{
     Method,
     builder::DenoiserBuilder,
     device_set::DeviceWorker,
-    journal::{Course, Journal},
+    journal::{Journal, RunParameters},
     plan::Plan,
     problem_settings::ProblemSettings,
     report::{Observer, Progress, Report},
@@ -119,7 +119,7 @@ impl Denoiser {
 
     /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
     pub fn reset(&mut self) {
-        self.solver.warmth = None;
+        self.solver.warm_start = None;
     }
 
     /// Denoises `source` into `sink`, which must have its shape, or else the region's.
@@ -176,9 +176,9 @@ impl Denoiser {
     ) -> Result<Report> {
         let started = Instant::now();
         // A mistake should show before the weight is chosen, which takes a while.
-        self.solver.check_ends(source, sink)?;
-        let course = self.set_course(source, journal)?;
-        let report = self.solver.run(course, source, sink, journal, observer).await?;
+        self.solver.check_endpoints(source, sink)?;
+        let parameters = self.settle_parameters(source, journal)?;
+        let report = self.solver.run(parameters, source, sink, journal, observer).await?;
         if !report.converged && !std::mem::replace(&mut self.has_warned, true) {
             self.advise_more_iterations(&report);
         }
@@ -186,20 +186,24 @@ impl Denoiser {
     }
 
     /// The parameters that the journal has. If it has none, this chooses the weight and begins it.
-    pub(crate) fn set_course(&self, source: &mut dyn Source, journal: &mut dyn Journal) -> Result<Course> {
-        if let Some(course) = journal.course() {
-            return Ok(course);
+    pub(crate) fn settle_parameters(
+        &self,
+        source: &mut dyn Source,
+        journal: &mut dyn Journal,
+    ) -> Result<RunParameters> {
+        if let Some(parameters) = journal.parameters() {
+            return Ok(parameters);
         }
-        let course = self.solver.first_course(self.choose_weight(source)?);
-        journal.begin(&course)?;
-        Ok(course)
+        let parameters = self.solver.first_parameters(self.choose_weight(source)?);
+        journal.begin(&parameters)?;
+        Ok(parameters)
     }
 
     fn advise_more_iterations(&self, report: &Report) {
         let (bound, change) = (number::rounded_up(report.rms_error_bound), number::rounded(report.rms_change));
         let advice = format!(
-            "after {} iterations the error may be as much as {bound} RMS, beside a change of {change}; more iterations would \
- come closer",
+            "after {} iterations the error may be as much as {bound} RMS, beside a change of {change}; more \
+             iterations would come closer",
             report.iterations
         );
         if self.solver.settings.problem.method == Method::Accelerated {
@@ -226,7 +230,7 @@ impl Denoiser {
     }
 
     /// Leaves out the advice to iterate more, for a run that is only a trial.
-    pub(crate) fn hush(&mut self) -> &mut Self {
+    pub(crate) fn silence_advice(&mut self) -> &mut Self {
         self.has_warned = true;
         self
     }
@@ -235,8 +239,8 @@ impl Denoiser {
         &self.solver.settings.problem
     }
 
-    pub(crate) fn first_course(&self, weight: f64) -> Course {
-        self.solver.first_course(weight)
+    pub(crate) fn first_parameters(&self, weight: f64) -> RunParameters {
+        self.solver.first_parameters(weight)
     }
 
     /// As [`plan`](Self::plan), but it first times the kernels if need be, so this is the plan that a run will have.
@@ -255,7 +259,7 @@ impl Denoiser {
     pub(crate) fn kernels(&self) -> String {
         let devices = &self.solver.devices;
         let name = |DeviceWorker { device, .. }: &DeviceWorker| {
-            let (info, kernel) = (device.info(), devices.preference.arithmetic(device));
+            let (info, kernel) = (device.info(), devices.kernel_choice.arithmetic(device));
             format!("{} on {} (as the {kernel} kernel)", info.backend(), info.name())
         };
         let names: std::collections::BTreeSet<String> = devices.workers.iter().map(name).collect();

@@ -3,8 +3,8 @@
 use super::{
     builder::Settings,
     overrides::Overrides,
-    plan::{self, Plan, Target, Task},
-    tuning::{self, Preference},
+    plan::{self, DeviceCapacity, Plan, Workload},
+    tuning::{self, KernelChoice},
     workspace::Workspace,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 pub(super) struct DeviceSet {
     pub workers: Vec<DeviceWorker>,
     pub host_budget: u64,
-    pub preference: Preference,
+    pub kernel_choice: KernelChoice,
     overrides: Overrides,
     /// The integrated GPU whose place the CPU has taken.
     displaced: Option<Device>,
@@ -76,7 +76,7 @@ impl DeviceSet {
             DeviceWorker { device: device.clone(), budget_bytes, workspace: None }
         };
         Ok(Self {
-            preference: Preference::new(settings, devices)?,
+            kernel_choice: KernelChoice::new(settings, devices)?,
             host_budget: memory::host_budget(settings.host_memory)?,
             workers: devices.iter().map(worker).collect(),
             overrides: settings.overrides,
@@ -94,31 +94,39 @@ impl DeviceSet {
     }
 
     /// A device as the planner sees it, with the kernel that it will use.
-    fn target(&self, device: &Device, task: &Task, budget_bytes: u64, host_budget: u64, tunes: bool) -> Target {
+    fn target(
+        &self,
+        device: &Device,
+        workload: &Workload,
+        budget_bytes: u64,
+        host_budget: u64,
+        tunes: bool,
+    ) -> DeviceCapacity {
         let limits = device.backend().limits();
-        let host_room = if limits.shares_host_memory { host_budget.saturating_sub(task.held.host) } else { u64::MAX };
-        let scheme = self.preference.choose(device, task, tunes.then_some(host_room.min(budget_bytes)));
-        Target { limits: self.overrides.apply(limits.with(scheme, task.fields.has_y)), budget_bytes }
+        let host_room =
+            if limits.shares_host_memory { host_budget.saturating_sub(workload.held.host) } else { u64::MAX };
+        let gpu_kernel = self.kernel_choice.choose(device, workload, tunes.then_some(host_room.min(budget_bytes)));
+        DeviceCapacity { limits: self.overrides.apply(limits.with(gpu_kernel, workload.fields.has_y)), budget_bytes }
     }
 
     /// All devices share one cut, so one with far less memory than the rest would make them all repeat
     /// work, or stop the job. Such a device is left out. With `tunes`, this first runs whatever trials the
     /// choice of kernels still needs.
-    pub fn assign(&self, task: &Task, budgets: &Budgets, tunes: bool) -> Result<Assignment> {
+    pub fn assign(&self, workload: &Workload, budgets: &Budgets, tunes: bool) -> Result<Assignment> {
         ensure!(
             !self.workers.is_empty(),
             DeviceLost,
             "this denoiser's device was lost in an earlier run; open it again and build a new one"
         );
         let target =
-            |(worker, &bytes): (&DeviceWorker, _)| self.target(&worker.device, task, bytes, budgets.host, tunes);
-        let targets: Vec<Target> = self.workers.iter().zip(&budgets.devices).map(target).collect();
+            |(worker, &bytes): (&DeviceWorker, _)| self.target(&worker.device, workload, bytes, budgets.host, tunes);
+        let targets: Vec<DeviceCapacity> = self.workers.iter().zip(&budgets.devices).map(target).collect();
         // Devices with less than `least` are left out, and the rest are given at least `raised_to`.
         let plan_from = |least: u64, raised_to: u64| {
             let taking_part = targets.iter().filter(|target| target.budget_bytes >= least);
-            let raised =
-                taking_part.map(|target| Target { budget_bytes: target.budget_bytes.max(raised_to), ..*target });
-            plan::plan(task, &raised.collect::<Vec<_>>(), budgets.host)
+            let raised = taking_part
+                .map(|target| DeviceCapacity { budget_bytes: target.budget_bytes.max(raised_to), ..*target });
+            plan::plan(workload, &raised.collect::<Vec<_>>(), budgets.host)
         };
         let holds_back = |pair: &[u64]| match (plan_from(pair[0], 0), plan_from(pair[0], pair[1])) {
             (Ok(with), Ok(roomier)) => {
@@ -152,6 +160,6 @@ impl DeviceSet {
 impl DeviceWorker {
     /// The name of the kernel that its buffers are laid out for.
     pub fn kernel(&self) -> Option<&'static str> {
-        Some(tuning::kernel_name(&self.device, self.workspace.as_ref()?.share.layout.blocking.scheme))
+        Some(tuning::kernel_name(&self.device, self.workspace.as_ref()?.device_plan.layout.blocking.gpu_kernel))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::{certificate::Certificate, spill::Volume};
+use super::{certificate::Certificate, spill::SourceAndSink};
 use crate::{Source, error::Result, volume::Region};
 
 /// What a run has decided.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Course {
+pub(crate) struct RunParameters {
     pub weight: f64,
     pub iterations: usize,
     pub shortfalls: Vec<Shortfall>,
@@ -23,12 +23,12 @@ pub(crate) struct Shortfall {
 /// Regions are in the source's coordinates. The defaults keep nothing.
 pub(crate) trait Journal: Send {
     /// The course of the run that this one resumes.
-    fn course(&self) -> Option<Course> {
+    fn parameters(&self) -> Option<RunParameters> {
         None
     }
 
     /// From here on, nothing that has been written counts.
-    fn begin(&mut self, _course: &Course) -> Result<()> {
+    fn begin(&mut self, _course: &RunParameters) -> Result<()> {
         Ok(())
     }
 
@@ -48,7 +48,7 @@ pub(crate) trait Journal: Send {
     }
 
     /// The last steps and state that were [passed](Self::passed) for just this region, and kept.
-    fn state(&mut self, _region: &[Range<usize>], _shape: &[usize]) -> Option<(usize, Box<dyn Volume>)> {
+    fn state(&mut self, _region: &[Range<usize>], _shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
         None
     }
 }

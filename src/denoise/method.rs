@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use crate::{
     error::{Result, err},
-    kernel::Rates,
+    kernel::StepSizes,
 };
 
 /// How the step sizes change from one iteration to the next. All methods have the same limit.
@@ -43,15 +43,15 @@ pub(crate) enum Nan {
 }
 
 /// A warm start's first step. It sets `u = ū = clamp(f + div p)`, and brings `p` within the weight.
-pub(super) const WARM_UP: Rates = Rates { sigma: 0.0, b: 1.0, theta: 0.0 };
+pub(super) const WARM_UP: StepSizes = StepSizes { sigma: 0.0, b: 1.0, theta: 0.0 };
 
 /// A larger step saturates the dual field all the same, and could overflow on the way.
 const MAX_SIGMA: f64 = 1e12;
 
 impl Method {
     /// `weight` is in the data's units. `inverse_spacing` has an entry for each axis that counts.
-    pub(super) fn schedule(self, iterations: usize, weight: f64, inverse_spacing: &[f64]) -> Vec<Rates> {
-        let rates = |sigma: f64, b: f64, theta: f64| Rates {
+    pub(super) fn schedule(self, iterations: usize, weight: f64, inverse_spacing: &[f64]) -> Vec<StepSizes> {
+        let step_sizes = |sigma: f64, b: f64, theta: f64| StepSizes {
             sigma: sigma.min(MAX_SIGMA) as f32,
             b: b as f32,
             theta: theta as f32,
@@ -64,19 +64,20 @@ impl Method {
                 let (mut tau, mut sigma) = (1.0_f64, lipschitz.recip());
                 let next = |_| {
                     let theta = (1.0 + tau).sqrt().recip();
-                    let now = rates(sigma, tau / (1.0 + tau), theta);
+                    let now = step_sizes(sigma, tau / (1.0 + tau), theta);
                     (tau, sigma) = (tau * theta, sigma / theta);
                     now
                 };
                 steps.map(next).collect()
             }
             Self::Tigre => {
-                let at =
-                    |k: f64| rates(weight * (0.3 + 0.02 * k), (1.0 / 6.0 - 5.0 / (16.0 + k)) / (0.32 + 0.02 * k), 0.0);
+                let at = |k: f64| {
+                    step_sizes(weight * (0.3 + 0.02 * k), (1.0 / 6.0 - 5.0 / (16.0 + k)) / (0.32 + 0.02 * k), 0.0)
+                };
                 steps.map(|k| at(k as f64)).collect()
             }
             // `b·σ·L` rises towards 4, the limit of stability. A larger σ would ruin warm starts.
-            Self::Ramp => steps.map(|k| rates((k + 2) as f64 / lipschitz, 4.0 / (k + 5) as f64, 0.0)).collect(),
+            Self::Ramp => steps.map(|k| step_sizes((k + 2) as f64 / lipschitz, 4.0 / (k + 5) as f64, 0.0)).collect(),
         }
     }
 

@@ -46,7 +46,7 @@ pub use setting_table::ValueKind;
 #[cfg(feature = "files")]
 pub(crate) use {
     certificate::Certificate,
-    journal::{Course, Journal, Shortfall},
+    journal::{Journal, RunParameters, Shortfall},
     problem_settings::{MAX_ITERATIONS, ProblemSettings, SETTINGS},
-    spill::Volume,
+    spill::SourceAndSink,
 };

@@ -82,13 +82,13 @@ impl<'r, 'a> PassQueue<'r, 'a> {
 
     /// Where a finished window lies in the sink.
     pub fn in_sink(&self, image: u64, window: &Window) -> Region {
-        within(&self.run.problem.region(image, window), &lock(&self.run.outlet).frame)
+        within(&self.run.problem.region(image, window), &lock(&self.run.output).sink_region)
     }
 
     /// Offers the journal the state that this pass has left of an image.
     pub fn conclude(&self, image: u64) -> Result<()> {
         let Some(store) = self.saved_to().filter(|_| !self.is_last()) else { return Ok(()) };
         let region = self.run.problem.region(image, &self.run.problem.wanted);
-        lock(&self.run.outlet).journal.passed(&region, self.iterations().end, &mut **lock(&store.volume))
+        lock(&self.run.output).journal.passed(&region, self.iterations().end, &mut **lock(&store.volume))
     }
 }

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use crate::kernel::{Window, Wire, voxels};
+use crate::kernel::{BusType, Window, voxels};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Content {
-    Samples(Wire),
+    Samples(BusType),
     /// The certificate's partial sums, which take this many bytes.
     Sums(usize),
     /// One of the fields that are carried, by its number.
@@ -85,14 +85,14 @@ impl Piece {
 impl Content {
     /// How many of `slices` fit in `room` bytes, and the bytes that they take.
     fn fitting(self, slices: usize, slice_voxels: usize, room: usize) -> (usize, usize) {
-        let wire = match self {
+        let bus_type = match self {
             Self::Sums(bytes) => return (if bytes <= room { slices } else { 0 }, bytes),
-            Self::Samples(wire) => wire,
-            Self::Field(_) => Wire::F32,
+            Self::Samples(bus_type) => bus_type,
+            Self::Field(_) => BusType::F32,
         };
-        let bytes = |slices: usize| 4 * wire.words(slices * slice_voxels);
+        let bytes = |slices: usize| 4 * bus_type.words(slices * slice_voxels);
         // Transfers move whole words, so short integers are cut only where a word is sure to end.
-        let count = if bytes(slices) <= room { slices } else { room / (4 * slice_voxels) * (32 / wire.bits()) };
+        let count = if bytes(slices) <= room { slices } else { room / (4 * slice_voxels) * (32 / bus_type.bits()) };
         (count, bytes(count))
     }
 }

@@ -9,13 +9,13 @@ use super::{builder::Settings, convert::Scale, method::WARM_UP};
 use crate::{
     DType,
     error::{Result, ensure},
-    kernel::{Constants, Fields, InOut, Rates, TV_FIELDS, Window},
+    kernel::{Constants, Fields, InOut, StepSizes, TV_FIELDS, Window},
     volume::{Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
 };
 
 /// What one solve does, once the weight and the iterations are known.
 #[derive(Clone, Debug)]
-pub(super) struct Order {
+pub(super) struct Request {
     pub weight: f64,
     pub iterations: usize,
     /// The samples that are wanted.
@@ -36,7 +36,7 @@ pub(super) struct Problem {
     pub images: u64,
     pub scale: Scale,
     pub constants: Constants,
-    pub schedule: Arc<[Rates]>,
+    pub schedule: Arc<[StepSizes]>,
     /// With no weight, or no neighbours, the answer is the clamped input.
     pub is_copy: bool,
 }
@@ -58,7 +58,7 @@ pub(super) fn wanted_region(settings: &Settings, shape: &[usize]) -> Result<Regi
 }
 
 impl Problem {
-    pub fn new(settings: &Settings, shape: &[usize], order: &Order) -> Result<Self> {
+    pub fn new(settings: &Settings, shape: &[usize], request: &Request) -> Result<Self> {
         let labels = settings.problem.axes_for(shape)?;
         let spatial: Vec<usize> =
             labels.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis)).collect();
@@ -77,37 +77,38 @@ impl Problem {
         };
         let axes = places.map(|place| place.map(|place| live[place]));
 
-        let is_copy = order.weight == 0.0 || live.is_empty();
+        let is_copy = request.weight == 0.0 || live.is_empty();
         let mut schedule = Vec::new();
         if !is_copy {
-            schedule.extend(order.warm.then_some(WARM_UP));
-            schedule.extend(settings.problem.method.schedule(order.iterations, order.weight, &inverse_spacing));
+            schedule.extend(request.warm.then_some(WARM_UP));
+            schedule.extend(settings.problem.method.schedule(request.iterations, request.weight, &inverse_spacing));
         }
-        let mut reach = order.region.clone();
+        let mut reach = request.region.clone();
         for &axis in live.iter().filter(|_| !is_copy) {
             let halo = schedule.len() + 1;
             reach[axis] = reach[axis].start.saturating_sub(halo)..shape[axis].min(reach[axis].end + halo);
         }
         let size = axes.map(|axis| axis.map_or(1, |axis| reach[axis].len()));
         let within =
-            |axis: usize| order.region[axis].start - reach[axis].start..order.region[axis].end - reach[axis].start;
+            |axis: usize| request.region[axis].start - reach[axis].start..request.region[axis].end - reach[axis].start;
 
-        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(order.weight) };
+        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(request.weight) };
         let along_xyz = [2, 1, 0].map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32));
-        let pointwise = settings.problem.pointwise(order.weight, scale, along_xyz, order.dtypes.input);
+        let pointwise = settings.problem.pointwise(request.weight, scale, along_xyz, request.dtypes.input);
         ensure!(
-            !pointwise.is_masked() || order.dtypes.output.family() == 'f',
+            !pointwise.is_masked() || request.dtypes.output.family() == 'f',
             InvalidArgument,
             [dtype],
             "a {} output cannot keep NaNs; write floats",
-            order.dtypes.output
+            request.dtypes.output
         );
         ensure!(
             is_copy
                 || (scale.apply(settings.problem.min).max(-scale.apply(settings.problem.max)) as f32)
                     <= Scale::MAX_MAGNITUDE,
             InvalidArgument,
-            "the bounds force values of over 1e15 times the weight, which is past 32-bit arithmetic; use a larger weight, or 0"
+            "the bounds force values of over 1e15 times the weight, which is past 32-bit arithmetic; use a larger \
+             weight, or 0"
         );
         Ok(Self {
             wanted: axes.map(|axis| axis.map_or(0..1, within)),
@@ -123,7 +124,7 @@ impl Problem {
                     extrapolates: settings.problem.method.extrapolates(),
                 },
                 pointwise,
-                wires: order.dtypes.map(|dtype| scale.wire(dtype)),
+                bus_types: request.dtypes.map(|dtype| scale.bus_type(dtype)),
                 scales: InOut::both(1.0),
             },
             schedule: schedule.into(),

@@ -159,7 +159,8 @@ impl ProblemSettings {
         }
         if self.method == Method::Tigre && iterations < 30 && self.weight != Some(0.0) {
             log::warn!(
-                "with {iterations} iterations the tigre method is worse than no denoising; use 30 or more, or the default method"
+                "with {iterations} iterations the tigre method is worse than no denoising; use 30 or more, or the \
+                 default method"
             );
         }
         self.parsed_axes().map(drop)

@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering, thread::Scope, time::Duration};
 
 use super::{
     convert::Scale,
-    copy_threads::{BLOCK_SAMPLES, CopyThreads, Encoding},
+    copy_threads::{BLOCK_SAMPLES, CopyThreads, SampleFormat},
     io_queue::{IoQueue, lost_track},
     pass::PassQueue,
     piece::{Content, Piece, Segment},
@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     Samples,
-    backend::{Backend, Filler},
+    backend::{Backend, ByteWriter},
     error::{Result, err, lock},
-    kernel::Wire,
+    kernel::BusType,
     volume::{Region, SourceBlock, region_len},
 };
 
@@ -86,7 +86,7 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
             for segment in &piece.segments {
                 let place = staging.part(segment.bytes.clone());
                 match segment.content {
-                    Content::Samples(wire) => *peak = self.fill_samples(piece, segment, wire, place)?,
+                    Content::Samples(bus_type) => *peak = self.fill_samples(piece, segment, bus_type, place)?,
                     Content::Field(field) => self.fill_field(piece, segment, field, place)?,
                     Content::Sums(_) => {}
                 }
@@ -108,22 +108,28 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
     }
 
     /// Returns the peak.
-    fn fill_samples(&mut self, piece: &Piece, segment: &Segment, wire: Wire, place: Filler<'_>) -> Result<f32> {
+    fn fill_samples(
+        &mut self,
+        piece: &Piece,
+        segment: &Segment,
+        bus_type: BusType,
+        place: ByteWriter<'_>,
+    ) -> Result<f32> {
         let run = self.pass.run;
-        let encoding = Encoding { dtype: run.dtypes.input, wire };
-        let ingest = |samples: &[u8], place: Filler<'_>| {
-            run.problem.scale.ingest(&run.constants, encoding.dtype, samples, place)
+        let format = SampleFormat { dtype: run.dtypes.input, bus_type };
+        let ingest = |samples: &[u8], place: ByteWriter<'_>| {
+            run.problem.scale.ingest(&run.constants, format.dtype, samples, place)
         };
         let peaks = if let Some(slab) = &self.current_slab {
-            let (size, range) = (encoding.dtype.bytes(), piece.samples_of(segment));
+            let (size, range) = (format.dtype.bytes(), piece.samples_of(segment));
             let samples = slab.as_bytes().get(size * range.start..size * range.end).ok_or_else(lost_track)?;
             let blocks = samples.chunks(size * BLOCK_SAMPLES).map(SourceBlock::Memory).collect();
-            self.threads.fill(blocks, encoding, &mut [], place, ingest)?
+            self.threads.fill(blocks, format, &mut [], place, ingest)?
         } else {
             let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?.as_scratch();
             let (mut source, region) = (lock(&run.source), run.problem.region(piece.image, &segment.window));
-            let blocks = source.blocks(&region, encoding.block_samples(scratch)).ok_or_else(lost_track)?;
-            self.threads.fill(blocks, encoding, scratch, place, ingest)?
+            let blocks = source.blocks(&region, format.block_samples(scratch)).ok_or_else(lost_track)?;
+            self.threads.fill(blocks, format, scratch, place, ingest)?
         };
         if !peaks.iter().all(|&peak| peak <= Scale::MAX_MAGNITUDE) {
             run.met_unusable.store(true, Ordering::Relaxed);
@@ -132,13 +138,13 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
         Ok(peaks.into_iter().fold(0.0, f32::max))
     }
 
-    fn fill_field(&mut self, piece: &Piece, segment: &Segment, field: usize, place: Filler<'_>) -> Result<()> {
+    fn fill_field(&mut self, piece: &Piece, segment: &Segment, field: usize, place: ByteWriter<'_>) -> Result<()> {
         let store = self.pass.restored_from().ok_or_else(lost_track)?;
         let (mut volume, region) = (lock(&store.volume), store.region(piece.image, field, &segment.window));
-        let most = Encoding::FIELD.block_samples(self.field_scratch);
+        let most = SampleFormat::FIELD.block_samples(self.field_scratch);
         let blocks = (&mut **volume as &mut dyn crate::Source).blocks(&region, most).ok_or_else(lost_track)?;
         self.threads
-            .fill(blocks, Encoding::FIELD, self.field_scratch, place, |values, place| place.copy(values))
+            .fill(blocks, SampleFormat::FIELD, self.field_scratch, place, |values, place| place.copy(values))
             .map(drop)
     }
 }

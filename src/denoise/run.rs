@@ -19,27 +19,27 @@ use super::{
 use crate::{
     DType, Device, DeviceArray, Samples, Sink, Source,
     error::Result,
-    kernel::{Constants, InOut, Pointwise, Wire},
+    kernel::{BusType, Constants, InOut, Pointwise},
     volume::{Region, within},
 };
 
 /// Where samples come from, and where results go.
-pub(super) struct Ends<'a> {
+pub(super) struct Endpoints<'a> {
     pub source: &'a mut dyn Source,
-    pub outlet: Outlet<'a>,
+    pub output: Output<'a>,
 }
 
-pub(super) struct Outlet<'a> {
+pub(super) struct Output<'a> {
     pub sink: &'a mut dyn Sink,
     /// The part of the source that the sink stands for.
-    pub frame: Region,
+    pub sink_region: Region,
     pub journal: &'a mut dyn Journal,
 }
 
-impl Outlet<'_> {
+impl Output<'_> {
     /// `region` is in the source's coordinates.
     pub fn write(&mut self, region: &[Range<usize>], samples: &Samples, sums: Certificate) -> Result<()> {
-        self.sink.write(&within(region, &self.frame), samples)?;
+        self.sink.write(&within(region, &self.sink_region), samples)?;
         self.journal.written(region, sums)
     }
 }
@@ -59,7 +59,7 @@ pub(super) struct Run<'a> {
     pub problem: &'a Problem,
     pub cut: Cut,
     pub source: Mutex<&'a mut dyn Source>,
-    pub outlet: Mutex<Outlet<'a>>,
+    pub output: Mutex<Output<'a>>,
     /// The types of the source and the sink.
     pub dtypes: InOut<DType>,
     /// Whether they can be read and written in blocks, and so need no slabs.
@@ -86,7 +86,7 @@ impl<'a> Run<'a> {
         cut: Cut,
         state: PassState<'a>,
         alone: Option<&Device>,
-        Ends { source, outlet: Outlet { sink, frame, journal } }: &'a mut Ends<'_>,
+        Endpoints { source, output: Output { sink, sink_region, journal } }: &'a mut Endpoints<'_>,
     ) -> Self {
         let scales = problem.scale.as_f32().filter(|_| !problem.constants.pointwise.is_masked());
         // A device takes a copy command for each unbroken run, so runs of one sample go through the host.
@@ -98,17 +98,17 @@ impl<'a> Run<'a> {
         };
         let resident_source = source.resident().filter(reachable).map(DeviceArray::share);
         let resident_sink = sink.resident().filter(reachable).map(DeviceArray::share);
-        let (factors, wires) = (problem.scale.as_f32().unwrap_or(InOut::both(1.0)), problem.constants.wires);
-        let on_device = |array: &Option<DeviceArray>, wire: Wire| array.is_some() || wire != Wire::F32;
+        let (factors, bus_types) = (problem.scale.as_f32().unwrap_or(InOut::both(1.0)), problem.constants.bus_types);
+        let on_device = |array: &Option<DeviceArray>, bus_type: BusType| array.is_some() || bus_type != BusType::F32;
         let scales = InOut {
-            input: if on_device(&resident_source, wires.input) { factors.input } else { 1.0 },
-            output: if on_device(&resident_sink, wires.output) { factors.output } else { 1.0 },
+            input: if on_device(&resident_source, bus_types.input) { factors.input } else { 1.0 },
+            output: if on_device(&resident_sink, bus_types.output) { factors.output } else { 1.0 },
         };
         let constants = Constants { scales, ..problem.constants };
 
         // What the host does not convert is exact in `f32` already: only its bounds are rounded.
         let mut certificate = Certificate::default();
-        if resident_source.is_some() || constants.wires.input != Wire::F32 {
+        if resident_source.is_some() || constants.bus_types.input != BusType::F32 {
             let bounds = [constants.pointwise.lower.abs(), constants.pointwise.upper.abs()];
             certificate.peak = bounds.into_iter().filter(|&bound| bound < Pointwise::UNBOUNDED).fold(0.0, f32::max);
         }
@@ -117,7 +117,7 @@ impl<'a> Run<'a> {
             sides.iter().map(|&side| side as f64).product::<f64>() * (cut.pass(pass).len() + 2) as f64
         };
         let total = problem.images as f64 * (0..cut.passes).map(work).sum::<f64>();
-        let first_sample = vec![0..1; frame.len()];
+        let first_sample = vec![0..1; sink_region.len()];
         let source_has_blocks = source.blocks(&first_sample, 1).is_some();
         let sink_has_blocks = sink.blocks(&first_sample, 1).is_some();
         Self {
@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
             sink_has_blocks,
             has_one_device: alone.is_some(),
             source: Mutex::new(*source),
-            outlet: Mutex::new(Outlet { sink: *sink, frame: frame.clone(), journal: *journal }),
+            output: Mutex::new(Output { sink: *sink, sink_region: sink_region.clone(), journal: *journal }),
             resident_source,
             resident_sink,
             constants,

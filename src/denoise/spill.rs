@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Mutex};
 
 use super::{
-    plan::{HeldBytes, Plan, Task},
+    plan::{HeldBytes, Plan, Workload},
     problem::Problem,
 };
 use crate::{
@@ -16,15 +16,15 @@ use crate::{
 };
 
 /// It must offer blocks, as a `RawVolume` in a file or in memory does.
-pub(crate) trait Volume: Source + Sink {}
+pub(crate) trait SourceAndSink: Source + Sink {}
 
-impl<T: Source + Sink> Volume for T {}
+impl<T: Source + Sink> SourceAndSink for T {}
 
 /// Fields of `f32`, as images × fields × z × y × x. A store of one image serves each in turn.
 pub(super) struct Store {
     pub carry: Carry,
     shape: [usize; 5],
-    pub volume: Mutex<Box<dyn Volume>>,
+    pub volume: Mutex<Box<dyn SourceAndSink>>,
 }
 
 impl Store {
@@ -36,13 +36,13 @@ impl Store {
         4 * shape.iter().map(|&side| side as u64).product::<u64>()
     }
 
-    pub fn of(carry: Carry, shape: [usize; 5], volume: Box<dyn Volume>) -> Self {
+    pub fn of(carry: Carry, shape: [usize; 5], volume: Box<dyn SourceAndSink>) -> Self {
         Self { carry, shape, volume: Mutex::new(volume) }
     }
 
     /// In a scratch file if given a folder.
     fn new(carry: Carry, shape: [usize; 5], folder: Option<&Path>) -> Result<Self> {
-        let volume: Box<dyn Volume> = match folder {
+        let volume: Box<dyn SourceAndSink> = match folder {
             Some(folder) => Box::new(RawVolume::scratch(folder, &shape, DType::F32)?),
             None => Box::new(RawVolume::new(Block::new(Self::bytes(shape))?, "memory", &shape, DType::F32, 0, false)),
         };
@@ -64,9 +64,9 @@ pub(super) struct Spill {
 }
 
 impl Spill {
-    pub fn new(task: &Task, plan: &Plan, host: &Budget, folder: &Path) -> Result<Self> {
+    pub fn new(workload: &Workload, plan: &Plan, host: &Budget, folder: &Path) -> Result<Self> {
         let lease = host.lease(plan.spill_bytes - plan.scratch_bytes)?;
-        let shape = Store::shape(task.fields.carried(Carry::State), 1, plan.cut.size);
+        let shape = Store::shape(workload.fields.carried(Carry::State), 1, plan.cut.size);
         let store = |_| Store::new(Carry::State, shape, (plan.scratch_bytes > 0).then_some(folder));
         Ok(Self { stores: (0..(plan.passes() - 1).min(2)).map(store).collect::<Result<_>>()?, _lease: lease })
     }
@@ -79,12 +79,12 @@ impl Spill {
 
 /// The dual field that one run leaves to the next. Its two stores take turns as a spill's do, which
 /// also keeps the last field whole through a run that fails.
-pub(super) struct Warmth {
+pub(super) struct WarmStart {
     stores: [Store; 2],
     is_filled: bool,
 }
 
-impl Warmth {
+impl WarmStart {
     fn shape(problem: &Problem) -> [usize; 5] {
         Store::shape(problem.constants.fields.carried(Carry::Dual), problem.images, problem.size)
     }

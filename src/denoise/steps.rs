@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{
     pass::{PassQueue, TileJob},
     piece::{Content, Piece},
-    plan::Share,
+    plan::DevicePlan,
     spill::Store,
 };
 use crate::{
@@ -18,21 +18,22 @@ const MAX_LEVELS: usize = 256;
 /// A step of a tile, on a device with this share of the plan.
 pub(super) struct TileStep<'s, 'r, 'a> {
     pass: &'s PassQueue<'r, 'a>,
-    share: Share,
+    device_plan: DevicePlan,
     pub job: TileJob,
     pub step: Step,
 }
 
 impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
     /// The step whose front starts at slice `start`.
-    pub fn new(pass: &'s PassQueue<'r, 'a>, share: Share, job: TileJob, start: usize) -> Self {
+    pub fn new(pass: &'s PassQueue<'r, 'a>, device_plan: DevicePlan, job: TileJob, start: usize) -> Self {
         let (iterations, tile) = (pass.iterations(), &job.tile);
         let carry = |store: Option<&Store>| store.map_or(Carry::Nothing, |store| store.carry);
         let last_front = tile.core[0].end + iterations.len() + 1;
         // A tile that fits the ring whole needs no further steps to drain it.
-        let end = if tile.size[0] <= share.depth { last_front } else { last_front.min(start + share.depth) };
+        let end =
+            if tile.size[0] <= device_plan.depth { last_front } else { last_front.min(start + device_plan.depth) };
         let step = Step {
-            layout: share.layout,
+            layout: device_plan.layout,
             constants: pass.run.constants,
             size: tile.size,
             core: tile.core.clone(),
@@ -43,7 +44,7 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
             restores: carry(pass.restored_from()),
             saves: carry(pass.saved_to()),
         };
-        Self { pass, share, job, step }
+        Self { pass, device_plan, job, step }
     }
 
     pub fn ends_tile(&self) -> bool {
@@ -62,24 +63,24 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
     pub fn uploads(&self) -> Vec<Piece> {
         let Step { constants, restores, .. } = self.step;
         let is_resident = self.pass.run.resident_source.is_some();
-        let samples = (!is_resident).then_some(Content::Samples(constants.wires.input));
+        let samples = (!is_resident).then_some(Content::Samples(constants.bus_types.input));
         let skipped_words = if is_resident { self.step.inbox().fields_start } else { 0 };
         let contents = samples.into_iter().chain((0..constants.fields.carried(restores)).map(Content::Field));
-        self.pieces(self.loaded(), skipped_words, contents, self.share.upload_slots().bytes)
+        self.pieces(self.loaded(), skipped_words, contents, self.device_plan.upload_slots().bytes)
     }
 
     pub fn downloads(&self) -> Vec<Piece> {
         let (Step { constants, saves, .. }, Mailbox { sums_start, fields_start, .. }) =
             (&self.step, self.step.outbox());
         let (finishes, is_resident) = (self.step.finishes(), self.pass.resident_sink().is_some());
-        let samples = (finishes && !is_resident).then_some(Content::Samples(constants.wires.output));
+        let samples = (finishes && !is_resident).then_some(Content::Samples(constants.bus_types.output));
         let sums = finishes.then_some(Content::Sums(4 * (fields_start - sums_start)));
         let contents = samples.into_iter().chain(sums).chain((0..constants.fields.carried(*saves)).map(Content::Field));
         self.pieces(
             self.emitted(),
             if is_resident { sums_start } else { 0 },
             contents,
-            self.share.download_slots().bytes,
+            self.device_plan.download_slots().bytes,
         )
     }
 
@@ -95,7 +96,7 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
             return Vec::new();
         }
         // Where a staging buffer serves as the inbox or the outbox, there is one piece, even if it is empty.
-        let (at, is_direct) = (4 * skipped_words, self.share.mailboxes == 0);
+        let (at, is_direct) = (4 * skipped_words, self.device_plan.mailboxes == 0);
         let first =
             Piece { image: self.job.image, step_window, offset: if is_direct { 0 } else { at }, segments: Vec::new() };
         let mut pieces = first.cut(at, contents, slot_bytes as usize);

@@ -21,7 +21,7 @@ use super::{
     io_queue::{IoQueue, lost_track},
     pass::{PassQueue, TileJob},
     piece::Piece,
-    plan::Share,
+    plan::DevicePlan,
     read::{Reader, Upload},
     steps::{TileStep, submissions},
     workspace::{DeviceBuffers, Slot, Workspace},
@@ -40,7 +40,7 @@ const BLOCKED_FROM: Duration = Duration::from_micros(50);
 pub(super) struct Sweep<'s, 'r, 'a> {
     pass: &'s PassQueue<'r, 'a>,
     backend: &'s dyn Backend,
-    share: Share,
+    device_plan: DevicePlan,
     buffers: &'s DeviceBuffers,
     upload_slots: &'s mut Pool<Staging>,
     download_slots: &'s mut Pool<Staging>,
@@ -52,13 +52,13 @@ pub(super) struct Sweep<'s, 'r, 'a> {
     tick: &'s mut dyn FnMut() -> Result<()>,
     /// The tile being cut into steps, and where its next step starts.
     cursor: Option<(TileJob, usize)>,
-    planned: VecDeque<Planned<'s, 'r, 'a>>,
+    planned: VecDeque<PlannedStep<'s, 'r, 'a>>,
     steps_planned: usize,
     /// The pieces of the planned steps that the reader has yet to be given.
     unread: VecDeque<Piece>,
     /// The pieces of the last outbox that have yet to be downloaded.
-    due: VecDeque<Due>,
-    in_flight: VecDeque<Flight>,
+    due: VecDeque<DueDownload>,
+    in_flight: VecDeque<InFlight>,
     /// Tiles taken and not finished, oldest first.
     open: VecDeque<OpenTile>,
     device_time: Duration,
@@ -66,23 +66,23 @@ pub(super) struct Sweep<'s, 'r, 'a> {
     counted_until: Instant,
 }
 
-struct Planned<'s, 'r, 'a> {
+struct PlannedStep<'s, 'r, 'a> {
     step: TileStep<'s, 'r, 'a>,
-    label: Label,
+    id: StepId,
     /// The pieces of its upload that have yet to be submitted.
     uploads_left: usize,
 }
 
 /// The numbers of the step and of the tile that some work belongs to.
 #[derive(Clone, Copy)]
-struct Label {
+struct StepId {
     step: usize,
     tile: u64,
 }
 
-struct Due {
+struct DueDownload {
     piece: Piece,
-    label: Label,
+    id: StepId,
     ends_tile: bool,
 }
 
@@ -96,10 +96,10 @@ struct Submission {
 }
 
 /// A submission that has yet to be waited for.
-struct Flight {
+struct InFlight {
     fence: Fence,
     submitted: Instant,
-    label: Label,
+    id: StepId,
     progress: f64,
     upload: Option<Slot>,
     download: Option<Download>,
@@ -117,7 +117,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     pub fn new(
         pass: &'s PassQueue<'r, 'a>,
         backend: &'s dyn Backend,
-        Workspace { share, buffers, upload_slots, download_slots, incoming, outgoing, .. }: &'s mut Workspace,
+        Workspace { device_plan, buffers, upload_slots, download_slots, incoming, outgoing, .. }: &'s mut Workspace,
         scope: Option<&'s Scope<'s, '_>>,
         tick: &'s mut dyn FnMut() -> Result<()>,
     ) -> Self {
@@ -127,7 +127,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         Self {
             pass,
             backend,
-            share: *share,
+            device_plan: *device_plan,
             buffers,
             upload_slots,
             download_slots,
@@ -153,8 +153,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     pub async fn run(mut self) -> Result<()> {
         let streamed = self.stream().await;
         // The buffers count against the budget until the device has let go of them.
-        for flight in self.in_flight.drain(..) {
-            let _ = self.backend.wait(&flight.fence).await;
+        for sent in self.in_flight.drain(..) {
+            let _ = self.backend.wait(&sent.fence).await;
         }
         let drained = self.drain_writer();
         for tile in self.open.drain(..) {
@@ -190,11 +190,11 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
 
     /// Plans a few steps, and gives the reader as many of their pieces as there are free slots.
     fn read_ahead(&mut self) {
-        while self.planned.len() < self.share.queue.steps + 2
+        while self.planned.len() < self.device_plan.queue.steps + 2
             && let Some(step) = self.next_step()
         {
-            let (uploads, label) = (step.uploads(), Label { step: self.steps_planned, tile: step.job.number });
-            self.planned.push_back(Planned { step, label, uploads_left: uploads.len() });
+            let (uploads, id) = (step.uploads(), StepId { step: self.steps_planned, tile: step.job.number });
+            self.planned.push_back(PlannedStep { step, id, uploads_left: uploads.len() });
             self.unread.extend(uploads);
             self.steps_planned += 1;
         }
@@ -222,24 +222,24 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             self.open.push_back(OpenTile { number: job.number, ..OpenTile::default() });
             Some((job, 0))
         })?;
-        let step = TileStep::new(self.pass, self.share, job, start);
+        let step = TileStep::new(self.pass, self.device_plan, job, start);
         self.cursor = (!step.ends_tile()).then(|| (step.job.clone(), step.step.front.end));
         Some(step)
     }
 
-    async fn send(&mut self, Planned { step: tile_step, label, uploads_left }: Planned<'s, 'r, 'a>) -> Result<()> {
+    async fn send(&mut self, PlannedStep { step: tile_step, id, uploads_left }: PlannedStep<'s, 'r, 'a>) -> Result<()> {
         let step = &tile_step.step;
         let groups = submissions(step, &self.backend.limits());
         for (groups_left, (levels, progress)) in (0..groups.len()).rev().zip(groups) {
             let (loads, emits) = (levels.start == 0, levels.contains(&step.emit_level()));
             // The inbox must be full before it is loaded, and the outbox empty before it is filled.
             let early_uploads = if loads { uploads_left.saturating_sub(1) } else { 0 };
-            self.transfer(label, early_uploads, if emits { self.due.len() } else { 0 }).await?;
+            self.transfer(id, early_uploads, if emits { self.due.len() } else { 0 }).await?;
 
             let mut submission = Submission { progress, ..Submission::default() };
-            let (mut inbox, mut outbox) = (self.buffers.inbox(label.step), self.buffers.outbox(label.step));
+            let (mut inbox, mut outbox) = (self.buffers.inbox(id.step), self.buffers.outbox(id.step));
             if loads && uploads_left > 0 {
-                inbox = self.add_upload(label, &mut submission)?;
+                inbox = self.add_upload(id, &mut submission)?;
             }
             if loads && let Some(source) = &self.pass.run.resident_source {
                 let region = self.pass.run.problem.region(tile_step.job.image, &tile_step.loaded());
@@ -249,9 +249,9 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             if emits {
                 let pieces = tile_step.downloads();
                 let ends_tile = |index: usize| tile_step.ends_tile() && index + 1 == pieces.len();
-                self.due.extend((0..).zip(&pieces).map(|(index, piece)| Due {
+                self.due.extend((0..).zip(&pieces).map(|(index, piece)| DueDownload {
                     piece: piece.clone(),
-                    label,
+                    id,
                     ends_tile: ends_tile(index),
                 }));
                 outbox = self.add_download(&mut download)?.1;
@@ -266,32 +266,32 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
                     .push(sink.scatter(&self.pass.in_sink(tile_step.job.image, &tile_step.emitted()), &outbox)?);
             }
             submission.commands.append(&mut download.commands);
-            self.submit(label, Submission { download: download.download, ..submission }).await?;
+            self.submit(id, Submission { download: download.download, ..submission }).await?;
 
             if groups_left > 0 {
-                self.spread_transfers(label, groups_left).await?;
+                self.spread_transfers(id, groups_left).await?;
             }
         }
         Ok(())
     }
 
-    /// Submits one of `shares` equal shares of the next step's early uploads and of the due downloads.
-    async fn spread_transfers(&mut self, mut label: Label, shares: usize) -> Result<()> {
+    /// Submits one of `portions` equal shares of the next step's early uploads and of the due downloads.
+    async fn spread_transfers(&mut self, mut id: StepId, portions: usize) -> Result<()> {
         let mut uploads = 0;
         if let Some(next) = self.planned.front_mut() {
-            (label, uploads) = (next.label, next.uploads_left.saturating_sub(1).div_ceil(shares));
+            (id, uploads) = (next.id, next.uploads_left.saturating_sub(1).div_ceil(portions));
             next.uploads_left -= uploads;
         }
-        self.transfer(label, uploads, self.due.len().div_ceil(shares)).await
+        self.transfer(id, uploads, self.due.len().div_ceil(portions)).await
     }
 
-    /// Submits pieces by themselves, uploads and downloads in turn. `label` is that of the uploads.
-    async fn transfer(&mut self, label: Label, uploads: usize, downloads: usize) -> Result<()> {
+    /// Submits pieces by themselves, uploads and downloads in turn. `id` is that of the uploads.
+    async fn transfer(&mut self, id: StepId, uploads: usize, downloads: usize) -> Result<()> {
         for turn in 0..uploads.max(downloads) {
             if turn < uploads {
                 let mut submission = Submission::default();
-                self.add_upload(label, &mut submission)?;
-                self.submit(label, submission).await?;
+                self.add_upload(id, &mut submission)?;
+                self.submit(id, submission).await?;
             }
             if turn < downloads {
                 self.submit_download().await?;
@@ -302,32 +302,31 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
 
     async fn submit_download(&mut self) -> Result<()> {
         let mut submission = Submission::default();
-        let (label, _) = self.add_download(&mut submission)?;
-        self.submit(label, submission).await
+        let (id, _) = self.add_download(&mut submission)?;
+        self.submit(id, submission).await
     }
 
     /// Waits for the reader's next piece, and adds its upload. Returns the step's inbox.
-    fn add_upload(&mut self, label: Label, submission: &mut Submission) -> Result<Buffer> {
+    fn add_upload(&mut self, id: StepId, submission: &mut Submission) -> Result<Buffer> {
         let Upload { piece, slot, peak, .. } = self.reading.pop()?.ok_or_else(lost_track)?;
-        self.open_tile(label)?.certificate.merge(Certificate { peak, ..Certificate::default() });
-        let inbox = self.add_transfer(Direction::Upload, &piece, &slot, self.buffers.inbox(label.step), submission)?;
+        self.open_tile(id)?.certificate.merge(Certificate { peak, ..Certificate::default() });
+        let inbox = self.add_transfer(Direction::Upload, &piece, &slot, self.buffers.inbox(id.step), submission)?;
         submission.upload = Some(slot);
         Ok(inbox)
     }
 
     /// Waits for a free slot, and adds the download of the next piece that is due. Returns the
     /// piece's label and its step's outbox.
-    fn add_download(&mut self, submission: &mut Submission) -> Result<(Label, Buffer)> {
-        let Due { piece, label, ends_tile } = self.due.pop_front().ok_or_else(lost_track)?;
+    fn add_download(&mut self, submission: &mut Submission) -> Result<(StepId, Buffer)> {
+        let DueDownload { piece, id, ends_tile } = self.due.pop_front().ok_or_else(lost_track)?;
         let slot = match self.download_slots.take() {
             Some(slot) => slot,
             None => self.pop_written()?.ok_or_else(lost_track)?,
         };
-        let outbox =
-            self.add_transfer(Direction::Download, &piece, &slot, self.buffers.outbox(label.step), submission)?;
-        let sums = Certificate { peak: self.open_tile(label)?.certificate.peak, ..Certificate::default() };
+        let outbox = self.add_transfer(Direction::Download, &piece, &slot, self.buffers.outbox(id.step), submission)?;
+        let sums = Certificate { peak: self.open_tile(id)?.certificate.peak, ..Certificate::default() };
         submission.download = Some(Download { piece, slot, sums, ends_tile });
-        Ok((label, outbox))
+        Ok((id, outbox))
     }
 
     /// Returns what the kernels take as the inbox or the outbox: `mailbox`, or the slot itself.
@@ -339,11 +338,14 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         mailbox: Buffer,
         submission: &mut Submission,
     ) -> Result<Buffer> {
-        if self.share.mailboxes == 0 {
+        if self.device_plan.mailboxes == 0 {
             return self.backend.bind_staging(&slot.buffer).ok_or_else(lost_track);
         }
-        let whole_bytes =
-            if direction == Direction::Upload { self.share.inbox_bytes() } else { self.share.outbox_bytes() };
+        let whole_bytes = if direction == Direction::Upload {
+            self.device_plan.inbox_bytes()
+        } else {
+            self.device_plan.outbox_bytes()
+        };
         submission.commands.push(Command::Transfer(Transfer {
             direction,
             staging: slot.buffer.clone(),
@@ -357,17 +359,17 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
 
     async fn submit(
         &mut self,
-        label: Label,
+        id: StepId,
         Submission { commands, progress, upload, download }: Submission,
     ) -> Result<()> {
-        while self.in_flight.len() >= self.share.queue.submissions {
+        while self.in_flight.len() >= self.device_plan.queue.submissions {
             self.retire().await?;
         }
         let submitted = Instant::now();
         let fence = self.backend.enqueue(commands)?;
         // Some drivers do the work in this very call.
         self.count_device_time(submitted);
-        self.in_flight.push_back(Flight { fence, submitted, label, progress, upload, download });
+        self.in_flight.push_back(InFlight { fence, submitted, id, progress, upload, download });
         while self.is_queue_too_deep() {
             self.retire().await?;
         }
@@ -377,23 +379,23 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     /// The device keeps a few steps queued. The slots that it does not need for them belong with
     /// the reader and the writer.
     fn is_queue_too_deep(&self) -> bool {
-        let count = |holds_slot: fn(&&Flight) -> bool| self.in_flight.iter().filter(holds_slot).count();
-        let mut kernels = self.in_flight.iter().filter(|flight| flight.progress > 0.0).map(|flight| flight.label.step);
+        let count = |holds_slot: fn(&&InFlight) -> bool| self.in_flight.iter().filter(holds_slot).count();
+        let mut kernels = self.in_flight.iter().filter(|sent| sent.progress > 0.0).map(|sent| sent.id.step);
         let steps = kernels.next().zip(kernels.next_back()).map_or(0, |(oldest, newest)| newest - oldest);
-        steps > self.share.queue.steps
-            || count(|flight| flight.upload.is_some()) > self.share.upload_slots().queued
-            || count(|flight| flight.download.is_some()) > self.share.download_slots().queued
+        steps > self.device_plan.queue.steps
+            || count(|sent| sent.upload.is_some()) > self.device_plan.upload_slots().queued
+            || count(|sent| sent.download.is_some()) > self.device_plan.download_slots().queued
     }
 
     /// Waits for the oldest submission, and hands its slots to the reader and the writer.
     async fn retire(&mut self) -> Result<()> {
-        let Flight { fence, submitted, label, progress, upload, download } =
+        let InFlight { fence, submitted, id, progress, upload, download } =
             self.in_flight.pop_front().ok_or_else(lost_track)?;
         let began = Instant::now();
         self.backend.wait(&fence).await?;
         // If it was still under way, the device has been at work ever since it was submitted.
         self.count_device_time(if began.elapsed() >= BLOCKED_FROM { submitted } else { began });
-        self.open_tile(label)?.progress += progress;
+        self.open_tile(id)?.progress += progress;
         lock(&self.pass.run.progress).done += progress;
         download.into_iter().for_each(|download| self.writing.push(download));
         upload.into_iter().for_each(|slot| self.upload_slots.give(slot));
@@ -426,7 +428,7 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
         Ok(())
     }
 
-    fn open_tile(&mut self, label: Label) -> Result<&mut OpenTile> {
-        self.open.iter_mut().find(|tile| tile.number == label.tile).ok_or_else(lost_track)
+    fn open_tile(&mut self, id: StepId) -> Result<&mut OpenTile> {
+        self.open.iter_mut().find(|tile| tile.number == id.tile).ok_or_else(lost_track)
     }
 }

@@ -4,8 +4,8 @@
 //! which predicts the next count well enough that the runs before the last cost less than it does.
 
 use super::{
-    certificate::Verdict,
-    journal::{Course, Shortfall},
+    certificate::Accuracy,
+    journal::{RunParameters, Shortfall},
     problem_settings::MAX_ITERATIONS,
 };
 use crate::{
@@ -30,23 +30,27 @@ fn rung(count: f64) -> usize {
     rungs.find(|&rung| rung >= count).map_or(MAX_ITERATIONS, |rung| MAX_ITERATIONS.min(rung as usize))
 }
 
-/// The course to take after a run has ended with `verdict`, or `None` if that meets the tolerance.
-pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) -> Result<Option<Course>> {
-    let (count, bound) = (course.iterations, coarse(verdict.rms_error_bound));
+/// The course to take after a run has ended with `accuracy`, or `None` if that meets the tolerance.
+pub(super) fn next_parameters(
+    parameters: &RunParameters,
+    accuracy: &Accuracy,
+    tolerance: f64,
+) -> Result<Option<RunParameters>> {
+    let (count, bound) = (parameters.iterations, coarse(accuracy.rms_error_bound));
     if bound <= tolerance {
         return Ok(None);
     }
     ensure!(
-        tolerance > verdict.floor,
+        tolerance > accuracy.floor,
         NotConverged,
         [tolerance],
         "32-bit arithmetic rounds this data by {}, so no run can certify {}; ask for more",
-        number::rounded(verdict.floor),
+        number::rounded(accuracy.floor),
         number::exact(tolerance)
     );
-    let long_ago = course.shortfalls.iter().rfind(|earlier| 3 * earlier.iterations <= count);
+    let long_ago = parameters.shortfalls.iter().rfind(|earlier| 3 * earlier.iterations <= count);
     let stalled = count >= STALLS_FROM && long_ago.is_some_and(|earlier| bound > 0.8 * earlier.bound);
-    let best = course.shortfalls.iter().map(|earlier| earlier.bound).fold(bound, f64::min);
+    let best = parameters.shortfalls.iter().map(|earlier| earlier.bound).fold(bound, f64::min);
     ensure!(
         !stalled && count < MAX_ITERATIONS,
         NotConverged,
@@ -58,11 +62,13 @@ pub(super) fn next_course(course: &Course, verdict: &Verdict, tolerance: f64) ->
         number::rounded_up(1.15 * best)
     );
 
-    let measured =
-        course.shortfalls.last().map(|last| (last.bound / bound).ln() / (count as f64 / last.iterations as f64).ln());
+    let measured = parameters
+        .shortfalls
+        .last()
+        .map(|last| (last.bound / bound).ln() / (count as f64 / last.iterations as f64).ln());
     let power = measured.unwrap_or(1.6).clamp(0.5, 2.0);
     let growth = (1.05 * (bound / tolerance).powf(power.recip())).clamp(1.1, 4.0);
-    let shortfalls = course.shortfalls.iter().copied().chain([Shortfall { iterations: count, bound }]).collect();
+    let shortfalls = parameters.shortfalls.iter().copied().chain([Shortfall { iterations: count, bound }]).collect();
     log::info!("{count} iterations reach an error bound of {}; starting again with more", number::rounded(bound));
-    Ok(Some(Course { weight: course.weight, iterations: rung(count as f64 * growth), shortfalls }))
+    Ok(Some(RunParameters { weight: parameters.weight, iterations: rung(count as f64 * growth), shortfalls }))
 }

@@ -3,7 +3,7 @@
 
 use super::{
     copy_threads::CopyThreads,
-    plan::{SLABS, Share, Slots, Task},
+    plan::{DevicePlan, SLABS, Slots, Workload},
 };
 use crate::{
     Samples,
@@ -16,7 +16,7 @@ use crate::{
 pub(super) type Slot = crate::transfer::Slot<Staging>;
 
 pub(super) struct Workspace {
-    pub share: Share,
+    pub device_plan: DevicePlan,
     pub buffers: DeviceBuffers,
     pub upload_slots: Pool<Staging>,
     pub download_slots: Pool<Staging>,
@@ -60,15 +60,15 @@ pub(super) struct Refusal {
 impl Workspace {
     pub fn new(
         backend: &dyn Backend,
-        task: &Task,
-        share: Share,
+        workload: &Workload,
+        device_plan: DevicePlan,
         device_budget: u64,
         host: &Budget,
     ) -> Result<Self, Refusal> {
         let on_host = |error| Refusal { memory: MemoryKind::Host, error };
         let device_budget = Budget::new(device_budget);
-        let shared_bytes = if backend.limits().shares_host_memory { share.device_bytes() } else { 0 };
-        let mut leases = vec![host.lease(share.unpinned_bytes() + shared_bytes).map_err(on_host)?];
+        let shared_bytes = if backend.limits().shares_host_memory { device_plan.device_bytes() } else { 0 };
+        let mut leases = vec![host.lease(device_plan.unpinned_bytes() + shared_bytes).map_err(on_host)?];
 
         let mut allocate = |sizes: &[u64]| {
             let one = |&bytes: &u64| {
@@ -88,21 +88,21 @@ impl Workspace {
         let host_buffers = |dtype, voxels: u64| {
             Ok(HostBuffers {
                 slabs: (0..SLABS).map(|_| Samples::new(dtype, voxels as usize)).collect::<Result<_>>()?,
-                field_scratch: Block::new(share.field_scratch_bytes(voxels))?,
-                threads: CopyThreads::new(share.copy_threads),
+                field_scratch: Block::new(device_plan.field_scratch_bytes(voxels))?,
+                threads: CopyThreads::new(device_plan.copy_threads),
             })
         };
         Ok(Self {
-            share,
+            device_plan,
             buffers: DeviceBuffers {
-                fields: allocate(&share.field_bytes())?,
-                inboxes: allocate(&share.mailbox_bytes().input)?,
-                outboxes: allocate(&share.mailbox_bytes().output)?,
+                fields: allocate(&device_plan.field_bytes())?,
+                inboxes: allocate(&device_plan.mailbox_bytes().input)?,
+                outboxes: allocate(&device_plan.mailbox_bytes().output)?,
             },
-            upload_slots: pool(share.upload_slots(), Direction::Upload)?,
-            download_slots: pool(share.download_slots(), Direction::Download)?,
-            incoming: host_buffers(task.dtypes.input, share.loaded).map_err(on_host)?,
-            outgoing: host_buffers(task.dtypes.output, share.emitted).map_err(on_host)?,
+            upload_slots: pool(device_plan.upload_slots(), Direction::Upload)?,
+            download_slots: pool(device_plan.download_slots(), Direction::Download)?,
+            incoming: host_buffers(workload.dtypes.input, device_plan.loaded).map_err(on_host)?,
+            outgoing: host_buffers(workload.dtypes.output, device_plan.emitted).map_err(on_host)?,
             device_budget,
             _leases: leases,
         })

@@ -5,7 +5,7 @@ use std::{thread::Scope, time::Duration};
 
 use super::{
     certificate::Certificate,
-    copy_threads::{BLOCK_SAMPLES, CopyThreads, Encoding},
+    copy_threads::{BLOCK_SAMPLES, CopyThreads, SampleFormat},
     io_queue::{IoQueue, lost_track},
     pass::PassQueue,
     piece::{Content, Piece, Segment},
@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     Samples,
-    backend::{Backend, Filler},
+    backend::{Backend, ByteWriter},
     error::{Result, lock},
-    kernel::{Wire, voxels},
+    kernel::{BusType, voxels},
     volume::{Region, SinkBlock},
 };
 
@@ -58,7 +58,7 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
     ) -> Self {
         // By now the slab's tile may count as done, so no other device may carry on after a failure.
         let write = |Slab { region, samples, sums }: &mut Slab<'_>| {
-            lock(&pass.run.outlet).write(region, samples, *sums).inspect_err(|_| pass.run.stop())
+            lock(&pass.run.output).write(region, samples, *sums).inspect_err(|_| pass.run.stop())
         };
         Self {
             pass,
@@ -89,7 +89,9 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             for segment in &piece.segments {
                 let staged = &staging[segment.bytes.clone()];
                 match segment.content {
-                    Content::Samples(wire) => self.outside += self.drain_samples(piece, segment, wire, staged)?,
+                    Content::Samples(bus_type) => {
+                        self.outside += self.drain_samples(piece, segment, bus_type, staged)?
+                    }
                     Content::Field(field) => self.drain_field(piece, segment, field, staged)?,
                     Content::Sums(_) => {
                         sums.add_pairs(bytemuck::cast_slice(staged));
@@ -106,7 +108,7 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
         let region = run.problem.region(piece.image, &piece.step_window);
         match self.current_slab.take() {
             Some(samples) => self.slab_queue.push(Slab { region, samples, sums: *sums }),
-            None => lock(&run.outlet).journal.written(&region, *sums)?,
+            None => lock(&run.output).journal.written(&region, *sums)?,
         }
         Ok(())
     }
@@ -121,22 +123,23 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
     }
 
     /// Returns how many of the voxels lie outside the image.
-    fn drain_samples(&mut self, piece: &Piece, segment: &Segment, wire: Wire, staged: &[u8]) -> Result<usize> {
+    fn drain_samples(&mut self, piece: &Piece, segment: &Segment, bus_type: BusType, staged: &[u8]) -> Result<usize> {
         let run = self.pass.run;
-        let encoding = Encoding { dtype: run.dtypes.output, wire };
-        let deliver =
-            |staged: &[u8], place: Filler<'_>| run.problem.scale.deliver(&run.constants, encoding.dtype, staged, place);
+        let format = SampleFormat { dtype: run.dtypes.output, bus_type };
+        let deliver = |staged: &[u8], place: ByteWriter<'_>| {
+            run.problem.scale.deliver(&run.constants, format.dtype, staged, place)
+        };
         let outside = if let Some(slab) = &mut self.current_slab {
-            let (size, range) = (encoding.dtype.bytes(), piece.samples_of(segment));
+            let (size, range) = (format.dtype.bytes(), piece.samples_of(segment));
             let samples = &mut slab.as_bytes_mut()[size * range.start..size * range.end];
             let blocks = samples.chunks_mut(size * BLOCK_SAMPLES).map(SinkBlock::Memory).collect();
-            self.threads.drain(blocks, encoding, &mut [], staged, deliver)?
+            self.threads.drain(blocks, format, &mut [], staged, deliver)?
         } else {
             let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?.as_scratch();
             let region = self.pass.in_sink(piece.image, &segment.window);
-            let mut outlet = lock(&run.outlet);
-            let blocks = outlet.sink.blocks(&region, encoding.block_samples(scratch)).ok_or_else(lost_track)?;
-            self.threads.drain(blocks, encoding, scratch, staged, deliver)?
+            let mut output = lock(&run.output);
+            let blocks = output.sink.blocks(&region, format.block_samples(scratch)).ok_or_else(lost_track)?;
+            self.threads.drain(blocks, format, scratch, staged, deliver)?
         };
         Ok(outside.into_iter().sum())
     }
@@ -144,10 +147,10 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
     fn drain_field(&mut self, piece: &Piece, segment: &Segment, field: usize, staged: &[u8]) -> Result<()> {
         let store = self.pass.saved_to().ok_or_else(lost_track)?;
         let (mut volume, region) = (lock(&store.volume), store.region(piece.image, field, &segment.window));
-        let most = Encoding::FIELD.block_samples(self.field_scratch);
+        let most = SampleFormat::FIELD.block_samples(self.field_scratch);
         let blocks = (&mut **volume as &mut dyn crate::Sink).blocks(&region, most).ok_or_else(lost_track)?;
         self.threads
-            .drain(blocks, Encoding::FIELD, self.field_scratch, staged, |values, place| place.copy(values))
+            .drain(blocks, SampleFormat::FIELD, self.field_scratch, staged, |values, place| place.copy(values))
             .map(drop)
     }
 }

@@ -9,7 +9,7 @@ use crate::{
 const APIS: [&str; 5] = ["cuda", "vulkan", "metal", "dx12", "gl"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Wish {
+pub(super) enum DeviceName {
     Auto,
     All,
     Cpu,
@@ -20,7 +20,7 @@ pub(super) enum Wish {
     },
 }
 
-impl Wish {
+impl DeviceName {
     pub fn parse_list(names: &str) -> Result<Vec<Self>> {
         let unknown = |name: &str| {
             let choices = "auto, cpu, gpu, all, wgpu, vulkan, metal, dx12, gl or cuda";
@@ -188,10 +188,10 @@ mod tests {
 
     #[test]
     fn names_read_in_any_case_and_nonsense_is_refused() {
-        let wishes = Wish::parse_list("CPU, Vulkan:1").unwrap();
-        assert_eq!(wishes, [Wish::Cpu, Wish::Named { family: "vulkan", number: Some(1) }]);
+        let names_given = DeviceName::parse_list("CPU, Vulkan:1").unwrap();
+        assert_eq!(names_given, [DeviceName::Cpu, DeviceName::Named { family: "vulkan", number: Some(1) }]);
         for name in ["", "tpu", "vulkan:", "vulkan:-1", "auto:0", "cpu,"] {
-            assert!(Wish::parse_list(name).is_err(), "{name}");
+            assert!(DeviceName::parse_list(name).is_err(), "{name}");
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use self::choice::{Candidates, Wish};
+use self::choice::{Candidates, DeviceName};
 use crate::{
     backend::{Backend, Candidate, DeviceInfo, DeviceKind, IN_BROWSER, cpu},
     error::{ErrorKind, Result, ensure, err, lock},
@@ -47,7 +47,7 @@ struct Open {
     backend: Box<dyn Backend>,
     info: DeviceInfo,
     /// Threads for the CPU, if this is an integrated GPU that `auto` chose.
-    rival_threads: OnceLock<usize>,
+    competing_cpu_threads: OnceLock<usize>,
     attachments: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -106,19 +106,19 @@ impl Device {
     }
 
     pub(crate) fn new(backend: Box<dyn Backend>, info: DeviceInfo) -> Self {
-        Self(Arc::new(Open { backend, info, rival_threads: OnceLock::new(), attachments: Mutex::default() }))
+        Self(Arc::new(Open { backend, info, competing_cpu_threads: OnceLock::new(), attachments: Mutex::default() }))
     }
 
     /// Notes that nobody asked for this device by name.
     pub(crate) fn mark_automatic(&self, threads: usize) {
         if self.info().kind == DeviceKind::Integrated {
-            self.0.rival_threads.get_or_init(|| threads);
+            self.0.competing_cpu_threads.get_or_init(|| threads);
         }
     }
 
     /// Opens the CPU, if it may take over this device's denoising.
-    pub(crate) fn rival(&self) -> Option<Self> {
-        open_best([cpu::find(*self.0.rival_threads.get()?)]).ok()
+    pub(crate) fn competing_cpu(&self) -> Option<Self> {
+        open_best([cpu::find(*self.0.competing_cpu_threads.get()?)]).ok()
     }
 
     /// Whether the two are clones of one handle.
@@ -204,21 +204,21 @@ impl DeviceOptions {
             setting = threads,
             "the number of threads must be from 1 to {limit}, not {threads}"
         );
-        let wishes = match (&self.name, std::env::var("STILLVOX_DEVICE")) {
-            (Some(names), _) => Wish::parse_list(names)?,
+        let names_given = match (&self.name, std::env::var("STILLVOX_DEVICE")) {
+            (Some(names), _) => DeviceName::parse_list(names)?,
             (None, Ok(names)) if !names.trim().is_empty() => {
-                Wish::parse_list(&names).map_err(|error| error.about("STILLVOX_DEVICE"))?
+                DeviceName::parse_list(&names).map_err(|error| error.about("STILLVOX_DEVICE"))?
             }
-            (None, _) => vec![Wish::Auto],
+            (None, _) => vec![DeviceName::Auto],
         };
 
         let mut devices = Vec::new();
-        for wish in wishes {
+        for name in names_given {
             if devices.len() == most {
                 break;
             }
-            match grant(wish, threads, most - devices.len()) {
-                Ok(granted) => devices.extend(granted),
+            match open_named(name, threads, most - devices.len()) {
+                Ok(opened) => devices.extend(opened),
                 Err(error) if self.fallback && error.kind() == ErrorKind::DeviceUnavailable => {
                     log::warn!("{}", error.without_hints())
                 }
@@ -226,21 +226,23 @@ impl DeviceOptions {
             }
         }
         if devices.is_empty() {
-            devices = grant(Wish::Auto, threads, 1)?;
+            devices = open_named(DeviceName::Auto, threads, 1)?;
             log::warn!("falling back to {}", devices[0].info());
         }
         Ok(devices)
     }
 }
 
-/// Opens at least one device for `wish`, and no more than `most`.
-fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
-    let devices = match wish {
-        Wish::Cpu => vec![open_best([cpu::find(threads)])?],
-        Wish::Auto | Wish::All => {
+/// Opens at least one device for `name`, and no more than `most`.
+fn open_named(name: DeviceName, threads: usize, most: usize) -> Result<Vec<Device>> {
+    let devices = match name {
+        DeviceName::Cpu => vec![open_best([cpu::find(threads)])?],
+        DeviceName::Auto | DeviceName::All => {
             // Each entry gives one device. A card that fails through one API may open through the next.
-            let choices: Vec<Candidates> = match wish {
-                Wish::All => choice::real_cards().into_iter().map(|card| Box::new(card.into_iter()) as _).collect(),
+            let choices: Vec<Candidates> = match name {
+                DeviceName::All => {
+                    choice::real_cards().into_iter().map(|card| Box::new(card.into_iter()) as _).collect()
+                }
                 _ => vec![choice::gpus(None)],
             };
             let usable = |candidates: Candidates| {
@@ -260,14 +262,14 @@ fn grant(wish: Wish, threads: usize, most: usize) -> Result<Vec<Device>> {
             let gpus: Vec<Device> = choices.into_iter().filter_map(usable).take(most).collect();
             if gpus.is_empty() {
                 log::info!("found no usable GPU");
-                return grant(Wish::Cpu, threads, 1);
+                return open_named(DeviceName::Cpu, threads, 1);
             }
-            if wish == Wish::Auto {
+            if name == DeviceName::Auto {
                 gpus[0].mark_automatic(threads);
             }
             gpus
         }
-        Wish::Named { family, number } => {
+        DeviceName::Named { family, number } => {
             let candidates = choice::pick(family, number).map_err(|error| {
                 let name = number.map_or(family.into(), |number| format!("{family}:{number}"));
                 if IN_BROWSER {

@@ -12,7 +12,7 @@ use std::{
 
 use super::{
     boxes::Boxes,
-    done::{CheckpointRecord, Done, SavedState},
+    completed::{CheckpointRecord, Completed, SavedState},
     file_totals::FileTotals,
     identity::Identity,
     record::{self, Record},
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     DType, Source,
-    denoise::{Certificate, Course, Journal, Volume},
+    denoise::{Certificate, Journal, RunParameters, SourceAndSink},
     error::{Error, Result, advise, ensure, err},
     formats::{Access, disk::flush_all},
     volume::{RawVolume, Region, volume_len, whole},
@@ -41,7 +41,7 @@ pub(super) struct Checkpoint {
     results: PathBuf,
     identity: Identity,
     kernels: String,
-    done: Done,
+    done: Completed,
     /// What has been written of the image whose state is kept. Its last pass is done again whole
     /// after a break, so this counts only once it is complete.
     last_pass_boxes: Boxes,
@@ -57,7 +57,7 @@ pub(super) struct Checkpoint {
 
 /// What to do with a checkpoint that is there already.
 #[derive(Clone, Copy)]
-pub(super) struct Intent {
+pub(super) struct ResumePolicy {
     pub resume: bool,
     pub force: bool,
 }
@@ -77,11 +77,11 @@ impl Checkpoint {
         identity: Identity,
         kernels: String,
         wanted: &[Range<usize>],
-        Intent { resume, force }: Intent,
+        ResumePolicy { resume, force }: ResumePolicy,
     ) -> Result<Self> {
         let (path, shown) = (work.path.join(RECORD), work.path.display().to_string());
         let (started, least_interval) = (Instant::now(), least_interval()?);
-        let mut done = Done::default();
+        let mut done = Completed::default();
         match Record::<CheckpointRecord>::read(&path) {
             Ok(Some(found)) if resume => {
                 if let Err(difference) = identity.check(&found.identity) {
@@ -89,10 +89,10 @@ impl Checkpoint {
                     let error = error.then("; to start again, use ").then_setting("force", "true");
                     return Err(error.then(" without ").then_setting("resume", ""));
                 }
-                done = Done::from_record(&found.body, wanted).ok_or_else(|| record::damaged(&path))?;
+                done = Completed::from_record(&found.body, wanted).ok_or_else(|| record::damaged(&path))?;
                 if FileTotals::of(&results).ok().map(|now| now.bytes) != Some(found.body.result_bytes) {
                     log::warn!("the results in {shown} are gone or cut short; starting again");
-                    done = Done::default();
+                    done = Completed::default();
                 } else if found.body.kernels != kernels {
                     let earlier = found.body.kernels;
                     log::warn!(
@@ -112,7 +112,7 @@ impl Checkpoint {
             Err(error) if resume || !force => return Err(error),
             _ => {}
         }
-        if done.course.is_none() {
+        if done.parameters.is_none() {
             work.clear().map_err(|cause| Error::file("empty", &work.path, cause))?;
         } else {
             log::info!("resuming with {:.0}% written", 100.0 * done.boxes.samples() as f64 / volume_len(wanted) as f64);
@@ -144,7 +144,7 @@ impl Checkpoint {
     }
 
     pub fn is_worth_keeping(&self) -> bool {
-        let tried = self.done.course.as_ref().is_some_and(|course| !course.shortfalls.is_empty());
+        let tried = self.done.parameters.as_ref().is_some_and(|parameters| !parameters.shortfalls.is_empty());
         self.is_long() && (tried || self.samples() > 0 || self.done.state.is_some())
     }
 
@@ -200,12 +200,12 @@ fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
 }
 
 impl Journal for Checkpoint {
-    fn course(&self) -> Option<Course> {
-        self.done.course.clone()
+    fn parameters(&self) -> Option<RunParameters> {
+        self.done.parameters.clone()
     }
 
-    fn begin(&mut self, course: &Course) -> Result<()> {
-        let was_begun = self.done.course.replace(course.clone()).is_some();
+    fn begin(&mut self, parameters: &RunParameters) -> Result<()> {
+        let was_begun = self.done.parameters.replace(parameters.clone()).is_some();
         (self.done.boxes, self.done.sums, self.last_pass_boxes, self.last_pass_sums) = Default::default();
         // The old boxes are about to be overwritten.
         if was_begun && self.folder.join(RECORD).exists() { self.replace_state(None) } else { Ok(()) }
@@ -252,7 +252,7 @@ impl Journal for Checkpoint {
         Ok(())
     }
 
-    fn state(&mut self, region: &[Range<usize>], shape: &[usize]) -> Option<(usize, Box<dyn Volume>)> {
+    fn state(&mut self, region: &[Range<usize>], shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
         let entry = self.done.state.as_ref().filter(|state| state.region == region)?;
         let path = self.state_path(entry);
         let bytes = 4 * shape.iter().map(|&side| side as u64).product::<u64>();

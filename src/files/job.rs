@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::parts::Part;
-use crate::{DType, formats::Opening};
+use crate::{DType, formats::ReadOptions};
 
 /// Denoises one file into another, within the denoiser's memory budgets.
 ///
@@ -18,7 +18,7 @@ use crate::{DType, formats::Opening};
 pub struct Job {
     pub(crate) input: PathBuf,
     pub(crate) output: PathBuf,
-    pub(super) opening: Opening,
+    pub(super) options: ReadOptions,
     pub(super) force: bool,
     pub(super) resume: bool,
     pub(super) region: Option<String>,
@@ -34,7 +34,7 @@ impl Job {
         Self {
             input: input.into(),
             output: output.into(),
-            opening: Opening::default(),
+            options: ReadOptions::default(),
             force: false,
             resume: false,
             region: None,
@@ -46,19 +46,19 @@ impl Job {
 
     /// As [`Options::dataset`](super::Options::dataset).
     pub fn dataset(mut self, name: &str) -> Self {
-        self.opening.dataset = Some(name.into());
+        self.options.dataset = Some(name.into());
         self
     }
 
     /// As [`Options::raw`](super::Options::raw).
     pub fn raw(mut self, description: &str) -> Self {
-        self.opening.raw = Some(description.into());
+        self.options.raw = Some(description.into());
         self
     }
 
     /// As [`Options::threads`](super::Options::threads). Those of the CPU backend are set when its device is opened.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.opening.threads = threads;
+        self.options.threads = threads;
         self
     }
 

@@ -31,8 +31,8 @@
 
 mod boxes;
 mod checkpoint;
+mod completed;
 mod crop;
-mod done;
 mod file_totals;
 mod identity;
 mod job;

@@ -11,7 +11,7 @@ use crate::{
     Denoiser, DenoiserBuilder, Device, Plan,
     denoise::ProblemSettings,
     error::{Result, advise},
-    formats::{Access, Header, Input, Opening},
+    formats::{Access, Header, Input, ReadOptions},
     kernel::InOut,
     memory::{self, MemoryKind},
     number,
@@ -38,7 +38,7 @@ impl OpenedJob {
         let crop = job.region.as_deref().map(str::parse).transpose()?.or(settings.region.as_deref().map(Crop::of));
         let host_budget = memory::host_budget(settings.host_memory)?;
         let input =
-            Reader::open(&job.input, &Opening { buffer_bytes: reader_bytes(host_budget), ..job.opening.clone() })?
+            Reader::open(&job.input, &ReadOptions { buffer_bytes: reader_bytes(host_budget), ..job.options.clone() })?
                 .input;
         let shape = &input.header.shape;
         let axes = Axes::resolve(given_axes.as_ref().or(input.header.axes.as_ref()), shape)?;

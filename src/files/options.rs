@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Result, Size,
-    formats::{Header, Opening},
+    formats::{Header, ReadOptions},
     memory,
 };
 
@@ -45,7 +45,7 @@ pub fn create(path: impl AsRef<Path>, header: &Header) -> Result<Writer> {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    opening: Opening,
+    options: ReadOptions,
     host_memory: Option<Size>,
     force: bool,
 }
@@ -58,20 +58,20 @@ impl Options {
 
     /// Which array or series to read, in a file or a folder that has several.
     pub fn dataset(mut self, name: &str) -> Self {
-        self.opening.dataset = Some(name.into());
+        self.options.dataset = Some(name.into());
         self
     }
 
     /// Reads a file that has no header, given its shape and type, as in `100,512,512:u16`. Add `be` to the type
     /// for big-endian samples, and `:BYTES` to skip that many at the start.
     pub fn raw(mut self, description: &str) -> Self {
-        self.opening.raw = Some(description.into());
+        self.options.raw = Some(description.into());
         self
     }
 
     /// The most threads that decompress or compress at once; one for each core by default.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.opening.threads = threads;
+        self.options.threads = threads;
         self
     }
 
@@ -94,7 +94,7 @@ impl Options {
     ///
     /// As for [`files::open`](open).
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Reader> {
-        Reader::open(path.as_ref(), &Opening { buffer_bytes: self.buffer_bytes()?, ..self.opening.clone() })
+        Reader::open(path.as_ref(), &ReadOptions { buffer_bytes: self.buffer_bytes()?, ..self.options.clone() })
     }
 
     /// Starts a file.
@@ -103,7 +103,7 @@ impl Options {
     ///
     /// As for [`files::create`](create).
     pub fn create(&self, path: impl AsRef<Path>, header: &Header) -> Result<Writer> {
-        Writer::create(path.as_ref(), header, self.force, self.buffer_bytes()?, self.opening.threads)
+        Writer::create(path.as_ref(), header, self.force, self.buffer_bytes()?, self.options.threads)
     }
 
     fn buffer_bytes(&self) -> Result<u64> {

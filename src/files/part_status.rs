@@ -78,7 +78,7 @@ impl PartStatus {
                 status.kernels.push(done.kernels);
             }
         }
-        status.rms_error_bound = status.missing.is_empty().then(|| sums.verdict(weight).rms_error_bound);
+        status.rms_error_bound = status.missing.is_empty().then(|| sums.accuracy(weight).rms_error_bound);
         Ok(Some(status))
     }
 

@@ -22,7 +22,7 @@ use crate::{
     denoise::Certificate,
     error::{Error, Result, ensure, err},
     formats::{
-        Encoding, Header, Target,
+        Header, Target, WriteOptions,
         disk::{UNFINISHED, entries},
         zarr::write as zarr,
     },
@@ -157,7 +157,7 @@ impl<'a> StorePart<'a> {
     }
 
     /// `results` has the shape of the part's region.
-    pub fn write(&self, results: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
+    pub fn write(&self, results: &mut dyn Source, encoding: WriteOptions<'_>) -> Result<()> {
         zarr::write_chunks(
             self.target.as_store(),
             self.folder(),

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Job, StageObserver,
-    checkpoint::{Checkpoint, Intent},
+    checkpoint::{Checkpoint, ResumePolicy},
     disk_space,
     file_totals::FileTotals,
     identity::Identity,
@@ -64,9 +64,9 @@ impl PreparedJob {
         work: &mut WorkFolder,
         results: &Path,
     ) -> Result<Checkpoint> {
-        let (opened, intent) = (&self.opened, Intent { resume: job.resume, force: job.force });
+        let (opened, policy) = (&self.opened, ResumePolicy { resume: job.resume, force: job.force });
         let checkpoint =
-            Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &opened.region, intent)?;
+            Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &opened.region, policy)?;
         let copies = 1 + u64::from(results == work.plain_file());
         let output_bytes = (copies * opened.header.bytes()?).saturating_sub(FileTotals::of(&work.path)?.allocated);
         let copy_bytes =
@@ -86,7 +86,7 @@ impl PreparedJob {
         let (budget, input) = (self.opened.own_bytes(self.opened.host_budget), &mut self.opened.input);
         // The weight comes from the whole input, so a copy can serve for it only if that is whole.
         if volume_len(&self.reach) * input.header.dtype.bytes() as u64 != input.header.bytes()? {
-            self.denoiser.set_course(&mut *input.source, checkpoint)?;
+            self.denoiser.settle_parameters(&mut *input.source, checkpoint)?;
         }
         if self.copies.of_input {
             self.copies.copy_input(input, self.reach, &self.scratch, budget, &mut ticks(observer, "reading"))?;

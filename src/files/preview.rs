@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Report,
     error::{Result, ensure},
-    formats::{self, Header, Opening},
+    formats::{self, Header, ReadOptions},
     volume::{Lattice, show_shape, whole},
 };
 
@@ -44,9 +44,9 @@ impl Preview {
         let fill = |lattices: &mut [Lattice<f32>], mut file: formats::Input| {
             lattices.iter_mut().try_for_each(|lattice| lattice.fill(&mut *file.source, buffer_bytes.min(1 << 20)))
         };
-        fill(&mut self.input, formats::open(&job.input, &Opening { buffer_bytes, ..job.opening.clone() })?)?;
+        fill(&mut self.input, formats::open(&job.input, &ReadOptions { buffer_bytes, ..job.options.clone() })?)?;
         let raw = format!("{}:{}", show_shape(&output.shape).replace('×', ","), output.dtype);
-        let open = |raw| formats::open(&job.output, &Opening { buffer_bytes, raw, dataset: None, ..job.opening });
+        let open = |raw| formats::open(&job.output, &ReadOptions { buffer_bytes, raw, dataset: None, ..job.options });
         let written = open(None).or_else(|error| open(Some(raw)).map_err(|_| error))?;
         let shown = show_shape(&written.header.shape);
         ensure!(written.header.shape == output.shape, InvalidData, "its format gives it back as {shown}");

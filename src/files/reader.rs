@@ -6,7 +6,7 @@ use super::part_status::PartStatus;
 use crate::{
     DType, Samples, Source,
     error::{Result, err},
-    formats::{self, Header, Input, Opening},
+    formats::{self, Header, Input, ReadOptions},
     volume::{Seal, SourceBlock, check_access, volume_len},
 };
 
@@ -24,7 +24,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn open(path: &Path, opening: &Opening) -> Result<Self> {
+    pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
         if let Some(status) = PartStatus::of(path)?.filter(|status| !status.missing.is_empty()) {
             return Err(err!(
                 InvalidData,
@@ -33,7 +33,7 @@ impl Reader {
                 status.missing_ranges()
             ));
         }
-        formats::open(path, opening).map(|input| Self { input })
+        formats::open(path, options).map(|input| Self { input })
     }
 
     /// What the file says of its volume.

@@ -19,7 +19,7 @@ use crate::{
     Denoiser, DenoiserBuilder, Device, Report,
     denoise::{Certificate, Journal, ProblemSettings},
     error::{Result, ensure},
-    formats::{Access, Encoding, Target},
+    formats::{Access, Target, WriteOptions},
     volume::{Axes, placed, region_shape, volume_len, whole},
 };
 
@@ -122,14 +122,14 @@ impl Job {
         let (identity, kernels) = (self.identity(&opened, &entire)?, entire.kernels());
         let (header, budget) = (opened.header.clone(), opened.host_budget);
         let mut store_part = StorePart::new(part, target, &header, &opened.axes)?;
-        let course =
-            entire.first_course(store_part.join(&identity, || entire.choose_weight(&mut *opened.input.source))?);
+        let parameters =
+            entire.first_parameters(store_part.join(&identity, || entire.choose_weight(&mut *opened.input.source))?);
         if volume_len(&store_part.region) == 0 {
             log::info!("the output has too few chunks for part {part} to get any");
             let status = store_part.finish(&identity, &kernels, &Certificate::default())?;
             return Ok(Summary {
                 header,
-                report: Report::of_nothing(course.weight, plan),
+                report: Report::of_nothing(parameters.weight, plan),
                 certified: false,
                 parts: Some(status),
             });
@@ -141,8 +141,8 @@ impl Job {
         let results = store_part.work.plain_file();
         let mut checkpoint = prepared.checkpoint(self, &identity, &mut store_part.work, &results)?;
         let work = || {
-            if checkpoint.course().is_none() {
-                checkpoint.begin(&course)?;
+            if checkpoint.parameters().is_none() {
+                checkpoint.begin(&parameters)?;
             }
             let (report, mut results) = prepared.denoise_to_plain_file(&results, &mut checkpoint, None, observer)?;
             store_part.write(&mut results, self.encoding(budget, &mut ticks(observer, "writing"))).map(|()| report)
@@ -157,8 +157,8 @@ impl Job {
     }
 
     /// The means to write an output, once the denoiser has let go of its memory.
-    fn encoding<'a>(&self, host_budget: u64, tick: &'a mut dyn FnMut(f64) -> Result<()>) -> Encoding<'a> {
-        Encoding { buffer_bytes: host_budget / 2, threads: self.opening.threads, tick }
+    fn encoding<'a>(&self, host_budget: u64, tick: &'a mut dyn FnMut(f64) -> Result<()>) -> WriteOptions<'a> {
+        WriteOptions { buffer_bytes: host_budget / 2, threads: self.options.threads, tick }
     }
 
     fn input_files(&self, opened: &OpenedJob) -> Vec<PathBuf> {
@@ -170,8 +170,8 @@ impl Job {
     fn identity(&self, opened: &OpenedJob, denoiser: &Denoiser) -> Result<Identity> {
         let or_none = |text: &Option<String>| text.clone().unwrap_or("none".into());
         let settings = JobSettings {
-            dataset: or_none(&self.opening.dataset),
-            raw: or_none(&self.opening.raw),
+            dataset: or_none(&self.options.dataset),
+            raw: or_none(&self.options.raw),
             region: crop::show(&opened.region),
             dtype: opened.header.dtype.to_string(),
             problem: denoiser.problem().clone(),

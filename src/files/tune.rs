@@ -65,8 +65,8 @@ impl Job {
             opened.settings.problem.weight = Some(factor * weight);
             let (mut denoiser, _) = opened.denoiser(&plane.region)?;
             let (mut output, mut nowhere) =
-                (plane.lattice(&plane.region), Nowhere(region_shape(&plane.region), opened.header.dtype));
-            denoiser.hush();
+                (plane.lattice(&plane.region), DiscardingSink(region_shape(&plane.region), opened.header.dtype));
+            denoiser.silence_advice();
             reports.push(denoiser.run_with_progress(
                 &mut Tap(&mut *opened.input.source, slice::from_mut(&mut input)),
                 &mut Tap(&mut nowhere, slice::from_mut(&mut output)),
@@ -153,9 +153,9 @@ fn deviation(values: ArrayViewD<'_, f32>) -> f64 {
 }
 
 /// A sink that keeps nothing.
-struct Nowhere(Vec<usize>, DType);
+struct DiscardingSink(Vec<usize>, DType);
 
-impl Sink for Nowhere {
+impl Sink for DiscardingSink {
     fn shape(&self) -> &[usize] {
         &self.0
     }

@@ -6,7 +6,7 @@ use super::{boxes::Boxes, checkpoint, disk_space, output::PendingOutput};
 use crate::{
     DType, Samples, Sink,
     error::{Error, Result, ensure, err},
-    formats::{Encoding, Header, Target},
+    formats::{Header, Target, WriteOptions},
     volume::{Axes, RawVolume, check_access, volume_len, whole},
 };
 
@@ -70,7 +70,7 @@ impl Writer {
         match destination {
             Destination::Draft(sink) => drop(sink),
             Destination::Plain(mut plain) => {
-                let encoding = Encoding { buffer_bytes, threads, tick: &mut |_| Ok(()) };
+                let encoding = WriteOptions { buffer_bytes, threads, tick: &mut |_| Ok(()) };
                 output.target.encode(&output.drafts()?, &header, &mut plain, encoding)?;
             }
         }

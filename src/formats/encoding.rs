@@ -3,7 +3,7 @@
 use crate::error::Result;
 
 /// What an encoder may use.
-pub(crate) struct Encoding<'a> {
+pub(crate) struct WriteOptions<'a> {
     /// For all its buffers, on all its threads.
     pub buffer_bytes: u64,
     /// The most that may encode at once.

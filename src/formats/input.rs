@@ -11,7 +11,7 @@ use crate::{
 
 /// What the user says of an input, and what its reader may use.
 #[derive(Clone, Debug)]
-pub(crate) struct Opening {
+pub(crate) struct ReadOptions {
     /// Which array, series or image, in a file that has several (`--dataset`).
     pub dataset: Option<String>,
     /// `SHAPE:TYPE`, for a file with no header (`--raw`).
@@ -22,13 +22,13 @@ pub(crate) struct Opening {
     pub threads: usize,
 }
 
-impl Default for Opening {
+impl Default for ReadOptions {
     fn default() -> Self {
         Self { dataset: None, raw: None, buffer_bytes: 64 << 20, threads: default_threads() }
     }
 }
 
-impl Opening {
+impl ReadOptions {
     /// How many threads may decode, if each needs `bytes`.
     pub(super) fn threads_of(&self, bytes: u64) -> usize {
         threads_within(self.buffer_bytes, bytes, self.threads)
@@ -59,7 +59,8 @@ pub(crate) struct Input {
     pub format: Format,
     pub access: Access,
     pub source: Box<dyn Source>,
-    /// What it reads besides the file that was named: a detached header's voxels, a folder's slices, or a store's array.
+    /// What it reads besides the file that was named: a detached header's voxels, a folder's slices, or a store's
+    /// array.
     pub companions: Vec<PathBuf>,
 }
 

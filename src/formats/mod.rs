@@ -26,10 +26,10 @@ mod units;
 mod vector;
 pub(crate) mod zarr;
 
-pub(crate) use encoding::Encoding;
+pub(crate) use encoding::WriteOptions;
 pub(crate) use format::Format;
 pub use header::Header;
 pub(crate) use header::Placement;
-pub(crate) use input::{Access, Input, Opening};
+pub(crate) use input::{Access, Input, ReadOptions};
 pub(crate) use open::open;
 pub(crate) use target::Target;

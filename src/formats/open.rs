@@ -7,13 +7,13 @@ use super::{
     flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw},
     format::{Format, stem, suffix},
     hdf5,
-    input::{Input, Opening},
+    input::{Input, ReadOptions},
     png, slices, tiff, zarr,
 };
 use crate::error::{Error, Result, advise, ensure, err};
 
 /// Opens a file, whatever its suffix, or a folder of slices. Sizes are checked against the file.
-pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let metadata = path.metadata().map_err(|cause| Error::file("read", path, cause))?;
     ensure!(
         metadata.is_file() || metadata.is_dir(),
@@ -21,26 +21,26 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         "{} is a pipe or a device, which cannot be read by region; save it to a file",
         path.display()
     );
-    let input = match &opening.raw {
+    let input = match &options.raw {
         Some(_) if metadata.is_dir() => {
             Err(err!(InvalidArgument, [raw], "it is a folder, and only a file can be read as bare voxels"))
         }
-        Some(description) => raw::open(path, description, opening),
-        None if zarr::recognises(path) => zarr::open(path, opening),
-        None if metadata.is_dir() => slices::open(path, opening),
-        None => open_file(path, opening),
+        Some(description) => raw::open(path, description, options),
+        None if zarr::recognises(path) => zarr::open(path, options),
+        None if metadata.is_dir() => slices::open(path, options),
+        None => open_file(path, options),
     };
     let mut input = input.map_err(|error| error.about(path.display()))?;
     input.header.vet();
     Ok(input)
 }
 
-fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
+fn open_file(path: &Path, options: &ReadOptions) -> Result<Input> {
     let beside =
         |suffix: &str| find_beside(path, &format!("{}.{suffix}", stem(path))).ok().filter(|found| found != path);
     // Either half of a pair names both.
     if let Some(header) = (suffix(path) == "img").then(|| beside("hdr").or_else(|| beside("hdr.gz"))).flatten() {
-        let mut input = nifti::open(&Start::read(&header)?, opening)?;
+        let mut input = nifti::open(&Start::read(&header)?, options)?;
         input.companions = vec![header];
         return Ok(input);
     }
@@ -56,22 +56,22 @@ fn open_file(path: &Path, opening: &Opening) -> Result<Input> {
             ),
         });
     };
-    if opening.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5) {
+    if options.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5) {
         advise!(Warn, [dataset], "{} holds one volume, so the choice of one is ignored", path.display());
     }
     match format {
-        Format::Npy => npy::open(&file, opening),
-        Format::Mrc => mrc::open(&file, opening),
-        Format::Nifti => nifti::open(&file, opening),
+        Format::Npy => npy::open(&file, options),
+        Format::Mrc => mrc::open(&file, options),
+        Format::Nifti => nifti::open(&file, options),
         _ if file.is_compressed() => {
             Err(err!(InvalidData, "it is a compressed {} file; unpack it first", format.name()))
         }
-        Format::Hdf5 => hdf5::open(path, opening),
-        Format::Nrrd => nrrd::open(path, opening),
-        Format::MetaImage => metaimage::open(path, opening),
-        Format::Png => png::open(path, vec![path.into()], opening),
-        Format::Dicom => dicom::open(path, &[path.into()], opening),
-        _ => tiff::open(path, opening),
+        Format::Hdf5 => hdf5::open(path, options),
+        Format::Nrrd => nrrd::open(path, options),
+        Format::MetaImage => metaimage::open(path, options),
+        Format::Png => png::open(path, vec![path.into()], options),
+        Format::Dicom => dicom::open(path, &[path.into()], options),
+        _ => tiff::open(path, options),
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 use png::{BitDepth, ColorType, Decoder, DecodingError, Limits, Reader};
 
 use super::{
-    Access, Encoding, Format, Header, Input, Opening,
+    Access, Format, Header, Input, ReadOptions, WriteOptions,
     convert::BIG_ENDIAN,
     pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, undecodable},
     slabs::for_each_slab,
@@ -132,7 +132,7 @@ impl Pieces for Pictures {
 }
 
 /// `name` is the one file, or the folder that has them all.
-pub(super) fn open(name: &Path, files: Vec<PathBuf>, opening: &Opening) -> Result<Input> {
+pub(super) fn open(name: &Path, files: Vec<PathBuf>, options: &ReadOptions) -> Result<Input> {
     let (mut slice, mut most, single) = (None::<Header>, 0, files == [name]);
     for path in &files {
         let picture = Picture::open(path).map_err(|error| if single { error } else { error.about(path.display()) })?;
@@ -147,11 +147,11 @@ pub(super) fn open(name: &Path, files: Vec<PathBuf>, opening: &Opening) -> Resul
     header.bytes()?;
     let (access, threads) = match files.len() {
         1 => (Access::InOrder, 1),
-        _ => (Access::Slices, opening.threads_of(most + CODEC_BYTES)),
+        _ => (Access::Slices, options.threads_of(most + CODEC_BYTES)),
     };
     let slice_bytes = slice.bytes()?;
     let voxels =
-        Joined::new(Pictures { files, header: slice, buffer_bytes: opening.buffer_bytes }, slice_bytes, threads);
+        Joined::new(Pictures { files, header: slice, buffer_bytes: options.buffer_bytes }, slice_bytes, threads);
     let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, !BIG_ENDIAN));
     Ok(Input {
         header,
@@ -199,7 +199,7 @@ pub(super) fn encode(
     name: &Path,
     header: &Header,
     source: &mut dyn Source,
-    encoding: Encoding<'_>,
+    encoding: WriteOptions<'_>,
 ) -> Result<()> {
     let (height, width, colour) = form(header, stack)?;
     let row_bytes = u64::from(width) * (colour.samples() * header.dtype.bytes()) as u64;

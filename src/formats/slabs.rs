@@ -24,9 +24,9 @@ pub(super) fn for_each_slab(
 }
 
 /// A source behind a reference or a box, for what takes one by value.
-pub(super) struct Behind<P>(pub P);
+pub(super) struct ByReference<P>(pub P);
 
-impl<P: DerefMut<Target: Source> + Send> Source for Behind<P> {
+impl<P: DerefMut<Target: Source> + Send> Source for ByReference<P> {
     fn shape(&self) -> &[usize] {
         self.0.shape()
     }

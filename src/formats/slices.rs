@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Format, Header, Input, Opening, dicom, disk, names, png, tiff};
+use super::{Format, Header, Input, ReadOptions, dicom, disk, names, png, tiff};
 use crate::{
     DType, Samples, Sink,
     error::{Error, Result, ensure},
@@ -21,7 +21,7 @@ const MAX_DICOM_DEPTH: usize = 6;
 const MAX_OTHER_FILES: usize = 10_000;
 
 /// Hidden files, and those that are not slices such as a scanner's log, are passed over.
-pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
+pub(super) fn open(folder: &Path, options: &ReadOptions) -> Result<Input> {
     let entries = visible(folder)?;
     let of = |format| {
         Vec::from_iter(
@@ -40,9 +40,9 @@ pub(super) fn open(folder: &Path, opening: &Opening) -> Result<Input> {
         log::info!("the folder holds {counts}, and the {kind} files are taken as the slices");
     }
     let input = match kind {
-        "DICOM" => dicom::open(folder, &files, opening),
-        "PNG" => png::open(folder, names::sort(&files, opening.dataset.as_deref())?, opening),
-        _ => tiff::Stack::of_slices(&names::sort(&files, opening.dataset.as_deref())?, opening),
+        "DICOM" => dicom::open(folder, &files, options),
+        "PNG" => png::open(folder, names::sort(&files, options.dataset.as_deref())?, options),
+        _ => tiff::Stack::of_slices(&names::sort(&files, options.dataset.as_deref())?, options),
     };
     Ok(Input { companions: files, ..input? })
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     Format, Header,
-    encoding::Encoding,
+    encoding::WriteOptions,
     flat::{Layout, metaimage, mrc, nifti, npy, nrrd, raw},
     format::{is_packed, output_file_name, stem, suffix},
     geometry::Grid,
@@ -200,7 +200,7 @@ impl Target {
         folder: &Path,
         header: &Header,
         source: &mut dyn Source,
-        encoding: Encoding<'_>,
+        encoding: WriteOptions<'_>,
     ) -> Result<()> {
         let (path, name) = (folder.join(self.file_name()), &self.name);
         match self.format {

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::{
-    Block, Carry, Step, Window,
+    BlockShape, Carry, Step, Window,
     entry::Entry,
     params::{SweepParams, Variant, xyz},
     sum_pairs,
@@ -21,7 +21,7 @@ pub(crate) struct Launch {
     pub variant: Variant,
     pub grid: [u32; 3],
     /// Invocations in each workgroup.
-    pub lanes: u32,
+    pub invocations: u32,
     /// What it moves to and from memory, if it iterates.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `stillvox bench` reports it"))]
     pub modelled_bytes: usize,
@@ -33,10 +33,10 @@ impl Launch {
     pub(super) fn new<P: Pod>(entry: Entry, variant: Variant, params: &P, grid: [u32; 3]) -> Self {
         let mut words = [0; Self::PARAM_WORDS];
         bytemuck::bytes_of_mut(&mut words)[..size_of::<P>()].copy_from_slice(bytemuck::bytes_of(params));
-        Self { entry, params: words, variant, grid, lanes: WORKGROUP as u32, modelled_bytes: 0 }
+        Self { entry, params: words, variant, grid, invocations: WORKGROUP as u32, modelled_bytes: 0 }
     }
 
-    fn of_sweep(entry: Entry, params: &SweepParams, grid: [u32; 3], block: Option<Block>) -> Self {
+    fn of_sweep(entry: Entry, params: &SweepParams, grid: [u32; 3], block: Option<BlockShape>) -> Self {
         Self::new(entry, Variant::of(params, block), params, grid)
     }
 }
@@ -45,13 +45,14 @@ impl Step {
     /// A blocked launch belongs to the last of its levels, so the levels can be cut anywhere.
     pub fn launches(&self, max_groups: u32) -> Vec<Launch> {
         let (last, max_groups) = (self.iterations.len(), max_groups as usize);
-        let block = self.layout.blocking.scheme.block(self.constants.fields.has_y).filter(|block| last > block.stages);
-        let stages = block.map_or(1, |block| block.stages);
+        let block =
+            self.layout.blocking.gpu_kernel.block(self.constants.fields.has_y).filter(|block| last > block.phases);
+        let phases = block.map_or(1, |block| block.phases);
         // The levels before the first full launch. After a cold start they are one opening launch,
         // and otherwise they are the plain kernel's.
-        let leading = if block.is_some() { 1 + (last - 1) % stages } else { last };
+        let leading = if block.is_some() { 1 + (last - 1) % phases } else { last };
         let opening = block.filter(|_| self.restores == Carry::Nothing);
-        let side = |level: usize| level.min(last).saturating_sub(leading) / stages % 2;
+        let copy = |level: usize| level.min(last).saturating_sub(leading) / phases % 2;
 
         let mut launches = Vec::new();
         for level in self.levels.clone() {
@@ -62,7 +63,7 @@ impl Step {
             if level == 0 || level == self.emit_level() {
                 // These stride over the window with a grid of bounded size.
                 let entry = if level == 0 { Entry::Load } else { Entry::Emit };
-                let mut params = self.params(level, &window, side(level));
+                let mut params = self.params(level, &window, copy(level));
                 params.groups = sum_pairs(voxels(&window)) as u32;
                 params.pointwise.flags = params.pointwise.flags.with(Flags::OPENING, level == 0 && opening.is_some());
                 launches.push(Launch::of_sweep(entry, &params, [params.groups, 1, 1], None));
@@ -71,11 +72,11 @@ impl Step {
             let is_plain = level <= leading && opening.is_none();
             if is_plain {
                 launches.extend(self.plain(Entry::Dual, level, 0, max_groups));
-            } else if let Some(block) = block.filter(|_| level >= leading && (level - leading).is_multiple_of(stages)) {
-                launches.extend(self.blocked(block, level, 1 - side(level), max_groups));
+            } else if let Some(block) = block.filter(|_| level >= leading && (level - leading).is_multiple_of(phases)) {
+                launches.extend(self.blocked(block, level, 1 - copy(level), max_groups));
             }
             if (is_plain && level < leading) || level == last {
-                launches.extend(self.plain(Entry::Primal, level, side(level), max_groups));
+                launches.extend(self.plain(Entry::Primal, level, copy(level), max_groups));
             }
         }
         launches
@@ -86,52 +87,52 @@ impl Step {
         self.constants.fields.carried(Carry::Dual)
     }
 
-    fn plain(&self, entry: Entry, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
+    fn plain(&self, entry: Entry, level: usize, copy: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
         let window = self.window(level);
         let group = group_shape(&window);
         let others =
             if entry == Entry::Dual { self.duals() + 1 } else { 3 + usize::from(self.constants.fields.extrapolates) };
         let floats = self.duals() + others;
-        split(&window, group.map(|side| side * max_groups)).into_iter().map(move |piece| {
-            let mut params = self.params(level, &piece, side);
-            params.group_log2 = xyz(group.map(|side| side.ilog2() as usize));
+        split(&window, group.map(|length| length * max_groups)).into_iter().map(move |piece| {
+            let mut params = self.params(level, &piece, copy);
+            params.group_log2 = xyz(group.map(|length| length.ilog2() as usize));
             let grid = xyz([0, 1, 2].map(|axis| piece[axis].len().div_ceil(group[axis])));
             Launch { modelled_bytes: 4 * floats * voxels(&piece), ..Launch::of_sweep(entry, &params, grid, None) }
         })
     }
 
-    /// The launches that read `side` and end with the dual step of `level`. Where that is within the
-    /// first `stages` levels they open the pass, and the stages before level 1 are idle.
-    fn blocked(&self, block: Block, level: usize, side: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
-        let (window, opens) = (self.window(level), level <= block.stages);
+    /// The launches that read `copy` and end with the dual step of `level`. Where that is within the
+    /// first `phases` levels they open the pass, and the phases before level 1 are idle.
+    fn blocked(&self, block: BlockShape, level: usize, copy: usize, max_groups: usize) -> impl Iterator<Item = Launch> {
+        let (window, opens) = (self.window(level), level <= block.phases);
         // Wherever there are several tiles along an axis, each keeps at least four voxels of it.
         let grid_limit = [usize::MAX, 4 * max_groups, 4 * max_groups];
         let mut most = [0, 1, 2].map(|axis| window[axis].len().min(grid_limit[axis]));
-        while most.iter().product::<usize>() > (self.layout.blocking.launch_work / block.stages).max(1) {
+        while most.iter().product::<usize>() > (self.layout.blocking.launch_work / block.phases).max(1) {
             let longest = (0..3).max_by_key(|&axis| most[axis]).unwrap_or_default();
             most[longest] = most[longest].div_ceil(2);
         }
         split(&window, most).into_iter().map(move |kept| {
-            let reach = grown(&kept, level.min(block.stages), self.size);
+            let reach = grown(&kept, level.min(block.phases), self.size);
             let tiling = block.tiling([reach[1].len(), reach[2].len()], [self.size[1], self.size[2]]);
-            let march = block.march(kept[0].len(), tiling, self.layout.blocking.resident_lanes, max_groups);
+            let march = block.march(kept[0].len(), tiling, self.layout.blocking.resident_invocations, max_groups);
             let (grid, [height, width]) =
-                ([kept[0].len().div_ceil(march), tiling.tiles[0], tiling.tiles[1]], tiling.lanes);
+                ([kept[0].len().div_ceil(march), tiling.tiles[0], tiling.tiles[1]], tiling.invocations);
 
-            let mut params = self.params(level, &reach, side);
+            let mut params = self.params(level, &reach, copy);
             params.group_log2 = [width.ilog2(), height.ilog2(), 0];
             params.kept_from = xyz([0, 1, 2].map(|axis| kept[axis].start - reach[axis].start));
             params.kept_to = xyz([0, 1, 2].map(|axis| kept[axis].end - reach[axis].start));
             params.march = march as u32;
             params.pointwise.flags = params.pointwise.flags.with(Flags::OPENING, opens);
-            for stage in 0..block.stages {
-                let dual_level = (level + 1 + stage).saturating_sub(block.stages);
-                params.set_stage(stage, self.rates(dual_level.saturating_sub(1)), self.rates(dual_level));
+            for phase in 0..block.phases {
+                let dual_level = (level + 1 + phase).saturating_sub(block.phases);
+                params.set_phase(phase, self.step_sizes(dual_level.saturating_sub(1)), self.step_sizes(dual_level));
             }
             let fields_read = if opens { 1 } else { self.duals() + 2 };
-            let read: usize = (0..3).map(|axis| reach[axis].len() + 2 * block.stages * (grid[axis] - 1)).product();
+            let read: usize = (0..3).map(|axis| reach[axis].len() + 2 * block.phases * (grid[axis] - 1)).product();
             Launch {
-                lanes: (height * width) as u32,
+                invocations: (height * width) as u32,
                 modelled_bytes: 4 * (fields_read * read + (self.duals() + 1) * voxels(&kept)),
                 ..Launch::of_sweep(Entry::Blocked, &params, xyz(grid), Some(block))
             }

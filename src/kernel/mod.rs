@@ -10,14 +10,14 @@ mod tv;
 mod unpack;
 mod work;
 
-pub(crate) use blocking::{Block, Blocking, Scheme};
+pub(crate) use blocking::{BlockShape, Blocking, GpuKernel};
 pub(crate) use entry::Entry;
 pub(crate) use launch::Launch;
 #[cfg(test)]
 pub(crate) use model::Field;
 pub(crate) use model::{Carry, FIELD_BUFFERS, Fields, INBOX, OUTBOX, Ring, SWEEP_BUFFERS};
 pub(crate) use params::{SweepParams, Variant};
-pub(crate) use step::{Constants, InOut, Layout, Mailbox, Rates, Step, Window, Wire, sum_pairs, voxels};
+pub(crate) use step::{BusType, Constants, InOut, Mailbox, RingLayout, Step, StepSizes, Window, sum_pairs, voxels};
 pub(crate) use tv::{Flags, Pointwise, TV_FIELDS};
 pub(crate) use unpack::{Encoding, Operation, Unpack};
 pub(crate) use work::Kernel;

@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{
-    Block, Carry, Rates, Step, Window, Wire,
-    blocking::MAX_STAGES,
+    BlockShape, BusType, Carry, Step, StepSizes, Window,
+    blocking::MAX_PHASES,
     step::Constants,
     tv::{Flags, Pointwise},
 };
@@ -22,7 +22,7 @@ pub(crate) struct SweepParams {
     pub group_log2: [u32; 3],
     pub slot: u32,
 
-    pub side: u32,
+    pub copy_start: u32,
     pub has_y: u32,
     pub carry: u32,
     pub groups: u32,
@@ -32,19 +32,19 @@ pub(crate) struct SweepParams {
     pub negative_zero: f32,
 
     pub kept_from: [u32; 3],
-    pub other_side: u32,
+    pub other_copy_start: u32,
     pub kept_to: [u32; 3],
     pub march: u32,
     /// Sigma over the spacing, and then b.
-    pub stages: [[f32; 4]; MAX_STAGES],
-    pub thetas: [f32; MAX_STAGES],
+    pub phases: [[f32; 4]; MAX_PHASES],
+    pub thetas: [f32; MAX_PHASES],
     pub pointwise: Pointwise,
 }
 
 impl SweepParams {
-    pub(super) fn set_stage(&mut self, stage: usize, primal: Rates, dual: Rates) {
+    pub(super) fn set_phase(&mut self, phase: usize, primal: StepSizes, dual: StepSizes) {
         let [x, y, z] = self.pointwise.inverse_spacing.map(|inverse| dual.sigma * inverse);
-        (self.stages[stage], self.thetas[stage]) = ([x, y, z, primal.b], primal.theta);
+        (self.phases[phase], self.thetas[phase]) = ([x, y, z, primal.b], primal.theta);
     }
 }
 
@@ -65,11 +65,11 @@ pub(crate) struct SweepVariant {
     carry: u32,
     pub flags: Flags,
     sample_bits: u32,
-    pub block: Option<Block>,
+    pub block: Option<BlockShape>,
 }
 
 impl Variant {
-    pub(super) fn of(params: &SweepParams, block: Option<Block>) -> Self {
+    pub(super) fn of(params: &SweepParams, block: Option<BlockShape>) -> Self {
         let &SweepParams { has_y, carry, sample_bits, .. } = params;
         Self::Sweep(SweepVariant { has_y, carry, flags: params.pointwise.flags, sample_bits, block })
     }
@@ -83,9 +83,9 @@ impl Variant {
     }
 
     /// The values of the shaders' pipeline constants.
-    pub fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
+    pub fn constants(self, invocations: u32) -> Vec<(&'static str, f64)> {
         match self {
-            Self::Sweep(variant) => variant.constants(lanes),
+            Self::Sweep(variant) => variant.constants(invocations),
             Self::Unpack { operation, encoding } => {
                 vec![("OPERATION", operation.into()), ("ENCODING", encoding.into())]
             }
@@ -95,7 +95,7 @@ impl Variant {
     /// Each set of [`constants`](Self::constants) that an entry can be launched with.
     #[cfg(test)]
     pub fn every(entry: super::Entry) -> Vec<Vec<(&'static str, f64)>> {
-        use super::{Encoding, Entry, Operation, blocking::FEW_LANES};
+        use super::{Encoding, Entry, Operation, blocking::FEW_INVOCATIONS};
 
         let mut all = Vec::new();
         for (has_y, flags) in (0..2 << Flags::named().count()).map(|bits| (bits & 1, Flags(bits >> 1))) {
@@ -118,9 +118,12 @@ impl Variant {
                     }
                 }
                 Entry::Blocked => {
-                    for block in Block::ALL.into_iter().filter(|block| (block.rows > 1) == (has_y == 1)) {
+                    for block in BlockShape::ALL.into_iter().filter(|block| (block.rows > 1) == (has_y == 1)) {
                         let variant = SweepVariant { block: Some(block), ..plain };
-                        all.extend([FEW_LANES, block.lanes].map(|lanes| variant.constants(lanes as u32)));
+                        all.extend(
+                            [FEW_INVOCATIONS, block.invocations]
+                                .map(|invocations| variant.constants(invocations as u32)),
+                        );
                     }
                 }
             }
@@ -130,10 +133,11 @@ impl Variant {
 }
 
 impl SweepVariant {
-    fn constants(self, lanes: u32) -> Vec<(&'static str, f64)> {
+    fn constants(self, invocations: u32) -> Vec<(&'static str, f64)> {
         let values = [("HAS_Y", self.has_y), ("CARRY", self.carry), ("SAMPLE_BITS", self.sample_bits)];
         let flags = Flags::named().map(|(name, flag)| (name, self.flags.has(flag).into()));
-        let shape = self.block.into_iter().flat_map(|block| [("LANES", lanes), ("STAGES", block.stages as u32)]);
+        let shape =
+            self.block.into_iter().flat_map(|block| [("INVOCATIONS", invocations), ("PHASES", block.phases as u32)]);
         values.into_iter().chain(flags).chain(shape).map(|(name, value)| (name, value.into())).collect()
     }
 }
@@ -143,21 +147,21 @@ pub(super) fn xyz([z, y, x]: [usize; 3]) -> [u32; 3] {
 }
 
 impl Step {
-    /// For a launch that reads the given side of the ring.
-    pub(super) fn params(&self, level: usize, [z, y, x]: &Window, side: usize) -> SweepParams {
+    /// For a launch that reads the given copy of the ring.
+    pub(super) fn params(&self, level: usize, [z, y, x]: &Window, copy: usize) -> SweepParams {
         // A shader only asks whether there is a slice before or after, so z is counted from the
         // slice before the window. That keeps it within 32 bits in a volume of any depth.
         let z_origin = z.start.min(1);
         let z_size = z_origin + (self.size[0] - z.start).min(z.len() + 1);
         let Constants { fields, mut pointwise, .. } = self.constants;
         pointwise.flags = pointwise.flags.with(Flags::NO_AHEAD, !fields.extrapolates);
-        let (carry, wire) = match level {
-            0 => (self.restores, self.constants.wires.input),
-            _ if level == self.emit_level() => (self.saves, self.constants.wires.output),
-            _ => (Carry::Nothing, Wire::F32),
+        let (carry, bus_type) = match level {
+            0 => (self.restores, self.constants.bus_types.input),
+            _ if level == self.emit_level() => (self.saves, self.constants.bus_types.output),
+            _ => (Carry::Nothing, BusType::F32),
         };
-        let [side, other_side] =
-            [side, 1 - side].map(|side| (side * self.layout.ring_slices * self.layout.slice) as u32);
+        let [copy_start, other_copy_start] =
+            [copy, 1 - copy].map(|copy| (copy * self.layout.ring_slices * self.layout.slice) as u32);
 
         let mut params = SweepParams {
             origin: xyz([z_origin, y.start, x.start]),
@@ -168,18 +172,18 @@ impl Step {
             ring_slices: self.layout.ring_slices as u32,
             slot: (z.start % self.layout.ring_slices) as u32,
 
-            side,
-            other_side,
+            copy_start,
+            other_copy_start,
             has_y: self.constants.fields.has_y.into(),
             carry: carry as u32,
             scale: if level == 0 { self.constants.scales.input } else { self.constants.scales.output },
             pointwise,
             negative_zero: -0.0,
-            sample_bits: wire.bits() as u32,
-            sample_min: wire.min(),
+            sample_bits: bus_type.bits() as u32,
+            sample_min: bus_type.min(),
             ..SweepParams::zeroed()
         };
-        params.set_stage(0, self.rates(level), self.rates(level));
+        params.set_phase(0, self.step_sizes(level), self.step_sizes(level));
         params
     }
 }

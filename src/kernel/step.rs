@@ -8,7 +8,7 @@ use std::{ops::Range, sync::Arc};
 
 use super::{
     Blocking,
-    blocking::Scheme,
+    blocking::GpuKernel,
     model::{Carry, FIELD_BUFFERS, Fields, SWEEP_BUFFERS},
     tv::Pointwise,
 };
@@ -28,7 +28,7 @@ pub(crate) fn sum_pairs(voxels: usize) -> usize {
 
 /// Where a voxel lies in each field, in floats: `(z % ring_slices) * slice + y * pitch + x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Layout {
+pub(crate) struct RingLayout {
     pub pitch: usize,
     pub slice: usize,
     pub ring_slices: usize,
@@ -36,9 +36,9 @@ pub(crate) struct Layout {
     pub blocking: Blocking,
 }
 
-impl Layout {
+impl RingLayout {
     pub fn is_blocked(&self) -> bool {
-        self.blocking.scheme != Scheme::Plain
+        self.blocking.gpu_kernel != GpuKernel::Plain
     }
 
     /// The bytes that the fields take in each of their buffers.
@@ -74,7 +74,7 @@ pub(crate) struct Constants {
     pub fields: Fields,
     pub pointwise: Pointwise,
     /// How samples lie in the inbox and in the outbox.
-    pub wires: InOut<Wire>,
+    pub bus_types: InOut<BusType>,
     /// What `f` is multiplied by as it is loaded, and the result as it is emitted. Each is 1 where
     /// the host does the scaling.
     pub scales: InOut<f32>,
@@ -82,7 +82,7 @@ pub(crate) struct Constants {
 
 /// The type in which samples cross the bus. Integers are packed into words, low bits first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wire {
+pub(crate) enum BusType {
     F32,
     U8,
     I8,
@@ -90,7 +90,7 @@ pub(crate) enum Wire {
     I16,
 }
 
-impl Wire {
+impl BusType {
     pub fn bits(self) -> usize {
         match self {
             Self::F32 => 32,
@@ -111,13 +111,13 @@ impl Wire {
 
 /// The step sizes of one iteration.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rates {
+pub(crate) struct StepSizes {
     pub sigma: f32,
     pub b: f32,
     pub theta: f32,
 }
 
-impl Rates {
+impl StepSizes {
     /// Changes no bit of a cold start. The zeros are negative, since adding +0 would turn −0 into +0.
     const IDLE: Self = Self { sigma: 0.0, b: -0.0, theta: -0.0 };
 }
@@ -125,7 +125,7 @@ impl Rates {
 /// Advances the front of a sweep, for some or all of the levels.
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
-    pub layout: Layout,
+    pub layout: RingLayout,
     pub constants: Constants,
     /// The tile's size, halo included. Its faces are treated as the volume's own.
     pub size: [usize; 3],
@@ -134,7 +134,7 @@ pub(crate) struct Step {
     /// The slices that level 0 would load, were the tile deep enough.
     pub front: Range<usize>,
     pub levels: Range<usize>,
-    pub schedule: Arc<[Rates]>,
+    pub schedule: Arc<[StepSizes]>,
     /// The entries of the schedule that this pass runs.
     pub iterations: Range<usize>,
     /// What follows the samples in the inbox.
@@ -157,9 +157,9 @@ impl Step {
     }
 
     /// Every level outside the pass's iterations is idle.
-    pub fn rates(&self, level: usize) -> Rates {
+    pub fn step_sizes(&self, level: usize) -> StepSizes {
         let pass = &self.schedule[self.iterations.clone()];
-        pass.get(level.wrapping_sub(1)).copied().unwrap_or(Rates::IDLE)
+        pass.get(level.wrapping_sub(1)).copied().unwrap_or(StepSizes::IDLE)
     }
 
     /// The voxels that `level` works on in this step; it may be empty. An iteration carries
@@ -176,20 +176,20 @@ impl Step {
 
     pub fn inbox(&self) -> Mailbox {
         let loaded = voxels(&self.window(0));
-        let samples = self.constants.wires.input.words(loaded);
+        let samples = self.constants.bus_types.input.words(loaded);
         Mailbox::new(samples, 0, loaded * self.constants.fields.carried(self.restores))
     }
 
     pub fn outbox(&self) -> Mailbox {
         let emitted = voxels(&self.window(self.emit_level()));
         let finished = if self.finishes() { emitted } else { 0 };
-        let samples = self.constants.wires.output.words(finished);
+        let samples = self.constants.bus_types.output.words(finished);
         Mailbox::new(samples, 2 * sum_pairs(finished), emitted * self.constants.fields.carried(self.saves))
     }
 
     /// Whether its tile fits the ring, and buffers of these sizes hold all that it touches.
     pub fn fits(&self, buffer_bytes: &[u64]) -> bool {
-        let (Layout { pitch, slice, ring_slices, .. }, [slices, rows, columns]) = (self.layout, self.size);
+        let (RingLayout { pitch, slice, ring_slices, .. }, [slices, rows, columns]) = (self.layout, self.size);
         let slices_in_use = slices.min(self.front.len() + self.emit_level() + 1);
         let used =
             |level: usize, mailbox: Mailbox| if self.levels.contains(&level) { 4 * mailbox.end as u64 } else { 0 };

@@ -13,7 +13,7 @@ use crate::{
 
 /// Consecutive samples of a batch that were handed over together.
 #[derive(Clone, Copy)]
-pub(super) struct Part<'a> {
+pub(super) struct BatchPart<'a> {
     pub values: &'a Values<'a>,
     /// `None` for one sample, whose arrays have no axis of samples.
     pub batched: Option<usize>,
@@ -21,7 +21,7 @@ pub(super) struct Part<'a> {
     pub first: usize,
 }
 
-impl Part<'_> {
+impl BatchPart<'_> {
     pub fn len(&self) -> usize {
         self.batched.unwrap_or(1)
     }

@@ -3,25 +3,25 @@
 use bytemuck::{Pod, bytes_of, cast_slice};
 
 use super::{
-    check::Part,
-    layout::{Layout, Piece},
+    check::BatchPart,
+    layout::{BatchLayout, Piece},
     sample::Value,
     schema::{Field, Kind, Schema},
 };
 use crate::{
     DType,
-    backend::Filler,
+    backend::ByteWriter,
     volume::{Number, with_element},
 };
 
 struct Cursor<'a, 'b> {
-    filler: &'a mut Filler<'b>,
+    writer: &'a mut ByteWriter<'b>,
     at: usize,
 }
 
 impl Cursor<'_, '_> {
     fn put(&mut self, bytes: &[u8]) {
-        self.filler.put(self.at, bytes);
+        self.writer.put(self.at, bytes);
         self.at += bytes.len();
     }
 
@@ -38,10 +38,10 @@ impl Cursor<'_, '_> {
     }
 }
 
-pub(super) fn collate(schema: &Schema, parts: &[Part<'_>], layout: &Layout, filler: &mut Filler<'_>) {
+pub(super) fn collate(schema: &Schema, parts: &[BatchPart<'_>], layout: &BatchLayout, writer: &mut ByteWriter<'_>) {
     for &(number, piece, at) in &layout.pieces {
         let (name, field) = &schema.fields[number];
-        let mut cursor = Cursor { filler, at: at as usize };
+        let mut cursor = Cursor { writer, at: at as usize };
         let values = parts.iter().map(|part| (part, part.values.get(name)));
         match piece {
             Piece::Samples => values.for_each(|(part, value)| put_samples(&mut cursor, field, part, value)),
@@ -70,7 +70,7 @@ pub(super) fn collate(schema: &Schema, parts: &[Part<'_>], layout: &Layout, fill
     }
 }
 
-fn put_samples(cursor: &mut Cursor<'_, '_>, field: &Field, part: &Part<'_>, value: Option<&Value<'_>>) {
+fn put_samples(cursor: &mut Cursor<'_, '_>, field: &Field, part: &BatchPart<'_>, value: Option<&Value<'_>>) {
     match value {
         Some(value) if value.dtype == field.packed_dtype() => cursor.put(value.bytes()),
         // Only indices change their type, and they are known to be in range.
@@ -86,8 +86,8 @@ fn put_samples(cursor: &mut Cursor<'_, '_>, field: &Field, part: &Part<'_>, valu
 }
 
 /// The strings of each text field.
-pub(super) fn gather_text(schema: &Schema, parts: &[Part<'_>]) -> Vec<(String, Vec<String>)> {
-    let of_part = |name: &str, part: &Part<'_>| {
+pub(super) fn gather_text(schema: &Schema, parts: &[BatchPart<'_>]) -> Vec<(String, Vec<String>)> {
+    let of_part = |name: &str, part: &BatchPart<'_>| {
         part.values.get(name).and_then(|value| value.text.clone()).unwrap_or_else(|| vec![String::new(); part.len()])
     };
     let fields = schema.fields.iter().filter(|(_, field)| field.kind == Kind::Text);

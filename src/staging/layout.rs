@@ -1,7 +1,7 @@
 //! Where everything of one batch lies in its buffer: first what is sent, then what kernels make.
 
 use super::{
-    check::Part,
+    check::BatchPart,
     schema::{Field, Form, Kind, Schema},
 };
 use crate::{
@@ -34,7 +34,7 @@ pub(super) struct Shown {
 /// Sizes saturate, and the kernels mean nothing, until `total_bytes` has been checked against the
 /// device's limit.
 #[derive(Default)]
-pub(super) struct Layout {
+pub(super) struct BatchLayout {
     pub len: usize,
     /// Each with the number of its field, and its place.
     pub pieces: Vec<(usize, Piece, u64)>,
@@ -63,10 +63,10 @@ fn word(at: u64) -> u32 {
     (at / 4) as u32
 }
 
-impl Layout {
+impl BatchLayout {
     /// The parts must have been checked.
-    pub fn new(schema: &Schema, parts: &[Part<'_>]) -> Self {
-        let len = parts.iter().map(Part::len).sum();
+    pub fn new(schema: &Schema, parts: &[BatchPart<'_>]) -> Self {
+        let len = parts.iter().map(BatchPart::len).sum();
         let on_device = schema.fields.iter().enumerate().filter(|(_, (_, field))| field.kind != Kind::Text);
         let columns: Vec<Column<'_>> = on_device
             .map(|(number, (name, field))| {

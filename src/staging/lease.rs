@@ -53,7 +53,8 @@ impl SlotNeeds {
         let error = err!(
             BudgetTooSmall,
             [set_budgets],
-            "a batch needs {needed} of {name} memory, and the budget is {budget}; use smaller batches, or raise the budget"
+            "a batch needs {needed} of {name} memory, and the budget is {budget}; use smaller batches, or \
+             raise the budget"
         );
         Err(error.needing_bytes(bytes))
     }

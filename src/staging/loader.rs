@@ -15,7 +15,7 @@ use super::{
     Batches, Sample, Schema, Statistics,
     batches::{Epoch, Message},
     cache::Cache,
-    check::Part,
+    check::BatchPart,
     lease::Depths,
     order::SampleOrder,
     pools::{BatchId, ReadyBatch, closed},
@@ -249,7 +249,8 @@ impl EpochWork {
             })
         };
         let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
-        let parts: Vec<Part<'_>> = samples.iter().zip(&indices).map(|(sample, &index)| part(sample, index)).collect();
+        let parts: Vec<BatchPart<'_>> =
+            samples.iter().zip(&indices).map(|(sample, &index)| part(sample, index)).collect();
         uploader.upload(BatchId { stream: self.stream, number }, &parts, &uploader.lay_out(&parts)?, indices)
     }
 
@@ -262,8 +263,8 @@ impl EpochWork {
     }
 }
 
-fn part(sample: &Sample, index: usize) -> Part<'_> {
-    Part { values: &sample.0, batched: None, first: index }
+fn part(sample: &Sample, index: usize) -> BatchPart<'_> {
+    BatchPart { values: &sample.0, batched: None, first: index }
 }
 
 /// Turns a panic into an error, so that the consumer hears of it.

@@ -10,8 +10,8 @@ use super::{
     Arrays, Batch, Batches, Schema, Statistics,
     batches::Message,
     cache::Cache,
-    check::Part,
-    layout::Layout,
+    check::BatchPart,
+    layout::BatchLayout,
     lease::Depths,
     pools::{BatchId, closed},
     stream::BatchStream,
@@ -105,14 +105,14 @@ impl Stager {
         self.uploader.statistics()
     }
 
-    fn prepare<'a>(&self, arrays: &'a Arrays<'a>) -> Result<(Part<'a>, Layout, Vec<usize>)> {
+    fn prepare<'a>(&self, arrays: &'a Arrays<'a>) -> Result<(BatchPart<'a>, BatchLayout, Vec<usize>)> {
         ensure!(
             (1..=i32::MAX as usize).contains(&arrays.len),
             InvalidArgument,
             "a batch cannot have {} samples",
             arrays.len
         );
-        let part = Part { values: &arrays.values, batched: Some(arrays.len), first: self.samples_seen };
+        let part = BatchPart { values: &arrays.values, batched: Some(arrays.len), first: self.samples_seen };
         part.check(&self.uploader.schema)?;
         let layout = self.uploader.lay_out(&[part])?;
         Ok((part, layout, (part.first..part.first + arrays.len).collect()))

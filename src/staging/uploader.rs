@@ -9,9 +9,9 @@ use super::{
     Statistics,
     batch::Contents,
     cache::Cache,
-    check::Part,
+    check::BatchPart,
     collate::{collate, gather_text},
-    layout::Layout,
+    layout::BatchLayout,
     lease::{Depths, PoolClient},
     pools::{BatchId, DevicePools, Parked, PoolState, ReadyBatch, closed},
     schema::Schema,
@@ -54,14 +54,20 @@ impl Uploader {
     }
 
     /// Lays out checked parts, and refuses a batch that no waiting would make room for.
-    pub fn lay_out(&self, parts: &[Part<'_>]) -> Result<Layout> {
-        let layout = Layout::new(&self.schema, parts);
+    pub fn lay_out(&self, parts: &[BatchPart<'_>]) -> Result<BatchLayout> {
+        let layout = BatchLayout::new(&self.schema, parts);
         self.client.check_fits(layout.sent_bytes, layout.total_bytes).map(|()| layout)
     }
 
     /// Waits for slots, collates, and submits the upload and the kernels. `indices` is what the batch
     /// will say of its samples.
-    pub fn upload(&self, id: BatchId, parts: &[Part<'_>], layout: &Layout, indices: Vec<usize>) -> Result<ReadyBatch> {
+    pub fn upload(
+        &self,
+        id: BatchId,
+        parts: &[BatchPart<'_>],
+        layout: &BatchLayout,
+        indices: Vec<usize>,
+    ) -> Result<ReadyBatch> {
         let (device, started) = (&self.client.device, Instant::now());
         let backend = device.backend();
         let mut lease = self.client.lease(id, layout.total_bytes)?;
@@ -71,8 +77,8 @@ impl Uploader {
         let mut send = || {
             pollster::block_on(pinned.wait(backend))?;
             lock(&self.statistics).producer_wait += started.elapsed();
-            backend.write(&pinned.buffer, &mut |mut filler| {
-                collate(&self.schema, parts, layout, &mut filler);
+            backend.write(&pinned.buffer, &mut |mut writer| {
+                collate(&self.schema, parts, layout, &mut writer);
                 Ok(())
             })?;
             // The device slot needs no wait: the queue orders this after the work on its last batch.

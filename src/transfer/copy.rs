@@ -61,10 +61,10 @@ pub(crate) fn store(device: &Device, buffer: &Buffer, offset: u64, bytes: &[u8])
         let bounce = device.attachment(Bounce::default);
         let bounce = &mut *lock(&bounce);
         let staging = bounce_buffer(backend, bounce, Direction::Upload)?;
-        backend.write(&staging, &mut |mut filler| {
+        backend.write(&staging, &mut |mut writer| {
             [(0, &before[..]), (skip, bytes), (skip + bytes.len(), &after)]
                 .into_iter()
-                .for_each(|(at, part)| filler.put(at, part));
+                .for_each(|(at, part)| writer.put(at, part));
             Ok(())
         })?;
         complete(backend, Direction::Upload, &staging, buffer, at - skip as u64, skip + bytes.len() + after.len())?;

@@ -20,8 +20,8 @@ use crate::{
 
 /// An array in C order in a device's memory.
 ///
-/// It is a [`Source`](crate::Source) and a [`Sink`](crate::Sink). A denoiser whose one device holds it reads or writes an `f32`
-/// array there, with no trip through the host. [`interop`](crate::interop) gives its buffer.
+/// It is a [`Source`](crate::Source) and a [`Sink`](crate::Sink). A denoiser whose one device holds it reads or writes
+/// an `f32` array there, with no trip through the host. [`interop`](crate::interop) gives its buffer.
 ///
 /// ```
 /// use stillvox::{DType, Denoiser, Device, DeviceArray};

@@ -163,17 +163,17 @@ Work work_of_primal(const Params& params, Dim3, unsigned) { return streaming(par
 Work work_of_emit(const Params& params, Dim3, unsigned) { return streaming(params, 2 + dual_fields(params) + mailbox_floats(params)); }
 Work work_of_unpack(const unpacking::Params& params, Dim3, unsigned) { return {8.0 * params.count, 0}; }
 
-template <unsigned ROWS, unsigned STAGES>
+template <unsigned ROWS, unsigned PHASES>
 Work work_of_blocked(const Params& params, Dim3 grid, unsigned threads) {
-    // For each voxel and stage, as counted in the code for sm_90.
+    // For each voxel and phase, as counted in the code for sm_90.
     constexpr double INSTRUCTIONS = 62;
-    auto with_halos = [](double extent, unsigned tiles) { return extent + 2.0 * STAGES * (tiles - 1); };
+    auto with_halos = [](double extent, unsigned tiles) { return extent + 2.0 * PHASES * (tiles - 1); };
     double slices = with_halos(params.extent.z, grid.z);
     double read = with_halos(params.extent.x, grid.x) * with_halos(params.extent.y, grid.y) * slices;
     Index3 from = params.kept_from, to = params.kept_to;
     double written = double(to.x - from.x) * (to.y - from.y) * (to.z - from.z);
     double floats = read * (params.pointwise.flags & OPENING ? 1 : 2 + dual_fields(params)) + written * (1 + dual_fields(params));
-    return {4 * floats, INSTRUCTIONS * STAGES * ROWS * threads * grid.x * grid.y * slices};
+    return {4 * floats, INSTRUCTIONS * PHASES * ROWS * threads * grid.x * grid.y * slices};
 }
 
 template <auto kernel, bool barriers, class Buffers, class Parameters>
@@ -219,8 +219,8 @@ std::map<std::string, size_t>& traffic() {
 const Launcher* find_kernel(const std::string& name) {
     using unpacking::unpack;
 #define ENTRY(kernel, barriers, work_of) {#kernel, launcher_with<kernel, barriers>(#kernel, kernel, work_of)},
-#define BLOCKED_ENTRY(lanes, rows, stages, suffix, flags) \
-    ENTRY(blocked_##lanes##x##rows##x##stages##_##suffix, true, (work_of_blocked<rows, stages>))
+#define BLOCKED_ENTRY(invocations, rows, phases, suffix, flags) \
+    ENTRY(blocked_##invocations##x##rows##x##phases##_##suffix, true, (work_of_blocked<rows, phases>))
     static const std::map<std::string, Launcher> kernels = {
         ENTRY(load, false, work_of_load)
         ENTRY(dual, false, work_of_dual)

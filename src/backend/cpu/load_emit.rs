@@ -11,7 +11,7 @@ use super::{
     rows::{LINE, Row},
     tv::starting_value,
 };
-use crate::kernel::{Carry, Constants, Wire};
+use crate::kernel::{BusType, Carry, Constants};
 
 /// Where a piece of a row lies in a mailbox.
 #[derive(Clone, Copy)]
@@ -40,8 +40,8 @@ impl Place<'_> {
     }
 
     /// The word that holds the piece's first sample.
-    pub fn address(self, wire: Wire) -> *const f32 {
-        self.mailbox.wrapping_add(self.index * wire.bits() / 32)
+    pub fn address(self, bus_type: BusType) -> *const f32 {
+        self.mailbox.wrapping_add(self.index * bus_type.bits() / 32)
     }
 
     #[inline(always)]
@@ -69,12 +69,12 @@ pub(super) unsafe fn load_samples(
     // SAFETY: see the module's documentation.
     unsafe {
         let f = slice::from_raw_parts_mut(row.f.add(columns.start), padded_end - columns.start);
-        match constants.wires.input {
-            Wire::F32 => convert(place.samples::<f32>(count), f, |value| value * scale),
-            Wire::U8 => convert(place.samples::<u8>(count), f, |value| f32::from(value) * scale),
-            Wire::I8 => convert(place.samples::<i8>(count), f, |value| f32::from(value) * scale),
-            Wire::U16 => convert(place.samples::<u16>(count), f, |value| f32::from(value) * scale),
-            Wire::I16 => convert(place.samples::<i16>(count), f, |value| f32::from(value) * scale),
+        match constants.bus_types.input {
+            BusType::F32 => convert(place.samples::<f32>(count), f, |value| value * scale),
+            BusType::U8 => convert(place.samples::<u8>(count), f, |value| f32::from(value) * scale),
+            BusType::I8 => convert(place.samples::<i8>(count), f, |value| f32::from(value) * scale),
+            BusType::U16 => convert(place.samples::<u16>(count), f, |value| f32::from(value) * scale),
+            BusType::I16 => convert(place.samples::<i16>(count), f, |value| f32::from(value) * scale),
         }
         f[count..].fill(0.0);
     }
@@ -138,17 +138,17 @@ pub(super) unsafe fn load(
 
 #[inline(always)]
 pub(super) unsafe fn emit(row: &Row, columns: Range<usize>, constants: &Constants, place: Place<'_>) {
-    let (count, scale, wire) = (columns.len(), constants.scales.output, constants.wires.output);
+    let (count, scale, bus_type) = (columns.len(), constants.scales.output, constants.bus_types.output);
     // SAFETY: see the module's documentation.
     unsafe {
         let piece = |field: *mut f32| slice::from_raw_parts(field.add(columns.start), count);
         for (field, packed) in place.carried(row) {
             slice::from_raw_parts_mut(packed, count).copy_from_slice(piece(field));
         }
-        let least = wire.min() as f32;
+        let least = bus_type.min() as f32;
         // Adding 1.5 × 2²³ leaves the rounded integer in the low bits. Unlike a cast, it vectorises.
         let rounded = |value: f32, range: f32| ((value * scale).max(least).min(least + range) + 12_582_912.0).to_bits();
-        match wire.bits() {
+        match bus_type.bits() {
             _ if place.carry == Carry::State => {}
             8 => convert(piece(row.u), place.samples(count), |value| rounded(value, 255.0) as u8),
             16 => convert(piece(row.u), place.samples(count), |value| rounded(value, 65535.0) as u16),

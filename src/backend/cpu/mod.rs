@@ -20,7 +20,7 @@ use std::{
 };
 
 use super::{
-    Backend, Buffer, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, Filler, IN_BROWSER, Limits,
+    Backend, Buffer, ByteWriter, Candidate, Command, DeviceInfo, DeviceKind, Direction, Fence, IN_BROWSER, Limits,
     QueueDepth, Span, Staging, Transfer, Waiting, command::Checked, handle::Handle, limits::Costs,
 };
 use crate::{
@@ -71,7 +71,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
         shares_host_memory: true,
         own_kernel: Some("wavefront"),
         blocking: Default::default(),
-        slices_per_stage: 0,
+        slices_per_phase: 0,
         mailboxes: 0,
         piece_bytes: u64::MAX,
         queue: QueueDepth { steps: 1, submissions: 4 },
@@ -183,8 +183,8 @@ impl Backend for Cpu {
         Ok(Staging { handle: self.allocate(bytes)?.handle, bytes })
     }
 
-    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
-        fill(Filler::from(writable(&mut lock(staging.handle.get::<Memory>()?))?))
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(ByteWriter<'_>) -> Result<()>) -> Result<()> {
+        fill(ByteWriter::from(writable(&mut lock(staging.handle.get::<Memory>()?))?))
     }
 
     fn read(&self, staging: &Staging, drain: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -12,7 +12,7 @@ use super::{
     rows::{self, Row},
     tv::{ANY, Certifier, Iteration, Sums, Xyz},
 };
-use crate::kernel::{Constants, Rates};
+use crate::kernel::{Constants, StepSizes};
 
 /// Rows that follow one another in memory: some of one slice, or all of several slices whose
 /// neighbours along z follow one another too.
@@ -163,11 +163,11 @@ impl PackedRows {
 
     /// One iteration, in place.
     #[inline(never)]
-    pub unsafe fn iterate<S: Simd, const HAS_Y: bool>(&self, simd: S, constants: &Constants, rates: Rates) {
+    pub unsafe fn iterate<S: Simd, const HAS_Y: bool>(&self, simd: S, constants: &Constants, step_sizes: StepSizes) {
         simd.vectorize(
             #[inline(always)]
             || {
-                let iteration = Iteration::<S, HAS_Y, ANY>::new(simd, &constants.pointwise, rates);
+                let iteration = Iteration::<S, HAS_Y, ANY>::new(simd, &constants.pointwise, step_sizes);
                 // SAFETY: see above.
                 unsafe {
                     self.dual_pass(simd, &iteration);

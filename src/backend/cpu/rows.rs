@@ -17,7 +17,7 @@ use super::{
     processor::prefetch,
     tv::{Certifier, Iteration, Sums, Xyz},
 };
-use crate::kernel::{Constants, Rates};
+use crate::kernel::{Constants, StepSizes};
 
 /// Floats in a cache line, which is a whole number of vectors on every instruction set.
 pub(super) const LINE: usize = 16;
@@ -129,12 +129,12 @@ pub(super) unsafe fn iterate<
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
     constants: &Constants,
-    rates: Rates,
+    step_sizes: StepSizes,
 ) {
     // SAFETY: see the module's documentation.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, OPENS, MODE>(simd, rows, columns, constants, rates) },
+        || unsafe { iterate_rows::<S, HAS_Y, EXTRAPOLATES, OPENS, MODE>(simd, rows, columns, constants, step_sizes) },
     );
 }
 
@@ -144,10 +144,10 @@ unsafe fn iterate_rows<S: Simd, const HAS_Y: bool, const EXTRAPOLATES: bool, con
     rows: impl Iterator<Item = Row>,
     columns: Range<usize>,
     constants: &Constants,
-    rates: Rates,
+    step_sizes: StepSizes,
 ) {
     let (lanes, zero) = (S::f32s::LEN, S::f32s::splat(simd, 0.0));
-    let iteration = Iteration::<S, HAS_Y, MODE>::new(simd, &constants.pointwise, rates);
+    let iteration = Iteration::<S, HAS_Y, MODE>::new(simd, &constants.pointwise, step_sizes);
     let (start, end) = (columns.start / lanes * lanes, columns.end.next_multiple_of(lanes));
 
     for row in rows {

@@ -5,7 +5,7 @@
 //! price is a halo of rows, which is why longer passes run as a wavefront.
 
 use super::tiling::is_packed;
-use crate::kernel::{FIELD_BUFFERS, Layout, Step};
+use crate::kernel::{FIELD_BUFFERS, RingLayout, Step};
 
 /// Fewer rows than this would spend more on their halo than the cache saves.
 const MIN_ROWS: usize = 12;
@@ -33,7 +33,7 @@ pub(super) fn of(step: &Step, threads: usize, cache_bytes: usize) -> Option<Vec<
     let strip = |(index, start): (usize, usize)| {
         let end = core.end.min(start + rows);
         let first_row = start.saturating_sub(halo);
-        let mut own = Step { layout: Layout { slice, ring_slices, ..step.layout }, ..step.clone() };
+        let mut own = Step { layout: RingLayout { slice, ring_slices, ..step.layout }, ..step.clone() };
         own.size[1] = (end + halo).min(step.size[1]) - first_row;
         own.core[1] = start - first_row..end - first_row;
         Strip { step: own, first_row, ring_start: index * ring_slices * slice }

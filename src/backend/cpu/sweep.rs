@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     error::lock,
-    kernel::{Carry, INBOX, InOut, Layout, Mailbox, OUTBOX, Ring, Step, Window, voxels},
+    kernel::{Carry, INBOX, InOut, Mailbox, OUTBOX, Ring, RingLayout, Step, Window, voxels},
 };
 
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
@@ -67,7 +67,7 @@ fn windows_of(step: &Step) -> Vec<Window> {
 struct Sweep<'a> {
     step: &'a Step,
     /// Packed rows and slices have no gaps, even in a tile that is smaller than the ring's.
-    layout: Layout,
+    layout: RingLayout,
     /// The first row of each ring.
     origin: Row,
     /// The inbox and the outbox, each at the start of its window.
@@ -287,9 +287,9 @@ impl<'a> Sweep<'a> {
                 let coming = z + level + 1;
                 for y in ys {
                     if self.step.finishes() {
-                        let outgoing = in_outbox(y).address(constants.wires.output);
+                        let outgoing = in_outbox(y).address(constants.bus_types.output);
                         let incoming = if self.loaded[0].contains(&coming) && level < Step::UNDIVIDED_LEVELS {
-                            in_inbox(coming, y).address(constants.wires.input)
+                            in_inbox(coming, y).address(constants.bus_types.input)
                         } else {
                             outgoing
                         };
@@ -309,7 +309,7 @@ impl<'a> Sweep<'a> {
                     (false, _, true) => variant!(iterate, true, false),
                     (false, _, false) => variant!(iterate, false, false),
                 };
-                iterate(simd, ys.map(row), xs, constants, self.step.rates(level));
+                iterate(simd, ys.map(row), xs, constants, self.step.step_sizes(level));
             }
         }
     }
@@ -357,7 +357,7 @@ impl<'a> Sweep<'a> {
                     } else {
                         PackedRows::iterate::<S, false>
                     };
-                    iterate(&run, simd, constants, self.step.rates(level));
+                    iterate(&run, simd, constants, self.step.step_sizes(level));
                 } else {
                     let (xs, first) = (&self.emitted[2], Place { index: index(&self.emitted), ..self.outbox });
                     // Whole rows are as unbroken in the outbox as they are here.

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use super::{processor::DEEP_FROM_BYTES, rows::LINE, wavefront::Task};
+use super::{processor::DEEP_FROM_BYTES, rows::LINE, wavefront::BoxIndex};
 use crate::kernel::{Step, Window};
 
 /// A line of each of the six fields.
@@ -95,7 +95,7 @@ impl Tiling {
         }
     }
 
-    pub fn counts(&self) -> Task {
+    pub fn counts(&self) -> BoxIndex {
         self.0.each_ref().map(|(extent, size)| extent.len().div_ceil(*size))
     }
 
@@ -105,7 +105,7 @@ impl Tiling {
         counts.iter().product::<usize>() / counts.iter().sum::<usize>().saturating_sub(3).max(1)
     }
 
-    pub fn skewed_box(&self, task: Task) -> SkewedBox {
+    pub fn skewed_box(&self, task: BoxIndex) -> SkewedBox {
         let [slices, lines, levels, rows] = std::array::from_fn(|axis| {
             let (extent, size) = &self.0[axis];
             let start = extent.start + task[axis] * size;

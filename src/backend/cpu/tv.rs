@@ -4,7 +4,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::kernel::{Flags, Pointwise, Rates};
+use crate::kernel::{Flags, Pointwise, StepSizes};
 
 /// See `denoise::certificate`.
 const ROUNDING: f32 = 4.0 * f32::EPSILON;
@@ -65,7 +65,7 @@ pub(super) struct Iteration<S: Simd, const HAS_Y: bool, const MODE: u8> {
 
 impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
     #[inline(always)]
-    pub fn new(simd: S, pointwise: &Pointwise, Rates { sigma, b, theta }: Rates) -> Self {
+    pub fn new(simd: S, pointwise: &Pointwise, StepSizes { sigma, b, theta }: StepSizes) -> Self {
         let splat = S::f32s::splat;
         let [hx, hy, hz] = if MODE == PLAIN { [1.0; 3] } else { pointwise.inverse_spacing };
         Self {

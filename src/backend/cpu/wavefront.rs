@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 const AXES: usize = 4;
 
-pub(super) type Task = [usize; AXES];
+pub(super) type BoxIndex = [usize; AXES];
 
 /// The last axis is preferred: a thread stays on it while it can, which keeps its cache warm.
-pub(super) fn run(counts: Task, pool: Option<&rayon::ThreadPool>, work: &(dyn Fn(Task) + Sync)) {
+pub(super) fn run(counts: BoxIndex, pool: Option<&rayon::ThreadPool>, work: &(dyn Fn(BoxIndex) + Sync)) {
     let total: usize = counts.iter().product();
     let mut strides = [1; AXES];
     for axis in (0..AXES - 1).rev() {
@@ -27,15 +27,15 @@ pub(super) fn run(counts: Task, pool: Option<&rayon::ThreadPool>, work: &(dyn Fn
 }
 
 struct Grid<'a> {
-    counts: Task,
-    strides: Task,
+    counts: BoxIndex,
+    strides: BoxIndex,
     /// For each task, how many of its predecessors have yet to finish.
     blockers: Vec<AtomicU8>,
-    work: &'a (dyn Fn(Task) + Sync),
+    work: &'a (dyn Fn(BoxIndex) + Sync),
 }
 
 impl Grid<'_> {
-    fn task(&self, index: usize) -> Task {
+    fn task(&self, index: usize) -> BoxIndex {
         std::array::from_fn(|axis| index / self.strides[axis] % self.counts[axis])
     }
 

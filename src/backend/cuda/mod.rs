@@ -24,7 +24,7 @@ use self::{
     symbol::Symbol,
 };
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Limits, Staging, Transfer, Waiting,
+    Backend, Buffer, ByteWriter, Command, DeviceKind, Direction, Fence, Limits, Staging, Transfer, Waiting,
     command::Checked, handle::Handle,
 };
 use crate::{
@@ -137,7 +137,8 @@ impl Cuda {
                 self.in_order(self.compute, &[&from.usage, &to.usage], || {
                     spans.iter().try_for_each(|span| {
                         let (target, origin) = (to.address + span.to, from.address + span.from);
-                        // SAFETY: both buffers were checked to hold the span, and neither is freed until the copy's event.
+                        // SAFETY: both buffers were checked to hold the span, and neither is freed until the copy's
+                        // event.
                         unsafe { call!(cuMemcpyDtoDAsync_v2(target, origin, span.bytes as usize, self.compute.0)) }
                     })
                 })
@@ -163,10 +164,12 @@ impl Cuda {
         for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];
             let (function, [x, y, z]) = (self.functions[&Symbol::of(&launch)].0, launch.grid);
-            let (lanes, stream, arguments) = (launch.lanes, self.compute.0, arguments.as_mut_ptr());
+            let (invocations, stream, arguments) = (launch.invocations, self.compute.0, arguments.as_mut_ptr());
             // SAFETY: the function is of our module. The driver copies both structs before it returns, and each
             // is at least as long as the kernel's. The caller answers for the addresses in the first.
-            unsafe { call!(cuLaunchKernel(function, x, y, z, lanes, 1, 1, 0, stream, arguments, ptr::null_mut())) }?;
+            unsafe {
+                call!(cuLaunchKernel(function, x, y, z, invocations, 1, 1, 0, stream, arguments, ptr::null_mut()))
+            }?;
         }
         Ok(())
     }
@@ -200,7 +203,7 @@ impl Backend for Cuda {
         Ok(Staging { handle: Handle::new(PinnedMemory::new(&self.context, bytes.max(1) as usize)?), bytes })
     }
 
-    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(ByteWriter<'_>) -> Result<()>) -> Result<()> {
         staging.handle.get::<PinnedMemory>()?.access(|bytes| fill(bytes.into()))
     }
 

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use crate::kernel::{Block, Entry, Flags, Launch};
+use crate::kernel::{BlockShape, Entry, Flags, Launch};
 
 /// The flags that each blocked shape is compiled for. One more function takes any others at run time.
 const FIXED_FLAGS: [Flags; 4] =
@@ -13,7 +13,7 @@ const FIXED_FLAGS: [Flags; 4] =
 pub(super) struct Symbol {
     entry: Entry,
     /// For the blocked entry: its shape, and the flags that it is compiled for, if it is.
-    block: Option<Block>,
+    block: Option<BlockShape>,
     flags: Option<Flags>,
 }
 
@@ -22,7 +22,11 @@ impl Symbol {
         let flags = || FIXED_FLAGS.into_iter().map(Some).chain([None]);
         let blocked = move |block| flags().map(move |flags| Self { entry: Entry::Blocked, block: Some(block), flags });
         let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked);
-        Block::ALL.into_iter().flat_map(blocked).chain(others.map(|entry| Self { entry, block: None, flags: None }))
+        BlockShape::ALL.into_iter().flat_map(blocked).chain(others.map(|entry| Self {
+            entry,
+            block: None,
+            flags: None,
+        }))
     }
 
     pub fn of(launch: &Launch) -> Self {
@@ -33,7 +37,9 @@ impl Symbol {
 
     pub fn name(self) -> CString {
         let flags = self.flags.map_or("any".into(), |flags| flags.0.to_string());
-        let suffix = self.block.map(|Block { lanes, rows, stages }| format!("_{lanes}x{rows}x{stages}_{flags}"));
+        let suffix = self
+            .block
+            .map(|BlockShape { invocations, rows, phases }| format!("_{invocations}x{rows}x{phases}_{flags}"));
         CString::new(self.entry.name().to_owned() + &suffix.unwrap_or_default()).unwrap_or_default()
     }
 }

@@ -62,15 +62,15 @@ pub(crate) async fn open_in_browser() -> Result<(Wgpu, DeviceInfo)> {
     if !wgpu::util::is_browser_webgpu_supported().await {
         return Err(missing());
     }
-    let wish =
+    let request =
         wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
-    let adapter = instance(wgpu::Backends::BROWSER_WEBGPU).request_adapter(&wish).await.map_err(|_| missing())?;
+    let adapter = instance(wgpu::Backends::BROWSER_WEBGPU).request_adapter(&request).await.map_err(|_| missing())?;
     let info = describe(&adapter.get_info(), &adapter.limits());
     Ok((open(&adapter, info.kind).await?, info))
 }
 
 async fn open(adapter: &wgpu::Adapter, kind: DeviceKind) -> Result<Wgpu> {
-    let wish = wgpu::DeviceDescriptor {
+    let request = wgpu::DeviceDescriptor {
         label: Some("stillvox"),
         required_limits: adapter.limits(),
         required_features: if kind == DeviceKind::Discrete {
@@ -82,7 +82,7 @@ async fn open(adapter: &wgpu::Adapter, kind: DeviceKind) -> Result<Wgpu> {
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
     };
-    let (device, queue) = adapter.request_device(&wish).await.map_err(|cause| err!(DeviceUnavailable, "{cause}"))?;
+    let (device, queue) = adapter.request_device(&request).await.map_err(|cause| err!(DeviceUnavailable, "{cause}"))?;
     Wgpu::new(device, queue, kind, true)
 }
 

@@ -27,19 +27,19 @@ fn stays_in_bounds(launch: &Launch, buffer_bytes: &[u64]) -> bool {
     let (ring_slices, slice, march) = (wide(params.ring_slices), wide(params.slice), wide(params.march));
     let (kept_from, kept_to, marches) = (wide(params.kept_from[2]), wide(params.kept_to[2]), wide(launch.grid[2]));
     let ring = ring_slices * slice;
-    let both_sides = wide(params.side.max(params.other_side)) + ring;
+    let both_copies = wide(params.copy_start.max(params.other_copy_start)) + ring;
     let holds = |bytes: u64, floats: u128| u128::from(bytes) >= 4 * floats;
 
     let window_is_in_slice = columns > 0 && rows > 0 && (top + rows - 1) * wide(params.pitch) + left + columns <= slice;
     let window_is_in_ring = wide(params.slot) + slices <= 2 * ring_slices;
     let marches_are_in_window =
         march > 0 && kept_from + marches.saturating_sub(1) * march < kept_to && kept_to <= slices;
-    let tile_is_in_workgroup = params.group_log2[0] <= launch.lanes.max(1).ilog2();
+    let tile_is_in_workgroup = params.group_log2[0] <= launch.invocations.max(1).ilog2();
     // The shader's own sums have 32 bits.
-    let nothing_wraps = both_sides.max(2 * ring_slices).max(kept_to + march) < 1 << 31;
+    let nothing_wraps = both_copies.max(2 * ring_slices).max(kept_to + march) < 1 << 31;
     let buffers_hold_ring = holds(f, ring)
-        && [u, px, pz].into_iter().all(|bytes| holds(bytes, both_sides))
-        && (params.has_y == 0 || holds(py, both_sides));
+        && [u, px, pz].into_iter().all(|bytes| holds(bytes, both_copies))
+        && (params.has_y == 0 || holds(py, both_copies));
     window_is_in_slice
         && window_is_in_ring
         && marches_are_in_window

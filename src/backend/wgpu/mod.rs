@@ -35,7 +35,7 @@ use self::{
     watch::Watch,
 };
 use super::{
-    Backend, Buffer, Command, DeviceKind, Direction, Fence, Filler, Limits, Staging, Transfer, Waiting,
+    Backend, Buffer, ByteWriter, Command, DeviceKind, Direction, Fence, Limits, Staging, Transfer, Waiting,
     command::Checked, handle::Handle,
 };
 use crate::{
@@ -94,8 +94,8 @@ impl Wgpu {
     }
 
     #[cfg(test)]
-    pub fn tally(&self) -> pipelines::Tally {
-        lock(&self.pipelines).tally
+    pub fn pipeline_counts(&self) -> pipelines::PipelineCounts {
+        lock(&self.pipelines).pipeline_counts
     }
 
     fn create(&self, bytes: u64, usage: wgpu::BufferUsages) -> Result<Handle> {
@@ -154,7 +154,7 @@ impl Backend for Wgpu {
         Ok(Staging { handle, bytes })
     }
 
-    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(Filler<'_>) -> Result<()>) -> Result<()> {
+    fn write(&self, staging: &Staging, fill: &mut dyn FnMut(ByteWriter<'_>) -> Result<()>) -> Result<()> {
         let mut view = raw(&staging.handle)?.get_mapped_range_mut(..).map_err(lost)?;
         fill(view.slice(..).into())
     }

@@ -6,11 +6,11 @@ use crate::kernel::{Entry, Launch, Variant};
 pub(super) struct PipelineKey {
     pub entry: Entry,
     pub variant: Variant,
-    pub lanes: u32,
+    pub invocations: u32,
 }
 
 impl PipelineKey {
-    pub fn of(&Launch { entry, variant, lanes, .. }: &Launch) -> Self {
-        Self { entry, variant, lanes }
+    pub fn of(&Launch { entry, variant, invocations, .. }: &Launch) -> Self {
+        Self { entry, variant, invocations }
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
 
 /// What has been made, and copied on the way to or from the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Tally {
+pub(crate) struct PipelineCounts {
     pub pipelines: usize,
     pub bind_groups: usize,
     pub copies: usize,
@@ -39,7 +39,7 @@ pub(super) struct Pipelines {
     /// By the number of storage buffers, which the parameters follow.
     bindings: HashMap<usize, wgpu::BindGroupLayout>,
     compiled: HashMap<PipelineKey, wgpu::ComputePipeline>,
-    pub tally: Tally,
+    pub pipeline_counts: PipelineCounts,
     /// The entry whose source is given a mistake, so that it does not compile.
     #[cfg(test)]
     pub broken: Option<crate::kernel::Entry>,
@@ -57,7 +57,7 @@ impl Pipelines {
             params,
             bindings: HashMap::new(),
             compiled: HashMap::new(),
-            tally: Tally::default(),
+            pipeline_counts: PipelineCounts::default(),
             #[cfg(test)]
             broken: None,
         }
@@ -75,7 +75,7 @@ impl Pipelines {
             watch.compile_errors.check(key)?;
             if !self.compiled.contains_key(&key) {
                 let bindings = watch.scoped(|| Ok(self.bindings(device, buffers)))?;
-                self.tally.pipelines += 1;
+                self.pipeline_counts.pipelines += 1;
                 let pipeline = watch.compile(key, || self.create(device, key, &bindings))?;
                 self.compiled.insert(key, pipeline);
             }
@@ -124,7 +124,7 @@ impl Pipelines {
             entry_point: label,
             // No result depends on workgroup memory that was not written, and zeroing is slow on GL.
             compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &key.variant.constants(key.lanes),
+                constants: &key.variant.constants(key.invocations),
                 zero_initialize_workgroup_memory: false,
             },
             cache: None,
@@ -143,7 +143,7 @@ pub(super) struct Recorder<'a> {
 
 impl Recorder<'_> {
     pub fn transfer(&mut self, (from, start): (&wgpu::Buffer, u64), (to, offset): (&wgpu::Buffer, u64), bytes: u64) {
-        self.pipelines.tally.copies += 1;
+        self.pipelines.pipeline_counts.copies += 1;
         self.encoder.copy_buffer_to_buffer(from, start, to, offset, bytes);
     }
 
@@ -161,7 +161,7 @@ impl Recorder<'_> {
             (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
         let group =
             self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
-        self.pipelines.tally.bind_groups += 1;
+        self.pipelines.pipeline_counts.bind_groups += 1;
         groups.push((buffers, group.clone()));
         group
     }

@@ -5,8 +5,8 @@ use ndarray::Array2;
 use super::*;
 use crate::{
     DType, Denoiser, Device, ErrorKind,
-    denoise::tuning::Exercise,
-    kernel::{Entry, Flags, Kernel, Launch, Scheme, SweepParams},
+    denoise::tuning::TrialProblem,
+    kernel::{Entry, Flags, GpuKernel, Kernel, Launch, SweepParams},
     staging::{Arrays, Field, Schema, Stager},
     support::{assert_same_bits, in_own_process, noise, on, run, try_run, with_default_limits},
 };
@@ -40,10 +40,10 @@ fn a_shader_that_does_not_compile_fails_alone_and_is_tried_once() {
             assert_eq!(error.kind(), ErrorKind::DeviceUnavailable, "{error}");
             assert!(error.to_string().contains(&format!("cannot compile the {} shader", entry.name())), "{error}");
 
-            let made = backend.tally().pipelines;
+            let made = backend.pipeline_counts().pipelines;
             assert_eq!(attempt().unwrap_err().to_string(), error.to_string());
             assert_same_bits(&run(&settings, device, &input).0, &expected);
-            assert_eq!(backend.tally().pipelines, made, "nothing is compiled again");
+            assert_eq!(backend.pipeline_counts().pipelines, made, "nothing is compiled again");
         }
     });
 }
@@ -57,8 +57,8 @@ fn the_environment_chooses_the_dx12_compiler() {
     in_own_process(|command| _ = command.env("WGPU_DX12_COMPILER", "dxc"), check);
 }
 
-const EXERCISE: Exercise =
-    Exercise { size: [9, 10, 11], iterations: 7, method: crate::Method::Accelerated, options: Flags::NONE };
+const PROBLEM: TrialProblem =
+    TrialProblem { size: [9, 10, 11], iterations: 7, method: crate::Method::Accelerated, options: Flags::NONE };
 const RING_BYTES: u64 = 4 * 9 * 10 * 11;
 /// `f`, `u`, `ahead`, `px`, `pz`, `py`, the inbox and the outbox.
 const BUFFER_BYTES: [u64; 8] = [
@@ -77,7 +77,7 @@ fn a_blocked_launch_is_refused_if_a_field_is_one_float_short() {
     for short in [None, Some(0), Some(1), Some(3), Some(4), Some(5)] {
         on_own_device(|_, backend| {
             let allocate = |index| backend.allocate(BUFFER_BYTES[index] - 4 * u64::from(short == Some(index))).unwrap();
-            let kernel = Kernel::Sweep(EXERCISE.step(&backend.limits.with(Scheme::Blocked, true)));
+            let kernel = Kernel::Sweep(PROBLEM.step(&backend.limits.with(GpuKernel::Blocked, true)));
             let outcome = Checked::new(vec![Command::Run { kernel, buffers: (0..8).map(allocate).collect() }])
                 .and_then(|commands| backend.submit(commands));
             match outcome {
@@ -90,7 +90,7 @@ fn a_blocked_launch_is_refused_if_a_field_is_one_float_short() {
 
 #[test]
 fn a_blocked_launch_is_refused_if_its_parameters_break_what_the_shader_assumes() {
-    let step = EXERCISE.step(&Limits::gpu(DeviceKind::Discrete, u64::MAX).with(Scheme::Blocked, true));
+    let step = PROBLEM.step(&Limits::gpu(DeviceKind::Discrete, u64::MAX).with(GpuKernel::Blocked, true));
     let passes = |change: fn(&mut SweepParams)| {
         let mut launch: Launch = step.launches(1024).into_iter().find(|launch| launch.entry == Entry::Blocked).unwrap();
         change(bytemuck::from_bytes_mut(&mut bytemuck::bytes_of_mut(&mut launch.params)[..size_of::<SweepParams>()]));
@@ -103,8 +103,8 @@ fn a_blocked_launch_is_refused_if_its_parameters_break_what_the_shader_assumes()
         |params| params.extent[0] = 0,
         |params| params.pitch += 1,
         |params| params.slot = params.ring_slices + 1,
-        |params| params.side = params.side.max(params.other_side) + 1,
-        |params| params.other_side = u32::MAX,
+        |params| params.copy_start = params.copy_start.max(params.other_copy_start) + 1,
+        |params| params.other_copy_start = u32::MAX,
         |params| params.kept_to[2] += 1,
         |params| params.kept_from[2] = params.kept_to[2],
         |params| params.march = u32::MAX,

@@ -11,8 +11,8 @@ use super::ends::Generated;
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, ErrorKind, Plan, Result,
     backend::{Command, Direction, Span, Transfer, simulated::Simulated},
-    denoise::tuning::{Exercise, Trial},
-    kernel::{InOut, Scheme},
+    denoise::tuning::{Trial, TrialProblem},
+    kernel::{GpuKernel, InOut},
     staging::{Arrays, Field, Schema, Stager},
 };
 
@@ -47,9 +47,9 @@ pub(super) fn bandwidths(device: &Device, bytes: u64, time: Duration) -> Result<
         let staging = backend.allocate_staging(bytes, direction)?;
         let once = || {
             if direction == Direction::Upload {
-                backend.write(&staging, &mut |mut filler| {
+                backend.write(&staging, &mut |mut writer| {
                     for offset in (0..bytes as usize).step_by(pattern.len()) {
-                        filler.put(offset, &pattern[..pattern.len().min(bytes as usize - offset)]);
+                        writer.put(offset, &pattern[..pattern.len().min(bytes as usize - offset)]);
                     }
                     Ok(())
                 })?;
@@ -68,8 +68,14 @@ pub(super) fn bandwidths(device: &Device, bytes: u64, time: Duration) -> Result<
 }
 
 /// Voxel-iterations a second on resident data, and the modelled bytes for each.
-pub(super) fn kernel(device: &Device, scheme: Scheme, size: [usize; 3], time: Duration) -> Result<(f64, Option<f64>)> {
-    let trial = Trial::new(device, scheme, &Exercise { size, iterations: ITERATIONS, ..Exercise::default() })?;
+pub(super) fn kernel(
+    device: &Device,
+    gpu_kernel: GpuKernel,
+    size: [usize; 3],
+    time: Duration,
+) -> Result<(f64, Option<f64>)> {
+    let trial =
+        Trial::new(device, gpu_kernel, &TrialProblem { size, iterations: ITERATIONS, ..TrialProblem::default() })?;
     Ok((trial.rate(time)?, trial.modelled_bytes()))
 }
 
@@ -86,7 +92,7 @@ pub(super) fn streamed(
     let (plan, mut source) =
         (denoiser.plan(&[side; 3], DType::F32, DType::F32)?, Generated::new([side; 3], Duration::ZERO));
     let (mut sink, started, mut extrapolated) = (source.clone(), Instant::now(), 0.0);
-    let outcome = denoiser.hush().run_with_progress(&mut source, &mut sink, |progress| {
+    let outcome = denoiser.silence_advice().run_with_progress(&mut source, &mut sink, |progress| {
         extrapolated = started.elapsed().as_secs_f64() / progress.fraction();
         if started.elapsed() > time && progress.fraction() < 1.0 {
             ControlFlow::Break(())
@@ -109,12 +115,12 @@ pub(super) fn repeated_call(device: &Device, side: usize, time: Duration) -> Res
     let settings =
         Denoiser::builder().weight(0.1).iterations(ITERATIONS).spacing(&[1.3, 1.1, 1.0]).min(0.0).kernel("plain");
     let (mut denoiser, mut clean) = (settings.build(device)?, noisy.clone());
-    let exercise = Exercise { size: [side; 3], iterations: ITERATIONS, ..Exercise::default() };
-    let (trial, work) = (Trial::new(device, Scheme::Plain, &exercise)?, (noisy.len() * ITERATIONS) as f64);
+    let problem = TrialProblem { size: [side; 3], iterations: ITERATIONS, ..TrialProblem::default() };
+    let (trial, work) = (Trial::new(device, GpuKernel::Plain, &problem)?, (noisy.len() * ITERATIONS) as f64);
     // In turns, so that a busy spell of the machine falls on both alike.
     let mut best = [f64::INFINITY; 2];
     best_seconds(time, || {
-        let call = || denoiser.hush().run(&mut noisy.view(), &mut clean.view_mut()).map(drop);
+        let call = || denoiser.silence_advice().run(&mut noisy.view(), &mut clean.view_mut()).map(drop);
         best = [best[0].min(best_seconds(Duration::ZERO, call)?), best[1].min(work / trial.rate(Duration::ZERO)?)];
         Ok(())
     })?;
@@ -145,7 +151,7 @@ pub(super) fn overlap(cpu: &Device, slowest: usize, time: Duration) -> Result<f6
     let shape = [STEPS * DEPTH, 32, 32];
     let card = Device::new(Box::new(Simulated::new(DEPTH * 32 * 32, [upload, compute, download])), cpu.info().clone());
     let mut denoiser = Denoiser::builder().weight(0.1).iterations(DEPTH / 2).device_memory(1 << 30).build(&card)?;
-    let report = denoiser.hush().run(&mut Generated::new(shape, read), &mut Generated::new(shape, write))?;
+    let report = denoiser.silence_advice().run(&mut Generated::new(shape, read), &mut Generated::new(shape, write))?;
     Ok(report.elapsed.as_secs_f64() / time.as_secs_f64())
 }
 

@@ -76,9 +76,9 @@ fn time_device(device: &Device, share: Duration) -> Sheet {
     sheet.add("bandwidth", "copies".into(), bandwidths.map(|_| (text, json)));
 
     let mut fastest = f64::NAN;
-    for scheme in kernels(device, true) {
-        let name = kernel_name(device, scheme);
-        let row = measure::kernel(device, scheme, size, brief).map(|(rate, bytes)| {
+    for gpu_kernel in kernels(device, true) {
+        let name = kernel_name(device, gpu_kernel);
+        let row = measure::kernel(device, gpu_kernel, size, brief).map(|(rate, bytes)| {
             fastest = fastest.max(rate);
             // The CPU's kernel is set beside one that makes a trip to memory for each iteration.
             let (bytes, of) = bytes.map_or((44.0, "one trip's"), |bytes| (bytes, "its modelled"));

@@ -1,13 +1,13 @@
 //! What the planner returns.
 
-use super::{cut::Cut, share::Share};
+use super::{cut::Cut, device_plan::DevicePlan};
 
 /// How a run is cut to fit its budgets. No choice here changes a bit of the result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub(crate) cut: Cut,
     /// One for each device.
-    pub(crate) shares: Vec<Share>,
+    pub(crate) device_plans: Vec<DevicePlan>,
     /// The state between passes: in memory unless `scratch_bytes` says otherwise.
     pub(crate) spill_bytes: u64,
     pub(crate) scratch_bytes: u64,
@@ -19,11 +19,11 @@ impl Plan {
     /// A plan that uses no device.
     pub(crate) fn for_copy(size: [usize; 3], host_bytes: u64) -> Self {
         let cut = Cut { size, iterations: 0, passes: 1, tiles: [1; 3] };
-        Self { cut, shares: Vec::new(), spill_bytes: 0, scratch_bytes: 0, host_bytes, held_scratch_bytes: 0 }
+        Self { cut, device_plans: Vec::new(), spill_bytes: 0, scratch_bytes: 0, host_bytes, held_scratch_bytes: 0 }
     }
 
     pub(crate) fn is_copy(&self) -> bool {
-        self.shares.is_empty()
+        self.device_plans.is_empty()
     }
 
     /// How many times the volume goes through the device, each time for some of the iterations.
@@ -38,7 +38,7 @@ impl Plan {
 
     /// The solver's buffers, on the device that holds the most.
     pub fn device_bytes(&self) -> u64 {
-        self.shares.iter().map(Share::device_bytes).max().unwrap_or(0)
+        self.device_plans.iter().map(DevicePlan::device_bytes).max().unwrap_or(0)
     }
 
     /// All buffers in host memory, which includes the solver's own unless it is on a discrete GPU.

@@ -2,14 +2,14 @@
 
 mod cut;
 mod description;
+mod device_plan;
 mod search;
-mod share;
-mod task;
 #[cfg(test)]
 mod tests;
+mod workload;
 
 pub(super) use cut::{Cut, Tile};
 pub use description::Plan;
+pub(super) use device_plan::{DevicePlan, SLABS, Slots};
 pub(super) use search::plan;
-pub(super) use share::{SLABS, Share, Slots};
-pub(super) use task::{HeldBytes, Target, Task};
+pub(super) use workload::{DeviceCapacity, HeldBytes, Workload};

@@ -1,9 +1,9 @@
 //! Tries cuts, and keeps the cheapest that fits.
 
-use super::{Cut, Plan, Share, Target, Task};
+use super::{Cut, DeviceCapacity, DevicePlan, Plan, Workload};
 use crate::{
     error::{Error, Result, err},
-    kernel::{Carry, Rates},
+    kernel::{Carry, StepSizes},
     memory::MemoryKind,
 };
 
@@ -17,12 +17,15 @@ const SCRATCH_PENALTY: f64 = 5.0;
 /// A row that is cut needs its own call to a file, which costs as much as this many floats.
 const CUT_ROW_FLOATS: f64 = 200.0;
 
-pub(crate) fn plan(task: &Task, targets: &[Target], host_budget: u64) -> Result<Plan> {
-    let search = Search { task, targets, host_budget };
+pub(crate) fn plan(workload: &Workload, targets: &[DeviceCapacity], host_budget: u64) -> Result<Plan> {
+    let search = Search { workload, targets, host_budget };
     let mut cuts = search.cuts();
     let whole = cuts.next().and_then(|cut| search.fit(&cut));
     let at_full_depth = |plan: &Plan| {
-        plan.shares.iter().zip(targets).all(|(share, target)| share.depth == search.best_depth(&plan.cut, target))
+        plan.device_plans
+            .iter()
+            .zip(targets)
+            .all(|(device_plan, target)| device_plan.depth == search.best_depth(&plan.cut, target))
     };
     if let Some(plan) = whole.as_ref().filter(|plan| at_full_depth(plan)) {
         return Ok(plan.clone());
@@ -41,21 +44,21 @@ fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
 
 /// The state between passes. A later pass must not overwrite what a neighbouring tile has yet to
 /// read, so two copies take turns.
-fn spill_bytes(task: &Task, cut: &Cut) -> u64 {
+fn spill_bytes(workload: &Workload, cut: &Cut) -> u64 {
     let voxels: u64 = cut.size.iter().map(|&side| side as u64).product();
-    (cut.passes as u64 - 1).min(2) * 4 * task.fields.carried(Carry::State) as u64 * voxels
+    (cut.passes as u64 - 1).min(2) * 4 * workload.fields.carried(Carry::State) as u64 * voxels
 }
 
 struct Search<'a> {
-    task: &'a Task,
-    targets: &'a [Target],
+    workload: &'a Workload,
+    targets: &'a [DeviceCapacity],
     host_budget: u64,
 }
 
 impl Search<'_> {
     /// The first is the whole image in one pass.
     fn cuts(&self) -> impl Iterator<Item = Cut> {
-        let Task { size, iterations, .. } = *self.task;
+        let Workload { size, iterations, .. } = *self.workload;
         ladder(iterations.div_ceil(MIN_PASS)).flat_map(move |passes| {
             ladder(size[2] / MIN_CORE).flat_map(move |x| {
                 ladder(size[1] / MIN_CORE).map(move |y| self.spread(Cut { size, iterations, passes, tiles: [1, y, x] }))
@@ -68,7 +71,7 @@ impl Search<'_> {
     fn spread(&self, mut cut: Cut) -> Cut {
         let devices = self.targets.len() as u64;
         if devices > 1 {
-            let units = cut.tile_count() * if cut.passes == 1 { self.task.images } else { 1 };
+            let units = cut.tile_count() * if cut.passes == 1 { self.workload.images } else { 1 };
             let [enough, plenty] = [devices, 4 * devices].map(|wanted| wanted.div_ceil(units) as usize);
             let affordable = cut.size[0] / (8 * (cut.longest_pass() + 1));
             cut.tiles[0] = plenty.min(affordable / enough * enough).max(enough).min(cut.size[0] / MIN_CORE).max(1);
@@ -76,36 +79,36 @@ impl Search<'_> {
         cut
     }
 
-    fn best_depth(&self, cut: &Cut, target: &Target) -> usize {
+    fn best_depth(&self, cut: &Cut, target: &DeviceCapacity) -> usize {
         let [slices, rows, columns] = cut.largest_tile();
         (target.limits.slab_voxels / rows / columns).max(target.limits.slab_slices).max(MIN_DEPTH).min(slices)
     }
 
-    fn leanest(&self, cut: &Cut, target: &Target) -> Share {
-        Share::new(self.task, cut, &target.limits, MIN_DEPTH.min(cut.largest_tile()[0]))
+    fn leanest(&self, cut: &Cut, target: &DeviceCapacity) -> DevicePlan {
+        DevicePlan::new(self.workload, cut, &target.limits, MIN_DEPTH.min(cut.largest_tile()[0]))
     }
 
     /// Host memory that no cut changes.
     fn fixed_bytes(&self) -> u64 {
-        (self.task.iterations * size_of::<Rates>()) as u64 + self.task.held.host
+        (self.workload.iterations * size_of::<StepSizes>()) as u64 + self.workload.held.host
     }
 
     /// The deepest steps that the budgets allow, if any.
     fn fit(&self, cut: &Cut) -> Option<Plan> {
-        let lean: Vec<Share> = self.targets.iter().map(|target| self.leanest(cut, target)).collect();
-        let needed = self.fixed_bytes() + lean.iter().map(Share::host_bytes).sum::<u64>();
+        let lean: Vec<DevicePlan> = self.targets.iter().map(|target| self.leanest(cut, target)).collect();
+        let needed = self.fixed_bytes() + lean.iter().map(DevicePlan::host_bytes).sum::<u64>();
         let spare = self.host_budget.checked_sub(needed)?;
 
-        let spill_bytes = spill_bytes(self.task, cut);
-        let scratch_bytes = if spill_bytes <= spare { 0 } else { self.task.has_scratch.then_some(spill_bytes)? };
+        let spill_bytes = spill_bytes(self.workload, cut);
+        let scratch_bytes = if spill_bytes <= spare { 0 } else { self.workload.has_scratch.then_some(spill_bytes)? };
         let spare_each = (spare - (spill_bytes - scratch_bytes)) / lean.len() as u64;
 
-        let deepest = |(lean, target): (Share, &Target)| {
-            let at = |depth| Share::new(self.task, cut, &target.limits, depth);
-            let fits = |share: &Share| {
-                share.largest_buffer_bytes() <= target.limits.max_buffer_bytes
-                    && share.device_bytes() <= target.budget_bytes
-                    && share.host_bytes() <= lean.host_bytes() + spare_each
+        let deepest = |(lean, target): (DevicePlan, &DeviceCapacity)| {
+            let at = |depth| DevicePlan::new(self.workload, cut, &target.limits, depth);
+            let fits = |device_plan: &DevicePlan| {
+                device_plan.largest_buffer_bytes() <= target.limits.max_buffer_bytes
+                    && device_plan.device_bytes() <= target.budget_bytes
+                    && device_plan.host_bytes() <= lean.host_bytes() + spare_each
             };
             let (mut good, mut bad) = (fits(&lean).then_some(lean.depth)?, self.best_depth(cut, target) + 1);
             while good + 1 < bad {
@@ -114,16 +117,16 @@ impl Search<'_> {
             }
             Some(at(good))
         };
-        let shares: Vec<Share> = lean.into_iter().zip(self.targets).map(deepest).collect::<Option<_>>()?;
-        let host_bytes =
-            self.fixed_bytes() + spill_bytes - scratch_bytes + shares.iter().map(Share::host_bytes).sum::<u64>();
+        let device_plans: Vec<DevicePlan> = lean.into_iter().zip(self.targets).map(deepest).collect::<Option<_>>()?;
+        let host_bytes = self.fixed_bytes() + spill_bytes - scratch_bytes
+            + device_plans.iter().map(DevicePlan::host_bytes).sum::<u64>();
         Some(Plan {
             cut: *cut,
-            shares,
+            device_plans,
             spill_bytes,
             scratch_bytes,
             host_bytes,
-            held_scratch_bytes: self.task.held.scratch,
+            held_scratch_bytes: self.workload.held.scratch,
         })
     }
 
@@ -139,17 +142,21 @@ impl Search<'_> {
         let cut_rows = if cut.tiles[2] > 1 { 1.0 + CUT_ROW_FLOATS / cut.largest_core()[2] as f64 } else { 1.0 };
         let spill_price = if plan.scratch_bytes > 0 { SCRATCH_PENALTY } else { 1.0 };
 
-        let on = |(share, target): (&Share, &Target)| {
+        let on = |(device_plan, target): (&DevicePlan, &DeviceCapacity)| {
             let costs = &target.limits.costs;
-            let floats = trips * cut_rows * (passes + (passes - 1.0) * share.state_fields as f64 * spill_price);
-            let slabs = slices.div_ceil(share.depth) as f64;
-            let steps = if share.depth >= slices { 1.0 } else { (slices + longest + 1).div_ceil(share.depth) as f64 };
+            let floats = trips * cut_rows * (passes + (passes - 1.0) * device_plan.state_fields as f64 * spill_price);
+            let slabs = slices.div_ceil(device_plan.depth) as f64;
+            let steps = if device_plan.depth >= slices {
+                1.0
+            } else {
+                (slices + longest + 1).div_ceil(device_plan.depth) as f64
+            };
             let sweep = steps * costs.step + slabs * (longest + 2) as f64 * costs.level;
-            work * (1.0 + costs.shallow / share.depth as f64)
+            work * (1.0 + costs.shallow / device_plan.depth as f64)
                 + floats * costs.transfer
                 + sweep * passes * cut.tile_count() as f64 / voxels
         };
-        plan.shares.iter().zip(self.targets).map(on).sum()
+        plan.device_plans.iter().zip(self.targets).map(on).sum()
     }
 
     /// Names the budget that is too small, and a value for it that works.
@@ -158,14 +165,15 @@ impl Search<'_> {
         let needs: Vec<(u64, bool, u64)> = self
             .cuts()
             .filter_map(|cut| {
-                let held = self.fixed_bytes() + if self.task.has_scratch { 0 } else { spill_bytes(self.task, &cut) };
+                let held =
+                    self.fixed_bytes() + if self.workload.has_scratch { 0 } else { spill_bytes(self.workload, &cut) };
                 self.targets.iter().try_fold((0, true, held), |(device, fits, host), target| {
-                    let share = Some(self.leanest(&cut, target))
-                        .filter(|share| share.largest_buffer_bytes() <= target.limits.max_buffer_bytes)?;
+                    let device_plan = Some(self.leanest(&cut, target))
+                        .filter(|device_plan| device_plan.largest_buffer_bytes() <= target.limits.max_buffer_bytes)?;
                     Some((
-                        share.device_bytes().max(device),
-                        fits && share.device_bytes() <= target.budget_bytes,
-                        host + share.host_bytes(),
+                        device_plan.device_bytes().max(device),
+                        fits && device_plan.device_bytes() <= target.budget_bytes,
+                        host + device_plan.host_bytes(),
                     ))
                 })
             })

@@ -54,7 +54,7 @@ fn no_cut_changes_a_bit(device: &Device) {
         probe.limits.max_buffer_bytes = 1 << rng.u32(17..24);
         probe.limits.slab_voxels = 1 << rng.u32(8..20);
         probe.limits.slab_slices = rng.usize(1..30);
-        probe.limits.slices_per_stage = 0;
+        probe.limits.slices_per_phase = 0;
         probe.limits.submission_work = 1 << rng.u32(14..24);
         probe.limits.level_block = rng.usize(1..9);
         probe.limits.mailboxes = rng.usize(usize::from(!on_cpu)..3);
@@ -77,7 +77,8 @@ fn no_cut_changes_a_bit(device: &Device) {
         assert!((bound - whole_bound).abs() <= 1e-3 * whole_bound, "{bound} and {whole_bound}");
         assert!(report.peak_device_bytes == probe.counts().peak_device_bytes && report.peak_device_bytes <= budgets[0]);
         let plan = report.plan;
-        let swept = plan.shares.first().is_some_and(|share| share.layout.ring_slices < plan.cut.size[0]);
+        let swept =
+            plan.device_plans.first().is_some_and(|device_plan| device_plan.layout.ring_slices < plan.cut.size[0]);
         let levels = [
             swept,
             plan.cut.tiles[1] > 1,

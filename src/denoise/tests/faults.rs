@@ -25,7 +25,7 @@ fn small_chunked_job(device: &Device) -> (DenoiserBuilder, ArrayD<f32>, ArrayD<f
 fn cutting_probe(device: &Device, failing_call: Option<usize>) -> Probe {
     let mut probe = Probe::new(device);
     (probe.limits.slab_voxels, probe.limits.slab_slices, probe.limits.max_buffer_bytes) = (1, 5, 11_000);
-    (probe.limits.slices_per_stage, probe.failing_call) = (0, failing_call);
+    (probe.limits.slices_per_phase, probe.failing_call) = (0, failing_call);
     probe
 }
 

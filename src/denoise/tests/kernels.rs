@@ -5,8 +5,8 @@ use std::any::Any;
 use crate::{
     DType, Denoiser, Device, DeviceKind, ErrorKind, Method, Norm,
     backend::{Limits, probe::Probe, wgpu::Wgpu},
-    denoise::tuning::{Exercise, kernels},
-    kernel::{Entry, Scheme, SweepParams},
+    denoise::tuning::{TrialProblem, kernels},
+    kernel::{Entry, GpuKernel, SweepParams},
     support::{assert_same_bits, noise, offered_budget, on, on_every_backend, run},
 };
 
@@ -26,7 +26,7 @@ fn an_opening_launch_of_any_length_gives_the_plain_kernels_bits(device: &Device)
         for iterations in 6..10 {
             let settings = Denoiser::builder().weight(0.1).method(method).iterations(iterations);
             let results: Vec<_> = (kernels(device, shape.len() == 3).iter())
-                .map(|scheme| run(&settings.clone().kernel(scheme.name()), device, &input).0)
+                .map(|gpu_kernel| run(&settings.clone().kernel(gpu_kernel.name()), device, &input).0)
                 .collect();
             assert!(results.len() > 1, "there is no blocked kernel to compare");
             results[1..].iter().for_each(|result| assert_same_bits(result, &results[0]));
@@ -36,9 +36,9 @@ fn an_opening_launch_of_any_length_gives_the_plain_kernels_bits(device: &Device)
 
 #[test]
 fn no_blocked_launch_outlasts_an_integrated_gpus_watchdog() {
-    let limits = Limits::gpu(DeviceKind::Integrated, u64::MAX).with(Scheme::BlockedLarge, true);
+    let limits = Limits::gpu(DeviceKind::Integrated, u64::MAX).with(GpuKernel::BlockedLarge, true);
     let size = [40, 1500, 1500];
-    let step = Exercise { size, iterations: 8, ..Exercise::default() }.step(&limits);
+    let step = TrialProblem { size, iterations: 8, ..TrialProblem::default() }.step(&limits);
     let launches = step.launches(u16::MAX.into());
     let work = launches.iter().filter(|launch| launch.entry == Entry::Blocked).map(|launch| {
         let params: SweepParams =
@@ -82,15 +82,15 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
         }
         let (plain, plain_report) = run(&settings.clone().kernel("plain"), device, &input);
 
-        for scheme in kernels(device, shape.len() == 3).into_iter().skip(1) {
-            let settings = settings.clone().kernel(scheme.name());
+        for gpu_kernel in kernels(device, shape.len() == 3).into_iter().skip(1) {
+            let settings = settings.clone().kernel(gpu_kernel.name());
             let (whole, report) = run(&settings, device, &input);
             assert_same_bits(&whole, &plain);
-            assert!(report.kernels == [scheme.name()] && report.rms_error_bound == plain_report.rms_error_bound);
+            assert!(report.kernels == [gpu_kernel.name()] && report.rms_error_bound == plain_report.rms_error_bound);
 
             let Some(percent) = percent else { continue };
             let mut probe = Probe::new(device);
-            (probe.limits.submission_work, probe.limits.blocking.resident_lanes) =
+            (probe.limits.submission_work, probe.limits.blocking.resident_invocations) =
                 (1 << rng.u32(8..16), 1 << rng.u32(6..16));
             probe.limits.blocking.launch_work = 1 << rng.u32(12..16);
             let mut settings = settings.device_memory(report.peak_device_bytes * percent / 100);
@@ -99,7 +99,7 @@ fn every_kernel_gives_the_plain_ones_bits_however_the_work_is_cut(device: &Devic
             }
             let (cut, report) = run(&settings, &probe.device(), &input);
             assert_same_bits(&cut, &plain);
-            swept |= report.plan.shares[0].layout.ring_slices < report.plan.cut.size[0];
+            swept |= report.plan.device_plans[0].layout.ring_slices < report.plan.cut.size[0];
             tiled |= report.plan.tiles() > 1;
             in_passes |= report.plan.passes() > 1;
         }
@@ -128,13 +128,13 @@ fn a_repeated_call_builds_nothing_and_shared_memory_is_not_copied() {
     let mut results = Vec::new();
     for features in [wgpu::Features::empty(), wgpu::Features::MAPPABLE_PRIMARY_BUFFERS] {
         with_default_limits(features, |device| {
-            let tally = || (device.backend() as &dyn Any).downcast_ref::<Wgpu>().unwrap().tally();
+            let pipeline_counts = || (device.backend() as &dyn Any).downcast_ref::<Wgpu>().unwrap().pipeline_counts();
             let settings = Denoiser::builder().weight(0.1).iterations(5).device_memory(100_000);
             let (mut denoiser, input) = (settings.build(device).unwrap(), noise(&[40, 12, 13], 1));
             let mut output = input.clone();
             let [_, second, third] = [(); 3].map(|()| {
                 denoiser.run(&mut input.view(), &mut output.view_mut()).unwrap();
-                tally()
+                pipeline_counts()
             });
             assert_eq!((third.pipelines, third.bind_groups), (second.pipelines, second.bind_groups));
             assert_eq!(third.copies == 0, !features.is_empty() && device.backend().limits().shares_host_memory);

@@ -50,7 +50,7 @@ impl<V: Sink> Sink for Slabs<V> {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Ends {
+enum Endpoints {
     Arrays,
     /// Arrays whose first axis is their fastest.
     Strided,
@@ -60,7 +60,7 @@ enum Ends {
 
 /// The bytes of the second of two results, which differ after a warm start, and its report.
 fn run_between<T: Element>(
-    ends: Ends,
+    ends: Endpoints,
     settings: &DenoiserBuilder,
     device: &Device,
     input: &ArrayD<T>,
@@ -70,14 +70,14 @@ fn run_between<T: Element>(
         denoiser.run(source, sink).and_then(|_| denoiser.run(source, sink)).unwrap()
     };
     let report = match ends {
-        Ends::Arrays => twice(&mut input.view(), &mut output.view_mut()),
-        Ends::Slabs => twice(&mut slabs(input.view()), &mut slabs(output.view_mut())),
-        Ends::Strided => {
+        Endpoints::Arrays => twice(&mut input.view(), &mut output.view_mut()),
+        Endpoints::Slabs => twice(&mut slabs(input.view()), &mut slabs(output.view_mut())),
+        Endpoints::Strided => {
             let source = input.t().as_standard_layout().into_owned().reversed_axes();
             output = source.clone();
             twice(&mut source.view(), &mut output.view_mut())
         }
-        Ends::Files => {
+        Endpoints::Files => {
             let [mut source, mut sink] =
                 [(); 2].map(|()| RawVolume::scratch(&std::env::temp_dir(), input.shape(), T::DTYPE).unwrap());
             let (all, mut samples) = (whole(input.shape()), Samples::new(T::DTYPE, input.len()).unwrap());
@@ -91,12 +91,12 @@ fn run_between<T: Element>(
 }
 
 fn assert_same_result<T: Element>(
-    ends: Ends,
+    ends: Endpoints,
     settings: &DenoiserBuilder,
     devices: [&Device; 2],
     input: &ArrayD<T>,
 ) -> Report {
-    let (expected, whole) = run_between(Ends::Slabs, &settings.clone().device_memory(1 << 30), devices[0], input);
+    let (expected, whole) = run_between(Endpoints::Slabs, &settings.clone().device_memory(1 << 30), devices[0], input);
     let (found, report) = run_between(ends, settings, devices[1], input);
     assert!(found == expected, "{ends:?} of {}: {:?}", T::DTYPE, report.plan);
     for (found, expected) in [(report.rms_error_bound, whole.rms_error_bound), (report.rms_change, whole.rms_change)] {
@@ -110,7 +110,7 @@ fn piecewise(device: &Device, piece_bytes: u64, mailboxes: usize) -> Probe {
     let mut probe = Probe::new(device);
     let limits = &mut probe.limits;
     (limits.piece_bytes, limits.mailboxes, limits.queue.steps) = (piece_bytes, mailboxes, mailboxes);
-    (limits.slab_voxels, limits.slab_slices, limits.slices_per_stage, limits.level_block) = (1, 14, 0, 1);
+    (limits.slab_voxels, limits.slab_slices, limits.slices_per_phase, limits.level_block) = (1, 14, 0, 1);
     probe
 }
 
@@ -127,7 +127,7 @@ fn pieces_of_any_size_give_the_same_result(device: &Device) {
         if is_tiled {
             // A blocked kernel, which `STILLVOX_KERNEL` may pin, keeps two sides of a field in one buffer.
             let plan = settings.build(&probe.device()).unwrap().plan(&shape, DType::F32, DType::F32).unwrap();
-            let [one_side, all_sides, ..] = plan.shares[0].field_bytes();
+            let [one_side, all_sides, ..] = plan.device_plans[0].field_bytes();
             (settings, probe.limits.max_buffer_bytes) = (settings.iterations(2), 14_000 * all_sides / one_side);
         } else if has_passes {
             let method = [Method::Accelerated, Method::Ramp][rng.usize(..2)];
@@ -136,7 +136,7 @@ fn pieces_of_any_size_give_the_same_result(device: &Device) {
             settings = settings.method(method).iterations(24).device_memory(bytes);
         }
         let (input, devices) = (100.0 * noise(&shape, case), [device, &probe.device()]);
-        let ends = [Ends::Arrays, Ends::Strided, Ends::Files, Ends::Slabs][case as usize % 4];
+        let ends = [Endpoints::Arrays, Endpoints::Strided, Endpoints::Files, Endpoints::Slabs][case as usize % 4];
         let Report { plan, .. } = match case % 3 {
             0 => assert_same_result(ends, &settings, devices, &input.mapv(|value| value as u8)),
             1 => assert_same_result(ends, &settings, devices, &input.mapv(|value| value as i16)),
@@ -145,9 +145,9 @@ fn pieces_of_any_size_give_the_same_result(device: &Device) {
                 assert_same_result(ends, &settings.keep_nan(true), devices, &with_holes)
             }
         };
-        let (share, counts) = (plan.shares[0], probe.counts());
-        assert_eq!(counts.peak_upload_bytes + counts.peak_download_bytes, share.pinned_bytes());
-        in_pieces += usize::from(share.upload_slots().bytes < share.inbox_bytes());
+        let (device_plan, counts) = (plan.device_plans[0], probe.counts());
+        assert_eq!(counts.peak_upload_bytes + counts.peak_download_bytes, device_plan.pinned_bytes());
+        in_pieces += usize::from(device_plan.upload_slots().bytes < device_plan.inbox_bytes());
         (tiled, in_passes) = (tiled + usize::from(plan.tiles() > 1), in_passes + usize::from(plan.passes() > 1));
     }
     assert!(in_pieces > 18 && tiled > 0 && in_passes > 0, "{in_pieces} {tiled} {in_passes}");
@@ -179,7 +179,7 @@ fn large() -> ArrayD<f32> {
 fn threads_share_the_copies_without_changing_them() {
     let (settings, input) = (Denoiser::builder().weight(0.1).iterations(2).warm_start(true), large());
     let [one, five] = [1, 5].map(|threads| Device::options().name("cpu").threads(threads).open().unwrap());
-    for ends in [Ends::Arrays, Ends::Strided, Ends::Files, Ends::Slabs] {
+    for ends in [Endpoints::Arrays, Endpoints::Strided, Endpoints::Files, Endpoints::Slabs] {
         for device in [&five, &piecewise(&five, 12 << 20, 2).device()] {
             assert_same_result(ends, &settings, [&one, device], &input);
         }
@@ -245,7 +245,7 @@ fn packed_rows_give_the_bits_of_padded_ones() {
         let (input, last) = (noise(shape, 1), shape.len() - 1);
         let settings = Denoiser::builder().weight(0.1).iterations(4).method(method);
         let (padded, report) = run(&settings, &cpu, &input);
-        assert!(report.plan.shares[0].layout.pitch > 30);
+        assert!(report.plan.device_plans[0].layout.pitch > 30);
         for columns in [0..1, 0..9, 12..15, 24..30] {
             let mut region = whole(shape);
             region[last] = columns.clone();
@@ -258,7 +258,7 @@ fn packed_rows_give_the_bits_of_padded_ones() {
                 .unwrap()
                 .run(&mut input.view(), &mut packed.view_mut())
                 .unwrap();
-            assert!(report.plan.shares[0].layout.pitch < 16);
+            assert!(report.plan.device_plans[0].layout.pitch < 16);
             assert_same_bits(&packed, &expected.to_owned());
         }
     }
@@ -276,7 +276,7 @@ fn strips_give_the_bits_of_a_wavefront() {
         (shallow.limits.slab_voxels, shallow.limits.slab_slices) = (1, 4);
         let mut deep = Probe::new(&three);
         (deep.limits.slab_voxels, deep.limits.submission_work, deep.limits.level_block) = (1, 1, 1);
-        assert_same_result(Ends::Arrays, &settings, [&shallow.device(), &deep.device()], &input);
+        assert_same_result(Endpoints::Arrays, &settings, [&shallow.device(), &deep.device()], &input);
 
         // A region has a halo on every side, as a tile does.
         let settings = settings.warm_start(false).region(&[5..65, 7..80, 9..100]);

@@ -6,15 +6,15 @@ use super::{
     agreement::Agreement,
     cache::Cache,
     kernels::{kernel_name, kernels, runs_gpu_kernels, suits},
-    trial::Exercise,
+    trial::TrialProblem,
     tuner::Tuner,
 };
 use crate::{
     Device,
     backend::IN_BROWSER,
-    denoise::{Method, builder::Settings, plan::Task},
+    denoise::{Method, builder::Settings, plan::Workload},
     error::{Result, advise, ensure},
-    kernel::Scheme,
+    kernel::GpuKernel,
 };
 
 /// A job is large from this many voxels in each image, and this many voxel-iterations in all. A browser
@@ -22,17 +22,17 @@ use crate::{
 const LARGE_VOXELS: f64 = if IN_BROWSER { 1 << 19 } else { 1 << 20 } as f64;
 const LARGE_WORK: f64 = if IN_BROWSER { 1 << 24 } else { 1 << 28 } as f64;
 /// With no timing to go by, it is the blocked kernel that asks the least of a GPU.
-const BROWSER_KERNEL: Scheme = Scheme::Blocked;
+const BROWSER_KERNEL: GpuKernel = GpuKernel::Blocked;
 
 /// The settings that have a say in the choice of a kernel.
-pub(in crate::denoise) struct Preference {
-    pinned: Option<Scheme>,
+pub(in crate::denoise) struct KernelChoice {
+    pinned: Option<GpuKernel>,
     /// As set, so that the choice holds for every attempt of a run and for what is left of it.
     iterations: usize,
     method: Method,
 }
 
-impl Preference {
+impl KernelChoice {
     pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
         let (pinned, iterations, method) = (settings.kernel, settings.problem.iterations(), settings.problem.method);
         for device in devices.iter().filter(|device| runs_gpu_kernels(device)) {
@@ -50,20 +50,20 @@ impl Preference {
     }
 
     /// The job, unless it is too small to be worth a trial or there is no kernel to choose.
-    fn open_question(&self, device: &Device, task: &Task) -> Option<Exercise> {
+    fn open_question(&self, device: &Device, workload: &Workload) -> Option<TrialProblem> {
         let &Self { pinned, iterations, method } = self;
-        let voxels: f64 = task.size.iter().map(|&side| side as f64).product();
-        let large = voxels >= LARGE_VOXELS && voxels * task.images as f64 * iterations as f64 >= LARGE_WORK;
+        let voxels: f64 = workload.size.iter().map(|&side| side as f64).product();
+        let large = voxels >= LARGE_VOXELS && voxels * workload.images as f64 * iterations as f64 >= LARGE_WORK;
 
-        let job = Exercise { size: task.size, iterations, method, options: task.options };
-        let has_choice = || kernels(device, task.size[1] > 1).into_iter().any(|scheme| suits(scheme, &job));
+        let job = TrialProblem { size: workload.size, iterations, method, options: workload.options };
+        let has_choice = || kernels(device, workload.size[1] > 1).into_iter().any(|gpu_kernel| suits(gpu_kernel, &job));
         (large && pinned.is_none() && runs_gpu_kernels(device) && has_choice()).then_some(job)
     }
 
     /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
     /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
-    pub fn choose(&self, device: &Device, task: &Task, room_bytes: Option<u64>) -> Scheme {
-        let Some(job) = self.open_question(device, task) else {
+    pub fn choose(&self, device: &Device, workload: &Workload, room_bytes: Option<u64>) -> GpuKernel {
+        let Some(job) = self.open_question(device, workload) else {
             return self.pinned.filter(|_| runs_gpu_kernels(device)).unwrap_or_default();
         };
         if !IN_BROWSER {
@@ -73,14 +73,14 @@ impl Preference {
         if suits(BROWSER_KERNEL, &job) && agrees.unwrap_or(room_bytes.is_none()) {
             BROWSER_KERNEL
         } else {
-            Scheme::Plain
+            GpuKernel::Plain
         }
     }
 
     /// A browser cannot block on a trial in [`choose`](Self::choose), so a run awaits this beforehand.
     /// Elsewhere it does nothing.
-    pub async fn compare_in_browser(&self, device: &Device, task: &Task) {
-        if IN_BROWSER && let Some(job) = self.open_question(device, task).filter(|job| suits(BROWSER_KERNEL, job)) {
+    pub async fn compare_in_browser(&self, device: &Device, workload: &Workload) {
+        if IN_BROWSER && let Some(job) = self.open_question(device, workload).filter(|job| suits(BROWSER_KERNEL, job)) {
             Agreement::new(device, &Cache(None), BROWSER_KERNEL, &job).find_out().await;
         }
     }
@@ -95,12 +95,12 @@ impl Preference {
 /// The CPU, if it is faster than this integrated GPU that nobody asked for by name. The two differ
 /// in their last bits, so neither the job's size nor its budgets have a say.
 pub(in crate::denoise) fn faster_than(device: &Device) -> Option<Device> {
-    struct Verdict(OnceLock<Option<Device>>);
+    struct FasterCpu(OnceLock<Option<Device>>);
     let decide = || {
         device
-            .rival()
+            .competing_cpu()
             .filter(|cpu| Tuner::new(device, Some(u64::MAX)).loses_to(cpu))
             .inspect(|_| advise!(Info, [device], "denoising on the CPU, which is faster than {}", device.info().name()))
     };
-    device.attachment(|| Verdict(OnceLock::new())).0.get_or_init(decide).clone()
+    device.attachment(|| FasterCpu(OnceLock::new())).0.get_or_init(decide).clone()
 }

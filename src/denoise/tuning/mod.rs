@@ -13,10 +13,10 @@ mod tests;
 mod trial;
 mod tuner;
 
-pub(super) use choice::{Preference, faster_than};
+pub(super) use choice::{KernelChoice, faster_than};
 pub(crate) use kernels::kernel_name;
 #[cfg(any(test, feature = "cli"))]
 pub(crate) use {
     kernels::kernels,
-    trial::{Exercise, Trial},
+    trial::{Trial, TrialProblem},
 };

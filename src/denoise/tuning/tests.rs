@@ -12,12 +12,13 @@ use crate::{
     backend::probe::Probe,
     denoise::method::Method,
     error::{ErrorKind, err, lock},
-    kernel::{Entry, Flags, Scheme, Step},
+    kernel::{Entry, Flags, GpuKernel, Step},
     support::{noise, on},
 };
 
 const ANSWERS: [&str; 3] = ["a", "b", "c"];
-const JOB: Exercise = Exercise { size: [500; 3], iterations: 50, method: Method::Accelerated, options: Flags::NONE };
+const JOB: TrialProblem =
+    TrialProblem { size: [500; 3], iterations: 50, method: Method::Accelerated, options: Flags::NONE };
 
 fn only_file(folder: &Path) -> std::path::PathBuf {
     let [file] = &fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>()[..] else {
@@ -60,14 +61,14 @@ fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
     on("wgpu", |device| {
         let folder = tempfile::tempdir().unwrap();
         // Each probe is the device as a new process sees it.
-        let choose = |job: &Exercise, room_bytes| {
+        let choose = |job: &TrialProblem, room_bytes| {
             let (probe, cache) = (Probe::new(device), Cache(Some(folder.path().into())));
-            let scheme =
+            let gpu_kernel =
                 Tuner { device: &probe.device(), cache, room_bytes: Some(room_bytes), size: [8, 60, 200] }.choose(job);
             assert!(probe.counts().peak_device_bytes <= room_bytes.max(2 << 20));
-            (scheme, probe.counts().peak_device_bytes)
+            (gpu_kernel, probe.counts().peak_device_bytes)
         };
-        assert_eq!(choose(&JOB, 1 << 20), (Scheme::Plain, 0));
+        assert_eq!(choose(&JOB, 1 << 20), (GpuKernel::Plain, 0));
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "a small budget must settle nothing");
 
         let (winner, timing_bytes) = choose(&JOB, 8 << 20);
@@ -77,8 +78,8 @@ fn kernels_are_timed_once_within_the_budget_and_the_winner_is_remembered() {
 
         fs::write(&file, text.replace(&last_line, "\nblocked\n")).unwrap();
         let (remembered, checking_bytes) = choose(&JOB, 1);
-        assert!(remembered == Scheme::Blocked && (1..timing_bytes / 2).contains(&checking_bytes));
-        assert_eq!(choose(&Exercise { size: [1 << 20, 2, 2], ..JOB }, 8 << 20), (Scheme::Plain, 0));
+        assert!(remembered == GpuKernel::Blocked && (1..timing_bytes / 2).contains(&checking_bytes));
+        assert_eq!(choose(&TrialProblem { size: [1 << 20, 2, 2], ..JOB }, 8 << 20), (GpuKernel::Plain, 0));
     });
 }
 
@@ -92,12 +93,12 @@ enum Fault {
     NoMemoryToCompare,
 }
 
-/// A device as a new process sees it. The more stages a kernel has, the faster it is timed.
+/// A device as a new process sees it. The more phases a kernel has, the faster it is timed.
 struct Driver {
     device: Device,
     fault: Arc<Mutex<Fault>>,
-    timed: Arc<Mutex<HashSet<Scheme>>>,
-    compared: Arc<Mutex<HashSet<Scheme>>>,
+    timed: Arc<Mutex<HashSet<GpuKernel>>>,
+    compared: Arc<Mutex<HashSet<GpuKernel>>>,
 }
 
 impl Driver {
@@ -107,8 +108,8 @@ impl Driver {
         let (fault, timed, compared) = (driver.fault.clone(), driver.timed.clone(), driver.compared.clone());
         let mut probe = Probe::new(device);
         probe.on_step = Some(Arc::new(move |step: &mut Step| {
-            let (scheme, is_timing) = (step.layout.blocking.scheme, step.iterations.len() == tuner::ITERATIONS);
-            match (if scheme == Scheme::BlockedLarge { *lock(&fault) } else { Fault::None }, is_timing) {
+            let (gpu_kernel, is_timing) = (step.layout.blocking.gpu_kernel, step.iterations.len() == tuner::ITERATIONS);
+            match (if gpu_kernel == GpuKernel::BlockedLarge { *lock(&fault) } else { Fault::None }, is_timing) {
                 (Fault::DoesNotCompile, _) => return Err(err!(DeviceUnavailable, "injected: it does not compile")),
                 (Fault::NoMemoryToTime, true) | (Fault::NoMemoryToCompare, false) => {
                     return Err(err!(OutOfMemory, "injected: out of memory"));
@@ -116,10 +117,10 @@ impl Driver {
                 (Fault::Disagrees, _) => step.constants.pointwise.weight *= 1.001,
                 _ => {}
             }
-            lock(if is_timing { &timed } else { &compared }).insert(scheme);
+            lock(if is_timing { &timed } else { &compared }).insert(gpu_kernel);
             if is_timing && step.levels.start > 0 {
                 step.levels = 0..0;
-                std::thread::sleep(Duration::from_millis([200, 100, 0][scheme as usize]));
+                std::thread::sleep(Duration::from_millis([200, 100, 0][gpu_kernel as usize]));
             }
             Ok(())
         }));
@@ -127,10 +128,11 @@ impl Driver {
     }
 
     /// The kernel for a job, and how many were timed for it.
-    fn choose(&self, folder: &Path) -> (Scheme, usize) {
+    fn choose(&self, folder: &Path) -> (GpuKernel, usize) {
         let cache = Cache(Some(folder.into()));
-        let scheme = Tuner { device: &self.device, cache, room_bytes: Some(u64::MAX), size: [4, 8, 8] }.choose(&JOB);
-        (scheme, lock(&self.timed).drain().count())
+        let gpu_kernel =
+            Tuner { device: &self.device, cache, room_bytes: Some(u64::MAX), size: [4, 8, 8] }.choose(&JOB);
+        (gpu_kernel, lock(&self.timed).drain().count())
     }
 }
 
@@ -139,12 +141,12 @@ fn the_next_best_kernel_stands_in_for_a_faulty_one_and_is_remembered() {
     on("wgpu", |device| {
         for (fault, timed) in [(Fault::DoesNotCompile, 2), (Fault::Disagrees, 3)] {
             let (folder, driver) = (tempfile::tempdir().unwrap(), Driver::new(device, fault));
-            assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, timed), "{fault:?}");
-            assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, 0), "{fault:?}");
+            assert_eq!(driver.choose(folder.path()), (GpuKernel::Blocked, timed), "{fault:?}");
+            assert_eq!(driver.choose(folder.path()), (GpuKernel::Blocked, 0), "{fault:?}");
 
             let next_process = Driver::new(device, fault);
-            assert_eq!(next_process.choose(folder.path()), (Scheme::Blocked, 0), "{fault:?}");
-            assert_eq!(*lock(&next_process.compared), [Scheme::Plain, Scheme::Blocked].into());
+            assert_eq!(next_process.choose(folder.path()), (GpuKernel::Blocked, 0), "{fault:?}");
+            assert_eq!(*lock(&next_process.compared), [GpuKernel::Plain, GpuKernel::Blocked].into());
         }
     });
 }
@@ -153,14 +155,14 @@ fn the_next_best_kernel_stands_in_for_a_faulty_one_and_is_remembered() {
 fn a_winner_on_file_that_proves_faulty_stays_on_file_and_the_rest_are_timed_once() {
     on("wgpu", |device| {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(Driver::new(device, Fault::None).choose(folder.path()), (Scheme::BlockedLarge, 3));
+        assert_eq!(Driver::new(device, Fault::None).choose(folder.path()), (GpuKernel::BlockedLarge, 3));
         let file = only_file(folder.path());
         let text = fs::read_to_string(&file).unwrap();
         assert!(text.starts_with("stillvox tuning, format 1\n"), "{text}");
         assert!(text.ends_with("\nthe fastest kernel for volumes\nblocked-large\n"), "{text}");
 
         for timed in [2, 0] {
-            assert_eq!(Driver::new(device, Fault::DoesNotCompile).choose(folder.path()), (Scheme::Blocked, timed));
+            assert_eq!(Driver::new(device, Fault::DoesNotCompile).choose(folder.path()), (GpuKernel::Blocked, timed));
         }
         assert_eq!(fs::read_to_string(&file).unwrap(), text);
     });
@@ -170,14 +172,14 @@ fn a_winner_on_file_that_proves_faulty_stays_on_file_and_the_rest_are_timed_once
 fn a_passing_lack_of_memory_is_not_held_against_a_kernel() {
     on("wgpu", |device| {
         let (folder, driver) = (tempfile::tempdir().unwrap(), Driver::new(device, Fault::NoMemoryToTime));
-        assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, 2));
-        assert_eq!(driver.choose(folder.path()), (Scheme::Blocked, 0));
+        assert_eq!(driver.choose(folder.path()), (GpuKernel::Blocked, 2));
+        assert_eq!(driver.choose(folder.path()), (GpuKernel::Blocked, 0));
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 
         *lock(&driver.fault) = Fault::NoMemoryToCompare;
-        assert_eq!(driver.choose(folder.path()), (Scheme::Plain, 1));
+        assert_eq!(driver.choose(folder.path()), (GpuKernel::Plain, 1));
         *lock(&driver.fault) = Fault::None;
-        assert_eq!(driver.choose(folder.path()), (Scheme::BlockedLarge, 0));
+        assert_eq!(driver.choose(folder.path()), (GpuKernel::BlockedLarge, 0));
         only_file(folder.path());
     });
 }
@@ -186,17 +188,19 @@ fn a_passing_lack_of_memory_is_not_held_against_a_kernel() {
 fn the_comparison_runs_every_blocked_pipeline_that_the_job_will() {
     let limits = crate::backend::Limits::gpu(DeviceKind::Discrete, u64::MAX);
     let sizes = [[500; 3], [1 << 16, 6, 8], [1 << 16, 7, 13], [1 << 16, 3, 43], [900, 1, 2000], [1 << 16, 1, 30]];
-    for (size, scheme) in sizes.into_iter().flat_map(|size| [(size, Scheme::Blocked), (size, Scheme::BlockedLarge)]) {
-        let pipelines = |exercise: &Exercise| -> HashSet<_> {
-            let launches = exercise.step(&limits.with(scheme, size[1] > 1)).launches(u16::MAX.into());
+    for (size, gpu_kernel) in
+        sizes.into_iter().flat_map(|size| [(size, GpuKernel::Blocked), (size, GpuKernel::BlockedLarge)])
+    {
+        let pipelines = |problem: &TrialProblem| -> HashSet<_> {
+            let launches = problem.step(&limits.with(gpu_kernel, size[1] > 1)).launches(u16::MAX.into());
             let blocked = launches.into_iter().filter(|launch| launch.entry == Entry::Blocked);
-            blocked.map(|launch| (launch.variant, launch.lanes)).collect()
+            blocked.map(|launch| (launch.variant, launch.invocations)).collect()
         };
-        let ramp = Exercise { method: Method::Ramp, ..JOB };
-        for job in [JOB, ramp, Exercise { options: Flags::ANISOTROPIC.with(Flags::MASKED, true), ..ramp }] {
-            let job = Exercise { size, ..job };
+        let ramp = TrialProblem { method: Method::Ramp, ..JOB };
+        for job in [JOB, ramp, TrialProblem { options: Flags::ANISOTROPIC.with(Flags::MASKED, true), ..ramp }] {
+            let job = TrialProblem { size, ..job };
             assert_eq!(pipelines(&job).len(), 2, "one opens the pass, and one goes on with it");
-            assert_eq!(pipelines(&agreement::check_for(&job)), pipelines(&job), "{scheme}, {job:?}");
+            assert_eq!(pipelines(&agreement::check_for(&job)), pipelines(&job), "{gpu_kernel}, {job:?}");
         }
     }
 }
@@ -206,13 +210,13 @@ fn the_model_counts_what_each_kernel_reads_and_writes() {
     on("wgpu", |device| {
         // One workgroup and no halo: an opening launch that reads one field and writes four, a
         // launch that reads five and writes four, and a plain primal step that reads five and writes two.
-        let exercise = Exercise { size: [5, 6, 7], iterations: 4, ..JOB };
-        let bytes = |device, scheme| Trial::new(device, scheme, &exercise).unwrap().modelled_bytes();
+        let problem = TrialProblem { size: [5, 6, 7], iterations: 4, ..JOB };
+        let bytes = |device, gpu_kernel| Trial::new(device, gpu_kernel, &problem).unwrap().modelled_bytes();
         assert_eq!(
-            [Scheme::Plain, Scheme::Blocked].map(|scheme| bytes(device, scheme)),
+            [GpuKernel::Plain, GpuKernel::Blocked].map(|gpu_kernel| bytes(device, gpu_kernel)),
             [Some(56.0), Some(84.0 / 4.0)]
         );
-        assert_eq!(bytes(&Device::open("cpu").unwrap(), Scheme::Plain), None);
+        assert_eq!(bytes(&Device::open("cpu").unwrap(), GpuKernel::Plain), None);
     });
 }
 
@@ -223,11 +227,11 @@ fn a_slow_integrated_gpu_gives_way_to_the_cpu_unless_it_was_named_or_holds_the_d
         let mut info = device.info().clone();
         (info.kind, info.name) = (DeviceKind::Integrated, "a slow GPU".into());
         let mut probe = Probe::new(device);
-        probe.limits.blocking.largest = Scheme::Plain;
+        probe.limits.blocking.largest = GpuKernel::Plain;
         let [named, automatic] = [(); 2].map(|()| Device::new(Box::new(probe.clone()), info.clone()));
         automatic.mark_automatic(1);
 
-        let cpu = automatic.rival().unwrap();
+        let cpu = automatic.competing_cpu().unwrap();
         probe.fence_delay = Duration::from_millis(60);
         let slow = Device::new(Box::new(probe), info);
         for cache in [Cache(None), Cache::of_user()] {

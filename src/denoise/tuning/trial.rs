@@ -6,11 +6,13 @@ use crate::{
     DType, Device, Method, Size,
     backend::{Buffer, Command, Direction, Fence, Limits, Span, Staging, Transfer, block_on},
     denoise::{
-        plan::{Cut, HeldBytes, Share, Task},
+        plan::{Cut, DevicePlan, HeldBytes, Workload},
         steps::submissions,
     },
     error::{Result, ensure},
-    kernel::{Carry, Constants, Fields, Flags, INBOX, InOut, Kernel, OUTBOX, Pointwise, Scheme, Step, TV_FIELDS, Wire},
+    kernel::{
+        BusType, Carry, Constants, Fields, Flags, GpuKernel, INBOX, InOut, Kernel, OUTBOX, Pointwise, Step, TV_FIELDS,
+    },
 };
 
 /// The noise repeats after this many samples, a prime.
@@ -18,7 +20,7 @@ const PERIOD: usize = 65_521;
 
 /// What a trial solves. An image has a size of `[rows, 1, columns]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Exercise {
+pub(crate) struct TrialProblem {
     pub size: [usize; 3],
     pub iterations: usize,
     /// Any method that extrapolates runs the same kernels as the default.
@@ -33,36 +35,40 @@ pub(crate) struct Trial<'a> {
     buffers: Vec<Buffer>,
 }
 
-impl Exercise {
+impl TrialProblem {
     fn fields(&self) -> Fields {
         Fields { table: TV_FIELDS, has_y: self.size[1] > 1, extrapolates: self.method.extrapolates() }
     }
 
-    fn share(&self, limits: &Limits) -> Share {
+    fn device_plan(&self, limits: &Limits) -> DevicePlan {
         let Self { size, iterations, .. } = *self;
-        let task = Task {
+        let workload = Workload {
             size,
             images: 1,
             iterations,
             fields: self.fields(),
             options: self.options,
             dtypes: InOut::both(DType::F32),
-            wires: InOut::both(Wire::F32),
+            bus_types: InOut::both(BusType::F32),
             carry: Carry::Nothing,
             held: HeldBytes::default(),
             has_scratch: false,
         };
-        Share::new(&task, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
+        DevicePlan::new(&workload, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
     }
 
     /// The whole exercise as one step.
     pub fn step(&self, limits: &Limits) -> Step {
         let Self { size, iterations, method, options } = *self;
         let pointwise = Pointwise { flags: options, ..Pointwise::FOR_TRIALS };
-        let constants =
-            Constants { fields: self.fields(), pointwise, wires: InOut::both(Wire::F32), scales: InOut::both(1.0) };
+        let constants = Constants {
+            fields: self.fields(),
+            pointwise,
+            bus_types: InOut::both(BusType::F32),
+            scales: InOut::both(1.0),
+        };
         Step {
-            layout: self.share(limits).layout,
+            layout: self.device_plan(limits).layout,
             constants,
             size,
             core: size.map(|side| 0..side),
@@ -78,27 +84,28 @@ impl Exercise {
     }
 
     /// What a trial takes on the device.
-    pub fn bytes(&self, device: &Device, scheme: Scheme) -> u64 {
-        let limits = Limits { mailboxes: 1, ..device.backend().limits().with(scheme, self.size[1] > 1) };
-        self.share(&limits).device_bytes() + 4 * PERIOD as u64
+    pub fn bytes(&self, device: &Device, gpu_kernel: GpuKernel) -> u64 {
+        let limits = Limits { mailboxes: 1, ..device.backend().limits().with(gpu_kernel, self.size[1] > 1) };
+        self.device_plan(&limits).device_bytes() + 4 * PERIOD as u64
     }
 }
 
 impl<'a> Trial<'a> {
-    /// Allocates [`Exercise::bytes`], which no budget sees, and loads the noise.
-    pub fn new(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
-        block_on(Self::load(device, scheme, exercise))
+    /// Allocates [`TrialProblem::bytes`], which no budget sees, and loads the noise.
+    pub fn new(device: &'a Device, gpu_kernel: GpuKernel, problem: &TrialProblem) -> Result<Self> {
+        block_on(Self::load(device, gpu_kernel, problem))
     }
 
     /// As [`new`](Self::new), without blocking.
-    pub async fn load(device: &'a Device, scheme: Scheme, exercise: &Exercise) -> Result<Self> {
-        let &Exercise { size, options, .. } = exercise;
+    pub async fn load(device: &'a Device, gpu_kernel: GpuKernel, problem: &TrialProblem) -> Result<Self> {
+        let &TrialProblem { size, options, .. } = problem;
         let (backend, has_y) = (device.backend(), size[1] > 1);
-        let limits = backend.limits().with(scheme, has_y);
-        let share = exercise.share(&limits);
-        let (largest, most) = (share.largest_buffer_bytes(), limits.max_buffer_bytes);
+        let limits = backend.limits().with(gpu_kernel, has_y);
+        let device_plan = problem.device_plan(&limits);
+        let (largest, most) = (device_plan.largest_buffer_bytes(), limits.max_buffer_bytes);
         ensure!(largest <= most, OutOfMemory, "a buffer of this device holds at most {}", Size::from(most));
-        let sizes = share.field_bytes().into_iter().chain([share.inbox_bytes(), share.outbox_bytes()]);
+        let sizes =
+            device_plan.field_bytes().into_iter().chain([device_plan.inbox_bytes(), device_plan.outbox_bytes()]);
         let buffers = sizes.map(|bytes| backend.allocate(bytes)).collect::<Result<Vec<_>>>()?;
 
         let sample = |index: usize| match (index as u32).wrapping_mul(0x9e37_79b9).wrapping_pow(3) >> 20 {
@@ -106,12 +113,12 @@ impl<'a> Trial<'a> {
             level => level as f32 / 410.0,
         };
         let (noise, period) = ((0..PERIOD).map(sample).collect::<Vec<_>>(), 4 * PERIOD as u64);
-        let (seed, total) = (backend.allocate(period)?, share.inbox_bytes());
+        let (seed, total) = (backend.allocate(period)?, device_plan.inbox_bytes());
         let staging = backend.allocate_staging(period, Direction::Upload)?;
         // In a browser, a new upload buffer is mapped only by the time of the next fence.
         backend.wait(&backend.enqueue(Vec::new())?).await?;
-        backend.write(&staging, &mut |mut filler| {
-            filler.put(0, bytemuck::cast_slice(&noise));
+        backend.write(&staging, &mut |mut writer| {
+            writer.put(0, bytemuck::cast_slice(&noise));
             Ok(())
         })?;
         let upload = transfer(Direction::Upload, &staging, &seed, period);
@@ -119,7 +126,7 @@ impl<'a> Trial<'a> {
         backend
             .enqueue(vec![upload, Command::Copy { from: seed, to: buffers[INBOX].clone(), spans: spans.collect() }])?;
 
-        let trial = Self { device, limits, step: exercise.step(&limits), buffers };
+        let trial = Self { device, limits, step: problem.step(&limits), buffers };
         trial.run(0..1).await.map(|()| trial)
     }
 

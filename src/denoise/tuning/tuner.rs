@@ -6,11 +6,11 @@ use super::{
     agreement::Agreement,
     cache::Cache,
     kernels::{does_not_compile, identity, kernel_name, kernels, suits},
-    trial::{Exercise, Trial},
+    trial::{Trial, TrialProblem},
 };
-use crate::{Device, DeviceKind, error::lock, kernel::Scheme};
+use crate::{Device, DeviceKind, error::lock, kernel::GpuKernel};
 
-/// A multiple of every shape's stages, so that none of them has idle ones.
+/// A multiple of every shape's phases, so that none of them has idle ones.
 pub(super) const ITERATIONS: usize = 12;
 const TIME_FOR_EACH: Duration = Duration::from_millis(50);
 
@@ -19,9 +19,9 @@ const TIME_FOR_EACH: Duration = Duration::from_millis(50);
 #[derive(Default)]
 struct Timings {
     /// Voxel-iterations a second. A kernel that does not compile has zero.
-    rates: HashMap<(Scheme, Exercise), f64>,
+    rates: HashMap<(GpuKernel, TrialProblem), f64>,
     /// By the question that the cache is asked.
-    winners: HashMap<String, Scheme>,
+    winners: HashMap<String, GpuKernel>,
 }
 
 pub(super) struct Tuner<'a> {
@@ -51,48 +51,49 @@ impl<'a> Tuner<'a> {
     }
 
     /// The fastest kernel that gives the plain one's bits, if it suits the job, and else the plain one.
-    pub fn choose(&self, job: &Exercise) -> Scheme {
+    pub fn choose(&self, job: &TrialProblem) -> GpuKernel {
         let has_y = job.size[1] > 1;
-        if !kernels(self.device, has_y).into_iter().any(|scheme| suits(scheme, job)) {
-            return Scheme::Plain;
+        if !kernels(self.device, has_y).into_iter().any(|gpu_kernel| suits(gpu_kernel, job)) {
+            return GpuKernel::Plain;
         }
         let timings = self.device.attachment(Mutex::<Timings>::default);
         let (timings, mut faulty) = (&mut *lock(&timings), Vec::new());
-        while let Some(scheme) = self.fastest(timings, has_y, &faulty).filter(|&scheme| suits(scheme, job)) {
-            let agreement = Agreement::new(self.device, &self.cache, scheme, job);
+        while let Some(gpu_kernel) = self.fastest(timings, has_y, &faulty).filter(|&gpu_kernel| suits(gpu_kernel, job))
+        {
+            let agreement = Agreement::new(self.device, &self.cache, gpu_kernel, job);
             let agrees = match self.room_bytes {
                 Some(_) => pollster::block_on(agreement.find_out()),
                 None => agreement.known().or(Some(true)),
             };
             match agrees {
-                Some(true) => return scheme,
-                Some(false) => faulty.push(scheme),
+                Some(true) => return gpu_kernel,
+                Some(false) => faulty.push(gpu_kernel),
                 None => break,
             }
         }
-        Scheme::Plain
+        GpuKernel::Plain
     }
 
     /// Each kernel's voxel-iterations a second, or `None` for one that cannot be timed just now.
     /// Nothing is timed unless the room is enough for all of them.
-    fn rates(&self, timings: &mut Timings, schemes: &[Scheme], has_y: bool) -> Vec<Option<f64>> {
+    fn rates(&self, timings: &mut Timings, gpu_kernels: &[GpuKernel], has_y: bool) -> Vec<Option<f64>> {
         let [slices, rows, columns] = self.size;
         let size = if has_y { self.size } else { [slices * rows / 8, 1, 8 * columns] };
-        let exercise = Exercise { size, iterations: ITERATIONS, ..Exercise::default() };
-        let fits = |room| schemes.iter().all(|&scheme| exercise.bytes(self.device, scheme) <= room);
+        let problem = TrialProblem { size, iterations: ITERATIONS, ..TrialProblem::default() };
+        let fits = |room| gpu_kernels.iter().all(|&gpu_kernel| problem.bytes(self.device, gpu_kernel) <= room);
         let may_time = self.room_bytes.is_some_and(fits);
-        let rate = |&scheme: &Scheme| {
-            if may_time && !timings.rates.contains_key(&(scheme, exercise)) {
-                timings.rates.insert((scheme, exercise), self.time(scheme, &exercise)?);
+        let rate = |&gpu_kernel: &GpuKernel| {
+            if may_time && !timings.rates.contains_key(&(gpu_kernel, problem)) {
+                timings.rates.insert((gpu_kernel, problem), self.time(gpu_kernel, &problem)?);
             }
-            timings.rates.get(&(scheme, exercise)).copied()
+            timings.rates.get(&(gpu_kernel, problem)).copied()
         };
-        schemes.iter().map(rate).collect()
+        gpu_kernels.iter().map(rate).collect()
     }
 
-    fn time(&self, scheme: Scheme, exercise: &Exercise) -> Option<f64> {
-        let (id, name) = (self.device.info().id(), kernel_name(self.device, scheme));
-        match Trial::new(self.device, scheme, exercise).and_then(|trial| trial.rate(TIME_FOR_EACH)) {
+    fn time(&self, gpu_kernel: GpuKernel, problem: &TrialProblem) -> Option<f64> {
+        let (id, name) = (self.device.info().id(), kernel_name(self.device, gpu_kernel));
+        match Trial::new(self.device, gpu_kernel, problem).and_then(|trial| trial.rate(TIME_FOR_EACH)) {
             Ok(rate) => {
                 log::debug!("{id}, {name} kernel: {rate:.3e} voxel-iterations a second");
                 Some(rate)
@@ -110,13 +111,13 @@ impl<'a> Tuner<'a> {
 
     /// The fastest kernel but for the `faulty` ones. While one of them cannot be timed, the best of
     /// the others is returned and nothing is settled.
-    fn fastest(&self, timings: &mut Timings, has_y: bool, faulty: &[Scheme]) -> Option<Scheme> {
-        let mut schemes = kernels(self.device, has_y);
-        schemes.retain(|scheme| !faulty.contains(scheme));
-        if let [only] = schemes[..] {
+    fn fastest(&self, timings: &mut Timings, has_y: bool, faulty: &[GpuKernel]) -> Option<GpuKernel> {
+        let mut gpu_kernels = kernels(self.device, has_y);
+        gpu_kernels.retain(|gpu_kernel| !faulty.contains(gpu_kernel));
+        if let [only] = gpu_kernels[..] {
             return Some(only);
         }
-        let names: Vec<_> = schemes.iter().map(|scheme| scheme.name()).collect();
+        let names: Vec<_> = gpu_kernels.iter().map(|gpu_kernel| gpu_kernel.name()).collect();
         let data = if has_y { "volumes" } else { "images" };
         let mut question = format!("{}\nthe fastest kernel for {data}", identity(self.device));
         if !faulty.is_empty() {
@@ -128,16 +129,16 @@ impl<'a> Tuner<'a> {
         let index = match self.cache.recall(&question, &names) {
             Some(index) => index,
             None => {
-                let rates = self.rates(timings, &schemes, has_y);
+                let rates = self.rates(timings, &gpu_kernels, has_y);
                 let own = best(&rates)?;
                 if rates.contains(&None) {
-                    return Some(schemes[own]);
+                    return Some(gpu_kernels[own]);
                 }
                 self.cache.settle(&question, &names, own)
             }
         };
-        timings.winners.insert(question, schemes[index]);
-        Some(schemes[index])
+        timings.winners.insert(question, gpu_kernels[index]);
+        Some(gpu_kernels[index])
     }
 
     pub fn loses_to(&self, cpu: &Device) -> bool {

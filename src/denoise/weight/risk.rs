@@ -69,8 +69,8 @@ fn block_risk(
 ) -> Result<f64> {
     let mut solve = |noisy: &Array3<f32>| {
         let mut clean = Array3::<f32>::zeros(noisy.dim());
-        let (course, observer) = (solver.first_course(weight), &mut |_| ControlFlow::Continue(()));
-        block_on(solver.run(course, &mut noisy.view(), &mut clean.view_mut(), &mut (), observer)).map(|_| clean)
+        let (parameters, observer) = (solver.first_parameters(weight), &mut |_| ControlFlow::Continue(()));
+        block_on(solver.run(parameters, &mut noisy.view(), &mut clean.view_mut(), &mut (), observer)).map(|_| clean)
     };
     let nudged = solve(&Zip::from(block).and(probe).map_collect(|f, b| f + EPSILON * b))?;
     let mut terms = solve(block)?;

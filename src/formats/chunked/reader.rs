@@ -7,7 +7,7 @@ use crate::{
     DType, Samples, Size, Source,
     error::{Result, ensure, err, lock},
     formats::{
-        Access, Header, Opening,
+        Access, Header, ReadOptions,
         threads::{share, threads_within},
     },
     volume::{check_access, checked_len, show_shape, swap_bytes},
@@ -67,7 +67,7 @@ pub(in crate::formats) fn reader(
     header: &Header,
     chunking: Chunking,
     store: impl Store + 'static,
-    opening: &Opening,
+    options: &ReadOptions,
 ) -> Result<(Access, Box<dyn Source>)> {
     header.bytes()?;
     let (shape, dtype, chunk) = (header.shape.clone(), header.dtype, &chunking.chunk);
@@ -76,7 +76,7 @@ pub(in crate::formats) fn reader(
     })?;
     let access = Access::Chunks(chunk.iter().zip(&shape).map(|(&chunk, &side)| chunk.min(side)).collect());
     let (name, chunk_bytes, store) = (name.to_string(), len * dtype.bytes() as u64, Box::new(store));
-    let (budget_bytes, threads, cache) = (opening.buffer_bytes, opening.threads, HashMap::new());
+    let (budget_bytes, threads, cache) = (options.buffer_bytes, options.threads, HashMap::new());
     Ok((access, Box::new(Reader { name, shape, dtype, chunking, chunk_bytes, store, budget_bytes, threads, cache })))
 }
 
@@ -216,8 +216,8 @@ mod tests {
 
     fn open(shape: &[usize], store: Pattern, budget_bytes: u64) -> Box<dyn Source> {
         let chunking = Chunking { order: store.order.clone(), ..Chunking::plain(store.chunk.clone(), vec![7; 4]) };
-        let opening = Opening::default().within(budget_bytes);
-        reader("pattern", &Header::bare(shape.into(), DType::U32), chunking, store, &opening).unwrap().1
+        let options = ReadOptions::default().within(budget_bytes);
+        reader("pattern", &Header::bare(shape.into(), DType::U32), chunking, store, &options).unwrap().1
     }
 
     fn read(source: &mut dyn Source, region: &[Range<usize>]) -> Result<Vec<u32>> {

@@ -10,7 +10,7 @@ use ndarray::{ArrayD, Slice};
 
 use crate::{
     DType, Result, Samples, Source,
-    formats::{self, Encoding, Header, Opening, Target, zarr::write},
+    formats::{self, Header, ReadOptions, Target, WriteOptions, zarr::write},
     volume::{Region, region_len, slab_shape, whole},
 };
 
@@ -28,7 +28,7 @@ fn read(source: &mut dyn Source, region: &Region) -> Result<Samples> {
 
 fn assert_holds(path: &Path, values: &ArrayD<u16>) {
     let whole = whole(values.shape());
-    let samples = read(&mut *formats::open(path, &Opening::default()).unwrap().source, &whole).unwrap();
+    let samples = read(&mut *formats::open(path, &ReadOptions::default()).unwrap().source, &whole).unwrap();
     assert!(samples.as_slice::<u16>().unwrap() == values.as_slice().unwrap());
 }
 
@@ -52,7 +52,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
     let (target, path) = (Target::for_name("a.OME.zarr".as_ref()).unwrap(), folder.path().join("a.OME.zarr"));
     let write_part = |slices: std::ops::Range<usize>| {
         let mut source = values.slice_axis(ndarray::Axis(0), Slice::from(slices.clone()));
-        let encoding = Encoding { buffer_bytes: 8 << 20, threads: 2, tick: &mut |_| Ok(()) };
+        let encoding = WriteOptions { buffer_bytes: 8 << 20, threads: 2, tick: &mut |_| Ok(()) };
         write::write_chunks(
             target.as_store(),
             folder.path(),
@@ -70,7 +70,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
             scope.spawn(|| write_part(slices).unwrap());
         }
     });
-    assert!(formats::open(&path, &Opening::default()).is_err_and(|error| error.to_string().contains("unfinished")));
+    assert!(formats::open(&path, &ReadOptions::default()).is_err_and(|error| error.to_string().contains("unfinished")));
     write::write_metadata(target.as_store(), folder.path(), &header).unwrap();
     assert_holds(&path, &values);
     assert_eq!(files(&path).len(), 2 + 2 * 2 * 2);
@@ -79,9 +79,9 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
 #[test]
 fn a_store_that_goes_away_is_not_read_as_its_fill_value() {
     let (folder, (header, values)) = (tempfile::tempdir().unwrap(), example(&[4, 5, 6]));
-    let encoding = Encoding { buffer_bytes: 0, threads: 1, tick: &mut |_| Ok(()) };
+    let encoding = WriteOptions { buffer_bytes: 0, threads: 1, tick: &mut |_| Ok(()) };
     Target::for_name("a.zarr".as_ref()).unwrap().encode(folder.path(), &header, &mut values.view(), encoding).unwrap();
-    let mut input = formats::open(&folder.path().join("a.zarr"), &Opening::default()).unwrap();
+    let mut input = formats::open(&folder.path().join("a.zarr"), &ReadOptions::default()).unwrap();
     fs::rename(folder.path().join("a.zarr"), folder.path().join("b.zarr")).unwrap();
     assert!(read(&mut *input.source, &whole(&header.shape)).is_err_and(|error| error.kind() == crate::ErrorKind::Io));
 }
@@ -121,7 +121,7 @@ fn damaged_files_give_errors_and_never_panic() {
     let (folder, (header, values)) = (tempfile::tempdir().unwrap(), example(&[4, 5, 6]));
     let target = |name: &str| Target::for_name(name.as_ref()).unwrap();
     target("own.nxs").create(folder.path(), &header).unwrap();
-    let encoding = Encoding { buffer_bytes: 0, threads: 2, tick: &mut |_| Ok(()) };
+    let encoding = WriteOptions { buffer_bytes: 0, threads: 2, tick: &mut |_| Ok(()) };
     target("own.ome.zarr").encode(folder.path(), &header, &mut values.view(), encoding).unwrap();
     let corpus = std::env::var_os("STILLVOX_TEST_DATA").map(|data| Path::new(&data).join("corpus"));
     let public = corpus.iter().flat_map(|corpus| ["hdf5", "zarr"].map(|format| corpus.join(format)));
@@ -139,8 +139,8 @@ fn damaged_files_give_errors_and_never_panic() {
         let (files, mut rng, mut refused) = (files(&path), fastrand::Rng::with_seed(9), 0);
         let dataset = path.ends_with("compressed.hdf5").then(|| "dataset2".into());
         let try_reading = || {
-            let opening = Opening { dataset: dataset.clone(), buffer_bytes: 1 << 20, ..Opening::default() };
-            let mut input = formats::open(&path, &opening)?;
+            let options = ReadOptions { dataset: dataset.clone(), buffer_bytes: 1 << 20, ..ReadOptions::default() };
+            let mut input = formats::open(&path, &options)?;
             let (shape, corner) = (&input.header.shape, slab_shape(&input.header.shape, 512));
             read(&mut *input.source, &whole(&corner))?;
             read(&mut *input.source, &shape.iter().zip(&corner).map(|(&side, corner)| side - corner..side).collect())

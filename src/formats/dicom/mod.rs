@@ -17,7 +17,7 @@ use self::{
     image::Image,
 };
 use super::{
-    Access, Format, Header, Input, Opening, Placement,
+    Access, Format, Header, Input, Placement, ReadOptions,
     convert::Scale,
     input::choose,
     pieces::{CODEC_BYTES, Joined, Piece, Pieces},
@@ -114,7 +114,7 @@ fn axes(orientation: &[f64]) -> [Vector; 3] {
 }
 
 /// `name` is the one file, or the folder that has them all.
-pub(super) fn open(name: &Path, files: &[PathBuf], opening: &Opening) -> Result<Input> {
+pub(super) fn open(name: &Path, files: &[PathBuf], options: &ReadOptions) -> Result<Input> {
     let about = |error: crate::Error, path: &Path| if path == name { error } else { error.about(path.display()) };
     let (mut all, mut seen) = (Vec::new(), HashSet::new());
     for path in files {
@@ -131,12 +131,14 @@ pub(super) fn open(name: &Path, files: &[PathBuf], opening: &Opening) -> Result<
         let shape = format!("{}×{}×{}", series.frames.len(), form.rows, form.columns);
         (name, format!("{shape} {:.64}", series.values.text(tag::SERIES_DESCRIPTION)), series)
     });
-    let mut series = choose("series", choices.collect(), opening.dataset.as_deref())?;
+    let mut series = choose("series", choices.collect(), options.dataset.as_deref())?;
     if let Some((error, frame)) = series.frames.iter().find_map(|frame| Some((frame.image.fault()?, frame))) {
         return Err(about(error, &frame.image.path));
     }
     if series.values.text(tag::IMAGE_TYPE).contains("MOSAIC") {
-        log::warn!("each image is a mosaic of slices, and is taken as one picture; dcm2niix makes volumes of them");
+        log::warn!(
+            "each image is a virtual_dataset of slices, and is taken as one picture; dcm2niix makes volumes of them"
+        );
     }
 
     let mut header = series.arrange()?;
@@ -146,8 +148,8 @@ pub(super) fn open(name: &Path, files: &[PathBuf], opening: &Opening) -> Result<
     let frame_bytes = header.bytes()? / frames.len() as u64;
     let access = if frames.len() > 1 { Access::Slices } else { Access::InOrder };
     let thread_bytes = CODEC_BYTES + frames.iter().map(|frame| frame.image.frame_buffer_bytes()).max().unwrap_or(0);
-    let frames = Frames { frames, dtype: header.dtype, named: files != [name], buffer_bytes: opening.buffer_bytes };
-    let voxels = Joined::new(frames, frame_bytes, opening.threads_of(thread_bytes));
+    let frames = Frames { frames, dtype: header.dtype, named: files != [name], buffer_bytes: options.buffer_bytes };
+    let voxels = Joined::new(frames, frame_bytes, options.threads_of(thread_bytes));
     let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, false));
     Ok(Input { header, format: Format::Dicom, access, source, companions: Vec::new() })
 }

@@ -11,7 +11,7 @@ use crate::{
     DType, Source,
     error::{Error, Result, ensure, err},
     formats::{
-        Access, Format, Header, Input, Opening,
+        Access, Format, Header, Input, ReadOptions,
         convert::{BIG_ENDIAN, Converted, Scale, convert},
         input::check_length,
         pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, Stream, undecodable},
@@ -135,7 +135,7 @@ pub(super) struct Body {
 
 impl Body {
     /// Checks the sizes. `header` has the type that is stored, and is from the file at `path`.
-    pub fn open(self, path: &Path, mut header: Header, format: Format, opening: &Opening) -> Result<Input> {
+    pub fn open(self, path: &Path, mut header: Header, format: Format, options: &ReadOptions) -> Result<Input> {
         let Self { files, codec, skip, big_endian, scale, if_longer } = self;
         let (bytes, count, stored) = (header.bytes()?, files.len() as u64, header.dtype);
         ensure!(
@@ -175,7 +175,7 @@ impl Body {
         let (access, threads) = match codec {
             Codec::None => (Access::Any, 1),
             _ if count == 1 => (Access::InOrder, 1),
-            _ => (Access::InOrder, opening.threads_of(4 * CODEC_BYTES)),
+            _ => (Access::InOrder, options.threads_of(4 * CODEC_BYTES)),
         };
         header.scale_to(Scale::dtype([scale].into_iter(), stored, 8 * stored.bytes() as u32));
         let swapped = big_endian != BIG_ENDIAN && !matches!(codec, Codec::Text(_));

@@ -11,10 +11,10 @@ use crate::{
     DType, Sink, Source,
     error::{Error, Result, err},
     formats::{
-        Encoding, Header,
+        Header, WriteOptions,
         convert::{Converted, Scale, convert},
         disk,
-        slabs::{Behind, for_each_slab},
+        slabs::{ByReference, for_each_slab},
     },
     volume::{Permuted, RawVolume, inverse, permute},
 };
@@ -53,7 +53,7 @@ impl Layout {
     }
 
     /// Writes the header and the voxels as one gzip file.
-    pub fn encode(self, path: &Path, name: &Path, source: &mut dyn Source, encoding: Encoding<'_>) -> Result<()> {
+    pub fn encode(self, path: &Path, name: &Path, source: &mut dyn Source, encoding: WriteOptions<'_>) -> Result<()> {
         let unwritten = |cause| Error::file("write", name, cause);
         let encoder =
             File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2, encoding.threads));
@@ -62,7 +62,7 @@ impl Layout {
         let (shape, dtype) = (source.shape().to_vec(), source.dtype());
         let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
         let stored_shape = permute(&shape, &self.order);
-        let mut stored = Permuted::new(Behind(source), &stored_shape, inverse(&self.order));
+        let mut stored = Permuted::new(ByReference(source), &stored_shape, inverse(&self.order));
         let mut widened = Vec::new();
         // A slab, its copy in the source's order, and one of twice the width.
         let slab_bytes = encoding.buffer_bytes / 8;

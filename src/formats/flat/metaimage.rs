@@ -12,7 +12,7 @@ use crate::{
     DType,
     error::{Result, err},
     formats::{
-        Format, Header, Input, Opening, Placement,
+        Format, Header, Input, Placement, ReadOptions,
         convert::{BIG_ENDIAN, Scale},
         geometry::Grid,
         units,
@@ -41,7 +41,7 @@ pub(crate) fn is_start(bytes: &[u8]) -> bool {
     text.windows(5).any(|word| word.eq_ignore_ascii_case(b"NDims"))
 }
 
-pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let (mut lines, mut fields) = (Lines::open(path)?, Fields::default());
     while fields.get("ElementDataFile").is_none()
         && let Some(line) = lines.next()?
@@ -89,7 +89,7 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         ),
         if_longer: None,
     };
-    body.open(path, header, Format::MetaImage, opening)
+    body.open(path, header, Format::MetaImage, options)
 }
 
 fn describe(fields: &Fields, dtype: DType) -> Result<Header> {

@@ -9,7 +9,7 @@ use crate::{
     DType::{self, F32, I32},
     error::{Result, ensure, err},
     formats::{
-        Format, Header, Input, Opening, Placement,
+        Format, Header, Input, Placement, ReadOptions,
         convert::BIG_ENDIAN,
         format::suffix,
         geometry::Grid,
@@ -57,7 +57,7 @@ fn edges(degrees: Vector) -> [Vector; 3] {
     if z > 0.01 && sine > 0.01 { [UPRIGHT[0], [gamma, sine, 0.0], [beta, y, z]] } else { UPRIGHT }
 }
 
-pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(file: &Start<'_>, options: &ReadOptions) -> Result<Input> {
     check_length(file.bytes.len() as u64, HEADER_BYTES as u64)?;
     // Old files lack the stamp that gives the byte order, and some have a wrong one.
     let oddness = |record: &Record<'_>| {
@@ -106,7 +106,7 @@ pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
         origin = minus(origin, times(edges[axis], -first * size(axis)));
     }
     header.placement = Some(Placement::along(origin, &own.iter().map(|&axis| edges[axis]).collect::<Vec<_>>()));
-    file.body(HEADER_BYTES as u64 + extended as u64, record.big_endian).open(file.path, header, Format::Mrc, opening)
+    file.body(HEADER_BYTES as u64 + extended as u64, record.big_endian).open(file.path, header, Format::Mrc, options)
 }
 
 pub(crate) fn layout(header: &Header) -> Result<Layout> {

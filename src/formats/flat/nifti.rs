@@ -10,7 +10,7 @@ use crate::{
     DType::{self, F32, F64, I16, I32, I64, U8},
     error::{Result, ensure, err},
     formats::{
-        Format, Header, Input, Opening, Placement,
+        Format, Header, Input, Placement, ReadOptions,
         convert::Scale,
         format::stem,
         geometry::Grid,
@@ -103,7 +103,7 @@ pub(crate) fn is_start(bytes: &[u8]) -> bool {
     identify(bytes).is_some()
 }
 
-pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(file: &Start<'_>, options: &ReadOptions) -> Result<Input> {
     let (version, record) = identify(&file.bytes).ok_or_else(|| err!(InvalidData, "it has no NIfTI header"))?;
     check_length(file.bytes.len() as u64, version.bytes as u64)?;
     let magic = &file.bytes[version.magic_at..][..4];
@@ -154,7 +154,7 @@ pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
     };
     let [slope, intercept] = record.get(version.slope_and_intercept);
     body.scale = if colours.is_none() { Scale::new(slope, intercept) } else { Scale::NONE };
-    body.open(file.path, header, Format::Nifti, opening)
+    body.open(file.path, header, Format::Nifti, options)
 }
 
 /// The number of the space, the origin and the step along each axis: the sform's, or else the qform's.

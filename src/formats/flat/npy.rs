@@ -9,14 +9,16 @@ use super::{Layout, Start};
 use crate::{
     DType,
     error::{Result, ensure, err},
-    formats::{Access, Format, Header, Input, Opening, convert::BIG_ENDIAN, input::check_length, slabs::Behind},
+    formats::{
+        Access, Format, Header, Input, ReadOptions, convert::BIG_ENDIAN, input::check_length, slabs::ByReference,
+    },
     volume::{Permuted, permute},
 };
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: u64 = 1 << 16;
 
-pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(file: &Start<'_>, options: &ReadOptions) -> Result<Input> {
     let start = &file.bytes;
     check_length(start.len() as u64, 12)?;
     let (text_start, text_bytes) = match start[6..] {
@@ -39,14 +41,14 @@ pub(crate) fn open(file: &Start<'_>, opening: &Opening) -> Result<Input> {
     let Dictionary { header, big_endian, fortran } = parse(&String::from_utf8_lossy(&text[text_start as usize..]))?;
     let body = file.body(offset, big_endian);
     if !fortran || header.shape.iter().filter(|&&side| side > 1).count() < 2 {
-        return body.open(file.path, header, Format::Npy, opening);
+        return body.open(file.path, header, Format::Npy, options);
     }
     ensure!(!file.is_compressed(), InvalidData, "it is compressed and in Fortran order; unpack it first");
     // A Fortran-order file is a C-order one with its axes reversed.
     let reversed: Vec<usize> = (0..header.shape.len()).rev().collect();
     let stored = Header::bare(permute(&header.shape, &reversed), header.dtype);
-    let stored = body.open(file.path, stored, Format::Npy, opening)?;
-    let source = Box::new(Permuted::new(Behind(stored.source), &header.shape, reversed));
+    let stored = body.open(file.path, stored, Format::Npy, options)?;
+    let source = Box::new(Permuted::new(ByReference(stored.source), &header.shape, reversed));
     Ok(Input { header, access: Access::Transposed, source, ..stored })
 }
 

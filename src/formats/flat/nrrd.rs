@@ -12,7 +12,7 @@ use crate::{
     DType,
     error::{Result, advise, ensure, err},
     formats::{
-        Format, Header, Input, Opening, Placement,
+        Format, Header, Input, Placement, ReadOptions,
         convert::{BIG_ENDIAN, Scale},
         geometry::Grid,
         units,
@@ -34,7 +34,7 @@ const TYPES: [(&[&str], DType); 10] = [
     (&["double", "float64"], DType::F64),
 ];
 
-pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let (mut lines, mut fields) = (Lines::open(path)?, Fields::default());
     while let Some(line) = lines.next()?.filter(|line| !line.is_empty()) {
         // `key:=value` is a note of the writer's own.
@@ -86,7 +86,7 @@ pub(crate) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         path,
         header,
         Format::Nrrd,
-        opening,
+        options,
     )
 }
 

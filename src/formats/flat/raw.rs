@@ -5,11 +5,11 @@ use std::path::Path;
 use super::{Layout, Start, body::Body};
 use crate::{
     error::{Result, ensure, err},
-    formats::{Format, Header, Input, Opening, format::is_packed},
+    formats::{Format, Header, Input, ReadOptions, format::is_packed},
 };
 
 /// `description` is `SHAPE:TYPE`, and then `:BYTES` if there is a header to pass over.
-pub(crate) fn open(path: &Path, description: &str, opening: &Opening) -> Result<Input> {
+pub(crate) fn open(path: &Path, description: &str, options: &ReadOptions) -> Result<Input> {
     let invalid = || {
         err!(
             InvalidArgument,
@@ -40,7 +40,7 @@ pub(crate) fn open(path: &Path, description: &str, opening: &Opening) -> Result<
     let if_longer = skip
         .is_none()
         .then(|| format!("it unpacks to more than the {needed} bytes that {description} makes; {advice}"));
-    Body { if_longer, ..file.body(skip.unwrap_or(0), dtype.ends_with("be")) }.open(path, header, Format::Raw, opening)
+    Body { if_longer, ..file.body(skip.unwrap_or(0), dtype.ends_with("be")) }.open(path, header, Format::Raw, options)
 }
 
 pub(crate) fn layout(header: &Header) -> Layout {

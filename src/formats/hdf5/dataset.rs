@@ -19,16 +19,16 @@ use hdf5_reader::{
 
 use super::{
     messages,
-    mosaic::Mosaic,
     node::{Node, explain},
     numbers::number,
     object::message,
+    virtual_dataset::VirtualDataset,
 };
 use crate::{
     DType, Source,
     error::{Result, ensure, err, lock},
     formats::{
-        Access, Format, Header, Input, Opening,
+        Access, Format, Header, Input, ReadOptions,
         chunked::{self, Chunking, Codec, Packing, Store, Stored},
         input::check_length,
     },
@@ -51,7 +51,7 @@ fn has_usual_bits(description: &[u8], dtype: DType) -> bool {
 }
 
 /// `nesting` counts the virtual datasets that it is a source of.
-pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Input> {
+pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result<Input> {
     let Node { path, file, .. } = node;
     let ((space, datatype), shape) =
         node.array().zip(node.shape()).ok_or_else(|| err!(InvalidData, "it is not a dataset"))?;
@@ -83,8 +83,8 @@ pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Inp
     swap_bytes(&mut fill, if swapped { dtype.bytes() } else { 1 });
     // A layout starts with its version and its class, and a chunked one goes on with flags.
     if let layout @ [4 | 5, VIRTUAL, ..] = stored(message::LAYOUT) {
-        let mosaic = Mosaic::new(node, layout, &header, fill, opening, nesting, open)?;
-        let (companions, source) = (mosaic.files(), Box::new(mosaic));
+        let virtual_dataset = VirtualDataset::new(node, layout, &header, fill, options, nesting, open)?;
+        let (companions, source) = (virtual_dataset.files(), Box::new(virtual_dataset));
         return Ok(Input { header, format: Format::Hdf5, access: Access::Slices, source, companions });
     }
 
@@ -100,7 +100,7 @@ pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Inp
         DataLayout::Contiguous { address, .. } | DataLayout::Chunked { address, .. } if unwritten(address) => {
             log::warn!("the dataset was never written, so it holds only its fill value");
             let chunking = Chunking::plain(slab_shape(&shape, 1 << 16), fill);
-            (Access::Any, chunked::reader(name, &header, chunking, Unwritten, &opening.within(u64::MAX))?.1)
+            (Access::Any, chunked::reader(name, &header, chunking, Unwritten, &options.within(u64::MAX))?.1)
         }
         DataLayout::Contiguous { address, .. } => {
             check_length(file.storage().len(), address.saturating_add(bytes))?;
@@ -128,7 +128,7 @@ pub(super) fn open(node: &Node, opening: &Opening, nesting: usize) -> Result<Inp
             let fits =
                 index.max_shape.len() == shape.len() && index.shape.iter().zip(&index.max_shape).all(|(a, b)| a <= b);
             ensure!(fits, InvalidData, "it is damaged: its shape is larger than its maximum");
-            chunked::reader(name, &header, chunking, index, opening)?
+            chunked::reader(name, &header, chunking, index, options)?
         }
     };
     Ok(Input { header, format: Format::Hdf5, access, source, companions: Vec::new() })

@@ -3,11 +3,11 @@
 
 mod dataset;
 mod messages;
-mod mosaic;
 mod nexus;
 mod node;
 mod numbers;
 mod object;
+mod virtual_dataset;
 mod write;
 
 use std::{
@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use self::node::{Node, join};
 use super::{
-    Format, Input, Opening,
+    Format, Input, ReadOptions,
     chunked::{Candidate, choose, geometry},
 };
 use crate::{
@@ -44,10 +44,10 @@ pub(super) fn recognises(path: &Path) -> bool {
     [0].into_iter().chain((9..30).map(|power| 1 << power)).map_while(read).any(|magic| magic == HDF5_MAGIC)
 }
 
-pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let root = Node::root(path)?;
     let find = |path: &str| root.find(path).map_err(|error| error.about(path));
-    let start = opening.dataset.as_deref().unwrap_or_default().trim_matches('/');
+    let start = options.dataset.as_deref().unwrap_or_default().trim_matches('/');
     let chosen = match find(start)? {
         Some(node) if node.array().is_some() => start.into(),
         Some(group) => pick(&root, start, group)?,
@@ -55,7 +55,7 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     };
     let node = find(&chosen)?.ok_or_else(|| err!(InvalidData, [dataset], "its signal `{chosen}` is missing"))?;
     let Input { mut header, access, source, mut companions, .. } =
-        dataset::open(&node, opening, 0).map_err(|error| error.about(&chosen))?;
+        dataset::open(&node, options, 0).map_err(|error| error.about(&chosen))?;
     companions.push(node.path.to_path_buf());
     companions.retain(|file| file != path);
     companions.sort();

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Samples,
     formats::{
-        Header, Input, Opening,
+        Header, Input, ReadOptions,
         chunked::geometry::{self, Scale},
     },
 };
@@ -71,8 +71,8 @@ impl Plot {
 /// From the centres of `side` samples, or from their edges.
 fn coordinates(group: &Node, name: &str, side: usize) -> Option<Scale> {
     let node = group.find(name).ok()??;
-    let opening = Opening { buffer_bytes: COORDINATES_BUDGET_BYTES, threads: 1, ..Opening::default() };
-    let Input { header, mut source, .. } = dataset::open(&node, &opening, 0).ok()?;
+    let options = ReadOptions { buffer_bytes: COORDINATES_BUDGET_BYTES, threads: 1, ..ReadOptions::default() };
+    let Input { header, mut source, .. } = dataset::open(&node, &options, 0).ok()?;
     let edges = header.shape == [side + 1];
     let len = (edges || header.shape == [side]).then(|| header.shape[0].min(MAX_COORDINATES))?;
     let mut samples = Samples::new(header.dtype, len).ok()?;

@@ -6,7 +6,7 @@ use std::{env, fs, panic, path::Path};
 use super::{random_region, read, samples};
 use crate::{
     Result,
-    formats::{Opening, Target, open},
+    formats::{ReadOptions, Target, open},
     volume::{Axes, region_len},
 };
 
@@ -35,7 +35,7 @@ fn mutate(bytes: &mut Vec<u8>, rng: &mut fastrand::Rng) {
 
 /// Reads what it can, and lays out the header in every format.
 fn exercise(path: &Path, seed: u64) -> Result<()> {
-    let (mut input, mut rng) = (open(path, &Opening::default())?, fastrand::Rng::with_seed(seed));
+    let (mut input, mut rng) = (open(path, &ReadOptions::default())?, fastrand::Rng::with_seed(seed));
     for _ in 0..3 {
         let region = random_region(&mut rng, &input.header.shape);
         if region_len(&region) < 1 << 20 {

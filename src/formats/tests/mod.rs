@@ -32,7 +32,8 @@ fn every_source_gives_any_region_in_any_order() {
     let (volume, names) = samples::write_all(folder.path());
     for (name, buffer_bytes) in names.iter().flat_map(|name| [(name, 0), (name, 64 << 20)]) {
         println!("{name}");
-        let mut input = open(&folder.path().join(name), &Opening { buffer_bytes, ..Opening::default() }).unwrap();
+        let mut input =
+            open(&folder.path().join(name), &ReadOptions { buffer_bytes, ..ReadOptions::default() }).unwrap();
         assert_eq!(input.header.shape, volume.shape());
         for _ in 0..30 {
             let region = random_region(&mut rng, volume.shape());
@@ -55,7 +56,7 @@ fn creating_a_draft_again_keeps_its_voxels() {
             let samples = read(&mut volume.view(), &region).unwrap();
             target.create(folder.path(), &header).unwrap().write(&region, &samples).unwrap();
         }
-        let mut input = open(&folder.path().join(name), &Opening::default()).unwrap();
+        let mut input = open(&folder.path().join(name), &ReadOptions::default()).unwrap();
         let (found, mut bytes) = (read(&mut *input.source, &whole(&header.shape)).unwrap(), [0; 120]);
         convert::convert(found.as_bytes(), found.dtype(), &mut bytes, DType::U8, convert::Scale::NONE);
         assert_eq!(bytes, volume.as_slice().unwrap(), "{name}");
@@ -69,7 +70,7 @@ fn gzip_has_the_same_bytes_for_every_budget() {
     let volume = ArrayD::from_shape_simple_fn(&[9, 300, 500][..], || rng.u8(..));
     let (target, header) = (Target::for_name("a.raw.gz".as_ref()).unwrap(), Header::bare(vec![9, 300, 500], DType::U8));
     let [small, large] = [0, 1 << 30].map(|buffer_bytes| {
-        let encoding = Encoding { buffer_bytes, threads: 2, tick: &mut |_| Ok(()) };
+        let encoding = WriteOptions { buffer_bytes, threads: 2, tick: &mut |_| Ok(()) };
         target.encode(folder.path(), &header, &mut volume.view(), encoding).unwrap();
         fs::read(folder.path().join("a.raw.gz")).unwrap()
     });
@@ -91,7 +92,7 @@ fn a_stack_over_4_gb_is_laid_out_as_imagej_does_it() {
     let mut theirs = ::tiff::decoder::Decoder::new(fs::File::open(&path).unwrap()).unwrap();
     assert!(theirs.get_tag_ascii_string(::tiff::tags::Tag::ImageDescription).unwrap().contains("images=4200"));
     assert!(!theirs.more_images());
-    let mut input = open(&path, &Opening::default()).unwrap();
+    let mut input = open(&path, &ReadOptions::default()).unwrap();
     assert_eq!(input.header, header);
     assert_eq!(read(&mut *input.source, &last).unwrap().as_bytes(), [1, 2, 3, 4]);
 }

@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 use super::{read, whole};
 use crate::{
     DType,
-    formats::{Encoding, Header, Placement, Target},
+    formats::{Header, Placement, Target, WriteOptions},
 };
 
 const SHAPE: [usize; 3] = [4, 3, 5];
@@ -34,7 +34,7 @@ pub fn write_all(folder: &Path) -> (ArrayD<u16>, Vec<&'static str>) {
             let samples = read(&mut volume.view(), &whole(&SHAPE)).unwrap();
             target.create(folder, &header).unwrap().write(&whole(&SHAPE), &samples).unwrap();
         } else {
-            let encoding = Encoding { buffer_bytes: 64 << 20, threads: 2, tick: &mut |_| Ok(()) };
+            let encoding = WriteOptions { buffer_bytes: 64 << 20, threads: 2, tick: &mut |_| Ok(()) };
             target.encode(folder, &header, &mut volume.view(), encoding).unwrap();
         }
     }

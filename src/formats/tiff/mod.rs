@@ -15,14 +15,14 @@ mod write;
 use std::path::Path;
 
 use self::directory::TiffFile;
-use super::{Access, Format, Input, Opening, input::check_length};
+use super::{Access, Format, Input, ReadOptions, input::check_length};
 use crate::{error::Result, volume::RawVolume};
 
 pub(super) use decode::{PackBits, unpack};
 pub(super) use stack::Stack;
 pub(super) use write::{check, create, page_rank, samples};
 
-pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let mut stack = Stack::default();
     let first = stack.add(path, |number| format!("page {}", number + 1), "pages")?;
     let described = metadata::read(&first, stack.pages())?;
@@ -42,5 +42,5 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
         ));
         return Ok(Input { header, format: Format::Tiff, access: Access::Any, source, companions: Vec::new() });
     }
-    stack.into_input(described.header, Format::Tiff, opening)
+    stack.into_input(described.header, Format::Tiff, options)
 }

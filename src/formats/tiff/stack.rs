@@ -15,7 +15,7 @@ use super::{
 use crate::{
     DType, Samples, Source,
     error::{Result, ensure, err},
-    formats::{Access, Format, Header, Input, Opening, pieces::CODEC_BYTES, threads::fill_each},
+    formats::{Access, Format, Header, Input, ReadOptions, pieces::CODEC_BYTES, threads::fill_each},
     volume::{check_access, for_each_stretch, region_len},
 };
 
@@ -77,7 +77,7 @@ impl Stack {
     }
 
     /// One page from each file, in the order given.
-    pub fn of_slices(files: &[PathBuf], opening: &Opening) -> Result<Input> {
+    pub fn of_slices(files: &[PathBuf], options: &ReadOptions) -> Result<Input> {
         let (mut stack, mut header) = (Self::default(), None);
         for (index, path) in files.iter().enumerate() {
             let page = stack.add(path, |_| "it".into(), "slices").map_err(|error| error.about(path.display()))?;
@@ -90,15 +90,15 @@ impl Stack {
             );
             header.get_or_insert_with(|| metadata::of_slices(&page, files.len()));
         }
-        stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices, opening)
+        stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices, options)
     }
 
     /// Axes of length 1 aside, the header's last must be those of a page, and the others number the pages.
-    pub(super) fn into_input(self, header: Header, format: Format, opening: &Opening) -> Result<Input> {
+    pub(super) fn into_input(self, header: Header, format: Format, options: &ReadOptions) -> Result<Input> {
         header.bytes()?;
         let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
         let access = if self.coarse { Access::Slices } else { Access::Any };
-        let threads = if self.decoder_bytes > 0 { opening.threads_of(self.decoder_bytes) } else { 1 };
+        let threads = if self.decoder_bytes > 0 { options.threads_of(self.decoder_bytes) } else { 1 };
         let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
         Ok(Input { header, format, access, source, companions: Vec::new() })
     }

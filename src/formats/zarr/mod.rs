@@ -14,7 +14,7 @@ use std::{
 
 use self::node::{METADATA, Node};
 use super::{
-    Format, Input, Opening,
+    Format, Input, ReadOptions,
     chunked::{self, Candidate, choose, geometry},
 };
 use crate::error::{Result, ensure, err};
@@ -29,10 +29,10 @@ pub(super) fn recognises(path: &Path) -> bool {
     named || METADATA.iter().any(|name| path.ends_with(name) || path.join(name).is_file())
 }
 
-pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
+pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let whole = std::path::absolute(path)?;
     let root = whole.parent().filter(|_| path.is_file()).unwrap_or(&whole);
-    let start = opening.dataset.as_deref().unwrap_or_default().trim_matches('/');
+    let start = options.dataset.as_deref().unwrap_or_default().trim_matches('/');
     let mut candidates = Vec::new();
     let found = collect(root, start, 0, &mut HashSet::new(), &mut candidates)?;
     ensure!(
@@ -50,7 +50,7 @@ pub(super) fn open(path: &Path, opening: &Opening) -> Result<Input> {
     geometry::read_axes(&mut header, &node.attributes);
     geometry::read_scales(&mut header, &node.attributes);
     let store = store::Folder::new(folder.clone(), keys, shards, &chunking.chunk);
-    let (access, source) = chunked::reader(path.display(), &header, chunking, store, opening)?;
+    let (access, source) = chunked::reader(path.display(), &header, chunking, store, options)?;
     Ok(Input { header, format, access, source, companions: vec![folder] })
 }
 

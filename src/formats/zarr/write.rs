@@ -16,7 +16,7 @@ use crate::{
     Samples, Source,
     error::{Error, Result, ensure},
     formats::{
-        Encoding, Header,
+        Header, WriteOptions,
         chunked::{Patch, chunks_of, extent, geometry, paste},
         disk,
         format::output_file_name,
@@ -70,7 +70,7 @@ pub(crate) fn write_chunks(
     header: &Header,
     region: &[Range<usize>],
     source: &mut dyn Source,
-    encoding: Encoding<'_>,
+    encoding: WriteOptions<'_>,
 ) -> Result<()> {
     let (chunk, dtype) = (chunk_shape(header)?, header.dtype);
     let shape = region_shape(region);
@@ -155,7 +155,7 @@ pub(in crate::formats) fn encode(
     folder: &Path,
     header: &Header,
     source: &mut dyn Source,
-    encoding: Encoding<'_>,
+    encoding: WriteOptions<'_>,
 ) -> Result<()> {
     write_chunks(store, folder, folder, header, &whole(&header.shape), source, encoding)?;
     write_metadata(store, folder, header)

@@ -80,7 +80,7 @@ fn has(constants: &Constants, name: &'static str, value: u32) -> bool {
 /// The isotropic variants with no mask, in workgroups large enough to need barriers.
 fn usual_blocked_variants() -> impl Iterator<Item = Vec<(&'static str, f64)>> {
     let is_usual = |constants: &Constants| {
-        has(constants, "ANISOTROPIC", 0) && has(constants, "MASKED", 0) && !has(constants, "LANES", 32)
+        has(constants, "ANISOTROPIC", 0) && has(constants, "MASKED", 0) && !has(constants, "INVOCATIONS", 32)
     };
     Variant::every(Entry::Blocked).into_iter().filter(move |constants| is_usual(constants))
 }
@@ -106,7 +106,7 @@ fn no_variant_of_any_shader_spills_registers() {
 #[test]
 fn the_blocked_shader_is_a_tenth_shorter_for_having_no_run_time_checks() {
     on_radv(|radv| {
-        let large = usual_blocked_variants().find(|constants| has(constants, "LANES", 512)).unwrap();
+        let large = usual_blocked_variants().find(|constants| has(constants, "INVOCATIONS", 512)).unwrap();
         let [own, checked] = [runtime_checks(Entry::Blocked), wgpu::ShaderRuntimeChecks::checked()]
             .map(|checks| compiler(radv, Entry::Blocked, checks)(&large, false).statistics);
         println!("blocked-large: {} instructions and {} registers", own["Instructions"], own["VGPRs"]);

@@ -9,7 +9,7 @@ mod tests;
 
 use crate::kernel::Entry;
 
-/// The checks that wgpu adds to an entry. In the blocked shader they cost instructions in every stage,
+/// The checks that wgpu adds to an entry. In the blocked shader they cost instructions in every phase,
 /// so [`bounds::check`](super::bounds::check) stands in for them, once for each launch.
 pub(super) fn runtime_checks(entry: Entry) -> wgpu::ShaderRuntimeChecks {
     wgpu::ShaderRuntimeChecks::all(entry != Entry::Blocked)

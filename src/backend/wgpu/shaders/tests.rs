@@ -22,12 +22,14 @@ pub(super) fn parse(entry: Entry) -> (Module, ModuleInfo) {
 #[test]
 fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
     macro_rules! layout {
-            ($type:ty: $($field:ident)+) => {
-                (vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),+], size_of::<$type>().next_multiple_of(16))
-            };
+            ($type:ty: $($field:ident)+) => {{
+            let offsets = vec![$((stringify!($field).to_owned(), offset_of!($type, $field))),+];
+            (offsets, size_of::<$type>().next_multiple_of(16))
+        }};
         }
-    let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot side has_y carry
-        groups scale sample_bits sample_min negative_zero kept_from other_side kept_to march stages thetas pointwise);
+    let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot copy_start has_y carry
+        groups scale sample_bits sample_min negative_zero kept_from other_copy_start kept_to march phases
+        thetas pointwise);
     let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
             fill table channels channel_stride values groups);
     for entry in Entry::ALL {

@@ -3,12 +3,12 @@
 use crate::{
     DType,
     backend::Limits,
-    kernel::{Carry, Fields, Flags, InOut, Wire},
+    kernel::{BusType, Carry, Fields, Flags, InOut},
 };
 
 /// What is to be done.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Task {
+pub(crate) struct Workload {
     pub size: [usize; 3],
     pub images: u64,
     pub iterations: usize,
@@ -16,7 +16,7 @@ pub(crate) struct Task {
     /// The planner has no use for them, but they decide which kernels are compared.
     pub options: Flags,
     pub dtypes: InOut<DType>,
-    pub wires: InOut<Wire>,
+    pub bus_types: InOut<BusType>,
     /// What the first pass restores or the last one saves.
     pub carry: Carry,
     /// What the denoiser holds apart from the plan's own buffers.
@@ -33,7 +33,7 @@ pub(crate) struct HeldBytes {
 
 /// A device as the planner sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Target {
+pub(crate) struct DeviceCapacity {
     pub limits: Limits,
     pub budget_bytes: u64,
 }

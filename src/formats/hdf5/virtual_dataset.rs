@@ -12,7 +12,7 @@ use crate::{
     DType, Samples, Source,
     error::{Result, ensure, err},
     formats::{
-        Header, Opening,
+        Header, ReadOptions,
         chunked::{Patch, paste},
         input::Input,
     },
@@ -25,7 +25,7 @@ const MAX_PIECE_SAMPLES: u64 = 4 << 20;
 const PIECE_BYTES_PER_SAMPLE: u64 = 32;
 
 /// Opens one of the sources, which may be a virtual dataset itself, at this depth of nesting.
-type OpenDataset = fn(&Node, &Opening, usize) -> Result<Input>;
+type OpenDataset = fn(&Node, &ReadOptions, usize) -> Result<Input>;
 
 struct Tile {
     file: PathBuf,
@@ -35,26 +35,26 @@ struct Tile {
     to: Region,
 }
 
-pub(super) struct Mosaic {
+pub(super) struct VirtualDataset {
     header: Header,
     fill: Vec<u8>,
     tiles: Vec<Tile>,
     /// For the open source, which has half the buffers. The other half is for the pieces.
-    opening: Opening,
+    options: ReadOptions,
     nesting: usize,
     open_dataset: OpenDataset,
     /// One at a time, since there may be a file for each slice.
     open: Option<(usize, Box<dyn Source>)>,
 }
 
-impl Mosaic {
+impl VirtualDataset {
     /// `layout` is the body of the dataset's layout message.
     pub fn new(
         node: &Node,
         layout: &[u8],
         header: &Header,
         fill: Vec<u8>,
-        opening: &Opening,
+        options: &ReadOptions,
         nesting: usize,
         open_dataset: OpenDataset,
     ) -> Result<Self> {
@@ -80,7 +80,7 @@ impl Mosaic {
             header: header.clone(),
             fill,
             tiles,
-            opening: opening.within(opening.buffer_bytes / 2),
+            options: options.within(options.buffer_bytes / 2),
             nesting,
             open_dataset,
             open: None,
@@ -102,7 +102,7 @@ impl Mosaic {
             Some((_, source)) => source,
             None => {
                 let node = Node::root(file)?.find(dataset)?.ok_or_else(|| err!(InvalidData, "it is missing"))?;
-                (self.open_dataset)(&node, &self.opening, self.nesting + 1)?.source
+                (self.open_dataset)(&node, &self.options, self.nesting + 1)?.source
             }
         };
         // Axes of length 1 may come and go, as when images are stacked.
@@ -113,7 +113,7 @@ impl Mosaic {
         ensure!(alike, InvalidData, "it is reshaped, which is not supported; copy the whole with `h5repack -l CONTI`");
 
         let shape = region_shape(&common);
-        let most = (self.opening.buffer_bytes / PIECE_BYTES_PER_SAMPLE).min(MAX_PIECE_SAMPLES);
+        let most = (self.options.buffer_bytes / PIECE_BYTES_PER_SAMPLE).min(MAX_PIECE_SAMPLES);
         let (block, order) = (slab_shape(&shape, most as usize), Vec::from_iter(0..shape.len()));
         let mut samples = Samples::new(source.dtype(), block.iter().product())?;
         for within in blocks(&shape, &block) {
@@ -140,7 +140,7 @@ fn convert(samples: &Samples, dtype: DType) -> Vec<u8> {
     with_element!(dtype, T => values.flat_map(|value| T::nearest(value).to_ne_bytes()).collect())
 }
 
-impl Source for Mosaic {
+impl Source for VirtualDataset {
     fn shape(&self) -> &[usize] {
         &self.header.shape
     }

@@ -1,11 +1,11 @@
 //! The buffers that one device needs for a cut. The planner adds them up and the workspace
 //! allocates them, from this one description.
 
-use super::{Cut, Task};
+use super::{Cut, Workload};
 use crate::{
     backend::{Limits, QueueDepth},
     denoise::copy_threads::BLOCK_SAMPLES,
-    kernel::{Carry, FIELD_BUFFERS, Fields, InOut, Layout, Wire, sum_pairs},
+    kernel::{BusType, Carry, FIELD_BUFFERS, Fields, InOut, RingLayout, sum_pairs},
 };
 
 /// Slabs at each end of the pipeline: one is filled while the other is emptied.
@@ -24,8 +24,8 @@ pub(crate) struct Slots {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Share {
-    pub layout: Layout,
+pub(crate) struct DevicePlan {
+    pub layout: RingLayout,
     /// Slices that enter, and leave, with each step.
     pub depth: usize,
     /// The most voxels that a step loads, and emits.
@@ -40,37 +40,37 @@ pub(crate) struct Share {
     slice_voxels: u64,
     /// Those that may travel with a finished result.
     saved_fields: u64,
-    wires: InOut<Wire>,
+    bus_types: InOut<BusType>,
     fields: Fields,
     sample_bytes: InOut<u64>,
     shares_host_memory: bool,
 }
 
-impl Share {
-    pub fn new(task: &Task, cut: &Cut, limits: &Limits, depth: usize) -> Self {
+impl DevicePlan {
+    pub fn new(workload: &Workload, cut: &Cut, limits: &Limits, depth: usize) -> Self {
         let ([slices, rows, columns], core) = (cut.largest_tile(), cut.largest_core());
 
         // Beyond the step's own slices: one for each level that trails, and then what is read behind
         // the last iteration, by the level that emits or by a blocked launch.
-        let behind = limits.blocking.scheme.block(task.fields.has_y).map_or(2, |block| block.stages);
+        let behind = limits.blocking.gpu_kernel.block(workload.fields.has_y).map_or(2, |block| block.phases);
         let ring_slices = (depth + cut.longest_pass() + behind).min(slices);
-        let job_voxels = task.size.iter().map(|&side| side as u64).product::<u64>() * task.images;
+        let job_voxels = workload.size.iter().map(|&side| side as u64).product::<u64>() * workload.images;
         Self {
             layout: limits.layout(ring_slices, rows, columns),
             depth,
             loaded: depth as u64 * rows as u64 * columns as u64,
             emitted: depth.min(core[0]) as u64 * core[1] as u64 * core[2] as u64,
-            state_fields: task.fields.carried(if cut.passes > 1 { Carry::State } else { task.carry }) as u64,
-            saved_fields: task.fields.carried(task.carry.min(Carry::Dual)) as u64,
-            wires: task.wires,
+            state_fields: workload.fields.carried(if cut.passes > 1 { Carry::State } else { workload.carry }) as u64,
+            saved_fields: workload.fields.carried(workload.carry.min(Carry::Dual)) as u64,
+            bus_types: workload.bus_types,
             mailboxes: limits.mailboxes,
             queue: limits.queue,
             copy_threads: limits.copy_threads,
             // Pinning is slower than copying, so a small job gains from smaller pieces.
             piece_bytes: (job_voxels / 64).clamp(limits.piece_bytes / 4, limits.piece_bytes) / 4 * 4,
             slice_voxels: rows as u64 * columns as u64,
-            fields: task.fields,
-            sample_bytes: task.dtypes.map(|dtype| dtype.bytes() as u64),
+            fields: workload.fields,
+            sample_bytes: workload.dtypes.map(|dtype| dtype.bytes() as u64),
             shares_host_memory: limits.shares_host_memory,
         }
     }
@@ -81,12 +81,12 @@ impl Share {
     }
 
     pub fn inbox_bytes(&self) -> u64 {
-        4 * (words(self.wires.input, self.loaded) + self.loaded * self.state_fields)
+        4 * (words(self.bus_types.input, self.loaded) + self.loaded * self.state_fields)
     }
 
     pub fn outbox_bytes(&self) -> u64 {
         let finished =
-            4 * (words(self.wires.output, self.emitted) + self.emitted * self.saved_fields) + self.sums_bytes();
+            4 * (words(self.bus_types.output, self.emitted) + self.emitted * self.saved_fields) + self.sums_bytes();
         finished.max(4 * self.emitted * self.state_fields)
     }
 
@@ -146,6 +146,6 @@ impl Share {
     }
 }
 
-fn words(wire: Wire, samples: u64) -> u64 {
-    samples.div_ceil(32 / wire.bits() as u64)
+fn words(bus_type: BusType, samples: u64) -> u64 {
+    samples.div_ceil(32 / bus_type.bits() as u64)
 }

@@ -7,30 +7,30 @@ use bytemuck::Pod;
 use wgpu::WriteOnly;
 
 /// Write-only access to an upload buffer, which may be uncached memory that is ruinous to read.
-pub(crate) struct Filler<'a> {
+pub(crate) struct ByteWriter<'a> {
     bytes: WriteOnly<'a, [u8]>,
     bypasses_cache: bool,
 }
 
-impl<'a> From<WriteOnly<'a, [u8]>> for Filler<'a> {
+impl<'a> From<WriteOnly<'a, [u8]>> for ByteWriter<'a> {
     fn from(bytes: WriteOnly<'a, [u8]>) -> Self {
         Self { bytes, bypasses_cache: false }
     }
 }
 
-impl<'a> From<&'a mut [u8]> for Filler<'a> {
+impl<'a> From<&'a mut [u8]> for ByteWriter<'a> {
     fn from(bytes: &'a mut [u8]) -> Self {
         WriteOnly::from_mut(bytes).into()
     }
 }
 
-impl<'a> Filler<'a> {
+impl<'a> ByteWriter<'a> {
     pub fn put(&mut self, offset: usize, bytes: &[u8]) {
         self.bytes.slice(offset..offset + bytes.len()).copy_from_slice(bytes);
     }
 
-    pub fn part(&mut self, range: Range<usize>) -> Filler<'_> {
-        Filler { bytes: self.bytes.slice(range), bypasses_cache: self.bypasses_cache }
+    pub fn part(&mut self, range: Range<usize>) -> ByteWriter<'_> {
+        ByteWriter { bytes: self.bytes.slice(range), bypasses_cache: self.bypasses_cache }
     }
 
     /// The first `count` bytes, and the rest.
@@ -122,13 +122,13 @@ mod tests {
             let (mut ours, mut expected) = (vec![0xee_u8; 700], vec![0xee_u8; 700]);
             let wide: Vec<u32> = samples[..count].iter().map(|&sample| sample.into()).collect();
             expected[offset..][..4 * count].copy_from_slice(bytemuck::cast_slice(&wide));
-            Filler::from(&mut ours[offset..])
+            ByteWriter::from(&mut ours[offset..])
                 .bypassing_cache(bypasses)
                 .convert(&samples[..count], |group: &[u16; 16]| group.map(u32::from));
             assert_eq!(ours, expected);
 
             ours.fill(0xee);
-            Filler::from(&mut ours[offset..]).bypassing_cache(bypasses).copy(bytemuck::cast_slice(&wide));
+            ByteWriter::from(&mut ours[offset..]).bypassing_cache(bypasses).copy(bytemuck::cast_slice(&wide));
             assert_eq!(ours, expected);
         }
     }

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{boxes::Boxes, record::SumsRecord};
 use crate::{
-    denoise::{Certificate, Course, MAX_ITERATIONS, Shortfall},
+    denoise::{Certificate, MAX_ITERATIONS, RunParameters, Shortfall},
     volume::Region,
 };
 
 #[derive(Default)]
-pub(super) struct Done {
-    pub course: Option<Course>,
+pub(super) struct Completed {
+    pub parameters: Option<RunParameters>,
     pub boxes: Boxes,
     pub sums: Certificate,
     pub state: Option<SavedState>,
@@ -52,14 +52,14 @@ struct StateRecord {
 /// A start and an end for each axis.
 type RegionRecord = Vec<[usize; 2]>;
 
-impl Done {
+impl Completed {
     pub fn to_record(&self, more_seconds: f64, kernels: &str, result_bytes: u64) -> CheckpointRecord {
         let ends = |region: &Region| region.iter().map(|range| [range.start, range.end]).collect();
-        let course = self.course.as_ref();
-        let shortfalls = course.into_iter().flat_map(|course| &course.shortfalls);
+        let parameters = self.parameters.as_ref();
+        let shortfalls = parameters.into_iter().flat_map(|parameters| &parameters.shortfalls);
         CheckpointRecord {
-            weight: course.map(|course| course.weight),
-            iterations: course.map(|course| course.iterations),
+            weight: parameters.map(|parameters| parameters.weight),
+            iterations: parameters.map(|parameters| parameters.iterations),
             shortfalls: shortfalls.map(|shortfall| (shortfall.iterations, shortfall.bound)).collect(),
             written: self.boxes.regions().iter().map(ends).collect(),
             sums: self.sums.into(),
@@ -84,7 +84,7 @@ impl Done {
             boxes.insert(&region(written)?);
         }
         Some(Self {
-            course: Some(Course {
+            parameters: Some(RunParameters {
                 weight: record.weight.filter(|&weight| weight >= 0.0)?,
                 iterations: record.iterations.filter(|count| (1..=MAX_ITERATIONS).contains(count))?,
                 shortfalls: record
