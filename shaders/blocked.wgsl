@@ -13,7 +13,7 @@
 // - Every z is in the window. Each march must start before `kept_to.z`, which must not pass the
 //   window's end. Then `slices` is at least 1, a fetch is below `start + slices`, and a store is
 //   below `kept_to.z`.
-// - `place` is an invocation's place in one of the two sets of planes. What is added to it is at most
+// - `place` is an invocation's index in one of the two sets of planes. What is added to it is at most
 //   2 * ROWS * INVOCATIONS and never negative, as long as a tile is at most INVOCATIONS wide.
 // - `phase` is a constant below 4, nothing is divided, and the one loop counts up to a fixed end.
 //

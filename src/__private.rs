@@ -23,18 +23,18 @@ pub fn list_unopened() -> Vec<DeviceInfo> {
     Device::list_unopened()
 }
 
-/// For each axis, the indices that have a say in the weight, so that Dask can gather only those.
+/// For each axis, the indices that the automatic weight is chosen from, so that Dask can gather only those.
 pub fn weight_sample(denoiser: &Denoiser, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
     denoiser.weight_sample(shape)
 }
 
-/// For Python, whose objects go to any thread. The arrays still count as held by this one, so a
-/// wait for them may be refused too early, or be endless: see [`is_ready_within`].
+/// A batch's contents, which Python may move to any thread. The pool still counts them as held by this thread. So a
+/// wait for their memory may be refused too early, or be endless, which is why [`is_ready_within`] has a time limit.
 pub fn contents(batch: Batch) -> Contents {
     batch.contents
 }
 
-/// Waits a while for the next batch, or the end, so that Python can heed Ctrl-C between tries.
+/// Waits a while for the next batch, or the end, so that Python can check for Ctrl-C between tries.
 pub fn is_ready_within(batches: &mut Batches, patience: Duration) -> bool {
     batches.is_ready_within(patience)
 }

@@ -101,6 +101,9 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/staging.md")]
 struct StagingPage;
+#[cfg(all(doctest, feature = "files"))]
+#[doc = include_str!("../docs/rust.md")]
+struct RustPage;
 
 #[cfg(test)]
 extern crate self as stillvox;

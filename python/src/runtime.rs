@@ -12,7 +12,7 @@ use std::{
 use pyo3::{prelude::*, types::PyDict};
 use stillvox::{Error, ErrorKind, Size};
 
-/// How often a long call takes the GIL to heed Ctrl-C.
+/// How often a long call takes the GIL to check for Ctrl-C.
 pub const PATIENCE: Duration = Duration::from_millis(50);
 
 const RUNTIME: &str = "stillvox._runtime";

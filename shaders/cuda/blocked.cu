@@ -119,19 +119,20 @@ INLINE void march(const Ring& ring, const Params& params, u32 flags) {
 
 // The shapes of src/kernel/blocking.rs. Each is compiled for the usual flags, whose bits end its
 // name, and once for any flags.
-#define EVERY_RULE(each, invocations, rows, phases)          \
-    each(invocations, rows, phases, 0, 0)                    \
-    each(invocations, rows, phases, 4, NO_AHEAD)             \
-    each(invocations, rows, phases, 8, OPENING)              \
-    each(invocations, rows, phases, 12, NO_AHEAD | OPENING)  \
+#define EVERY_VARIANT(each, invocations, rows, phases) \
+    each(invocations, rows, phases, 0, 0) \
+    each(invocations, rows, phases, 4, NO_AHEAD) \
+    each(invocations, rows, phases, 8, OPENING) \
+    each(invocations, rows, phases, 12, NO_AHEAD | OPENING) \
     each(invocations, rows, phases, any, params.pointwise.flags)
-#define EVERY_BLOCKED(each) EVERY_RULE(each, 256, 1, 4) EVERY_RULE(each, 256, 3, 3) EVERY_RULE(each, 512, 3, 4)
+#define EVERY_BLOCKED(each) \
+    EVERY_VARIANT(each, 256, 1, 4) EVERY_VARIANT(each, 256, 3, 3) EVERY_VARIANT(each, 512, 3, 4)
 
 // The bounds allow a thread 128 registers.
-#define BLOCKED(invocations, rows, phases, suffix, flags)                                  \
-    extern "C" __global__ void __launch_bounds__(invocations, 512 / invocations)                \
-        blocked_##invocations##x##rows##x##phases##_##suffix(Ring ring, Params params) {  \
-        march<invocations, rows, phases>(ring, params, flags);                             \
+#define BLOCKED(invocations, rows, phases, suffix, flags) \
+    extern "C" __global__ void __launch_bounds__(invocations, 512 / invocations) \
+        blocked_##invocations##x##rows##x##phases##_##suffix(Ring ring, Params params) { \
+        march<invocations, rows, phases>(ring, params, flags); \
     }
 
 EVERY_BLOCKED(BLOCKED)

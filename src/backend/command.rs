@@ -33,7 +33,7 @@ pub(crate) struct Transfer {
     pub buffer: Buffer,
     pub offset: u64,
     pub bytes: u64,
-    /// Whether all else in both buffers may be lost, which lets the CPU swap two pointers.
+    /// Whether the rest of both buffers' contents may be lost. The CPU then swaps the buffers and copies nothing.
     pub moves: bool,
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Settings {
     pub device_memory: Option<Size>,
     pub host_memory: Option<Size>,
     pub scratch: PathBuf,
-    /// `None` leaves it to timing.
+    /// With `None`, the kernels are timed and the fastest is used.
     pub kernel: Option<GpuKernel>,
     pub overrides: Overrides,
 }

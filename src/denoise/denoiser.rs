@@ -85,7 +85,7 @@ pub struct Denoiser {
 }
 
 impl Denoiser {
-    /// Starts on the settings.
+    /// The default settings, to change and then build a denoiser from.
     pub fn builder() -> DenoiserBuilder {
         DenoiserBuilder::default()
     }
@@ -284,7 +284,7 @@ impl DenoiserBuilder {
     }
 
     /// Makes a denoiser whose devices share the work, each taking more when it is free. Devices of
-    /// one model give the bits of one alone; a mixture agrees with it to 1e-5 of the data's range.
+    /// one make and model give exactly the result of one alone; a mixture agrees with it to 1e-5 of the data's range.
     ///
     /// # Errors
     ///

@@ -1,11 +1,11 @@
-//! What a run tells, and asks, whoever keeps its checkpoint.
+//! How a run records its progress in a checkpoint, and learns what an earlier run has done.
 
 use std::ops::Range;
 
 use super::{certificate::Certificate, spill::SourceAndSink};
 use crate::{Source, error::Result, volume::Region};
 
-/// What a run has decided.
+/// The weight and the count of iterations that a run has settled on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RunParameters {
     pub weight: f64,
@@ -22,12 +22,12 @@ pub(crate) struct Shortfall {
 
 /// Regions are in the source's coordinates. The defaults keep nothing.
 pub(crate) trait Journal: Send {
-    /// The course of the run that this one resumes.
+    /// The parameters of the run that this one resumes.
     fn parameters(&self) -> Option<RunParameters> {
         None
     }
 
-    /// From here on, nothing that has been written counts.
+    /// Starts again with these parameters. Whatever was written before no longer counts as done.
     fn begin(&mut self, _course: &RunParameters) -> Result<()> {
         Ok(())
     }
@@ -37,17 +37,19 @@ pub(crate) trait Journal: Send {
         (Certificate::default(), vec![wanted.into()])
     }
 
-    /// The sink has taken a region. One may come twice, if a device was lost.
+    /// A region has been written to the sink. One may come twice, if a device was lost.
     fn written(&mut self, _region: &[Range<usize>], _sums: Certificate) -> Result<()> {
         Ok(())
     }
 
-    /// A pass over one image, of which `region` is wanted, has left `state` after `steps` in all.
+    /// A pass over one image has ended. `state` holds the solver's fields after `steps` of the schedule, and `region`
+    /// is the part of the image that is wanted.
     fn passed(&mut self, _region: &[Range<usize>], _steps: usize, _state: &mut dyn Source) -> Result<()> {
         Ok(())
     }
 
-    /// The last steps and state that were [passed](Self::passed) for just this region, and kept.
+    /// The last state that was [offered](Self::passed) for exactly this region, if it was kept, and its number of
+    /// steps.
     fn state(&mut self, _region: &[Range<usize>], _shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
         None
     }

@@ -85,7 +85,7 @@ impl<'r, 'a> PassQueue<'r, 'a> {
         within(&self.run.problem.region(image, window), &lock(&self.run.output).sink_region)
     }
 
-    /// Offers the journal the state that this pass has left of an image.
+    /// Offers an image's state after this pass to the journal, which may save it.
     pub fn conclude(&self, image: u64) -> Result<()> {
         let Some(store) = self.saved_to().filter(|_| !self.is_last()) else { return Ok(()) };
         let region = self.run.problem.region(image, &self.run.problem.wanted);

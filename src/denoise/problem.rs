@@ -27,7 +27,7 @@ pub(super) struct Request {
 }
 
 pub(super) struct Problem {
-    /// The part of the array that has a say in the wanted samples. Windows count from its corner.
+    /// The part of the array that affects the wanted samples. Windows count from its corner.
     pub reach: Region,
     /// For z, y and x, the array's axis that it stands for.
     axes: [Option<usize>; 3],

@@ -1,4 +1,4 @@
-//! What a run says of itself, as it goes and when it is done.
+//! A run's progress, and its final report.
 
 use std::{ops::ControlFlow, time::Duration};
 

@@ -23,7 +23,7 @@ use crate::{
     volume::{Region, within},
 };
 
-/// Where samples come from, and where results go.
+/// The source and the sink of a run.
 pub(super) struct Endpoints<'a> {
     pub source: &'a mut dyn Source,
     pub output: Output<'a>,
@@ -69,7 +69,7 @@ pub(super) struct Run<'a> {
     /// The source and the sink, where the one device can reach them by itself.
     pub resident_source: Option<DeviceArray>,
     pub resident_sink: Option<DeviceArray>,
-    /// The problem's own, with the scaling that the device does.
+    /// The problem's constants, with the scaling that is left to the device.
     pub constants: Constants,
     pub state: PassState<'a>,
     pub certificate: Mutex<Certificate>,

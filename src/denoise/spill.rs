@@ -77,8 +77,8 @@ impl Spill {
     }
 }
 
-/// The dual field that one run leaves to the next. Its two stores take turns as a spill's do, which
-/// also keeps the last field whole through a run that fails.
+/// The dual field that one run leaves to the next. A run reads one of its two stores and writes the other, so the last
+/// field survives a run that fails.
 pub(super) struct WarmStart {
     stores: [Store; 2],
     is_filled: bool,

@@ -161,7 +161,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             self.pass.give_back(tile.number);
             lock(&self.pass.run.progress).done -= tile.progress;
         }
-        // A failed write outranks a lost device: the tile that it belongs to may count as finished.
+        // A failed write is reported before a lost device, because its tile may already count as finished and would not
+        // be redone.
         let sink_time = lock(&self.writer).finish()?;
         drained.and(streamed)?;
         let own = StageSeconds {

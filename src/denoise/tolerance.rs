@@ -17,8 +17,8 @@ pub(super) const FIRST_COUNT: usize = 20;
 /// A strong weight may make little headway for this long.
 const STALLS_FROM: usize = 1000;
 
-/// Rounded up to three digits. The later ones depend on how the partial sums were grouped, and so
-/// on the budget, and must have no say.
+/// Rounded up to three digits. The later digits depend on how the partial sums were grouped, and so on the budget. They
+/// must not affect the count.
 fn coarse(bound: f64) -> f64 {
     let unit = 10_f64.powf(bound.log10().floor() - 2.0);
     if unit.is_normal() { (bound / unit).ceil() * unit } else { bound }
@@ -30,7 +30,7 @@ fn rung(count: f64) -> usize {
     rungs.find(|&rung| rung >= count).map_or(MAX_ITERATIONS, |rung| MAX_ITERATIONS.min(rung as usize))
 }
 
-/// The course to take after a run has ended with `accuracy`, or `None` if that meets the tolerance.
+/// The parameters to try after a run has ended with `accuracy`, or `None` if that meets the tolerance.
 pub(super) fn next_parameters(
     parameters: &RunParameters,
     accuracy: &Accuracy,

@@ -75,7 +75,7 @@ impl Device {
         Ok(Self::new(Box::new(backend), info))
     }
 
-    /// Starts on opening devices with more control. With no name given, `STILLVOX_DEVICE` chooses.
+    /// Gives more control over opening devices. With no name given, `STILLVOX_DEVICE` chooses.
     ///
     /// ```
     /// let device = stillvox::Device::options().name("cuda").fallback(true).threads(4).open()?;
@@ -109,7 +109,7 @@ impl Device {
         Self(Arc::new(Open { backend, info, competing_cpu_threads: OnceLock::new(), attachments: Mutex::default() }))
     }
 
-    /// Notes that nobody asked for this device by name.
+    /// Records that `auto` chose this device, which lets the CPU replace an integrated GPU.
     pub(crate) fn mark_automatic(&self, threads: usize) {
         if self.info().kind == DeviceKind::Integrated {
             self.0.competing_cpu_threads.get_or_init(|| threads);

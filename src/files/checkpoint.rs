@@ -1,7 +1,7 @@
 //! What a run has finished, kept on the disk so that another can carry on from it.
 //!
 //! It lists boxes of the result, and not tiles, so the next run may have any budget or device, and
-//! an unbroken run repeats no work. Data is flushed before the record that speaks of it.
+//! an unbroken run repeats no work. Data is flushed before the record that lists it as written.
 
 use std::{
     fs::{self, File},
@@ -70,7 +70,7 @@ fn least_interval() -> Result<Duration> {
 }
 
 impl Checkpoint {
-    /// Takes up the folder's checkpoint, or empties the folder. A refusal leaves it as it is.
+    /// Resumes the folder's checkpoint, or empties the folder. A refusal leaves it as it is.
     pub fn open(
         work: &mut WorkFolder,
         results: PathBuf,
@@ -261,7 +261,7 @@ impl Journal for Checkpoint {
     }
 }
 
-/// Of a region that comes twice, the gap counts twice, so that it is still a bound.
+/// If a region is written twice, its gap is counted twice, so that the total is still an upper bound.
 fn add(boxes: &mut Boxes, total: &mut Certificate, region: &[Range<usize>], mut sums: Certificate) {
     let (new, whole) = (boxes.insert(region), volume_len(region));
     if new < whole {

@@ -81,7 +81,8 @@ impl PendingOutput {
         flush_all(&drafts).map_err(unwritten)?;
         let draft = drafts.join(target.file_name());
         let replace = || {
-            // An old header must never describe new voxels, so it goes first, and its heir comes last.
+            // An old header must never describe new voxels. So it is removed first, and the new header is moved in
+            // last.
             if destination.is_file() && !target.companions().is_empty() {
                 fs::remove_file(destination)?;
             }
@@ -113,7 +114,7 @@ fn refill(destination: &Path, draft: &Path) -> io::Result<()> {
     // Moving is far quicker than deleting, which comes afterwards.
     let old = tempfile::tempdir_in(folder_of(draft))?;
     for (from, to) in [(destination, old.path()), (draft, destination)] {
-        // It is files that say what folders hold, so they leave first and come last.
+        // Files such as `zarr.json` describe the folders beside them, so files are moved out first and moved in last.
         let mut paths = contents(from)?;
         paths.sort_by_key(|path| path.is_dir() == (from == destination));
         paths.iter().try_for_each(|path| fs::rename(path, to.join(path.file_name().unwrap_or_default())))?;

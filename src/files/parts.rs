@@ -26,7 +26,7 @@ use crate::{
         disk::{UNFINISHED, entries},
         zarr::write as zarr,
     },
-    volume::{Axes, Region, whole},
+    volume::{Axes, Region, show_shape, whole},
 };
 
 /// `I/N`, with `I` from 0.
@@ -147,7 +147,12 @@ impl<'a> StorePart<'a> {
             ensure!(run.body.parts == self.part.count, InvalidData, "it has {} parts", run.body.parts);
             identity.check(&run.identity)?;
             // Another version may cut the same volume in another way.
-            ensure!(run.body.chunk_shape == chunk_shape, InvalidData, "it has chunks of {:?}", run.body.chunk_shape);
+            ensure!(
+                run.body.chunk_shape == chunk_shape,
+                InvalidData,
+                "it has chunks of {}",
+                show_shape(&run.body.chunk_shape)
+            );
             Ok(run.body.weight)
         };
         compare().map_err(|difference: Error| {

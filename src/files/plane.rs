@@ -13,7 +13,7 @@ use crate::{
 const THINNEST: usize = 16;
 
 pub(super) struct Plane {
-    /// Its length is 1 but along the rows, the columns and the colours.
+    /// Its length is 1 along every axis except the rows, the columns and the colours.
     pub region: Region,
     /// Where it lies along the other axes, such as `Z=12`.
     pub place: String,
@@ -98,7 +98,7 @@ impl Plane {
     }
 }
 
-/// A source or a sink whose samples are seen by some lattices on their way.
+/// A source or a sink that also shows its samples to some lattices as they pass.
 pub(super) struct Tap<'a, V: ?Sized>(pub &'a mut V, pub &'a mut [Lattice<f32>]);
 
 impl<V: Source + ?Sized> Source for Tap<'_, V> {

@@ -120,7 +120,7 @@ pub(super) fn keep_for_resuming(error: Error, checkpoint: &mut Checkpoint, work:
     let hopeless =
         matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidArgument | ErrorKind::NotConverged);
     if checkpoint.is_worth_keeping() && !hopeless {
-        // On a full disk this fails, and the last checkpoint stands.
+        // On a full disk this fails, and the last checkpoint remains.
         let _ = checkpoint.save();
         work.kept = true;
         advise!(Info, [resume = "true"], "the work so far is in {}, and the run can be resumed", work.path.display());

@@ -35,6 +35,7 @@ enum Destination {
 
 impl Writer {
     pub(super) fn create(path: &Path, header: &Header, force: bool, buffer_bytes: u64, threads: usize) -> Result<Self> {
+        ensure!(!header.shape.is_empty(), InvalidArgument, "a file needs at least one axis");
         let (target, bytes) = (Target::for_name(path)?, header.bytes().map_err(|error| error.about(path.display()))?);
         let header = Header { axes: Some(Axes::resolve(header.axes.as_ref(), &header.shape)?), ..header.clone() };
         target.check(&header)?;

@@ -76,7 +76,7 @@ pub(super) struct Converted<S> {
     pub offset: u64,
     pub stored: DType,
     pub shown: DType,
-    /// Only reading heeds these two.
+    /// These two apply only to reading.
     pub swapped: bool,
     pub scale: Scale,
 }

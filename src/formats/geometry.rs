@@ -1,4 +1,4 @@
-//! A header as the formats see it that have fixed places for x, y, z, time and channels.
+//! A header in the form that some formats need, with fixed places for x, y, z, time and channels.
 
 use super::{
     Header, Placement, units,

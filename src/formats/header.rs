@@ -8,7 +8,8 @@ use crate::{
     volume::{Axes, checked_len, show_shape},
 };
 
-/// A voxel's longest side over its shortest. Past the first it is queried, and past the second disbelieved.
+/// A voxel's longest side over its shortest. Above the first ratio there is a warning, and above the second the spacing
+/// is ignored.
 const ODD_RATIO: f64 = 20.0;
 const ABSURD_RATIO: f64 = 1e4;
 

@@ -87,7 +87,7 @@ fn detect(path: &Path, start: &[u8]) -> Option<Format> {
         _ if text.trim_ascii_start().starts_with(b"NRRD") => Format::Nrrd,
         _ if hdf5::recognises(path) => Format::Hdf5,
         _ if metaimage::is_start(start) => Format::MetaImage,
-        // The rest have weak marks, and old MRC files have none.
+        // The rest have no clear signature, and old MRC files have none.
         _ if mrc::is_start(start) || named == Some(Format::Mrc) => Format::Mrc,
         _ if nifti::is_start(start) => Format::Nifti,
         _ if dicom::is_start(start) => Format::Dicom,

@@ -29,13 +29,14 @@ pub(super) trait Pieces: Send + Sync {
     /// What errors call a piece, where there are several.
     fn name(&self, index: usize) -> Option<String>;
 
-    /// Judges a decoder that goes on behind its last sample. Most formats allow that.
+    /// Called when a decoder has data left after its last sample. Most formats allow that.
     fn surplus(&self) -> Result<()> {
         Ok(())
     }
 }
 
-/// The pieces end to end. Any place can be read; one behind a decoder starts its piece again.
+/// The pieces end to end. Any place can be read, but going back within a compressed piece decodes it again from its
+/// start.
 pub(super) struct Joined<P> {
     pieces: P,
     piece_bytes: u64,
@@ -48,7 +49,8 @@ impl<P: Pieces> Joined<P> {
         Self { pieces, piece_bytes, threads, current: None }
     }
 
-    /// Reads from a piece, by way of `open` if that is it and has not gone past, and returns it.
+    /// Reads from a piece, and returns its decoder. `open` is reused if it is for this piece and has not yet passed the
+    /// place.
     fn read(&self, open: Option<(usize, Piece)>, index: usize, at: u64, out: &mut [u8]) -> Result<Piece> {
         let read = || {
             let mut piece = match open {

@@ -64,7 +64,7 @@ impl FromStr for GpuKernel {
     }
 }
 
-/// The scheme in use on a device, and what the device allows.
+/// The kernel in use on a device, and what the device allows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Blocking {
     pub gpu_kernel: GpuKernel,

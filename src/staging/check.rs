@@ -1,4 +1,4 @@
-//! Holds what a producer hands over against the schema, before any memory is taken for it.
+//! Checks what a producer hands over against the schema, before any memory is taken for it.
 
 use std::ops::Range;
 

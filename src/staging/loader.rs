@@ -174,7 +174,7 @@ struct EpochWork {
 }
 
 impl Loader {
-    /// Starts on the settings.
+    /// The default settings, to change and then build a loader from.
     pub fn builder(dataset: impl Dataset, schema: Schema) -> LoaderBuilder {
         let order =
             SampleOrder { samples: dataset.len(), batch_size: 1, seed: None, drop_last: false, rank: 0, ranks: 1 };

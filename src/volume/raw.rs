@@ -26,7 +26,7 @@ pub(crate) struct RawVolume<F> {
     shape: Vec<usize>,
     dtype: DType,
     offset: u64,
-    /// Whether the file's byte order is not the machine's. Only reading heeds it.
+    /// Whether the file's byte order is not the machine's. It applies only to reading.
     swapped: bool,
     span: Vec<u8>,
 }

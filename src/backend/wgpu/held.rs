@@ -7,8 +7,8 @@ use crate::{
     error::Result,
 };
 
-/// A buffer, and the bind groups that start with it. Those keep all their buffers alive, so they
-/// live here, and go when it does.
+/// A buffer, and the bind groups that start with it. A bind group keeps all its buffers alive, so it is stored here,
+/// and dropped with this buffer.
 pub(super) struct Held {
     pub buffer: wgpu::Buffer,
     pub groups: Mutex<Vec<(Vec<wgpu::Buffer>, wgpu::BindGroup)>>,

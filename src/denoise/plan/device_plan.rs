@@ -10,7 +10,7 @@ use crate::{
 
 /// Slabs at each end of the pipeline: one is filled while the other is emptied.
 pub(crate) const SLABS: usize = 2;
-/// Of a step that travels in pieces, this many stand for the step in the queue's depth. They are a
+/// When a step travels in pieces, the queue holds this many pieces for each step of its depth. They are a
 /// few milliseconds of work, which is enough to ride out the host's delays.
 const PIECES_PER_STEP: u64 = 4;
 

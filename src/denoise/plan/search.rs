@@ -35,7 +35,7 @@ pub(crate) fn plan(workload: &Workload, targets: &[DeviceCapacity], host_budget:
     priced.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, plan)| plan).ok_or_else(|| search.what_would_do())
 }
 
-/// 1 to `most`: every number at first, then in growing strides, so that any range has few rungs.
+/// 1 to `most`: every number at first, then in growing strides, so that any range has few values to try.
 fn ladder(most: usize) -> impl Iterator<Item = usize> + Clone {
     let most = most.max(1);
     let stride = move |count: usize| if count < 64 { count / 6 } else { count / 2 };

@@ -4,3 +4,4 @@ mod chunking;
 mod faults;
 mod kernels;
 mod pipeline;
+mod raw_pointers;

@@ -1,7 +1,6 @@
 //! Whether a blocked kernel gives the plain kernel's bits, in the pipelines that a job will use.
 //!
-//! Each process sees a kernel agree for itself. That one does not agree, or does not compile, is
-//! kept in the cache.
+//! Each process checks for itself that a kernel agrees. Only a failure to agree, or to compile, is kept in the cache.
 
 use std::{collections::HashMap, sync::Mutex};
 
@@ -18,7 +17,7 @@ use crate::{
 
 /// Slices of up to this many voxels may get smaller workgroups, which are pipelines of their own.
 const NARROW_VOXELS: usize = 128;
-/// The one answer that is put on file.
+/// The only answer that is written to the cache.
 const NO: [&str; 1] = ["no"];
 
 /// What has been found out about a device, for as long as it is open.
@@ -33,7 +32,7 @@ pub(super) struct Agreement<'a> {
 }
 
 /// The job at a small size: several tiles and marches, with an opening launch and two or more usual
-/// ones. It takes under 2 MiB, outside the budgets, so that they have no say.
+/// ones. It takes under 2 MiB, outside the budgets, so that the result does not depend on them.
 pub(super) fn check_for(job: &TrialProblem) -> TrialProblem {
     let size = match job.size {
         [_, rows, columns] if rows.saturating_mul(columns) <= NARROW_VOXELS => [40, rows, columns],

@@ -42,7 +42,7 @@ impl Cache {
         answers.iter().position(|&known| known == answer)
     }
 
-    /// Files an answer. If another process was first, its answer stands, and is returned.
+    /// Saves an answer. If another process has already saved one, that one is kept and returned.
     pub fn settle(&self, question: &str, answers: &[&str], own: usize) -> usize {
         let Some((path, preamble)) = self.entry(question) else { return own };
         let write = || -> io::Result<()> {

@@ -24,10 +24,10 @@ const LARGE_WORK: f64 = if IN_BROWSER { 1 << 24 } else { 1 << 28 } as f64;
 /// With no timing to go by, it is the blocked kernel that asks the least of a GPU.
 const BROWSER_KERNEL: GpuKernel = GpuKernel::Blocked;
 
-/// The settings that have a say in the choice of a kernel.
+/// The settings that affect the choice of a kernel.
 pub(in crate::denoise) struct KernelChoice {
     pinned: Option<GpuKernel>,
-    /// As set, so that the choice holds for every attempt of a run and for what is left of it.
+    /// The count in the settings, and not that of the current attempt, so that a whole run gets one kernel.
     iterations: usize,
     method: Method,
 }
@@ -60,8 +60,8 @@ impl KernelChoice {
         (large && pinned.is_none() && runs_gpu_kernels(device) && has_choice()).then_some(job)
     }
 
-    /// Timing takes at most `room_bytes`. Where it cannot, nothing is settled, and the job gets the
-    /// plain kernel. With `None` no trial is run, and the answer is the likeliest.
+    /// Timing may allocate at most `room_bytes`. If that is too little, the job gets the plain kernel, and nothing is
+    /// remembered. With `None` no trial is run, and the answer is the kernel that a run would most likely get.
     pub fn choose(&self, device: &Device, workload: &Workload, room_bytes: Option<u64>) -> GpuKernel {
         let Some(job) = self.open_question(device, workload) else {
             return self.pinned.filter(|_| runs_gpu_kernels(device)).unwrap_or_default();
@@ -93,7 +93,7 @@ impl KernelChoice {
 }
 
 /// The CPU, if it is faster than this integrated GPU that nobody asked for by name. The two differ
-/// in their last bits, so neither the job's size nor its budgets have a say.
+/// in their last bits, so the choice must not depend on the job's size or on its budgets.
 pub(in crate::denoise) fn faster_than(device: &Device) -> Option<Device> {
     struct FasterCpu(OnceLock<Option<Device>>);
     let decide = || {

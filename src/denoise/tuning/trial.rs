@@ -57,7 +57,7 @@ impl TrialProblem {
         DevicePlan::new(&workload, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
     }
 
-    /// The whole exercise as one step.
+    /// The whole problem as one step.
     pub fn step(&self, limits: &Limits) -> Step {
         let Self { size, iterations, method, options } = *self;
         let pointwise = Pointwise { flags: options, ..Pointwise::FOR_TRIALS };

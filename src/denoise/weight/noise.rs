@@ -1,7 +1,7 @@
 //! A model of the noise, fitted to the spectrum of the flattest patches.
 //!
 //! That spectrum is taken as a sum of terms of known shape. Some are noise: white, and white that
-//! a Gaussian has blurred. The others soak up what is left of the image, which would pass for noise.
+//! a Gaussian has blurred. The others account for what is left of the image, which would pass for noise.
 
 use std::f64::consts::PI;
 
@@ -181,7 +181,7 @@ impl Spectrum {
         let noise: Vec<Vec<f64>> = blurs.iter().map(|&blur| self.blurred(blur)).collect();
         let shapes: Vec<&Vec<f64>> = noise.iter().chain(&self.image).collect();
         let powers = || self.bands.iter().map(|band| band.flattest);
-        // Frequencies with next to no power would otherwise have as much say as the rest.
+        // Frequencies with next to no power would otherwise count as much as the rest.
         let floor = 0.02 * powers().sum::<f64>() / self.bands.len() as f64;
         let start =
             |shape: &&Vec<f64>| powers().zip(*shape).map(|(power, shape)| 0.5 * power / shape).fold(f64::MAX, f64::min);

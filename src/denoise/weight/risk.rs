@@ -36,7 +36,7 @@ pub(super) fn best_weight(sample: &Sample, noise: &Noise, norm: Norm) -> Result<
     let mut probed: Vec<_> = blocks.map(|block| (block, probe(block, noise, &mut seed))).collect();
     probed.retain(|(_, probe)| probe.iter().any(|&value| value != 0.0));
 
-    // Every setting that has a default in the environment is given, so that none can have a say.
+    // Every setting that has a default in the environment is given, so that the environment cannot change the weight.
     let settings = DenoiserBuilder::default().iterations(ITERATIONS).norm(norm).spacing(&sample.spacing);
     let settings = settings.keep_nan(sample.blocks.iter().flatten().any(|value| value.is_nan()));
     let device = cpu::find(1).open().map(|(backend, info)| Device::new(backend, info))?;

@@ -97,7 +97,7 @@ fn runs(shape: &[usize], live: &[usize]) -> Vec<[usize; 2]> {
         (runs[axis], images, voxels) = ([count, 1], images / count, voxels / count);
     }
     axes.retain(|axis| live.contains(axis));
-    // The slices go first, as theirs is the one share that has a limit.
+    // The slices go first, as only their number has a limit.
     axes.sort_by_key(|&axis| !(live.len() == 3 && axis == live[0] && len_of(&live[1..]) * SLICES > voxels));
     for (done, &axis) in axes.iter().enumerate() {
         let mut share = (voxels as f64).powf(1.0 / (live.len() - done) as f64) as usize;

@@ -1,6 +1,6 @@
 //! Blosc's container: blocks that are shuffled, split by byte and compressed.
 //!
-//! c-blosc would bring second copies of zlib and LZ4 to compile, and is not safe on damaged input.
+//! c-blosc is not used, because it is not safe on damaged input.
 
 use super::{
     packing::{CUT_SHORT, Decoded, Packing, take, zeros},

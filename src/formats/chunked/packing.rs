@@ -4,7 +4,7 @@ use std::io::Read;
 
 use flate2::bufread::ZlibDecoder;
 
-/// A failure here is only ever shown.
+/// An error here is only ever printed, so it needs no kind.
 pub(super) type Decoded<T> = Result<T, Box<dyn std::error::Error>>;
 
 pub(super) const CUT_SHORT: &str = "it ends too soon";

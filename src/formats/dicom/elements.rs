@@ -1,7 +1,6 @@
 //! Walks a file's elements as far as its pixels, and keeps those that describe them.
 //!
-//! `dicom-object` is not used: it holds all the frames of a file in memory, and its dictionary of
-//! every tag is slow to compile for the sake of the two dozen here.
+//! `dicom-object` is not used: it holds all the frames of a file in memory.
 
 use std::{
     collections::HashMap,

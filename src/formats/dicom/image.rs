@@ -92,7 +92,7 @@ impl Image {
                 ".4.90" | ".4.91" if allocated <= 16 => Packing::Whole(whole::jpeg_2000),
                 other => return Err(unsupported(other, name)),
             };
-            // The others have no bound, and are held to the memory budget.
+            // The other codings can expand without limit, so only the memory budget bounds them.
             if !matches!(packing, Packing::Whole(_)) {
                 check_length(length, needed / 64)?;
             }

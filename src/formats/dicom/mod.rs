@@ -168,7 +168,7 @@ impl Series {
         let one_file = self.frames[0].image.frames == count;
 
         let depth = if placed && (heights.len() > 1 || !one_file) {
-            // Each frame's time is how many before it have its position.
+            // A frame's time point is the number of earlier frames with the same position.
             let mut visits = vec![0; heights.len()];
             let mut keyed = Vec::from_iter(self.frames.drain(..).map(|frame| {
                 let slice = heights.partition_point(|&other| other <= height(&frame)).max(1) - 1;

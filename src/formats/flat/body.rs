@@ -129,7 +129,7 @@ pub(super) struct Body {
     pub skip: Option<u64>,
     pub big_endian: bool,
     pub scale: Scale,
-    /// The complaint, if compressed data may not go on behind the voxels.
+    /// The error message for compressed data that continues after the voxels, if that is not allowed.
     pub if_longer: Option<String>,
 }
 

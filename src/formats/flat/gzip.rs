@@ -17,7 +17,7 @@ pub(super) const MAGIC: &[u8] = &[0x1f, 0x8b];
 const BLOCK_BYTES: usize = 128 << 10;
 const LEVEL: u32 = 3;
 
-/// Reads member after member, and unlike flate2's own reader takes no offence at padding behind them.
+/// Reads member after member, and unlike flate2's own reader allows padding after them.
 pub(super) fn decode(file: BufReader<File>) -> Stream {
     struct Members(Option<GzDecoder<BufReader<File>>>);
 

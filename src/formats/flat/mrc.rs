@@ -1,4 +1,4 @@
-//! MRC2014 and its forebears, from electron microscopy and crystallography.
+//! MRC2014 and its predecessors, from electron microscopy and crystallography.
 
 use super::{
     Layout, Start,

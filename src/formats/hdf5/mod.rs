@@ -107,7 +107,7 @@ fn survey(start: &str, group: Node) -> Result<(Vec<Candidate>, Vec<String>)> {
             match node.array() {
                 None => groups.extend(is_new.then_some((path, node))),
                 Some((space, datatype)) if space.rank > 0 && numbers::number(datatype).is_some() => {
-                    // A plot of a counter or a motor does not outrank an image.
+                    // A plot of a counter or a motor is not chosen over an image.
                     let is_signal = space.rank > 1 && nexus::is_signal(&attributes, &name, || node.attributes());
                     signals.extend((is_signal && marked.insert(identity)).then(|| path.clone()));
                     arrays.extend(is_new.then(|| Candidate { path, shape: node.shape() }));

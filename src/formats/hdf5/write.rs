@@ -22,7 +22,7 @@ use crate::{
 
 /// Room for the structure, which takes under half of it.
 const STRUCTURE_BYTES: u64 = 16 << 10;
-/// A longer one is no unit, and is left out.
+/// A longer string cannot be a unit, and is left out.
 const MAX_UNIT_BYTES: usize = 128;
 
 pub(in crate::formats) fn create(path: &Path, name: &Path, header: &Header, nexus: bool) -> Result<RawVolume<File>> {

@@ -49,7 +49,7 @@ impl PageReader {
                     for y in overlap(rows, chunk_y, height) {
                         let chunk = (plane * down + chunk_y) * across + chunk_x;
                         self.decode(chunk, y % height).map_err(|cause| match cause.raw_os_error() {
-                            // The disk's fault, and not the file's, so a run keeps its checkpoint.
+                            // This is an I/O error and not damage to the file, so a run keeps its checkpoint.
                             Some(_) => cause.into(),
                             None => err!(InvalidData, "strip or tile {chunk} is damaged ({cause})"),
                         })?;

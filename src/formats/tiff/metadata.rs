@@ -176,7 +176,7 @@ fn ome(text: &str, first: &Page) -> Option<Stacking> {
     })
 }
 
-/// tifffile's JSON, to which stillvox adds the geometry. Its letters outrank the page's own,
+/// tifffile's JSON, to which stillvox adds the geometry. Its letters override the page's own,
 /// because a writer may store any last axes as rows, columns and colours.
 fn shaped(text: &str, first: &Page) -> Option<Stacking> {
     let json: serde_json::Value = serde_json::from_str(text).ok()?;
