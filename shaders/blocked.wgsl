@@ -9,7 +9,7 @@
 // sure of the conditions before each launch, in src/backend/wgpu/bounds.rs.
 // - Every index into a field comes from `index_of`, which clamps x and y to the window, plus at most
 //   one copy's start. The window must not be empty and must lie within a slice, its slices must end
-//   within a second lap of the ring, and the buffers must hold the ring at each copy that is used.
+//   within a second lap of the ring, and the buffers must hold each copy of the ring that is used.
 // - Every z is in the window. Each march must start before `kept_to.z`, which must not pass the
 //   window's end. Then `slices` is at least 1, a fetch is below `start + slices`, and a store is
 //   below `kept_to.z`.

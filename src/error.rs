@@ -58,6 +58,7 @@ struct Facts {
 enum Phrase {
     Text(String),
     /// A setting that is part of the sentence.
+    #[cfg_attr(not(feature = "files"), allow(dead_code, reason = "only messages about files have one"))]
     Setting(Mention),
     /// Settings that follow the sentence, in parentheses.
     Hint(Vec<Mention>),
@@ -165,6 +166,7 @@ impl Error {
         Self { facts: self.facts.clone(), source: None }
     }
 
+    #[cfg(feature = "cuda")]
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.facts.kind = kind;
         self
@@ -199,12 +201,13 @@ impl Error {
     }
 
     /// Continues the message with a setting, and a value for it unless that is empty.
+    #[cfg(feature = "files")]
     pub(crate) fn then_setting(mut self, setting: &'static str, value: &str) -> Self {
         self.facts.message.push(Phrase::Setting(Mention::new((setting, value))));
         self
     }
 
-    /// Ends the sentence with settings in parentheses, each as for [`then_setting`](Self::then_setting).
+    /// Ends the sentence with settings in parentheses, each with a value unless that is empty.
     pub(crate) fn then_hint(mut self, settings: &[(&'static str, &str)]) -> Self {
         self.facts.message.push(Phrase::Hint(settings.iter().copied().map(Mention::new).collect()));
         self

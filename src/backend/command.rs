@@ -11,6 +11,7 @@ pub(crate) enum Direction {
 
 /// Every offset and length is in bytes, and a multiple of four.
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "nearly every submission has a kernel, so boxing it would save nothing")]
 pub(crate) enum Command {
     Transfer(Transfer),
     /// Between two different buffers of the device.

@@ -8,10 +8,8 @@ use web_time::Instant;
 use super::{
     Method,
     builder::DenoiserBuilder,
-    device_set::DeviceWorker,
     journal::{Journal, RunParameters},
     plan::Plan,
-    problem_settings::ProblemSettings,
     report::{Observer, Progress, Report},
     solve::Solver,
     weight,
@@ -230,12 +228,13 @@ impl Denoiser {
     }
 
     /// Leaves out the advice to iterate more, for a run that is only a trial.
+    #[cfg(feature = "cli")]
     pub(crate) fn silence_advice(&mut self) -> &mut Self {
         self.has_warned = true;
         self
     }
 
-    pub(crate) fn problem(&self) -> &ProblemSettings {
+    pub(crate) fn problem(&self) -> &super::ProblemSettings {
         &self.solver.settings.problem
     }
 
@@ -258,11 +257,12 @@ impl Denoiser {
     /// Names what does the arithmetic. Runs that agree in this agree in every bit.
     pub(crate) fn kernels(&self) -> String {
         let devices = &self.solver.devices;
-        let name = |DeviceWorker { device, .. }: &DeviceWorker| {
+        let name = |device: &Device| {
             let (info, kernel) = (device.info(), devices.kernel_choice.arithmetic(device));
             format!("{} on {} (as the {kernel} kernel)", info.backend(), info.name())
         };
-        let names: std::collections::BTreeSet<String> = devices.workers.iter().map(name).collect();
+        let names: std::collections::BTreeSet<String> =
+            devices.workers.iter().map(|worker| name(&worker.device)).collect();
         format!("stillvox {}, {}", env!("CARGO_PKG_VERSION"), Vec::from_iter(names).join(" and "))
     }
 }

@@ -67,6 +67,6 @@ pub use reader::Reader;
 pub use summary::Summary;
 pub use writer::Writer;
 #[cfg(feature = "cli")]
-pub(crate) use {crop::Crop, parts::Part, progress::StageObserver};
+pub(crate) use {crop::Crop, parts::Part};
 
 pub use crate::formats::Header;

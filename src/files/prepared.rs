@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Job, StageObserver,
+    Job,
     checkpoint::{Checkpoint, ResumePolicy},
     disk_space,
     file_totals::FileTotals,
@@ -14,7 +14,7 @@ use super::{
     opened::OpenedJob,
     plane::Tap,
     preview::Preview,
-    progress::ticks,
+    progress::{StageObserver, ticks},
     reader::reader_bytes,
     scratch_copy::ScratchCopies,
     work_folder::WorkFolder,

@@ -5,11 +5,11 @@ use std::{ops::Range, slice};
 use ndarray::{ArrayViewD, Slice as Span};
 
 use super::{
-    Job, StageObserver, crop,
+    Job, crop,
     opened::OpenedJob,
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane, Tap},
-    progress::ticks,
+    progress::{StageObserver, ticks},
     reader::reader_bytes,
     scratch_copy::ScratchCopies,
 };

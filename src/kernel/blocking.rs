@@ -1,7 +1,7 @@
 //! The GPU kernels that iterate, and how the blocked ones cover a window.
 //!
 //! A blocked launch takes `(u, p)` from just after one level's dual step to the same point
-//! [`phases`](Block::phases) levels on, and from one *copy* of the ring to the other. After a
+//! [`phases`](BlockShape::phases) levels on, and from one *copy* of the ring to the other. After a
 //! cold start, the levels that do not fill a launch are an *opening* launch, which reads only `f`.
 //! The plain kernel does those levels where `u` or `p` was restored, and always the last primal step.
 //!

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::{
     agreement::Agreement,
     cache::Cache,
-    kernels::{kernel_name, kernels, runs_gpu_kernels, suits},
+    kernels::{kernels, runs_gpu_kernels, suits},
     trial::TrialProblem,
     tuner::Tuner,
 };
@@ -88,7 +88,7 @@ impl KernelChoice {
     /// Names the kernel whose bits a device gives.
     #[cfg(feature = "files")]
     pub fn arithmetic(&self, device: &Device) -> &'static str {
-        kernel_name(device, self.pinned.unwrap_or_default())
+        super::kernel_name(device, self.pinned.unwrap_or_default())
     }
 }
 
