@@ -13,6 +13,8 @@ mod corpus;
 mod cuda_driver;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod drivers;
+#[cfg(feature = "files")]
+mod file_api;
 #[cfg(feature = "cli")]
 mod files;
 #[cfg(feature = "cli")]

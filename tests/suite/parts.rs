@@ -44,7 +44,7 @@ fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
     let mut recut: serde_json::Value = serde_json::from_slice(&run).unwrap();
     recut["chunk_shape"] = json!([8, 8, 8]);
     sandbox.write(path, recut.to_string());
-    sandbox.refuses(&line("0/7"), 1, "it has chunks of [8,8,8]");
+    sandbox.refuses(&line("0/7"), 1, "it has chunks of 8×8×8");
     sandbox.write(path, run);
     sandbox.refuses(&line("7/7"), 2, "is not a part");
     sandbox.refuses("denoise in.npy out.tif --part 0/2", 2, "only a Zarr store");

@@ -1,7 +1,7 @@
 //! What the page calls: a volume of floats, and a device that denoises it.
 #![cfg(target_family = "wasm")]
 
-#[path = "../../../src/job/phantom.rs"]
+#[path = "../../../src/cli/phantom.rs"]
 mod phantom;
 mod stack;
 
