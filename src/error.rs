@@ -225,7 +225,7 @@ fn in_parentheses(settings: impl Iterator<Item = String>) -> String {
     if settings.is_empty() { String::new() } else { format!(" ({})", settings.join(", ")) }
 }
 
-/// As [`Error::message_with`], for a log record. Its keys are the settings, as [`advise`] logs them.
+/// As [`Error::message_with`], for a log record. Its keys are the settings, as `advise!` logs them.
 #[cfg(feature = "cli")]
 pub fn record_with(record: &log::Record<'_>, spell: impl Fn(&str, Option<&str>) -> String) -> String {
     use log::kv;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::Result;
 
-/// Somewhere to read a volume from. Every [`ndarray::ArrayView`] of an [`Element`] is one.
+/// Somewhere to read a volume from. Every [`ndarray::ArrayView`] of an [`Element`](crate::Element) is one.
 ///
 /// Axes are listed slowest first. Regions may overlap and come in any order, though usually as
 /// consecutive slabs, and from a thread other than the caller's.
@@ -66,7 +66,7 @@ pub trait Source: Send {
     }
 }
 
-/// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`] is one.
+/// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`](crate::Element) is one.
 ///
 /// Regions come in any order, and from a thread other than the caller's. Each sample is written
 /// once, unless a tolerance calls for another try, or a lost device's work is done again. A sink
