@@ -4,13 +4,12 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Mutex, time::Instant};
 
 use pyo3::{prelude::*, types::PyDict};
 use stillvox::{
-    __private, Denoiser, Samples, Source,
+    __private, Denoiser, Device, DeviceOptions, Samples, Source,
     files::{Job, Options, Reader},
 };
 
 use crate::{
     denoise::with_resources,
-    device::Devices,
     process::{ProcessLocal, lock},
     runtime::{Result, called, setting, size, watched},
     samples::{Bytes, copy},
@@ -88,7 +87,6 @@ pub fn denoise_file(
     output: PathBuf,
     problem: BTreeMap<String, Option<String>>,
     settings: &Bound<'_, PyDict>,
-    devices: &Devices,
     progress: Option<Py<PyAny>>,
 ) -> PyResult<String> {
     called(py, || {
@@ -101,8 +99,13 @@ pub fn denoise_file(
             };
             __private::set_problem_setting(&mut builder, row.map_or(key, |(_, flag, _)| flag), text)?;
         }
-        let (job, devices, started) = (job(input, output, settings)?, devices.all()?, Instant::now());
-        let summary = watched(py, progress, |observer| job.run_with_progress(&builder, devices, observer))?;
+        let devices =
+            setting::<String>(settings, "device")?.iter().fold(Device::options(), |options, name| options.name(name));
+        let devices = setting(settings, "threads")?.into_iter().fold(devices, DeviceOptions::threads);
+        let (job, started) = (job(input, output, settings)?, Instant::now());
+        // As in the command, the devices are opened for this job alone, and so with a fresh figure for their free memory.
+        let summary =
+            watched(py, progress, |observer| job.run_with_progress(&builder, &devices.open_all()?, observer))?;
         Ok(__private::summary_json(&job, &summary, started.elapsed().as_secs_f64()))
     })
 }

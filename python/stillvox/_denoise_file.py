@@ -32,6 +32,13 @@ def _region(region: Any) -> str:  # noqa: ANN401
     return ",".join(f"{part.start or 0}:{'' if part.stop is None else part.stop}" for part in slices_of(region))
 
 
+def _switch(value: object) -> bool:
+    """Text such as "false" would otherwise count as true, and might replace a file."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"force and resume are True or False, not {value!r}")
+    return bool(value)
+
+
 def _part(part: object) -> str:
     return "/".join(map(str, part)) if isinstance(part, tuple) else str(part)
 
@@ -43,17 +50,17 @@ _JOB_OPTIONS: dict[str, Callable[[Any], object]] = {
     "region": _region,
     "dtype": _type_name,
     "preview": os.fspath,
-    "resume": bool,
+    "resume": _switch,
     "part": _part,
-    "force": bool,
+    "force": _switch,
     "device": _devices.spelt,
     "device_memory": _text,
     "host_memory": _text,
-    "threads": int,
+    "threads": lambda threads: int(_text(threads)),
     "kernel": _text,
     "scratch": os.fspath,
     # The result is always what --json prints.
-    "json": bool,
+    "json": _switch,
 }
 
 
@@ -70,13 +77,15 @@ def denoise_file(
     Each flag is a keyword, such as `force=True`, `dataset="/exchange/data"` or `part=(0, 4)`. `keep_nan`, `region`
     and `dtype` are also taken as in `Options`. `progress` is given the stage and the fraction of it that is done.
     """
-    named = ((name.replace("-", "_"), value) for name, value in (options | {"weight": weight}).items())
-    given = {name: value for name, value in named if value is not None and value is not False}
+    given = {
+        name.replace("-", "_"): value for name, value in options.items() if value is not None and value is not False
+    }
+    given["weight"] = "auto" if weight is None else weight
     if given.pop("keep_nan", False):
         given["nan"] = "keep"
     settings: dict[str, Any] = {name: read(given.pop(name)) for name, read in _JOB_OPTIONS.items() if name in given}
     problem = {name: None if value is True else _text(value) for name, value in given.items()}
     check_unsigned(threads=settings.get("threads"))
-    devices = _devices.opened(settings.get("device"), settings.get("threads"))
-    report: dict[str, Any] = json.loads(_native.denoise_file(input, output, problem, settings, devices, progress))
+    settings["device"] = _devices.usable(settings.get("device"))
+    report: dict[str, Any] = json.loads(_native.denoise_file(input, output, problem, settings, progress))
     return report

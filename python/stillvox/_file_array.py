@@ -53,6 +53,11 @@ class FileArray:
         """The number of axes."""
         return len(self.shape)
 
+    @property
+    def size(self) -> int:
+        """The number of samples."""
+        return math.prod(self.shape)
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -46,7 +46,6 @@ def denoise_file(
     output: _Path,
     problem: dict[str, str | None],
     settings: dict[str, Any],
-    devices: Devices,
     progress: _Observer,
 ) -> str: ...
 def set_budgets(devices: Devices, pinned: str, on_device: str) -> None: ...

@@ -60,7 +60,7 @@ def test_any_key_gives_what_numpy_gives(small_bytes: int, large_bytes: int, monk
 def test_it_has_the_files_axes_and_spacing() -> None:
     array, bare = stillvox.open(Path("in.ome.tif")), stillvox.open("in.npy")
     assert (array.shape, array.dtype, array.axes, array.spacing) == (VOLUME.shape, VOLUME.dtype, "ZCYX", (3, 1, 1))
-    assert (bare.axes, bare.spacing, bare.unit, len(bare), bare.ndim) == (None, None, None, 7, 4)
+    assert (bare.axes, bare.spacing, bare.unit, len(bare), bare.ndim, bare.size) == (None, None, None, 7, 4, 1386)
     assert_array_equal(np.asarray(array), VOLUME, strict=True)
 
 

@@ -37,3 +37,14 @@ def test_every_flag_of_the_command_is_a_keyword_of_denoise_file(
     assert_array_equal(np.load("python.npy"), np.load("command.npy"), strict=True)
     assert stillvox.denoise_file("python.npy", "out.npy", 0.1, tolerance="0.01")["rms_error_bound"] <= 0.01
     assert stillvox.denoise_file("python.npy", "out.zarr", 0.1, part="0/1")["parts"]["missing"] == []
+
+
+@pytest.mark.parametrize(
+    "options", [{"force": "false"}, {"force": 0}, {"force": True, "threads": 1.5}, {"force": True, "weight": False}]
+)
+def test_a_doubtful_value_is_refused_and_replaces_nothing(options: dict[str, object], tmp_path: Path) -> None:
+    np.save(tmp_path / "in.npy", noisy(6, 7))
+    (tmp_path / "out.npy").write_text("kept")
+    with pytest.raises(ValueError):
+        stillvox.denoise_file(tmp_path / "in.npy", tmp_path / "out.npy", **options)
+    assert (tmp_path / "out.npy").read_text() == "kept"

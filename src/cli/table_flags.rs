@@ -1,6 +1,6 @@
 //! A flag for each row of the table of problem settings.
 
-use clap::{Arg, ArgAction, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, builder::PossibleValuesParser};
 
 use crate::denoise::{ProblemSettings, SETTINGS, Setting, ValueKind};
 
@@ -18,7 +18,11 @@ fn flag(setting: &'static Setting<ProblemSettings>) -> Arg {
         ValueKind::Number => flag.allow_hyphen_values(true),
         ValueKind::Numbers => flag.allow_hyphen_values(true).value_delimiter(',').action(ArgAction::Append),
         ValueKind::Count => flag.allow_negative_numbers(true),
-        ValueKind::Word | ValueKind::Switch { .. } => flag,
+        ValueKind::Word => flag,
+        ValueKind::Switch { on } => {
+            let words = PossibleValuesParser::new(setting.default_text.into_iter().chain([on]));
+            flag.value_parser(words).ignore_case(true).hide_possible_values(true)
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     memory::{Budget, MemoryKind},
 };
 
-/// What the devices' buffers were allocated for. They are kept for the next run of the same task.
+/// What the devices' buffers were allocated for. They are kept for the next run of the same workload.
 #[derive(Default)]
 pub(super) struct Allocation {
     current: Option<Allocated>,
@@ -98,7 +98,7 @@ impl Allocation {
         }
     }
 
-    /// Whether the buffers are for this task, and no device has been lost or has lost its own since.
+    /// Whether the buffers are for this workload, and no device has been lost or has lost its own since.
     fn serves(&self, devices: &DeviceSet, workload: &Workload) -> bool {
         let is_same = |current: &Allocated| {
             current.workload == *workload && current.plan.device_plans.len() == devices.workers.len()

@@ -15,7 +15,7 @@ use crate::{
 
 const MAX_LEVELS: usize = 256;
 
-/// A step of a tile, on a device with this share of the plan.
+/// A step of a tile, on one device.
 pub(super) struct TileStep<'s, 'r, 'a> {
     pass: &'s PassQueue<'r, 'a>,
     device_plan: DevicePlan,

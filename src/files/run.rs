@@ -24,7 +24,7 @@ use crate::{
 };
 
 impl Job {
-    /// Runs the job with these settings. Several devices store_part the work.
+    /// Runs the job with these settings. Several devices share the work.
     ///
     /// # Errors
     ///

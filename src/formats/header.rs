@@ -1,6 +1,9 @@
 //! What a file says of its volume.
 
-use super::vector::{cross, dot, length, times};
+use super::{
+    units,
+    vector::{cross, dot, length, times},
+};
 use crate::{
     DType,
     error::{Result, advise, ensure, err},
@@ -113,12 +116,13 @@ impl Header {
         Ok(if is_same_space { labelled } else { Self { spacing: None, unit: None, placement: None, ..labelled } })
     }
 
-    /// Sets the voxel's size. With no `unit`, the header keeps the one that it has.
+    /// Sets the voxel's size. With no `unit`, the header keeps the one that it has. With another, its origin is
+    /// converted, or dropped if either unit is unknown.
     ///
     /// # Errors
     ///
     /// Unless there is one positive number for each spatial axis, or if the unit is not one line of text.
-    pub fn with_spacing(self, spacing: &[f64], unit: Option<&str>) -> Result<Self> {
+    pub fn with_spacing(mut self, spacing: &[f64], unit: Option<&str>) -> Result<Self> {
         Axes::resolve(self.axes.as_ref(), &self.shape)?.check_spacing(spacing)?;
         let is_positive = spacing.iter().all(|&side| side > 0.0 && side.is_finite());
         ensure!(
@@ -132,6 +136,12 @@ impl Header {
             InvalidArgument,
             "a unit cannot hold control characters"
         );
+        if let (Some(old), Some(new)) = (&self.unit, unit) {
+            let moved = |placement: Placement| {
+                Some(Placement { origin: times(placement.origin, units::convert(1.0, old, new)?), ..placement })
+            };
+            self.placement = self.placement.take().and_then(moved);
+        }
         Ok(Self { spacing: Some(spacing.into()), unit: unit.map(String::from).or(self.unit.clone()), ..self })
     }
 

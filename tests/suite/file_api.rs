@@ -202,3 +202,16 @@ fn a_key_that_a_record_lacks_is_that_settings_default() {
     fs::write(&path, record.to_string()).unwrap();
     assert!(rerun(&job, defaults).unwrap_err().to_string().contains("newer stillvox"));
 }
+
+#[test]
+fn a_header_that_is_given_another_unit_stays_where_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let [input, output] = ["in.nrrd", "out.nrrd"].map(|name| folder.path().join(name));
+    let text = "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 1 1 1\nencoding: raw\nspace: LPS\nspace origin: (1,2,3)\n\
+                space directions: (2,0,0) (0,2,0) (0,0,2)\nspace units: \"m\" \"m\" \"m\"\n\nx";
+    fs::write(&input, text).unwrap();
+    let header = files::open(&input).unwrap().header().clone().with_spacing(&[2000.0; 3], Some("mm")).unwrap();
+    save(&output, &header, &load::<u8>(&input));
+    let written = fs::read_to_string(&output).unwrap();
+    assert!(written.contains("space origin: (1000,2000,3000)"), "{written}");
+}

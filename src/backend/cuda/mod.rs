@@ -149,6 +149,7 @@ impl Cuda {
                 let usages: Vec<_> = buffers.iter().map(|buffer| &buffer.usage).collect();
                 self.in_order(self.compute, &usages, || {
                     // SAFETY: the kernel was checked to fit the buffers, and none is freed until its event.
+                    // Staging, which alone unpacks, checks every offset and index before it writes a batch.
                     unsafe { self.launch(kernel, buffers.iter().map(|buffer| buffer.address).collect()) }
                 })
             }
@@ -159,7 +160,8 @@ impl Cuda {
     ///
     /// # Safety
     ///
-    /// The kernel must [fit](Kernel::fits) the buffers at these addresses, which must outlive it.
+    /// The kernel must [fit](Kernel::fits) the buffers at these addresses, which must outlive it. A kernel that
+    /// unpacks also follows offsets and indices within its batch, which must be in range.
     unsafe fn launch(&self, kernel: &Kernel, mut addresses: Vec<sys::CUdeviceptr>) -> Result<()> {
         for mut launch in kernel.launches(MAX_BLOCKS) {
             let mut arguments = [addresses.as_mut_ptr().cast::<c_void>(), (&raw mut launch.params).cast()];

@@ -83,7 +83,7 @@ impl<'a> Agreement<'a> {
         let outcome = async |gpu_kernel| Trial::load(self.device, gpu_kernel, &self.check).await?.outcome().await;
         let plain = outcome(GpuKernel::Plain).await?;
         match outcome(self.gpu_kernel).await {
-            Ok(own) => Ok((own != plain).then(|| "it did not give the plain one's  bits".into())),
+            Ok(own) => Ok((own != plain).then(|| "it did not give the plain one's bits".into())),
             Err(error) if does_not_compile(&error) => Ok(Some(error.without_hints())),
             Err(error) => Err(error),
         }

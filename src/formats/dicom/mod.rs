@@ -136,9 +136,7 @@ pub(super) fn open(name: &Path, files: &[PathBuf], options: &ReadOptions) -> Res
         return Err(about(error, &frame.image.path));
     }
     if series.values.text(tag::IMAGE_TYPE).contains("MOSAIC") {
-        log::warn!(
-            "each image is a virtual_dataset of slices, and is taken as one picture; dcm2niix makes volumes of them"
-        );
+        log::warn!("each image is a mosaic of slices, and is taken as one picture; dcm2niix makes volumes of them");
     }
 
     let mut header = series.arrange()?;
