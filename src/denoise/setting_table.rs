@@ -92,6 +92,18 @@ impl Value for usize {
     }
 }
 
+impl Value for bool {
+    const KIND: ValueKind = ValueKind::Switch { on: "true" };
+
+    fn parse(text: &str) -> Result<Self> {
+        text.to_lowercase().parse().map_err(|_| err!(InvalidArgument, "`{text}` will not do; give true or false"))
+    }
+
+    fn print(&self) -> Option<String> {
+        Some(self.to_string())
+    }
+}
+
 impl Value for Vec<f64> {
     const KIND: ValueKind = ValueKind::Numbers;
 
