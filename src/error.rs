@@ -226,25 +226,40 @@ fn in_parentheses(settings: impl Iterator<Item = String>) -> String {
 }
 
 /// As [`Error::message_with`], for a log record. Its keys are the settings, as `advise!` logs them.
+///
+/// They are named at the end of the message. A record with two pieces of advice also has the key `hint_at`,
+/// which gives the byte of the message at which the settings before that key are named.
 #[cfg(feature = "cli")]
 pub fn record_with(record: &log::Record<'_>, spell: impl Fn(&str, Option<&str>) -> String) -> String {
     use log::kv;
 
-    struct Pairs(Vec<(String, String)>);
+    struct Pairs<'a>(Vec<(kv::Key<'a>, kv::Value<'a>)>);
 
-    impl kv::VisitSource<'_> for Pairs {
-        fn visit_pair(&mut self, key: kv::Key<'_>, value: kv::Value<'_>) -> Result<(), kv::Error> {
-            self.0.push((key.to_string(), value.to_string()));
+    impl<'a> kv::VisitSource<'a> for Pairs<'a> {
+        fn visit_pair(&mut self, key: kv::Key<'a>, value: kv::Value<'a>) -> Result<(), kv::Error> {
+            self.0.push((key, value));
             Ok(())
         }
     }
 
-    let mut pairs = Pairs(Vec::new());
-    if record.key_values().visit(&mut pairs).is_err() || pairs.0.is_empty() {
-        return record.args().to_string();
+    let (mut message, mut pairs) = (record.args().to_string(), Pairs(Vec::new()));
+    if record.key_values().visit(&mut pairs).is_err() {
+        return message;
     }
-    let spelt = pairs.0.iter().map(|(setting, value)| spell(setting, (!value.is_empty()).then_some(value)));
-    format!("{}{}", record.args(), in_parentheses(spelt))
+    // The last hint goes in first, so that it moves no other's place.
+    let (mut place, mut hint) = (message.len(), Vec::new());
+    for (key, value) in pairs.0.iter().rev() {
+        if key.as_str() == "hint_at" {
+            message.insert_str(place, &in_parentheses(hint.drain(..).rev()));
+            let asked = value.to_u64().map(|byte| byte as usize);
+            place = asked.filter(|&byte| message.is_char_boundary(byte)).unwrap_or(place);
+        } else {
+            let value = value.to_string();
+            hint.push(spell(key.as_str(), (!value.is_empty()).then_some(&value)));
+        }
+    }
+    message.insert_str(place, &in_parentheses(hint.into_iter().rev()));
+    message
 }
 
 impl fmt::Display for Error {

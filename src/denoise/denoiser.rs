@@ -199,15 +199,19 @@ impl Denoiser {
 
     fn advise_more_iterations(&self, report: &Report) {
         let (bound, change) = (number::rounded_up(report.rms_error_bound), number::rounded(report.rms_change));
-        let is_accelerated = self.solver.settings.problem.method == Method::Accelerated;
-        advise!(
-            Warn,
-            [iterations, tolerance],
+        let advice = format!(
             "after {} iterations the error may be as much as {bound} RMS, beside a change of {change}; more \
-             iterations would come closer{}",
+             iterations would come closer",
             report.iterations,
-            if is_accelerated { ", and the ramp method needs about half as many" } else { "" }
         );
+        if self.solver.settings.problem.method == Method::Accelerated {
+            log::warn!(
+                iterations = "", tolerance = "", hint_at = advice.len(), method = "";
+                "{advice}, and the ramp method needs about half as many"
+            );
+        } else {
+            advise!(Warn, [iterations, tolerance], "{advice}");
+        }
     }
 }
 

@@ -144,6 +144,7 @@ fn doubtful_settings_are_warned_of() {
     let stderr = |flags: &str| sandbox.run(&format!("denoise in.npy out.npy --force {flags}")).stderr;
     let [accelerated, ramp] = ["--weight 0.8", "--weight 0.8 --method ramp"].map(stderr);
     assert!(accelerated.contains("warning: after 50 iterations") && accelerated.contains("the ramp method"));
+    assert!(accelerated.contains("closer (--iterations, --tolerance), and") && accelerated.contains("many (--method)"));
     assert!(ramp.contains("warning: after 25 iterations") && !ramp.contains("the ramp method"));
     assert!(stderr("--weight 0.1 --method tigre --iterations 10").contains("worse than no denoising"));
     assert!(stderr("--weight 0.8").contains("--axes YXC"));
