@@ -398,3 +398,24 @@ def test_zarr_groups_and_pyramids(version: int) -> None:
     assert_reads("in.zarr", data, "--dataset a/image")
     assert_reads("in.zarr/mask", (data > 900).astype("u1"))
     assert "never replaced" in refusal("denoise copy.npy in.zarr --weight 0 --force")
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(("libver", "leaf"), [("earliest", b"TREE\x01\x00"), ("latest", b"BTLF")])
+def test_a_deep_tree_of_chunks_is_searched_and_not_walked(libver: str, leaf: bytes, compression: str | None) -> None:
+    volume = np.random.default_rng(1).integers(1, 255, (24, 40, 40), dtype="u1")
+    volume[5:7] = 0
+    with h5py.File("in.h5", "w", libver=libver) as file:
+        layout = {"chunks": (1, 2, 2), "maxshape": (None, None, 40), "compression": compression}
+        dataset = file.create_dataset("data", volume.shape, "u1", **layout)
+        dataset[:5] = volume[:5]
+        dataset[7:] = volume[7:]
+    copy("in.h5", "out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), volume)
+
+    # A walk through the whole tree for each chunk, which takes quadratic time, would meet this damage.
+    before, _, after = Path("in.h5").read_bytes().rpartition(leaf)
+    Path("in.h5").write_bytes(before + b"?" * len(leaf) + after)
+    copy("in.h5", "out.npy", "--region 0:2,:,:")
+    np.testing.assert_array_equal(np.load("out.npy"), volume[:2])
+    assert "in.h5" in refusal("denoise in.h5 out.npy --weight 0 --force")

@@ -3,21 +3,12 @@
 use std::fs::File;
 
 use hdf5_reader::{
-    Hdf5File,
-    btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage},
-    chunk_index::{ChunkEntry, collect_implicit_chunk_entries, collect_v2_chunk_entries_storage},
-    error::Error as Failure,
-    extensible_array::collect_extensible_array_chunk_entries_storage,
-    fixed_array::collect_fixed_array_chunk_entries_storage,
     io::Cursor,
-    messages::{
-        HdfMessage,
-        filter_pipeline::FilterDescription,
-        layout::{ChunkIndexing, DataLayout},
-    },
+    messages::{HdfMessage, filter_pipeline::FilterDescription, layout::DataLayout},
 };
 
 use super::{
+    index::Index,
     messages,
     node::{Node, explain},
     numbers::number,
@@ -26,14 +17,14 @@ use super::{
 };
 use crate::{
     DType, Source,
-    error::{Result, ensure, err, lock},
+    error::{Result, ensure, err},
     formats::{
         Access, Format, Header, Input, ReadOptions,
         chunked::{self, Chunking, Codec, Packing, Store, Stored},
         input::check_length,
     },
     memory::Block,
-    volume::{RawVolume, Storage, slab_shape, swap_bytes},
+    volume::{RawVolume, slab_shape, swap_bytes},
 };
 
 const VIRTUAL: u8 = 3;
@@ -117,6 +108,7 @@ pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result
             let index = Index {
                 file: file.clone(),
                 samples: File::open(path)?.into(),
+                last_found: Default::default(),
                 address,
                 kind: chunk_indexing.clone(),
                 shape: space.dims.clone(),
@@ -165,81 +157,5 @@ struct Unwritten;
 impl Store for Unwritten {
     fn fetch(&self, _: &[usize], _: usize) -> Result<Option<Stored>> {
         Ok(None)
-    }
-}
-
-/// Looks each chunk up when it is wanted, since a list of them all would grow with the volume.
-struct Index {
-    file: Hdf5File,
-    /// The library's own buffers cannot be taken from it without a copy.
-    samples: std::sync::Mutex<File>,
-    address: u64,
-    /// `None` for a B-tree of version 1.
-    kind: Option<ChunkIndexing>,
-    shape: Vec<u64>,
-    max_shape: Vec<u64>,
-    chunk: Vec<u32>,
-    sample_bytes: usize,
-    /// Whether chunks that reach past the volume skip the filters.
-    plain_edges: bool,
-}
-
-impl Index {
-    /// The entries at a place in the grid, and perhaps some near it.
-    fn entries(&self, at: &[u64]) -> Result<Vec<ChunkEntry>, Failure> {
-        let Self { file, address, shape, max_shape, chunk, .. } = self;
-        let (storage, offsets, lengths) =
-            (file.storage(), file.superblock().offset_size, file.superblock().length_size);
-        let (address, rank, only) = (*address, shape.len() as u32, Some((at, at)));
-        match self.kind {
-            None => {
-                let leaves =
-                    collect_btree_v1_leaves_storage(storage, address, offsets, lengths, Some(rank), chunk, only)?;
-                let entry = |(key, address)| match key {
-                    BTreeV1Key::RawData { chunk_size, filter_mask, offsets } => {
-                        Ok(ChunkEntry { address, size: chunk_size.into(), filter_mask, offsets })
-                    }
-                    BTreeV1Key::Group { .. } => Err(Failure::InvalidData("a group's key among the chunks".into())),
-                };
-                leaves.into_iter().map(entry).collect()
-            }
-            Some(ChunkIndexing::SingleChunk { filtered_size: size, filters: filter_mask }) => {
-                Ok(vec![ChunkEntry { address, size, filter_mask, offsets: vec![0; shape.len()] }])
-            }
-            // These two number their chunks by the maximum shape.
-            Some(ChunkIndexing::Implicit) => {
-                collect_implicit_chunk_entries(address, max_shape, chunk, self.sample_bytes, only, storage.len())
-            }
-            Some(ChunkIndexing::FixedArray { .. }) => {
-                collect_fixed_array_chunk_entries_storage(storage, address, offsets, lengths, max_shape, chunk, only)
-            }
-            Some(ChunkIndexing::ExtensibleArray { .. }) => {
-                let most = Some(&max_shape[..]);
-                collect_extensible_array_chunk_entries_storage(
-                    storage, address, offsets, lengths, shape, most, chunk, only,
-                )
-            }
-            Some(ChunkIndexing::BTreeV2) => {
-                collect_v2_chunk_entries_storage(storage, address, offsets, lengths, rank, chunk, only)
-            }
-        }
-    }
-}
-
-impl Store for Index {
-    fn fetch(&self, at: &[usize], most: usize) -> Result<Option<Stored>> {
-        let at: Vec<u64> = at.iter().map(|&at| at as u64).collect();
-        let first: Vec<u64> = at.iter().zip(&self.chunk).map(|(at, &side)| at * u64::from(side)).collect();
-        let entries = self.entries(&at).map_err(explain)?;
-        let Some(entry) = entries.iter().find(|entry| entry.offsets.starts_with(&first)) else { return Ok(None) };
-        // An index of chunks that have no filters gives no sizes.
-        let plain_bytes = self.chunk.iter().map(|&side| u64::from(side)).product::<u64>() * self.sample_bytes as u64;
-        let len = if entry.size == 0 { plain_bytes } else { entry.size };
-        ensure!(len <= most as u64, InvalidData, "it is damaged: {len} bytes are too many for one chunk");
-        check_length(self.file.storage().len(), entry.address.saturating_add(len))?;
-        let mut bytes = vec![0; len as usize];
-        lock(&self.samples).read_at(self.file.superblock().base_address + entry.address, &mut bytes)?;
-        let at_edge = (0..at.len()).any(|axis| first[axis] + u64::from(self.chunk[axis]) > self.shape[axis]);
-        Ok(Some(Stored { bytes, skipped: if self.plain_edges && at_edge { u32::MAX } else { entry.filter_mask } }))
     }
 }

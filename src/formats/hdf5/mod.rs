@@ -1,7 +1,9 @@
 //! HDF5 and NeXus. `hdf5-reader` parses the file's structure, and the samples are read here, so that
 //! they stay within a budget.
 
+mod btree;
 mod dataset;
+mod index;
 mod messages;
 mod nexus;
 mod node;
