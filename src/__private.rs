@@ -28,6 +28,16 @@ pub fn weight_sample(denoiser: &Denoiser, shape: &[usize]) -> Result<Vec<Vec<usi
     denoiser.weight_sample(shape)
 }
 
+/// The offset that a run on `source` subtracts, or zero.
+pub fn choose_offset(denoiser: &Denoiser, source: &mut dyn crate::Source) -> Result<f64> {
+    denoiser.choose_offset(source)
+}
+
+/// Has a denoiser of one block of a Dask array use the whole array's offset.
+pub fn set_offset(builder: &mut DenoiserBuilder, offset: Option<f64>) {
+    builder.offset = offset;
+}
+
 /// A batch's contents, which Python may move to any thread. The pool still counts them as held by this thread. So a
 /// wait for their memory may be refused too early, or be endless, which is why [`is_ready_within`] has a time limit.
 pub fn contents(batch: Batch) -> Contents {

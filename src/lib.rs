@@ -53,6 +53,7 @@ pub mod memory;
 mod kernel;
 
 mod backend;
+mod cache;
 
 mod device;
 

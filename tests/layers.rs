@@ -15,7 +15,7 @@ use syn::{Item, UseTree};
 /// A module may import from its own files, and from the rows above its own.
 const LAYERS: &[&[&str]] = &[
     &["error"],
-    &["number", "size"],
+    &["cache", "number", "size"],
     &["memory"],
     &["kernel"],
     &["backend"],

@@ -46,6 +46,7 @@ fn builder(settings: &Bound<'_, PyDict>) -> Result<DenoiserBuilder> {
     if let Some(ends) = setting::<Vec<(usize, usize)>>(settings, "region")? {
         builder = builder.region(&ends.iter().map(|&(start, end)| start..end).collect::<Vec<_>>());
     }
+    __private::set_offset(&mut builder, setting(settings, "offset")?);
     with_resources(builder.warm_start(setting(settings, "warm_start")?.unwrap_or_default()), settings)
 }
 
@@ -98,6 +99,13 @@ impl Denoiser {
         called(py, || {
             let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
             Ok(py.detach(|| idle(denoiser)?.choose_weight(&mut source))?)
+        })
+    }
+
+    fn choose_offset(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<f64> {
+        called(py, || {
+            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
+            Ok(py.detach(|| __private::choose_offset(&*idle(denoiser)?, &mut source))?)
         })
     }
 

@@ -1,5 +1,6 @@
 """What a denoiser is told, and what it reports."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -70,9 +71,11 @@ class Report:
     iterations: int
     rms_error_bound: float
     """A certified upper bound on the RMS distance to the exact solution, before any rounding."""
+    rms_output_error_bound: float = math.inf
+    """The same for the array that was returned, with the rounding to its type. Neither is the image's quality."""
     rms_change: float
     converged: bool
-    """Whether the bound is at most a tenth of the change."""
+    """Whether the bound is at most a tenth of the change, or the input is constant."""
     devices: list[str]
     kernels: list[str]
     peak_device_bytes: int

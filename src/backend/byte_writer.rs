@@ -52,7 +52,7 @@ impl<'a> ByteWriter<'a> {
     }
 
     /// Writes what `convert` makes of the samples, `N` at a time, which must be a multiple of 16
-    /// bytes. It may be given zeros to fill up a group.
+    /// bytes. It may be given a sample again to fill up a group.
     #[inline(always)]
     pub fn convert<A: Pod, B: Pod, const N: usize>(mut self, from: &[A], mut convert: impl FnMut(&[A; N]) -> [B; N]) {
         let size = size_of::<B>();
@@ -64,7 +64,7 @@ impl<'a> ByteWriter<'a> {
             if samples.is_empty() {
                 continue;
             }
-            let mut group = [A::zeroed(); N];
+            let mut group = [samples[0]; N];
             group[..samples.len()].copy_from_slice(samples);
             self.put(at * size, bytemuck::cast_slice(&convert(&group)[..samples.len()]));
         }

@@ -161,5 +161,5 @@ impl Limits {
 pub(crate) const MAX_THREADS: usize = 1024;
 
 pub(crate) fn default_threads() -> usize {
-    thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS)
+    crate::memory::threads_that_fit(thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS))
 }

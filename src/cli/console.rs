@@ -1,4 +1,4 @@
-//! Everything that goes to stderr, and Ctrl-C.
+//! Everything that goes to stderr, and signals.
 
 use std::{
     fmt::Display,
@@ -40,6 +40,12 @@ pub(super) fn start_logging() {
         Ok(())
     };
     let _ = env_logger::Builder::from_env(filter).format(print).try_init();
+}
+
+/// A write past `ulimit -f` then fails with an error. By default a signal would end the process without a word.
+pub(super) fn survive_file_size_limit() {
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
 }
 
 /// Shows a job's progress, and stops the job at Ctrl-C so that it can remove its partial output.

@@ -66,7 +66,7 @@ pub(super) fn perform(job: &Job, settings: &DenoiserBuilder, resources: &Resourc
 
     let Summary { header, report, certified, parts } = &summary;
     let volume = format!("{} {}, {}", show_shape(header.shape()), header.dtype(), header.axes().unwrap_or_default());
-    let error = format!("{} RMS from the exact solution", number::rounded_up(report.rms_error_bound));
+    let error = format!("{} RMS from the exact solution", number::rounded_up(report.rms_output_error_bound));
     let error = if *certified {
         format!("at most {error}")
     } else {
@@ -77,6 +77,10 @@ pub(super) fn perform(job: &Job, settings: &DenoiserBuilder, resources: &Resourc
         ("weight", format!("{}, {} iterations", number::exact(report.weight), report.iterations)),
         ("change", format!("{} RMS", number::rounded(report.rms_change))),
         ("error", error),
+        (
+            "",
+            format!("This is the solver's error, with rounding to {}. It is not the image's quality.", header.dtype()),
+        ),
         ("memory", format!("{} on the device; {}", Size::from(report.peak_device_bytes), plan::cut(&report.plan))),
         ("time", format!("{seconds:.2} s on {}{}", report.devices.join(", "), show_stages(&report.stage_seconds))),
     ]);

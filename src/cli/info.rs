@@ -77,7 +77,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 
 /// Says how far the parts of a job array have come.
 pub(super) fn describe_parts(status: &PartStatus) -> String {
-    match status.rms_error_bound.map(number::rounded_up) {
+    match status.rms_output_error_bound.map(number::rounded_up) {
         Some(bound) => format!("\nAll {} parts are done, within {bound} RMS of the exact solution.\n", status.count),
         None => format!("\nUnfinished: of {} parts, these are missing: {}\n", status.count, status.missing_ranges()),
     }

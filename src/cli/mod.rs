@@ -70,6 +70,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     console::start_logging();
+    console::survive_file_size_limit();
     let result = match &cli.command {
         Command::Denoise(args) => denoise::run(args),
         Command::Plan(args) => plan::run(args),

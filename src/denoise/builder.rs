@@ -27,6 +27,7 @@ pub struct DenoiserBuilder {
     pub(crate) host_memory: Option<Size>,
     pub(crate) scratch: Option<PathBuf>,
     kernel: Option<String>,
+    pub(crate) offset: Option<f64>,
 }
 
 /// The settings, checked.
@@ -41,6 +42,8 @@ pub(super) struct Settings {
     /// With `None`, the kernels are timed and the fastest is used.
     pub kernel: Option<GpuKernel>,
     pub overrides: Overrides,
+    /// The offset of a larger array that the source is a block of. With `None`, it is the source's own.
+    pub offset: Option<f64>,
 }
 
 impl DenoiserBuilder {
@@ -109,6 +112,7 @@ impl DenoiserBuilder {
         };
         Ok(Settings {
             kernel,
+            offset: self.offset,
             overrides: Overrides::from_env()?,
             problem: self.problem.clone(),
             warm_start: self.warm_start,

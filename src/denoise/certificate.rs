@@ -13,6 +13,7 @@
 //! underflow they use `‖∇u‖₁`, which is no less than `|∇u|`.
 
 use super::convert::Scale;
+use crate::DType;
 
 /// Partial sums, in the solver's scaled units.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,15 +24,32 @@ pub(crate) struct Certificate {
     pub samples: u64,
     /// The largest magnitude that was rounded on the way in.
     pub peak: f32,
+    /// The squares of how far results moved when they were rounded, or saturated, to the output's type.
+    pub squared_rounding: f64,
+    /// The samples that this leaves out, since the device rounded them. None of them saturates.
+    pub unmeasured_samples: u64,
 }
 
 pub(crate) struct Accuracy {
     pub rms_error_bound: f64,
+    pub rms_output_error_bound: f64,
     pub rms_change: f64,
-    /// Whether the bound is small beside the change, or as small as `f32` allows.
-    pub converged: bool,
     /// What no number of iterations brings the bound below.
     pub floor: f64,
+    /// Whether the input has no gradient anywhere, and so is its own solution.
+    pub is_constant: bool,
+}
+
+impl Accuracy {
+    /// As [`Report::converged`](crate::Report::converged) defines it.
+    pub fn converged(&self) -> bool {
+        self.rms_error_bound <= 0.1 * self.rms_change || self.is_constant
+    }
+
+    /// Whether rounding to `f32` by itself keeps the run from converging.
+    pub fn lacks_precision(&self) -> bool {
+        self.floor > 0.1 * self.rms_change && !self.is_constant
+    }
 }
 
 impl Certificate {
@@ -48,30 +66,32 @@ impl Certificate {
         self.squared_change += other.squared_change;
         self.samples += other.samples;
         self.peak = self.peak.max(other.peak);
+        self.squared_rounding += other.squared_rounding;
+        self.unmeasured_samples += other.unmeasured_samples;
     }
 
-    /// For a run with this weight. Zero stands for a copy, which is exact.
-    pub fn accuracy(self, weight: f64) -> Accuracy {
+    /// For a run with this weight and this type of output. A weight of zero stands for a copy, which is exact.
+    pub fn accuracy(self, weight: f64, output: DType) -> Accuracy {
         let rms = |sum: f64| (sum / self.samples.max(1) as f64).sqrt();
-        if weight == 0.0 {
-            return Accuracy {
-                rms_error_bound: 0.0,
-                rms_change: rms(self.squared_change),
-                converged: true,
-                floor: 0.0,
-            };
-        }
-        let scale = Scale::for_weight(weight);
+        let scale = if weight == 0.0 { Scale::NONE } else { Scale::for_weight(weight) };
         // A thousandth more covers the rounding of the partial sums.
         let (gap, change) = (rms(self.twice_gap) * 1.001, rms(self.squared_change));
         // The solution moves no further than the input, bounds and weight do when they are rounded
         // to `f32`, or flushed to zero.
-        let rounding = f64::from(f32::EPSILON) * (f64::from(self.peak) + change) + f64::from(f32::MIN_POSITIVE);
+        let floor = f64::from(f32::EPSILON) * (f64::from(self.peak) + change) + f64::from(f32::MIN_POSITIVE);
+        let floor = if weight == 0.0 { 0.0 } else { floor };
+        let half_step = match output {
+            DType::F16 => scale.undo(f64::from(self.peak) + change) * f64::from(half::f16::EPSILON) / 2.0,
+            DType::F32 | DType::F64 => 0.0,
+            _ => 0.5,
+        };
+        let rounding = scale.undo(rms(self.squared_rounding)).hypot(half_step * rms(self.unmeasured_samples as f64));
         Accuracy {
-            rms_error_bound: scale.undo(gap + rounding),
+            rms_error_bound: scale.undo(gap + floor),
+            rms_output_error_bound: scale.undo(gap + floor) + rounding,
             rms_change: scale.undo(change),
-            converged: gap <= 0.1 * change + rounding,
-            floor: scale.undo(rounding),
+            floor: scale.undo(floor),
+            is_constant: gap == 0.0 && change == 0.0,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Between the user's samples and the solver's `f32`.
 //!
 //! The iteration is equivariant under scaling, and scaling by a power of two is exact. Bringing
-//! the weight to between 1 and 2 keeps `|p|²` in range for data near 1e-25 or 1e25.
+//! the weight to between 1 and 2 keeps `|p|²` in range for data near 1e-25 or 1e25. Any
+//! [offset](super::offset) is subtracted first.
 //!
 //! Floats are scaled and checked here, in the same loop that copies them, and not on the device. The
 //! copy waits for memory, so that costs nothing, and a GPU may flush tiny values to zero or miss a NaN.
@@ -21,31 +22,44 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Scale {
     factor: f64,
+    offset: f64,
 }
 
 impl Scale {
-    pub const NONE: Self = Self { factor: 1.0 };
+    pub const NONE: Self = Self { factor: 1.0, offset: 0.0 };
 
     /// The largest scaled value whose square, summed over a slab, is sure to stay finite.
     pub const MAX_MAGNITUDE: f32 = (1u64 << 50) as f32;
 
     pub fn for_weight(weight: f64) -> Self {
         let biased_exponent = (weight.to_bits() >> 52).clamp(1, 2045);
-        Self { factor: f64::from_bits((2046 - biased_exponent) << 52) }
+        Self { factor: f64::from_bits((2046 - biased_exponent) << 52), offset: 0.0 }
     }
 
-    pub fn apply(self, value: f64) -> f64 {
-        value * self.factor
+    pub fn with_offset(self, offset: f64) -> Self {
+        Self { offset, ..self }
     }
 
+    /// For a difference of samples, such as the weight.
+    pub fn apply(self, difference: f64) -> f64 {
+        difference * self.factor
+    }
+
+    /// For a sample, or a bound on one.
+    #[inline(always)]
+    pub fn apply_to_sample(self, sample: impl Number) -> f64 {
+        self.apply(sample.minus(self.offset))
+    }
+
+    /// The reverse of [`apply`](Self::apply).
     pub fn undo(self, value: f64) -> f64 {
         value / self.factor
     }
 
-    /// The factor for the input and its inverse for the output, if `f32` holds both.
+    /// The factor for the input and its inverse for the output, if `f32` holds both and there is no offset.
     pub fn as_f32(self) -> Option<InOut<f32>> {
         let (input, output) = (self.factor as f32, self.factor.recip() as f32);
-        (input.is_normal() && output.is_normal()).then_some(InOut { input, output })
+        (input.is_normal() && output.is_normal() && self.offset == 0.0).then_some(InOut { input, output })
     }
 
     /// How samples of a type cross the bus. Short integers go as they are, and the device scales them.
@@ -80,30 +94,81 @@ impl Scale {
                 Some(InOut { input: factor, .. }) if T::FITS_F32 => {
                     ingest(samples, masked, out, |value| value.narrow() * factor)
                 }
-                _ => ingest(samples, masked, out, |value| self.apply(value.widen()) as f32),
+                _ => ingest(samples, masked, out, |value| self.apply_to_sample(value) as f32),
             })
         })
     }
 
-    /// The reverse of [`ingest`](Self::ingest). Returns how many of the voxels lie outside the image.
-    pub fn deliver(self, constants: &Constants, dtype: DType, staged: &[u8], out: ByteWriter<'_>) -> usize {
+    /// The reverse of [`ingest`](Self::ingest).
+    pub fn deliver(self, constants: &Constants, dtypes: InOut<DType>, staged: &[u8], out: ByteWriter<'_>) -> Delivery {
         if constants.bus_types.output != BusType::F32 {
             out.copy(staged);
-            return 0;
+            return Delivery::default();
         }
         let masked = constants.pointwise.is_masked();
         let (values, inverse): (&[f32], f64) = (bytemuck::cast_slice(staged), self.factor.recip());
-        if let (DType::F32, Some(InOut { output: inverse, .. })) = (dtype, self.as_f32()) {
-            dispatch!(Level::new(), simd => deliver_f32(simd, values, masked, out, inverse));
-        } else {
-            with_element!(dtype, T => dispatch!(Level::new(), _simd => match self.as_f32() {
+        let outside = if masked { values.iter().filter(|&&value| value == Pointwise::OUTSIDE).count() } else { 0 };
+        // Scaling rounds nothing, and only an `f64` input can lie past the range of `f32`.
+        let squared_rounding = match (dtypes.output, self.as_f32()) {
+            (DType::F32, Some(InOut { output: inverse, .. })) if dtypes.input != DType::F64 => {
+                dispatch!(Level::new(), simd => deliver_f32(simd, values, masked, out, inverse));
+                0.0
+            }
+            (DType::F64, _) if self.offset == 0.0 => {
+                let convert = |value| f64::nearest(f64::from(value) * inverse);
+                dispatch!(Level::new(), _simd => deliver(values, masked, out, convert));
+                0.0
+            }
+            (dtype, scales) => with_element!(dtype, T => dispatch!(Level::new(), _simd => match scales {
                 Some(InOut { output: inverse, .. }) if T::FITS_F32 => {
-                    deliver(values, masked, out, |value| T::nearest_f32(value * inverse))
+                    self.deliver_rounded(values, masked, out, |value| T::nearest_f32(value * inverse))
                 }
-                _ => deliver(values, masked, out, |value| T::nearest(f64::from(value) * inverse)),
-            }));
+                _ if self.offset == 0.0 => {
+                    self.deliver_rounded(values, masked, out, |value| T::nearest(f64::from(value) * inverse))
+                }
+                _ => self.deliver_rounded(values, masked, out, |value| {
+                    T::nearest_sum(self.offset, f64::from(value) * inverse)
+                }),
+            })),
+        };
+        Delivery { outside, squared_rounding }
+    }
+
+    /// As [`deliver`], and returns the sum of the squares of how far `convert` moved the values.
+    #[inline(always)]
+    fn deliver_rounded<T: Number>(
+        self,
+        values: &[f32],
+        masked: bool,
+        out: ByteWriter<'_>,
+        convert: impl Fn(f32) -> T,
+    ) -> f64 {
+        deliver(values, masked, out, &convert);
+        // Sums side by side, since a single one would not vectorise.
+        let mut sums = [0.0; 16];
+        for line in values.chunks(sums.len()) {
+            for (sum, &value) in sums.iter_mut().zip(line) {
+                let moved = self.apply_to_sample(convert(value)) - f64::from(value);
+                *sum += if value == Pointwise::OUTSIDE { 0.0 } else { moved * moved };
+            }
         }
-        if masked { values.iter().filter(|&&value| value == Pointwise::OUTSIDE).count() } else { 0 }
+        sums.into_iter().sum()
+    }
+}
+
+/// What is learnt of results as they are converted to the output's type.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delivery {
+    /// How many lie outside the image.
+    pub outside: usize,
+    /// As in a [`Certificate`](super::certificate::Certificate).
+    pub squared_rounding: f64,
+}
+
+impl std::ops::AddAssign for Delivery {
+    fn add_assign(&mut self, other: Self) {
+        self.outside += other.outside;
+        self.squared_rounding += other.squared_rounding;
     }
 }
 

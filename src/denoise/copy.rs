@@ -14,8 +14,13 @@ pub(super) fn block_len(host_budget: u64) -> usize {
     (host_budget / BYTES_PER_SAMPLE).clamp(1, 1 << 20) as usize
 }
 
-/// As read, as `f64` and as written.
-pub(super) const BYTES_PER_SAMPLE: u64 = 24;
+/// As read, as [`split`] and as written.
+pub(super) const BYTES_PER_SAMPLE: u64 = 32;
+
+/// The nearest `f64`, and what that leaves out of a 64-bit integer.
+fn split(sample: impl Number) -> (f64, i16) {
+    (sample.widen(), sample.minus(sample.widen()) as i16)
+}
 
 pub(super) fn run(
     settings: &Settings,
@@ -28,7 +33,7 @@ pub(super) fn run(
     let block = slab_shape(&shape, block_len(host_budget));
     let len = block.iter().product();
     let (mut input, mut output) = (Samples::new(source.dtype(), len)?, Samples::new(destination.sink.dtype(), len)?);
-    let mut values: Vec<f64> = Vec::with_capacity(len);
+    let mut values: Vec<(f64, i16)> = Vec::with_capacity(len);
     let mut progress = Progress { done: 0.0, total: volume_len(wanted) as f64 };
     let mut total = Certificate::default();
     let unusable = |value: f64| value.is_infinite() || (value.is_nan() && !settings.problem.keeps_nan());
@@ -39,8 +44,8 @@ pub(super) fn run(
         output.set_len(input.len());
         source.read(&region, &mut input)?;
         values.clear();
-        with_element!(input.dtype(), T => values.extend(input.as_slice::<T>()?.iter().map(|value| value.widen())));
-        if values.iter().any(|&value| unusable(value)) {
+        with_element!(input.dtype(), T => values.extend(input.as_slice::<T>()?.iter().map(|&sample| split(sample))));
+        if values.iter().any(|&(value, _)| unusable(value)) {
             return Err(first_unusable(*source, wanted, unusable));
         }
         let same_type = input.dtype() == output.dtype();
@@ -48,13 +53,15 @@ pub(super) fn run(
             std::mem::swap(&mut input, &mut output);
         }
         with_element!(output.dtype(), T => {
-            for (out, &value) in output.as_mut_slice::<T>()?.iter_mut().zip(&values) {
+            for (out, &(value, low_bits)) in output.as_mut_slice::<T>()?.iter_mut().zip(&values) {
                 let clamped = value.clamp(settings.problem.min, settings.problem.max);
                 let moved = value < settings.problem.min || value > settings.problem.max;
                 sums.squared_change += if moved { (clamped - value).powi(2) } else { 0.0 };
                 sums.samples += u64::from(!value.is_nan());
                 if !same_type || moved {
-                    *out = T::nearest(clamped);
+                    let low_bits = if moved { 0.0 } else { f64::from(low_bits) };
+                    *out = if low_bits == 0.0 { T::nearest(clamped) } else { T::nearest_sum(clamped, low_bits) };
+                    sums.squared_rounding += if value.is_nan() { 0.0 } else { (out.minus(clamped) - low_bits).powi(2) };
                 }
             }
         });

@@ -1,15 +1,21 @@
 //! The public denoiser: it chooses the weight, has the solver do the work, and advises on the result.
 
-use std::{fmt, ops::ControlFlow, sync::Mutex};
+use std::{
+    fmt,
+    ops::ControlFlow,
+    sync::{Arc, LazyLock, Mutex},
+};
 
 use ndarray::{Array, ArrayView, Dimension};
 use web_time::Instant;
 
 use super::{
-    Method,
+    advice::Advice,
     builder::DenoiserBuilder,
     journal::{Journal, RunParameters},
+    offset,
     plan::Plan,
+    problem::wanted_region,
     report::{Observer, Progress, Report},
     solve::Solver,
     weight,
@@ -17,16 +23,16 @@ use super::{
 use crate::{
     DType, Device, Element, Sink, Source,
     backend::{IN_BROWSER, block_on},
-    error::{ErrorKind, Result, advise, ensure, lock},
+    error::{ErrorKind, Result, ensure, lock},
     kernel::InOut,
-    number,
 };
 
 /// Denoises an array of one to three dimensions, of any layout, with the default settings.
 ///
 /// `weight` is in the data's own units, or `None` to [choose it](Denoiser::choose_weight) from the
 /// data. The device is the one that `STILLVOX_DEVICE` names, or else the best there is, and it
-/// stays open for later calls. [`Denoiser`] has the other settings, and reports the error.
+/// stays open for later calls. Each kind of warning is logged once in a process. [`Denoiser`] has the other
+/// settings, and reports the error.
 ///
 /// ```
 /// let noisy = ndarray::array![[10_u8, 12, 90, 88], [12, 10, 88, 90]];
@@ -43,13 +49,15 @@ pub fn denoise<T: Element, D: Dimension>(
     weight: impl Into<Option<f64>>,
 ) -> Result<Array<T, D>> {
     static DEFAULT: Mutex<Option<Device>> = Mutex::new(None);
+    static ADVICE: LazyLock<Arc<Advice>> = LazyLock::new(Arc::default);
     let device = match &mut *lock(&DEFAULT) {
         Some(device) => device.clone(),
         unopened => unopened.insert(Device::options().open()?).clone(),
     };
     let mut clean = Array::from_elem(noisy.raw_dim(), T::zeroed());
     let settings = weight.into().into_iter().fold(Denoiser::builder(), DenoiserBuilder::weight);
-    let outcome = settings.build(&device)?.run(&mut noisy, &mut clean.view_mut());
+    let mut denoiser = Denoiser { advice: ADVICE.clone(), ..settings.build(&device)? };
+    let outcome = denoiser.run(&mut noisy, &mut clean.view_mut());
     if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::DeviceLost) {
         *lock(&DEFAULT) = None;
     }
@@ -78,8 +86,7 @@ pub fn denoise<T: Element, D: Dimension>(
 /// ```
 pub struct Denoiser {
     solver: Solver,
-    /// A loop over thousands of frames needs the advice to iterate more only once.
-    has_warned: bool,
+    advice: Arc<Advice>,
 }
 
 impl Denoiser {
@@ -112,7 +119,11 @@ impl Denoiser {
             return Ok(weight);
         }
         self.solver.typical_problem(source.shape(), InOut::both(source.dtype()))?;
-        weight::choose(&self.solver.settings, self.solver.devices.host_budget, source)
+        let chosen = weight::choose(&self.solver.settings, self.sampling_bytes(), source)?;
+        Ok(chosen.unwrap_or_else(|| {
+            self.advice.on_no_noise();
+            0.0
+        }))
     }
 
     /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
@@ -176,14 +187,12 @@ impl Denoiser {
         // A mistake should show before the weight is chosen, which takes a while.
         self.solver.check_endpoints(source, sink)?;
         let parameters = self.settle_parameters(source, journal)?;
-        let report = self.solver.run(parameters, source, sink, journal, observer).await?;
-        if !report.converged && !std::mem::replace(&mut self.has_warned, true) {
-            self.advise_more_iterations(&report);
-        }
+        let (report, accuracy) = self.solver.run(parameters, source, sink, journal, observer).await?;
+        self.advice.on_result(&self.solver.settings.problem, report.iterations, &accuracy);
         Ok(Report { elapsed: started.elapsed(), ..report })
     }
 
-    /// The parameters that the journal has. If it has none, this chooses the weight and begins it.
+    /// The parameters that the journal has. If it has none, this chooses them and begins it.
     pub(crate) fn settle_parameters(
         &self,
         source: &mut dyn Source,
@@ -192,33 +201,37 @@ impl Denoiser {
         if let Some(parameters) = journal.parameters() {
             return Ok(parameters);
         }
-        let parameters = self.solver.first_parameters(self.choose_weight(source)?);
+        let parameters = self.choose_parameters(source)?;
         journal.begin(&parameters)?;
         Ok(parameters)
     }
 
-    fn advise_more_iterations(&self, report: &Report) {
-        let (bound, change) = (number::rounded_up(report.rms_error_bound), number::rounded(report.rms_change));
-        let advice = format!(
-            "after {} iterations the error may be as much as {bound} RMS, beside a change of {change}; more \
-             iterations would come closer",
-            report.iterations,
-        );
-        if self.solver.settings.problem.method == Method::Accelerated {
-            log::warn!(
-                iterations = "", tolerance = "", hint_at = advice.len(), method = "";
-                "{advice}, and the ramp method needs about half as many"
-            );
-        } else {
-            advise!(Warn, [iterations, tolerance], "{advice}");
+    /// The parameters of a run's first attempt.
+    pub(crate) fn choose_parameters(&self, source: &mut dyn Source) -> Result<RunParameters> {
+        let weight = self.choose_weight(source)?;
+        let offset = if weight == 0.0 { 0.0 } else { self.choose_offset(source)? };
+        Ok(self.solver.first_parameters(weight, offset))
+    }
+
+    pub(crate) fn choose_offset(&self, source: &mut dyn Source) -> Result<f64> {
+        let settings = &self.solver.settings;
+        if let Some(offset) = settings.offset {
+            return Ok(offset);
         }
+        let wanted = wanted_region(settings, source.shape())?;
+        offset::choose(&settings.problem, source, &wanted, self.sampling_bytes())
+    }
+
+    /// The buffer for reading the source before a run. It fits beside the buffers that the last run has left.
+    fn sampling_bytes(&self) -> u64 {
+        (self.solver.devices.host_budget / 8).min(16 << 20)
     }
 }
 
 /// What a run from file to file needs to know.
 #[cfg(feature = "files")]
 impl Denoiser {
-    /// The part of a source that a run may read, but for choosing the weight.
+    /// The part of a source that a run may read, but for choosing the weight and the offset.
     pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {
         match self.solver.settings.problem.tolerance {
             Some(_) => Ok(crate::volume::whole(shape)),
@@ -229,7 +242,7 @@ impl Denoiser {
     /// Leaves out the advice to iterate more, for a run that is only a trial.
     #[cfg(feature = "cli")]
     pub(crate) fn silence_advice(&mut self) -> &mut Self {
-        self.has_warned = true;
+        self.advice.skip_iterations();
         self
     }
 
@@ -237,8 +250,8 @@ impl Denoiser {
         &self.solver.settings.problem
     }
 
-    pub(crate) fn first_parameters(&self, weight: f64) -> RunParameters {
-        self.solver.first_parameters(weight)
+    pub(crate) fn first_parameters(&self, weight: f64, offset: f64) -> RunParameters {
+        self.solver.first_parameters(weight, offset)
     }
 
     /// As [`plan`](Self::plan), but it first times the kernels if need be, so this is the plan that a run will have.
@@ -295,6 +308,6 @@ impl DenoiserBuilder {
             InvalidArgument,
             "a browser has no threads for several devices; use one"
         );
-        Ok(Denoiser { solver: Solver::new(self.check()?, devices)?, has_warned: false })
+        Ok(Denoiser { solver: Solver::new(self.check()?, devices)?, advice: Arc::default() })
     }
 }

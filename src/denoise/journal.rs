@@ -1,14 +1,15 @@
 //! How a run records its progress in a checkpoint, and learns what an earlier run has done.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use super::{certificate::Certificate, spill::SourceAndSink};
 use crate::{Source, error::Result, volume::Region};
 
-/// The weight and the count of iterations that a run has settled on.
+/// The weight, the offset and the count of iterations that a run has settled on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RunParameters {
     pub weight: f64,
+    pub offset: f64,
     pub iterations: usize,
     pub shortfalls: Vec<Shortfall>,
 }
@@ -52,6 +53,16 @@ pub(crate) trait Journal: Send {
     /// steps.
     fn state(&mut self, _region: &[Range<usize>], _shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
         None
+    }
+
+    /// The most work that a break should lose, if this journal outlives one.
+    fn loss_limit(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether there is room to keep a state of this size.
+    fn has_room_for(&self, _bytes: u64) -> bool {
+        false
     }
 }
 

@@ -1,5 +1,6 @@
 //! Total-variation denoising. `docs/architecture.md` explains how the parts fit.
 
+mod advice;
 mod allocation;
 mod builder;
 mod certificate;
@@ -11,7 +12,9 @@ mod device_set;
 mod execution;
 mod io_queue;
 mod journal;
+mod loss_limit;
 mod method;
+mod offset;
 mod overrides;
 mod pass;
 mod piece;

@@ -76,6 +76,11 @@ impl<'r, 'a> PassQueue<'r, 'a> {
         if self.index == 0 { self.run.state.first } else { Some(self.run.state.spill.after(self.index - 1)) }
     }
 
+    /// What the restored values are multiplied by.
+    pub fn restoring_gain(&self) -> f32 {
+        if self.index == 0 { self.run.state.first_gain } else { 1.0 }
+    }
+
     pub fn saved_to(&self) -> Option<&Store> {
         if self.is_last() { self.run.state.last } else { Some(self.run.state.spill.after(self.index)) }
     }

@@ -9,7 +9,7 @@ use super::{builder::Settings, convert::Scale, method::WARM_UP};
 use crate::{
     DType,
     error::{Result, ensure},
-    kernel::{Constants, Fields, InOut, StepSizes, TV_FIELDS, Window},
+    kernel::{BusType, Constants, Fields, InOut, StepSizes, TV_FIELDS, Window},
     volume::{Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
 };
 
@@ -17,6 +17,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub(super) struct Request {
     pub weight: f64,
+    pub offset: f64,
     pub iterations: usize,
     /// The samples that are wanted.
     pub region: Region,
@@ -92,7 +93,7 @@ impl Problem {
         let within =
             |axis: usize| request.region[axis].start - reach[axis].start..request.region[axis].end - reach[axis].start;
 
-        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(request.weight) };
+        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(request.weight).with_offset(request.offset) };
         let along_xyz = [2, 1, 0].map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32));
         let pointwise = settings.problem.pointwise(request.weight, scale, along_xyz, request.dtypes.input);
         ensure!(
@@ -102,14 +103,21 @@ impl Problem {
             "a {} output cannot keep NaNs; write floats",
             request.dtypes.output
         );
+        let (min, max) = (settings.problem.min, settings.problem.max);
         ensure!(
-            is_copy
-                || (scale.apply(settings.problem.min).max(-scale.apply(settings.problem.max)) as f32)
-                    <= Scale::MAX_MAGNITUDE,
+            is_copy || (scale.apply_to_sample(min).max(-scale.apply_to_sample(max)) as f32) <= Scale::MAX_MAGNITUDE,
             InvalidArgument,
             "the bounds force values of over 1e15 times the weight, which is past 32-bit arithmetic; use a larger \
              weight, or 0"
         );
+        // The solution lies within the input's range and the bounds. Results that may pass the output's range are
+        // converted on the host, which measures how far they saturate.
+        let [least, greatest] = request.dtypes.input.limits().map(|limit| limit.clamp(min, max));
+        let [lowest, highest] = request.dtypes.output.limits();
+        let mut bus_types = request.dtypes.map(|dtype| scale.bus_type(dtype));
+        if least < lowest || greatest > highest {
+            bus_types.output = BusType::F32;
+        }
         Ok(Self {
             wanted: axes.map(|axis| axis.map_or(0..1, within)),
             axes,
@@ -124,7 +132,7 @@ impl Problem {
                     extrapolates: settings.problem.method.extrapolates(),
                 },
                 pointwise,
-                bus_types: request.dtypes.map(|dtype| scale.bus_type(dtype)),
+                bus_types,
                 scales: InOut::both(1.0),
             },
             schedule: schedule.into(),

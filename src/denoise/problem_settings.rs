@@ -168,7 +168,8 @@ impl ProblemSettings {
 
     /// What the kernels are told, for an input of this type. `weight` is the one that the run uses.
     pub(super) fn pointwise(&self, weight: f64, scale: Scale, inverse_spacing: [f32; 3], input: DType) -> Pointwise {
-        let bound = |bound: f64| (scale.apply(bound) as f32).clamp(-Pointwise::UNBOUNDED, Pointwise::UNBOUNDED);
+        let bound =
+            |bound: f64| (scale.apply_to_sample(bound) as f32).clamp(-Pointwise::UNBOUNDED, Pointwise::UNBOUNDED);
         Pointwise {
             inverse_spacing,
             weight: scale.apply(weight) as f32,

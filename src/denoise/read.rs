@@ -143,8 +143,11 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
         let (mut volume, region) = (lock(&store.volume), store.region(piece.image, field, &segment.window));
         let most = SampleFormat::FIELD.block_samples(self.field_scratch);
         let blocks = (&mut **volume as &mut dyn crate::Source).blocks(&region, most).ok_or_else(lost_track)?;
-        self.threads
-            .fill(blocks, SampleFormat::FIELD, self.field_scratch, place, |values, place| place.copy(values))
-            .map(drop)
+        let gain = self.pass.restoring_gain();
+        let restore = |values: &[u8], place: ByteWriter<'_>| match gain {
+            1.0 => place.copy(values),
+            _ => place.convert(bytemuck::cast_slice(values), |line: &[f32; 16]| line.map(|value| value * gain)),
+        };
+        self.threads.fill(blocks, SampleFormat::FIELD, self.field_scratch, place, restore).map(drop)
     }
 }

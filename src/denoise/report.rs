@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, time::Duration};
 
-use super::Plan;
+use super::{Plan, certificate::Accuracy, journal::RunParameters};
 use crate::error::{Result, ensure};
 
 /// How far a run has come.
@@ -35,9 +35,13 @@ pub struct Report {
     /// A certified upper bound on the RMS distance to the exact solution, in the data's units,
     /// before any rounding to the output's type. It is typically three times the true distance.
     pub rms_error_bound: f64,
+    /// The same for the samples that were written: it includes rounding and saturating to the output's type.
+    /// Both bounds are on the solver's error, and say nothing of how well the weight suits the image.
+    pub rms_output_error_bound: f64,
     /// The RMS difference between the result and the input.
     pub rms_change: f64,
-    /// Whether the bound is at most a tenth of the change. If not, more iterations are called for.
+    /// Whether `rms_error_bound` is at most a tenth of the change, or the input is constant and so needs no change.
+    /// Meeting a tolerance does not make it true.
     pub converged: bool,
     /// The [ids](crate::DeviceInfo::id) of the devices that saw the run to its end.
     pub devices: Vec<String>,
@@ -85,16 +89,16 @@ impl StageSeconds {
     }
 }
 
-#[cfg(feature = "files")]
 impl Report {
-    /// For a part that has no samples.
-    pub(crate) fn of_nothing(weight: f64, plan: Plan) -> Self {
+    /// For a result that took no device and no time, such as one that an earlier run finished.
+    pub(crate) fn of_result(parameters: &RunParameters, accuracy: &Accuracy, plan: Plan) -> Self {
         Self {
-            weight,
-            iterations: 0,
-            rms_error_bound: 0.0,
-            rms_change: 0.0,
-            converged: true,
+            weight: parameters.weight,
+            iterations: if plan.is_copy() { 0 } else { parameters.iterations },
+            rms_error_bound: accuracy.rms_error_bound,
+            rms_output_error_bound: accuracy.rms_output_error_bound,
+            rms_change: accuracy.rms_change,
+            converged: accuracy.converged(),
             devices: Vec::new(),
             kernels: Vec::new(),
             peak_device_bytes: 0,

@@ -49,6 +49,8 @@ pub(super) struct PassState<'a> {
     /// What the first pass starts from, and how many steps of the schedule that has behind it.
     pub first: Option<&'a Store>,
     pub steps_done: usize,
+    /// What its values are multiplied by.
+    pub first_gain: f32,
     pub spill: &'a Spill,
     /// Where the last pass leaves its dual field.
     pub last: Option<&'a Store>,

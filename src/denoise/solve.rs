@@ -2,8 +2,6 @@
 
 use std::ops::ControlFlow;
 
-use web_time::Instant;
-
 use super::{
     Plan, Progress, Report, StageSeconds,
     allocation::Allocation,
@@ -14,6 +12,7 @@ use super::{
     device_set::DeviceSet,
     execution::execute,
     journal::{Journal, RunParameters},
+    loss_limit::{LossWatch, Verdict},
     plan::{HeldBytes, Workload},
     problem::{Problem, Request, wanted_region},
     report::Observer,
@@ -24,7 +23,7 @@ use super::{
 use crate::{
     DType, Device, DeviceArray, Sink, Source,
     backend::IN_BROWSER,
-    error::{Result, ensure, lock},
+    error::{ErrorKind, Result, ensure, lock},
     kernel::{Carry, InOut},
     volume::{Region, region_shape, show_shape, volume_len},
 };
@@ -37,6 +36,8 @@ pub(super) struct Solver {
     pub warm_start: Option<WarmStart>,
     /// Over the current run.
     stage_seconds: StageSeconds,
+    /// Set once the current run has been found to need shorter passes for its checkpoint.
+    most_at_risk: Option<f64>,
 }
 
 impl Solver {
@@ -48,14 +49,15 @@ impl Solver {
             allocation: Allocation::default(),
             warm_start: None,
             stage_seconds: StageSeconds::default(),
+            most_at_risk: None,
         })
     }
 
     /// The parameters of a run's first attempt.
-    pub fn first_parameters(&self, weight: f64) -> RunParameters {
+    pub fn first_parameters(&self, weight: f64, offset: f64) -> RunParameters {
         let problem = &self.settings.problem;
         let iterations = if problem.tolerance.is_some() { tolerance::FIRST_COUNT } else { problem.iterations() };
-        RunParameters { weight, iterations, shortfalls: Vec::new() }
+        RunParameters { weight, offset, iterations, shortfalls: Vec::new() }
     }
 
     /// Denoises whatever the journal does not have as done. With a tolerance, it goes on to larger counts.
@@ -66,14 +68,13 @@ impl Solver {
         sink: &mut dyn Sink,
         journal: &mut dyn Journal,
         observer: &mut Observer<'_>,
-    ) -> Result<Report> {
-        let started = Instant::now();
+    ) -> Result<(Report, Accuracy)> {
         let sink_region = self.check_endpoints(source, sink)?;
         self.devices.follow(source.resident().or(sink.resident()), &self.settings)?;
-        self.stage_seconds = StageSeconds::default();
+        (self.stage_seconds, self.most_at_risk) = (StageSeconds::default(), None);
         let mut ends = Endpoints { source, output: Output { sink, sink_region, journal } };
         let (plan, accuracy) = loop {
-            let (plan, accuracy) = self.attempt(&parameters, &mut ends, observer).await?;
+            let Some((plan, accuracy)) = self.attempt(&parameters, &mut ends, observer).await? else { continue };
             let next =
                 self.settings.problem.tolerance.map(|rms| tolerance::next_parameters(&parameters, &accuracy, rms));
             let Some(next) = next.transpose()?.flatten() else { break (plan, accuracy) };
@@ -83,12 +84,7 @@ impl Solver {
 
         let workers = &self.devices.workers;
         let peaks = workers.iter().filter_map(|worker| Some(worker.workspace.as_ref()?.device_budget.peak()));
-        Ok(Report {
-            weight: parameters.weight,
-            iterations: if plan.is_copy() { 0 } else { parameters.iterations },
-            rms_error_bound: accuracy.rms_error_bound,
-            rms_change: accuracy.rms_change,
-            converged: accuracy.converged || self.settings.problem.tolerance.is_some(),
+        let report = Report {
             devices: workers.iter().map(|worker| worker.device.info().id().into()).collect(),
             kernels: workers
                 .iter()
@@ -96,18 +92,17 @@ impl Solver {
                 .filter_map(|worker| Some(worker.kernel()?.into()))
                 .collect(),
             peak_device_bytes: peaks.max().unwrap_or(0),
-            elapsed: started.elapsed(),
             stage_seconds: self.stage_seconds,
-            plan,
-        })
+            ..Report::of_result(&parameters, &accuracy, plan)
+        };
+        Ok((report, accuracy))
     }
 
     /// The problem with the default iterations, and any weight if none is set. It also checks the shape.
     pub fn typical_problem(&self, shape: &[usize], dtypes: InOut<DType>) -> Result<Problem> {
         let (weight, iterations) = (self.settings.problem.weight.unwrap_or(1.0), self.settings.problem.iterations());
-        let request =
-            Request { weight, iterations, region: wanted_region(&self.settings, shape)?, dtypes, warm: false };
-        Problem::new(&self.settings, shape, &request)
+        let region = wanted_region(&self.settings, shape)?;
+        Problem::new(&self.settings, shape, &Request { weight, offset: 0.0, iterations, region, dtypes, warm: false })
     }
 
     /// Returns the region that is wanted.
@@ -125,17 +120,19 @@ impl Solver {
         Ok(sink_region)
     }
 
-    /// Denoises all that is still unwritten, with one weight and iteration count.
+    /// Denoises all that is still unwritten, with one weight and iteration count. It returns `None` if it
+    /// stopped early, to be planned again.
     async fn attempt(
         &mut self,
         parameters: &RunParameters,
         ends: &mut Endpoints<'_>,
         observer: &mut Observer<'_>,
-    ) -> Result<(Plan, Accuracy)> {
+    ) -> Result<Option<(Plan, Accuracy)>> {
         let (shape, dtypes) =
             (ends.source.shape().to_vec(), InOut { input: ends.source.dtype(), output: ends.output.sink.dtype() });
         let request = |region| Request {
             weight: parameters.weight,
+            offset: parameters.offset,
             iterations: parameters.iterations,
             region,
             dtypes,
@@ -149,7 +146,9 @@ impl Solver {
             let mut overall = |own: Progress| -> ControlFlow<()> {
                 observer(Progress { done: before + voxels * own.fraction(), total })
             };
-            let (its_plan, its_sums) = self.solve(request(region), ends, &mut overall).await?;
+            let Some((its_plan, its_sums)) = self.solve(request(region), ends, &mut overall).await? else {
+                return Ok(None);
+            };
             sums.merge(its_sums);
             (before, plan) = (before + voxels, Some(its_plan));
         }
@@ -161,20 +160,21 @@ impl Solver {
                 false,
             )?,
         };
-        let accuracy = sums.accuracy(if plan.is_copy() { 0.0 } else { parameters.weight });
-        Ok((plan, accuracy))
+        let accuracy = sums.accuracy(if plan.is_copy() { 0.0 } else { parameters.weight }, dtypes.output);
+        Ok(Some((plan, accuracy)))
     }
 
+    /// Denoises one region, or stops early as [`attempt`](Self::attempt) does.
     async fn solve(
         &mut self,
         request: Request,
         ends: &mut Endpoints<'_>,
         observer: &mut Observer<'_>,
-    ) -> Result<(Plan, Certificate)> {
+    ) -> Result<Option<(Plan, Certificate)>> {
         let mut problem = Problem::new(&self.settings, ends.source.shape(), &request)?;
         if problem.is_copy {
             let sums = copy::run(&self.settings, self.devices.host_budget, &request.region, ends, observer)?;
-            return Ok((self.plan_for(&problem, request.dtypes, false)?, sums));
+            return Ok(Some((self.plan_for(&problem, request.dtypes, false)?, sums)));
         }
         if self.settings.warm_start {
             self.warm_start.take_if(|warm_start| !warm_start.suits(&problem));
@@ -185,8 +185,8 @@ impl Solver {
                     Problem::new(&self.settings, ends.source.shape(), &Request { warm: true, ..request.clone() })?;
             }
         }
-        let mut workload = self.workload(&problem, request.dtypes);
-        let shape = Store::shape(workload.fields.carried(Carry::State), 1, problem.size);
+        let shape = Store::shape(problem.constants.fields.carried(Carry::State), 1, problem.size);
+        let mut workload = Workload { most_at_risk: self.most_at_risk, ..self.workload(&problem, request.dtypes) };
         let kept = ends.output.journal.state(&request.region, &shape).filter(|(steps, _)| *steps < workload.iterations);
         let (steps_done, kept) =
             kept.map_or((0, None), |(steps, volume)| (steps, Some(Store::of(Carry::State, shape, volume))));
@@ -200,22 +200,43 @@ impl Solver {
         let (plan, spill) = self.allocation.prepare(&mut self.devices, &workload, &self.settings.scratch)?;
         let warm_start = self.warm_start.as_ref();
         let first = kept.as_ref().or(warm_start.and_then(WarmStart::last));
-        let state = PassState { first, steps_done, spill: &spill, last: warm_start.map(WarmStart::next) };
+        let first_gain = warm_start.map_or(1.0, |warm_start| warm_start.gain_for(&problem));
+        let state = PassState { first, steps_done, first_gain, spill: &spill, last: warm_start.map(WarmStart::next) };
+
+        // More passes need room for two copies of the state in a scratch file, and two in the checkpoint.
+        let journal = &*ends.output.journal;
+        let limit = journal.loss_limit().filter(|_| self.most_at_risk.is_none());
+        let limit = limit.filter(|_| journal.has_room_for(4 * Store::bytes(shape)));
+        let (mut watch, mut most_at_risk) = (limit.map(|limit| LossWatch::start(limit, &plan)), None);
+        let mut watching = |progress: Progress| {
+            observer(progress)?;
+            match watch.as_ref().map(|watch| watch.judge(progress)) {
+                Some(Verdict::Replan(most)) => most_at_risk = Some(most),
+                Some(Verdict::Keep) => watch = None,
+                Some(Verdict::TooEarly) | None => {}
+            }
+            if most_at_risk.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
 
         let run = Run::new(&problem, plan.cut, state, self.devices.only_device(), ends);
-        let outcome = execute(&mut self.devices, &run, observer).await;
+        let outcome = execute(&mut self.devices, &run, &mut watching).await;
         let sums = *lock(&run.certificate);
         // In a source that stayed on the device, an unusable value shows only in the sums.
         if run.met_unusable.into_inner() || (run.resident_source.is_some() && !sums.twice_gap.is_finite()) {
             let unusable = |value: f64| match value.is_nan() {
                 true => !problem.constants.pointwise.is_masked(),
-                false => problem.scale.apply(value).abs() as f32 > Scale::MAX_MAGNITUDE,
+                false => problem.scale.apply_to_sample(value).abs() as f32 > Scale::MAX_MAGNITUDE,
             };
             return Err(first_unusable(*lock(&run.source), &problem.reach, unusable));
         }
+        if most_at_risk.is_some() && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
+            log::info!("this run is long, so it is planned again with passes that a checkpoint can keep");
+            self.most_at_risk = most_at_risk;
+            return Ok(None);
+        }
         self.stage_seconds.combine(outcome?, |total, own| total + own);
-        self.warm_start.iter_mut().for_each(WarmStart::turn);
-        Ok((plan, sums))
+        self.warm_start.iter_mut().for_each(|warm_start| warm_start.turn(&problem));
+        Ok(Some((plan, sums)))
     }
 
     fn workload(&self, problem: &Problem, dtypes: InOut<DType>) -> Workload {
@@ -231,6 +252,7 @@ impl Solver {
             carry: if warm { Carry::Dual } else { Carry::Nothing },
             held: if warm { WarmStart::bytes(problem, self.devices.host_budget) } else { HeldBytes::default() },
             has_scratch: !IN_BROWSER,
+            most_at_risk: None,
         }
     }
 

@@ -81,7 +81,8 @@ impl Spill {
 /// field survives a run that fails.
 pub(super) struct WarmStart {
     stores: [Store; 2],
-    is_filled: bool,
+    /// The scaled weight of the run that left the last field, if one has.
+    last_weight: Option<f32>,
 }
 
 impl WarmStart {
@@ -102,7 +103,7 @@ impl WarmStart {
     pub fn new(problem: &Problem, host_budget: u64, folder: &Path) -> Result<Self> {
         let folder = (Self::bytes(problem, host_budget).scratch > 0).then_some(folder);
         let store = || Store::new(Carry::Dual, Self::shape(problem), folder);
-        Ok(Self { stores: [store()?, store()?], is_filled: false })
+        Ok(Self { stores: [store()?, store()?], last_weight: None })
     }
 
     pub fn suits(&self, problem: &Problem) -> bool {
@@ -110,7 +111,12 @@ impl WarmStart {
     }
 
     pub fn last(&self) -> Option<&Store> {
-        self.is_filled.then_some(&self.stores[0])
+        self.last_weight.map(|_| &self.stores[0])
+    }
+
+    /// What the last field is multiplied by. It keeps its proportion to the weight, which is its limit.
+    pub fn gain_for(&self, problem: &Problem) -> f32 {
+        self.last_weight.map_or(1.0, |last| problem.constants.pointwise.weight / last)
     }
 
     pub fn next(&self) -> &Store {
@@ -118,8 +124,8 @@ impl WarmStart {
     }
 
     /// The next field is whole, and becomes the last.
-    pub fn turn(&mut self) {
+    pub fn turn(&mut self, problem: &Problem) {
         self.stores.swap(0, 1);
-        self.is_filled = true;
+        self.last_weight = Some(problem.constants.pointwise.weight);
     }
 }

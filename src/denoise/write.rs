@@ -5,6 +5,7 @@ use std::{thread::Scope, time::Duration};
 
 use super::{
     certificate::Certificate,
+    convert::Delivery,
     copy_threads::{BLOCK_SAMPLES, CopyThreads, SampleFormat},
     io_queue::{IoQueue, lost_track},
     pass::PassQueue,
@@ -45,8 +46,8 @@ pub(super) struct Writer<'s, 'r, 'a> {
     slab_queue: IoQueue<'s, Slab<'s>>,
     free_slabs: Vec<&'s mut Samples>,
     current_slab: Option<&'s mut Samples>,
-    /// The voxels of the current step that lie outside the image.
-    outside: usize,
+    /// Of the current step's results so far.
+    delivered: Delivery,
 }
 
 impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
@@ -68,7 +69,7 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             slab_queue: IoQueue::new(scope.filter(|_| !pass.run.sink_has_blocks), write),
             free_slabs: slabs.iter_mut().collect(),
             current_slab: None,
-            outside: 0,
+            delivered: Delivery::default(),
         }
     }
 
@@ -89,9 +90,7 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             for segment in &piece.segments {
                 let staged = &staging[segment.bytes.clone()];
                 match segment.content {
-                    Content::Samples(bus_type) => {
-                        self.outside += self.drain_samples(piece, segment, bus_type, staged)?
-                    }
+                    Content::Samples(bus_type) => self.drain_samples(piece, segment, bus_type, staged)?,
                     Content::Field(field) => self.drain_field(piece, segment, field, staged)?,
                     Content::Sums(_) => {
                         sums.add_pairs(bytemuck::cast_slice(staged));
@@ -104,7 +103,11 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
         if !ends_samples {
             return Ok(());
         }
-        sums.samples = (voxels(&piece.step_window) - std::mem::take(&mut self.outside)) as u64;
+        let Delivery { outside, squared_rounding } = std::mem::take(&mut self.delivered);
+        (sums.samples, sums.squared_rounding) = ((voxels(&piece.step_window) - outside) as u64, squared_rounding);
+        if run.constants.bus_types.output != BusType::F32 {
+            sums.unmeasured_samples = sums.samples;
+        }
         let region = run.problem.region(piece.image, &piece.step_window);
         match self.current_slab.take() {
             Some(samples) => self.slab_queue.push(Slab { region, samples, sums: *sums }),
@@ -122,14 +125,12 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
         Ok(())
     }
 
-    /// Returns how many of the voxels lie outside the image.
-    fn drain_samples(&mut self, piece: &Piece, segment: &Segment, bus_type: BusType, staged: &[u8]) -> Result<usize> {
+    fn drain_samples(&mut self, piece: &Piece, segment: &Segment, bus_type: BusType, staged: &[u8]) -> Result<()> {
         let run = self.pass.run;
         let format = SampleFormat { dtype: run.dtypes.output, bus_type };
-        let deliver = |staged: &[u8], place: ByteWriter<'_>| {
-            run.problem.scale.deliver(&run.constants, format.dtype, staged, place)
-        };
-        let outside = if let Some(slab) = &mut self.current_slab {
+        let deliver =
+            |staged: &[u8], place: ByteWriter<'_>| run.problem.scale.deliver(&run.constants, run.dtypes, staged, place);
+        let deliveries = if let Some(slab) = &mut self.current_slab {
             let (size, range) = (format.dtype.bytes(), piece.samples_of(segment));
             let samples = &mut slab.as_bytes_mut()[size * range.start..size * range.end];
             let blocks = samples.chunks_mut(size * BLOCK_SAMPLES).map(SinkBlock::Memory).collect();
@@ -141,7 +142,8 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             let blocks = output.sink.blocks(&region, format.block_samples(scratch)).ok_or_else(lost_track)?;
             self.threads.drain(blocks, format, scratch, staged, deliver)?
         };
-        Ok(outside.into_iter().sum())
+        deliveries.into_iter().for_each(|delivery| self.delivered += delivery);
+        Ok(())
     }
 
     fn drain_field(&mut self, piece: &Piece, segment: &Segment, field: usize, staged: &[u8]) -> Result<()> {

@@ -204,6 +204,10 @@ impl DeviceOptions {
             setting = threads,
             "the number of threads must be from 1 to {limit}, not {threads}"
         );
+        let (wanted, threads) = (threads, crate::memory::threads_that_fit(threads));
+        if threads < wanted {
+            log::warn!("the limit on this process's address space leaves room for {threads} of {wanted} threads");
+        }
         let names_given = match (&self.name, std::env::var("STILLVOX_DEVICE")) {
             (Some(names), _) => DeviceName::parse_list(names)?,
             (None, Ok(names)) if !names.trim().is_empty() => {

@@ -30,8 +30,12 @@ use crate::{
 pub(super) const RECORD: &str = "checkpoint.json";
 /// A run that is not told to resume discards a checkpoint that holds less work than this.
 const PRECIOUS_SECONDS: f64 = 60.0;
-/// Saving takes at most about a tenth of a run's time.
+/// Saving takes at most about a tenth of a run's time, unless that would let a break lose too much.
 const WORK_PER_SAVE: u32 = 10;
+/// A break loses at most about this many of the least intervals of work.
+const MOST_INTERVALS_LOST: u32 = 300;
+/// For that limit, an interval counts as at least this long. No disk could keep up with less.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// For the copy of a pass's state, which comes on top of the denoiser's own buffers.
 const COPY_BYTES: u64 = 512 << 10;
 
@@ -84,7 +88,7 @@ impl Checkpoint {
         let mut done = Completed::default();
         match Record::<CheckpointRecord>::read(&path) {
             Ok(Some(found)) if resume => {
-                if let Err(difference) = identity.check(&found.identity) {
+                if let Err(difference) = found.check_is_of(&identity) {
                     let error = difference.about(format_args!("cannot resume the run in {shown}"));
                     let error = error.then("; to start again, use ").then_setting("force", "true");
                     return Err(error.then(" without ").then_setting("resume", ""));
@@ -139,6 +143,17 @@ impl Checkpoint {
         self.done.boxes.samples()
     }
 
+    /// Has `lay_out` open the results. If that moves the voxels, as another version's header may, they no longer count.
+    pub fn reopen_results<S>(&mut self, lay_out: impl FnOnce() -> Result<S>) -> Result<S> {
+        let size = || FileTotals::of(&self.results).ok().map(|totals| totals.bytes);
+        let (before, sink) = (size(), lay_out()?);
+        if let Some(parameters) = self.parameters().filter(|_| self.samples() > 0 && size() != before) {
+            log::warn!("the output's header has another length than when the run began; starting again");
+            self.begin(&parameters)?;
+        }
+        Ok(sink)
+    }
+
     pub fn sums(&self) -> Certificate {
         self.done.sums
     }
@@ -171,7 +186,11 @@ impl Checkpoint {
     }
 
     fn next_due(&self, began: Instant) -> Instant {
-        Instant::now() + self.least_interval.max(WORK_PER_SAVE * began.elapsed())
+        Instant::now() + (WORK_PER_SAVE * began.elapsed()).clamp(self.least_interval, self.most_lost() / 3)
+    }
+
+    fn most_lost(&self) -> Duration {
+        MOST_INTERVALS_LOST * self.least_interval.max(SHORTEST_INTERVAL)
     }
 
     fn state_path(&self, SavedState { region, steps }: &SavedState) -> PathBuf {
@@ -242,8 +261,7 @@ impl Journal for Checkpoint {
         let path = self.state_path(&entry);
         // The run needs the disk more than its checkpoint does.
         let bytes = 4 * state.shape().iter().map(|&side| side as u64).product::<u64>();
-        let roomy = super::disk_space::free_bytes(&self.folder) / 2 > bytes;
-        if roomy && copy_state(state, &path).is_ok() {
+        if self.has_room_for(2 * bytes) && copy_state(state, &path).is_ok() {
             self.replace_state(Some(entry))?;
         } else {
             log::warn!("there is no room in {} to keep this pass in the checkpoint", self.folder.display());
@@ -253,15 +271,25 @@ impl Journal for Checkpoint {
     }
 
     fn state(&mut self, region: &[Range<usize>], shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
+        // A last pass that was under way is done again.
+        (self.last_pass_boxes, self.last_pass_sums) = Default::default();
         let entry = self.done.state.as_ref().filter(|state| state.region == region)?;
         let path = self.state_path(entry);
         let bytes = 4 * shape.iter().map(|&side| side as u64).product::<u64>();
         let file = File::open(&path).ok().filter(|file| file.metadata().is_ok_and(|found| found.len() == bytes))?;
         Some((entry.steps, Box::new(RawVolume::new(file, path.display(), shape, DType::F32, 0, false))))
     }
+
+    fn loss_limit(&self) -> Option<Duration> {
+        Some(self.most_lost())
+    }
+
+    fn has_room_for(&self, bytes: u64) -> bool {
+        super::disk_space::free_bytes(&self.folder) > bytes
+    }
 }
 
-/// If a region is written twice, its gap is counted twice, so that the total is still an upper bound.
+/// If a region is written twice, its gap and its rounding are counted twice, so that the total is still an upper bound.
 fn add(boxes: &mut Boxes, total: &mut Certificate, region: &[Range<usize>], mut sums: Certificate) {
     let (new, whole) = (boxes.insert(region), volume_len(region));
     if new < whole {

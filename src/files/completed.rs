@@ -31,6 +31,8 @@ pub(super) struct SavedState {
 #[derive(Serialize, Deserialize)]
 pub(super) struct CheckpointRecord {
     weight: Option<f64>,
+    #[serde(default)]
+    offset: f64,
     iterations: Option<usize>,
     /// Each is a count of iterations and its bound.
     #[serde(default)]
@@ -59,6 +61,7 @@ impl Completed {
         let shortfalls = parameters.into_iter().flat_map(|parameters| &parameters.shortfalls);
         CheckpointRecord {
             weight: parameters.map(|parameters| parameters.weight),
+            offset: parameters.map_or(0.0, |parameters| parameters.offset),
             iterations: parameters.map(|parameters| parameters.iterations),
             shortfalls: shortfalls.map(|shortfall| (shortfall.iterations, shortfall.bound)).collect(),
             written: self.boxes.regions().iter().map(ends).collect(),
@@ -86,6 +89,7 @@ impl Completed {
         Some(Self {
             parameters: Some(RunParameters {
                 weight: record.weight.filter(|&weight| weight >= 0.0)?,
+                offset: record.offset,
                 iterations: record.iterations.filter(|count| (1..=MAX_ITERATIONS).contains(count))?,
                 shortfalls: record
                     .shortfalls

@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::file_totals::FileTotals;
+use super::fingerprint::Fingerprint;
 use crate::{
     denoise::{ProblemSettings, SETTINGS},
-    error::{Error, Result, err},
-    formats::disk::UNFINISHED,
+    error::{Error, Result, ensure, err},
 };
 
 const INPUT: &str = "input";
@@ -45,10 +44,23 @@ pub(super) struct Identity {
     pub description: Description,
     /// Of a job on the same input that is given no settings.
     defaults: Description,
+    pub input: Fingerprint,
+    input_files: Vec<PathBuf>,
+    output: PathBuf,
+}
+
+fn fingerprint(input_files: &[PathBuf], output: &Path) -> Result<Fingerprint> {
+    // The output may lie within an input that is a store.
+    Fingerprint::of(input_files, |path| path.file_name() != output.file_name())
 }
 
 impl Identity {
-    pub fn new(input_files: &[PathBuf], output: &Path, settings: &JobSettings, defaults: &JobSettings) -> Result<Self> {
+    pub fn new(
+        input_files: Vec<PathBuf>,
+        output: &Path,
+        settings: &JobSettings,
+        defaults: &JobSettings,
+    ) -> Result<Self> {
         #[derive(Serialize)]
         struct Whole<'a> {
             input: &'a str,
@@ -56,23 +68,29 @@ impl Identity {
             settings: &'a JobSettings,
         }
 
-        // The output may lie within an input that is a store.
-        let is_input =
-            |path: &Path| path.file_name() != output.file_name() && !path.to_string_lossy().ends_with(UNFINISHED);
-        let mut totals = FileTotals::default();
-        input_files.iter().try_for_each(|path| totals.add(path, 0, &is_input))?;
-        let input = &format!("{} files, {} bytes, changed {}", totals.files, totals.bytes, totals.changed);
+        let input = fingerprint(&input_files, output)?;
         let describe = |settings| {
-            serde_json::to_value(Whole { input, settings })
+            serde_json::to_value(Whole { input: &input.totals, settings })
                 .and_then(serde_json::from_value)
                 .map_err(std::io::Error::from)
         };
-        Ok(Self { description: describe(settings)?, defaults: describe(defaults)? })
+        let (description, defaults) = (describe(settings)?, describe(defaults)?);
+        Ok(Self { description, defaults, input, input_files, output: output.into() })
+    }
+
+    /// Fails if the input is no longer what it was when the run began, so that the result may be a mixture.
+    pub fn check_input_is_unchanged(&self) -> Result<()> {
+        ensure!(
+            fingerprint(&self.input_files, &self.output)? == self.input,
+            InvalidData,
+            "the input changed during the run, so the result is discarded; run again once nothing is writing to it"
+        );
+        Ok(())
     }
 
     /// Fails if a record is of another run. A key that the record lacks is younger than the record, so
-    /// that run had the setting's default.
-    pub fn check(&self, Description(recorded): &Description) -> Result<()> {
+    /// that run had the setting's default. A record with no sample knows its input by size and time alone.
+    pub fn check(&self, Description(recorded): &Description, input_sample: Option<&str>) -> Result<()> {
         let (Description(ours), Description(defaults)) = (&self.description, &self.defaults);
         if let Some(key) = recorded.keys().find(|key| !ours.contains_key(*key)) {
             return Err(err!(InvalidData, "it was made by a newer stillvox, with the setting `{key}`"));
@@ -83,6 +101,11 @@ impl Identity {
                 _ => {}
             }
         }
+        ensure!(
+            input_sample.is_none_or(|sample| sample == self.input.sample),
+            InvalidData,
+            "the input has other content than it had then"
+        );
         Ok(())
     }
 }

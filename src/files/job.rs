@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::parts::Part;
+use super::part::Part;
 use crate::{DType, formats::ReadOptions};
 
 /// Denoises one file into another, within the denoiser's memory budgets.
@@ -58,7 +58,7 @@ impl Job {
 
     /// As [`Options::threads`](super::Options::threads). Those of the CPU backend are set when its device is opened.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.options.threads = threads;
+        self.options.threads = crate::memory::threads_that_fit(threads);
         self
     }
 
@@ -69,7 +69,8 @@ impl Job {
     }
 
     /// Whether to carry on from the checkpoint of an interrupted job, if there is one. The input and the
-    /// problem must be the same, and the devices and the budgets need not be.
+    /// problem must be the same, and the devices and the budgets need not be. If this same job has
+    /// finished the output already, there is nothing to do, and that is no error.
     pub fn resume(mut self, resume: bool) -> Self {
         self.resume = resume;
         self

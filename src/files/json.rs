@@ -17,6 +17,7 @@ pub fn of_job(job: &Job, Summary { header, report, certified, parts }: &Summary,
         "weight": report.weight,
         "iterations": report.iterations,
         "rms_error_bound": report.rms_error_bound,
+        "rms_output_error_bound": report.rms_output_error_bound,
         "certified": certified,
         "rms_change": report.rms_change,
         "converged": report.converged,
@@ -44,5 +45,10 @@ pub(crate) fn of_plan(plan: &Plan) -> Value {
 }
 
 pub(crate) fn of_parts(parts: &PartStatus) -> Value {
-    json!({ "count": parts.count, "missing": parts.missing, "rms_error_bound": parts.rms_error_bound })
+    json!({
+        "count": parts.count,
+        "missing": parts.missing,
+        "rms_error_bound": parts.rms_error_bound,
+        "rms_output_error_bound": parts.rms_output_error_bound,
+    })
 }

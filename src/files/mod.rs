@@ -34,15 +34,19 @@ mod checkpoint;
 mod completed;
 mod crop;
 mod file_totals;
+mod fingerprint;
 mod identity;
 mod job;
 #[cfg(feature = "cli")]
 pub(crate) mod json;
 mod options;
 mod output;
+mod part;
 mod parts;
 mod progress;
+mod publication;
 mod reader;
+mod receipt;
 mod summary;
 mod writer;
 
@@ -67,6 +71,6 @@ pub use reader::Reader;
 pub use summary::Summary;
 pub use writer::Writer;
 #[cfg(feature = "cli")]
-pub(crate) use {crop::Crop, parts::Part};
+pub(crate) use {crop::Crop, part::Part};
 
 pub use crate::formats::Header;

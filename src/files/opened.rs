@@ -21,6 +21,7 @@ use crate::{
 /// An open input, and what is wanted of it.
 pub(super) struct OpenedJob {
     pub input: Input,
+    /// With the axes and the spacing filled in.
     pub settings: DenoiserBuilder,
     pub devices: Vec<Device>,
     pub axes: Axes,
@@ -45,11 +46,13 @@ impl OpenedJob {
         let region = crop.as_ref().map_or(Ok(whole(shape)), |crop| crop.resolve(shape, &axes))?;
         let uncut =
             output_header(&settings.problem, &input.header, &axes)?.with_dtype(job.dtype.unwrap_or(input.header.dtype));
+        // A job is one run, so there is nothing to start warm from.
+        let mut settings = settings.clone().warm_start(false).axes(axes.as_str());
+        settings.problem.spacing = settings.problem.spacing.or(uncut.spacing.clone());
         Ok(Self {
             header: crop::header_of(&region, &uncut, &axes),
             input,
-            // A job is one run, so there is nothing to start warm from.
-            settings: settings.clone().warm_start(false),
+            settings,
             devices: devices.into(),
             axes,
             region,
@@ -72,8 +75,7 @@ impl OpenedJob {
 
     /// A denoiser for `region` of the input, and its plan.
     pub fn denoiser(&self, region: &Region) -> Result<(Denoiser, Plan)> {
-        let mut settings = self.settings.clone().axes(self.axes.as_str()).region(region);
-        settings.problem.spacing.clone_from(&self.header.spacing);
+        let settings = self.settings.clone().region(region);
         let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(&self.devices)?;
         let dtypes = InOut { input: self.input.header.dtype, output: self.header.dtype };
         let plan = denoiser.tuned_plan(&self.input.header.shape, dtypes).map_err(|error| {
@@ -87,13 +89,19 @@ impl OpenedJob {
     }
 }
 
-/// What was asked for, or else what the file says, or else the defaults.
+/// The axes that were asked for, and the file's own calibration. A spacing that was given fills in for one that it lacks.
 fn output_header(given: &ProblemSettings, file: &Header, axes: &Axes) -> Result<Header> {
     match (&given.axes, &file.axes, &file.shape[..]) {
         (None, None, [_, _, 3 | 4]) => {
             advise!(Warn, [axes = "YXC"], "taking the axes as {axes}; if the last one is colour, say so")
         }
         (None, None, [_, _, _, ..]) => advise!(Info, [axes], "the file does not label its axes; taking them as {axes}"),
+        (Some(_), Some(own), _) if own.has_a_letter_elsewhere_than(axes) => advise!(
+            Warn,
+            [axes],
+            "the file's axes are {own}, and {axes} only relabels them without moving any data; to reorder them, \
+             transpose the volume first, as with numpy.transpose. If the file's labels are right, give none"
+        ),
         _ => {}
     }
     // The file's geometry belongs to the file's own idea of which axes are spatial.
@@ -112,10 +120,19 @@ fn output_header(given: &ProblemSettings, file: &Header, axes: &Axes) -> Result<
         (None, None) => advise!(Info, [spacing], "the file gives no spacing; taking voxels as cubes"),
         (Some(spacing), _) => axes.check_spacing(spacing)?,
     }
+    // Several formats must state a spacing, and say 1 if they know none.
+    let says_something = |spacing: &Vec<f64>| file.unit.is_some() || spacing.iter().any(|&side| side != 1.0);
+    let keeps_own = same_axes && (given.spacing.is_none() || file.spacing.as_ref().is_some_and(says_something));
+    if let (true, Some(_), Some(own)) = (keeps_own, &given.spacing, &file.spacing) {
+        log::info!(
+            "the spacing that was given shapes the smoothing; the output keeps the file's, {}",
+            number::sides(own)
+        );
+    }
     Ok(Header {
         axes: Some(axes.clone()),
-        spacing: given.spacing.clone().or_else(|| file.spacing.clone().filter(|_| same_axes)),
-        unit: file.unit.clone().filter(|_| same_axes && (given.spacing.is_none() || file.placement.is_some())),
+        spacing: if keeps_own { file.spacing.clone() } else { given.spacing.clone() },
+        unit: file.unit.clone().filter(|_| keeps_own || (same_axes && file.placement.is_some())),
         placement: file.placement.clone().filter(|_| same_axes),
         ..file.clone()
     })

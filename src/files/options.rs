@@ -71,7 +71,7 @@ impl Options {
 
     /// The most threads that decompress or compress at once; one for each core by default.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.options.threads = threads;
+        self.options.threads = memory::threads_that_fit(threads);
         self
     }
 

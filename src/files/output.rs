@@ -1,16 +1,22 @@
 //! An output that appears under its name only when it is complete.
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
-use super::work_folder::{LOCK, WorkFolder};
+use super::{
+    fingerprint::Fingerprint,
+    publication::{Publication, Route, check_replaceable, files_of},
+    receipt::Receipt,
+    record,
+    work_folder::{PUBLICATION, WorkFolder},
+};
 use crate::{
-    error::{Error, Result, ensure, err},
+    error::{Error, Result, ensure},
     formats::{
         Target,
-        disk::{UNFINISHED, entries, flush_all, flush_names, folder_of, resolved},
+        disk::{UNFINISHED, flush_all, folder_of, resolved},
     },
 };
 
@@ -38,16 +44,49 @@ fn work_name(destination: &Path) -> String {
     format!("{}{:08x}{UNFINISHED}", &name[..name.floor_char_boundary(190)], checksum.sum())
 }
 
+/// An output's place, with links resolved.
+pub(super) fn destination_of(target: &Target) -> PathBuf {
+    resolved(&target.name.components().collect::<PathBuf>())
+}
+
+fn work_path(destination: &Path) -> PathBuf {
+    let [beside, inside] = [folder_of(destination), destination].map(|folder| folder.join(work_name(destination)));
+    if destination.is_dir() && !WorkFolder::is_one(&beside) { inside } else { beside }
+}
+
+/// An output that has its name. Dropping it removes the work folder, and until then a run counts as interrupted.
+pub(crate) struct Published {
+    pub(super) receipt: Option<Receipt>,
+    _work: WorkFolder,
+}
+
 impl PendingOutput {
-    /// What an earlier run left in the folder is still there.
+    /// What an earlier run left in the folder is still there, unless that run was finished but for publishing.
     pub fn new(target: &Target, force: bool) -> Result<Self> {
-        let plain: PathBuf = target.name.components().collect();
-        check_replaceable(target, &plain, force)?;
-        let destination = plain.canonicalize().unwrap_or(plain);
-        let [beside, inside] =
-            [folder_of(&destination), &destination].map(|folder| folder.join(work_name(&destination)));
-        let path = if destination.is_dir() && !beside.join(LOCK).exists() { inside } else { beside };
-        Ok(Self { target: target.clone(), destination, force, work: WorkFolder::claim(path, &target.name)? })
+        drop(Self::finish_interrupted(target, force)?);
+        check_replaceable(target, &target.name.components().collect::<PathBuf>(), force)?;
+        Self::claim(target, force)
+    }
+
+    fn claim(target: &Target, force: bool) -> Result<Self> {
+        let destination = destination_of(target);
+        let work = WorkFolder::claim(work_path(&destination), &target.name)?;
+        Ok(Self { target: target.clone(), destination, force, work })
+    }
+
+    /// Finishes the publishing of a run that was stopped in the middle of it, or while it removed its work folder.
+    pub(super) fn finish_interrupted(target: &Target, force: bool) -> Result<Option<Published>> {
+        let work = work_path(&destination_of(target));
+        if !work.join(PUBLICATION).exists() && !WorkFolder::is_empty(&work) {
+            return Ok(None);
+        }
+        let mut pending = Self::claim(target, force)?;
+        let Some(publication) = record::read(&work.join(PUBLICATION))? else {
+            pending.work.kept = !WorkFolder::is_empty(&work);
+            return Ok(Some(Published { receipt: None, _work: pending.work }));
+        };
+        log::info!("an earlier run was stopped as it put {} in place; finishing that", target.name.display());
+        pending.carry_out(publication).map(Some)
     }
 
     pub(super) fn work(&mut self) -> &mut WorkFolder {
@@ -67,7 +106,15 @@ impl PendingOutput {
 
     /// Flushes the draft to the disk and gives it its name. If that name cannot be had after all,
     /// the finished draft is kept, and the error says where.
-    pub fn publish(mut self) -> Result<()> {
+    pub fn publish(self) -> Result<()> {
+        self.publish_with(|_| Ok(None)).map(drop)
+    }
+
+    /// As [`publish`](Self::publish). `approve` has the last word, and may make a receipt for the flushed draft.
+    pub(super) fn publish_with(
+        mut self,
+        approve: impl FnOnce(&mut Self) -> Result<Option<Receipt>>,
+    ) -> Result<Published> {
         self.work.kept = true;
         ensure!(
             self.work.is_still_ours(),
@@ -75,57 +122,31 @@ impl PendingOutput {
             "another run has taken over {}; leave it to that one",
             self.target.name.display()
         );
-        let (drafts, target, destination) = (self.drafts()?, &self.target, &self.destination);
-        let unwritten = |cause| Error::file("write", destination, cause);
+        let (drafts, destination) = (self.drafts()?, self.destination.clone());
+        let unwritten = |cause| Error::file("write", &destination, cause);
         // Whatever failed to reach the disk may be gone, so the checkpoint of an earlier flush stays.
         flush_all(&drafts).map_err(unwritten)?;
-        let draft = drafts.join(target.file_name());
-        let replace = || {
-            // An old header must never describe new voxels. So it is removed first, and the new header is moved in
-            // last.
-            if destination.is_file() && !target.companions().is_empty() {
-                fs::remove_file(destination)?;
-            }
-            for companion in target.companions() {
-                fs::rename(drafts.join(&companion), folder_of(destination).join(companion))?;
-            }
-            if destination.is_dir() {
-                refill(destination, &draft).map(|()| flush_names(destination))
-            } else {
-                fs::rename(&draft, destination).map(|()| flush_names(folder_of(destination)))
-            }
-        };
-        let outcome = check_replaceable(target, destination, self.force).and_then(|()| replace().map_err(unwritten));
-        self.work.kept = outcome.is_err();
-        outcome.map_err(|error| error.about(format_args!("the result is in {}", draft.display())))
+        let receipt = approve(&mut self)?;
+        let draft = drafts.join(self.target.file_name());
+        check_replaceable(&self.target, &destination, self.force)
+            .map_err(|error| error.about(format_args!("the result is in {}", draft.display())))?;
+        let publication = Publication::new(&destination, receipt).map_err(unwritten)?;
+        record::write(&publication, &self.work.path.join(PUBLICATION))?;
+        self.carry_out(publication)
     }
-}
 
-/// What a folder holds, work folders aside.
-fn contents(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = entries(folder)?;
-    paths.retain(|path| !path.to_string_lossy().ends_with(UNFINISHED));
-    Ok(paths)
-}
-
-/// Puts the draft's contents in place of the destination's. One that holds its own work folder
-/// cannot be renamed, so the old entries all go before any new one comes, and the two never mix.
-fn refill(destination: &Path, draft: &Path) -> io::Result<()> {
-    // Moving is far quicker than deleting, which comes afterwards.
-    let old = tempfile::tempdir_in(folder_of(draft))?;
-    for (from, to) in [(destination, old.path()), (draft, destination)] {
-        // Files such as `zarr.json` describe the folders beside them, so files are moved out first and moved in last.
-        let mut paths = contents(from)?;
-        paths.sort_by_key(|path| path.is_dir() == (from == destination));
-        paths.iter().try_for_each(|path| fs::rename(path, to.join(path.file_name().unwrap_or_default())))?;
+    /// The fingerprint that the output will have, since renaming changes none of it.
+    pub(super) fn fingerprint(&self) -> Result<Fingerprint> {
+        Fingerprint::of(&files_of(&self.target, &self.drafts_path().join(self.target.file_name())), |_| true)
     }
-    Ok(())
-}
 
-/// An output at `path`, and the files that go with it.
-fn files_of(target: &Target, path: &Path) -> Vec<PathBuf> {
-    let companions = target.companions().into_iter().map(|name| folder_of(path).join(name));
-    std::iter::once(path.into()).chain(companions).collect()
+    fn carry_out(mut self, publication: Publication) -> Result<Published> {
+        let Self { target, destination, force, .. } = &self;
+        publication.carry_out(&Route { target, drafts: &self.drafts_path(), destination, force: *force })?;
+        publication.receipt.iter().for_each(|receipt| receipt.remember(destination));
+        self.work.kept = false;
+        Ok(Published { receipt: publication.receipt, _work: self.work })
+    }
 }
 
 /// Refuses an output that is, or holds, or has as a companion, one of the input's files.
@@ -135,35 +156,6 @@ pub(super) fn check_apart(target: &Target, input_files: &[PathBuf]) -> Result<()
         let (real, shown) = (resolved(output), target.name.display());
         let clashes = input_files.iter().any(|path| resolved(path).starts_with(&real));
         ensure!(!clashes, InvalidArgument, "{shown} is the input, or would replace a part of it; name another output");
-    }
-    Ok(())
-}
-
-fn check_replaceable(target: &Target, destination: &Path, force: bool) -> Result<()> {
-    for path in files_of(target, destination) {
-        match path.symlink_metadata() {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
-            Err(cause) => return Err(Error::file("write", &path, cause)),
-            Ok(_) => {}
-        }
-        let shown = path.display();
-        if target.is_folder() {
-            ensure!(path.is_dir(), Io, "{shown} exists and is not a folder; move it, or name another output");
-            let found = contents(&path).map_err(|cause| Error::file("read", &path, cause))?;
-            if found.is_empty() {
-                continue;
-            }
-            ensure!(
-                target.could_have_written(&found),
-                Io,
-                "the folder {shown} holds other files than an earlier run's, so it is never replaced; name a new one"
-            );
-        } else {
-            ensure!(path.is_file() || !path.exists(), Io, "{shown} is not an ordinary file, so it is never replaced");
-        }
-        if !force {
-            return Err(err!(Io, "{shown} exists; add ").then_setting("force", "true").then(" to replace it"));
-        }
     }
     Ok(())
 }

@@ -4,11 +4,15 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{self, Record, SumsRecord};
+use super::{
+    part::{MAX_PARTS, Part},
+    record::{self, Record, SumsRecord},
+};
 use crate::{
     Result,
     denoise::Certificate,
     formats::{Header, zarr::write as zarr},
+    volume::{Axes, checked_len},
 };
 
 /// The keys of `run.json`, which the first part to start writes.
@@ -16,12 +20,24 @@ use crate::{
 pub(super) struct RunRecord {
     pub parts: usize,
     pub weight: f64,
+    #[serde(default)]
+    pub offset: f64,
     pub shape: Vec<usize>,
     pub chunk_shape: Vec<usize>,
     pub dtype: String,
     pub axes: Option<String>,
     pub spacing: Option<Vec<f64>>,
     pub unit: Option<String>,
+}
+
+impl RunRecord {
+    /// The chunks along each axis, or `None` if the shapes make no sense.
+    fn chunk_counts(&self) -> Option<Vec<usize>> {
+        let has_samples = |shape: &[usize]| checked_len(shape).is_some_and(|len| len > 0) && !shape.is_empty();
+        let is_sound = has_samples(&self.shape) && has_samples(&self.chunk_shape);
+        let counts = self.shape.iter().zip(&self.chunk_shape).map(|(side, &chunk)| side.div_ceil(chunk));
+        (is_sound && self.shape.len() == self.chunk_shape.len()).then(|| counts.collect())
+    }
 }
 
 /// The keys of the record that each part leaves when its chunks are on the disk.
@@ -37,39 +53,58 @@ pub(super) struct PartRecord {
 pub struct PartStatus {
     /// How many parts there are.
     pub count: usize,
-    /// The parts that have yet to finish.
+    /// The parts that have yet to finish, or whose chunks are gone.
     pub missing: Vec<usize>,
     /// The certified bound for the whole output, once no part is missing.
     pub rms_error_bound: Option<f64>,
-    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `stillvox info` shows it"))]
+    /// The same with the rounding to the output's type, as in a [`Report`](crate::Report).
+    pub rms_output_error_bound: Option<f64>,
     pub(crate) header: Header,
     pub(super) kernels: Vec<String>,
+}
+
+/// When every chunk of the parts that have a record is looked for. Otherwise, only the first of each is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ChunkCheck {
+    Always,
+    /// A thousand parts should not each go over the whole store.
+    OnceAllAreRecorded,
 }
 
 impl PartStatus {
     /// `None` if this is no store of parts.
     pub(crate) fn of(store: &Path) -> Result<Option<Self>> {
-        let mut status = Self::of_records(store)?;
+        let mut status = Self::of_records(store, ChunkCheck::Always)?;
         // The last to finish was stopped before it wrote the metadata, which any part will now do.
         if let Some(status) =
             status.as_mut().filter(|status| status.missing.is_empty() && !store.join("zarr.json").exists())
         {
-            (status.missing, status.rms_error_bound) = (vec![0], None);
+            (status.missing, status.rms_error_bound, status.rms_output_error_bound) = (vec![0], None, None);
         }
         Ok(status)
     }
 
-    pub(super) fn of_records(store: &Path) -> Result<Option<Self>> {
+    pub(super) fn of_records(store: &Path, check: ChunkCheck) -> Result<Option<Self>> {
         let path = store.join(zarr::PARTS).join(RUN);
         if !path.is_file() {
             return Ok(None);
         }
         let run = Record::<RunRecord>::read(&path)?.ok_or_else(|| record::damaged(&path))?.body;
-        let (weight, mut status) = (run.weight, Self::planned(run).ok_or_else(|| record::damaged(&path))?);
+        let (weight, counts) = (run.weight, run.chunk_counts().ok_or_else(|| record::damaged(&path))?);
+        let mut status = Self::planned(run).ok_or_else(|| record::damaged(&path))?;
+        let axes =
+            Axes::resolve(status.header.axes.as_ref(), &status.header.shape).map_err(|_| record::damaged(&path))?;
+        let spatial: Vec<bool> = axes.spatial().collect();
+
+        let read = |index: usize| Record::<PartRecord>::read(&path.with_file_name(format!("{index}.json")));
+        let records: Vec<_> =
+            (0..status.count).map(|index| Ok(read(index)?.map(|done| done.body))).collect::<Result<_>>()?;
+        let most = if check == ChunkCheck::Always || records.iter().all(Option::is_some) { usize::MAX } else { 1 };
         let mut sums = Certificate::default();
-        for index in 0..status.count {
-            let path = path.with_file_name(format!("{index}.json"));
-            let Some(Record { body: done, .. }) = Record::<PartRecord>::read(&path)? else {
+        for (index, done) in records.into_iter().enumerate() {
+            let chunks = Part { index, count: status.count }.chunks(&counts, &spatial);
+            let Some(done) = done.filter(|_| zarr::find_chunks(store, &chunks).take(most).all(|is_there| is_there))
+            else {
                 status.missing.push(index);
                 continue;
             };
@@ -78,7 +113,11 @@ impl PartStatus {
                 status.kernels.push(done.kernels);
             }
         }
-        status.rms_error_bound = status.missing.is_empty().then(|| sums.accuracy(weight).rms_error_bound);
+        if status.missing.is_empty() {
+            let accuracy = sums.accuracy(weight, status.header.dtype);
+            status.rms_error_bound = Some(accuracy.rms_error_bound);
+            status.rms_output_error_bound = Some(accuracy.rms_output_error_bound);
+        }
         Ok(Some(status))
     }
 
@@ -93,6 +132,7 @@ impl PartStatus {
             count: run.parts,
             missing: Vec::new(),
             rms_error_bound: None,
+            rms_output_error_bound: None,
             header,
             kernels: Vec::new(),
         })
@@ -109,5 +149,3 @@ impl PartStatus {
 }
 
 pub(super) const RUN: &str = "run.json";
-
-pub(super) const MAX_PARTS: usize = 100_000;

@@ -2,93 +2,32 @@
 //!
 //! They meet only in the store's `stillvox-parts` folder. The first leaves `run.json` there, which
 //! the others must agree with, and each leaves `I.json` when its chunks are on the disk. Whichever
-//! then sees them all writes the metadata, so an unfinished store is not one that any reader opens.
+//! then sees them all, and all their chunks, writes the metadata, so an unfinished store is not one that any reader opens.
 
 use std::{
-    fmt, fs,
+    fs,
     path::{Path, PathBuf},
-    str::FromStr,
 };
 
 use super::{
     PartStatus,
     identity::Identity,
-    part_status::{MAX_PARTS, PartRecord, RUN, RunRecord},
+    part::Part,
+    part_status::{ChunkCheck, PartRecord, RUN, RunRecord},
     record::{self, Record},
     work_folder::WorkFolder,
 };
 use crate::{
     Source,
-    denoise::Certificate,
-    error::{Error, Result, ensure, err},
+    denoise::{Certificate, RunParameters},
+    error::{Error, Result, ensure},
     formats::{
         Header, Target, WriteOptions,
         disk::{UNFINISHED, entries},
         zarr::write as zarr,
     },
-    volume::{Axes, Region, show_shape, whole},
+    volume::{Axes, Region, show_shape},
 };
-
-/// `I/N`, with `I` from 0.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Part {
-    pub index: usize,
-    pub count: usize,
-}
-
-impl FromStr for Part {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let part = |(index, count): (&str, &str)| {
-            Some(Self { index: index.trim().parse().ok()?, count: count.trim().parse().ok()? })
-        };
-        text.split_once('/').and_then(part).ok_or_else(|| not_a_part(text))?.checked()
-    }
-}
-
-fn not_a_part(text: impl fmt::Display) -> Error {
-    err!(
-        InvalidArgument,
-        setting = part,
-        "`{text}` is not a part; give I/N, with I from 0 to N-1 and N at most {MAX_PARTS}"
-    )
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.count)
-    }
-}
-
-impl Part {
-    pub(super) fn checked(self) -> Result<Self> {
-        if self.index < self.count && self.count <= MAX_PARTS { Ok(self) } else { Err(not_a_part(self)) }
-    }
-
-    /// This part's box of a grid of chunks, found by halving. It is empty if the chunks run out.
-    /// Stores that are under way depend on this rule, so a change needs a new format version.
-    fn chunks(mut self, counts: &[usize], spatial: &[bool]) -> Region {
-        let mut region = whole(counts);
-        while self.count > 1 {
-            // Cuts between images need no halo, and cuts across the slowest axes keep slices whole.
-            let even =
-                |axis: &usize| region[*axis].len().is_multiple_of(self.count) || region[*axis].len() >= 4 * self.count;
-            let axis = (0..counts.len()).filter(even).min_by_key(|&axis| spatial[axis]);
-            let axis = axis.or((0..counts.len()).rev().max_by_key(|&axis| region[axis].len())).unwrap_or(0);
-            let (range, half) = (&mut region[axis], self.count / 2);
-            let taken = ((range.len() * half + self.count / 2) / self.count).max(range.len().min(1));
-            // The parts are shared out as the chunks were, so that none is idle while another has two.
-            let first = ((self.count * taken + range.len() / 2) / range.len().max(1)).clamp(1, self.count - 1);
-            if self.index < first {
-                (range.end, self.count) = (range.start + taken, first);
-            } else {
-                (range.start, self.index, self.count) = (range.start + taken, self.index - first, self.count - first);
-            }
-        }
-        region
-    }
-}
 
 /// One part's place in a store.
 pub(super) struct StorePart<'a> {
@@ -124,14 +63,18 @@ impl<'a> StorePart<'a> {
         Ok(Self { part, target, header: header.clone(), region, records, work })
     }
 
-    /// Checks that this part is of the store's run, and returns that run's weight.
-    pub fn join(&self, identity: &Identity, choose_weight: impl FnOnce() -> Result<f64>) -> Result<f64> {
+    /// Checks that this part is of the store's run, and returns that run's weight and offset.
+    pub fn join(&self, identity: &Identity, choose: impl FnOnce() -> Result<RunParameters>) -> Result<(f64, f64)> {
         let (path, header) = (self.records.join(RUN), &self.header);
         let chunk_shape = zarr::chunk_shape(header)?;
         if !path.exists() {
+            let RunParameters { weight, offset, .. } = choose()?;
+            // Every other part will take these two on trust.
+            identity.check_input_is_unchanged()?;
             let run = RunRecord {
                 parts: self.part.count,
-                weight: choose_weight()?,
+                weight,
+                offset,
                 shape: header.shape.clone(),
                 chunk_shape: chunk_shape.clone(),
                 dtype: header.dtype.to_string(),
@@ -145,7 +88,7 @@ impl<'a> StorePart<'a> {
         let run = run.ok_or_else(|| record::damaged(&path))?;
         let compare = || {
             ensure!(run.body.parts == self.part.count, InvalidData, "it has {} parts", run.body.parts);
-            identity.check(&run.identity)?;
+            run.check_is_of(identity)?;
             // Another version may cut the same volume in another way.
             ensure!(
                 run.body.chunk_shape == chunk_shape,
@@ -153,7 +96,7 @@ impl<'a> StorePart<'a> {
                 "it has chunks of {}",
                 show_shape(&run.body.chunk_shape)
             );
-            Ok(run.body.weight)
+            Ok((run.body.weight, run.body.offset))
         };
         compare().map_err(|difference: Error| {
             let error = difference.about(format_args!("{} belongs to another run", self.target.name.display()));
@@ -165,8 +108,7 @@ impl<'a> StorePart<'a> {
     pub fn write(&self, results: &mut dyn Source, encoding: WriteOptions<'_>) -> Result<()> {
         zarr::write_chunks(
             self.target.as_store(),
-            self.folder(),
-            &self.work.path,
+            zarr::Placing { folder: self.folder(), unfinished: &self.work.path, keeps_chunks: false },
             &self.header,
             &self.region,
             results,
@@ -183,8 +125,8 @@ impl<'a> StorePart<'a> {
         let done = Record::new(identity, PartRecord { kernels: kernels.into(), sums: (*sums).into() });
         done.write(&self.records.join(format!("{}.json", self.part.index)))?;
         self.work.kept = false;
-        let status =
-            PartStatus::of_records(&self.target.name)?.ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
+        let status = PartStatus::of_records(&self.target.name, ChunkCheck::OnceAllAreRecorded)?
+            .ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
         if status.missing.is_empty() {
             zarr::write_metadata(self.target.as_store(), self.folder(), &self.header)?;
         }
@@ -195,28 +137,5 @@ impl<'a> StorePart<'a> {
             );
         }
         Ok(status)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{files::boxes::Boxes, volume::volume_len};
-
-    #[test]
-    fn parts_cover_the_chunks_once_and_about_evenly() {
-        let mut rng = fastrand::Rng::with_seed(3);
-        for _ in 0..500 {
-            let counts: Vec<usize> = (0..rng.usize(1..5)).map(|_| rng.usize(1..20)).collect();
-            let spatial: Vec<bool> = counts.iter().map(|_| rng.bool()).collect();
-            let (count, total) = (rng.usize(1..40), counts.iter().product::<usize>() as u64);
-            let mut covered = Boxes::default();
-            for region in (0..count).map(|index| Part { index, count }.chunks(&counts, &spatial)) {
-                let chunks = volume_len(&region);
-                assert!(chunks == 0 || covered.insert(&region) == chunks);
-                assert!(chunks <= 2 * total.div_ceil(count as u64), "{counts:?} in {count}: {region:?}");
-            }
-            assert_eq!(covered.samples(), total);
-        }
     }
 }

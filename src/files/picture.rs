@@ -44,6 +44,11 @@ pub(crate) struct Picture {
     force: bool,
 }
 
+fn target_at(path: &Path) -> Target {
+    // Any format that is one file will do.
+    Target { format: Format::Tiff, name: path.into() }
+}
+
 impl Picture {
     /// Checks that it can be written, and that it is none of the job's `others`, nor within one.
     pub fn new(path: &Path, force: bool, others: &[&Path]) -> Result<Self> {
@@ -59,10 +64,14 @@ impl Picture {
                 other.display()
             );
         }
-        // Any format that is one file will do.
-        let target = Target { format: Format::Tiff, name: path.into() };
+        let target = target_at(path);
         drop(PendingOutput::new(&target, force)?);
         Ok(Self { target, force })
+    }
+
+    /// Puts a picture in its place if a run was stopped while it did that.
+    pub fn finish_interrupted(path: &Path, force: bool) -> Result<()> {
+        PendingOutput::finish_interrupted(&target_at(path), force).map(drop)
     }
 
     /// `notes` are lines of text to go underneath.

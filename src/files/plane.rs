@@ -118,6 +118,10 @@ impl<V: Source + ?Sized> Source for Tap<'_, V> {
     fn as_source_blocks(&mut self, region: &[Range<usize>], most: usize, seal: Seal) -> Option<Vec<SourceBlock<'_>>> {
         self.1.is_empty().then(|| self.0.as_source_blocks(region, most, seal))?
     }
+
+    fn as_chunk_shape(&self, seal: Seal) -> Option<Vec<usize>> {
+        self.0.as_chunk_shape(seal)
+    }
 }
 
 impl<V: Sink + ?Sized> Sink for Tap<'_, V> {

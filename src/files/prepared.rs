@@ -84,7 +84,7 @@ impl PreparedJob {
         observer: &mut StageObserver<'_>,
     ) -> Result<Report> {
         let (budget, input) = (self.opened.own_bytes(self.opened.host_budget), &mut self.opened.input);
-        // The weight comes from the whole input, so a copy can serve for it only if that is whole.
+        // The weight and the offset come from the whole input, so a copy can serve for them only if that is whole.
         if volume_len(&self.reach) * input.header.dtype.bytes() as u64 != input.header.bytes()? {
             self.denoiser.settle_parameters(&mut *input.source, checkpoint)?;
         }
@@ -116,7 +116,15 @@ impl PreparedJob {
 }
 
 /// Keeps what a run had done when it met `error`, unless another would only fail in the same way.
-pub(super) fn keep_for_resuming(error: Error, checkpoint: &mut Checkpoint, work: &mut WorkFolder) -> Error {
+pub(super) fn keep_for_resuming(
+    error: Error,
+    identity: &Identity,
+    checkpoint: &mut Checkpoint,
+    work: &mut WorkFolder,
+) -> Error {
+    // A file that is being rewritten may fail to be read in any number of ways.
+    let changed = (error.kind() != ErrorKind::Cancelled).then(|| identity.check_input_is_unchanged().err()).flatten();
+    let error = changed.filter(|changed| changed.kind() == ErrorKind::InvalidData).unwrap_or(error);
     let hopeless =
         matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::InvalidArgument | ErrorKind::NotConverged);
     if checkpoint.is_worth_keeping() && !hopeless {

@@ -64,6 +64,10 @@ impl Source for Reader {
     fn as_source_blocks(&mut self, region: &[Range<usize>], most: usize, seal: Seal) -> Option<Vec<SourceBlock<'_>>> {
         self.input.source.as_source_blocks(region, most, seal)
     }
+
+    fn as_chunk_shape(&self, seal: Seal) -> Option<Vec<usize>> {
+        self.input.source.as_chunk_shape(seal)
+    }
 }
 
 impl fmt::Debug for Reader {

@@ -1,4 +1,4 @@
-//! The JSON files of checkpoints and parts. `docs/long-runs.md` has the format.
+//! The JSON files that runs leave for each other. `docs/long-runs.md` has the format.
 
 use std::{
     fs,
@@ -15,13 +15,14 @@ use crate::{
     formats::disk::{self, folder_of},
 };
 
-const FORMAT: u64 = 1;
+pub(super) const FORMAT: u64 = 1;
 
 /// What every record starts with, and then the keys of its own kind.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Record<B> {
     stillvox_format: u64,
-    pub identity: Description,
+    identity: Description,
+    input_sample: Option<String>,
     #[serde(flatten)]
     pub body: B,
 }
@@ -34,39 +35,61 @@ struct Version {
 
 impl<B: Serialize + DeserializeOwned> Record<B> {
     pub fn new(identity: &Identity, body: B) -> Self {
-        Self { stillvox_format: FORMAT, identity: identity.description.clone(), body }
+        Self {
+            stillvox_format: FORMAT,
+            identity: identity.description.clone(),
+            input_sample: Some(identity.input.sample.clone()),
+            body,
+        }
+    }
+
+    /// Fails if it is the record of another run, and names the difference.
+    pub fn check_is_of(&self, identity: &Identity) -> Result<()> {
+        identity.check(&self.identity, self.input_sample.as_deref())
     }
 
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let text = match fs::read(path) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            text => text.map_err(|cause| Error::file("read", path, cause))?,
-        };
-        let Version { stillvox_format } = serde_json::from_slice(&text).map_err(|_| damaged(path))?;
-        ensure!(stillvox_format == FORMAT, InvalidData, "{} is from a newer stillvox; use that one", path.display());
-        let record = serde_json::from_slice(&text).ok().filter(|record: &Self| record.identity.has_input());
-        record.map(Some).ok_or_else(|| damaged(path))
+        read::<Self>(path)?
+            .map(|record| if record.identity.has_input() { Ok(record) } else { Err(damaged(path)) })
+            .transpose()
     }
 
     /// Replaces the file in one step.
     pub fn write(&self, path: &Path) -> Result<()> {
-        let written = disk::put(folder_of(path), path, |file| self.print(file));
-        written.map(|()| disk::flush_names(folder_of(path))).map_err(|cause| Error::file("write", path, cause))
+        write(self, path)
     }
 
     /// Of several processes that do this at once, the first one's record stays.
     pub fn write_if_absent(&self, path: &Path) -> Result<()> {
-        match disk::draft(folder_of(path), |file| self.print(file)).and_then(|draft| Ok(draft.persist_noclobber(path)?))
+        match disk::draft(folder_of(path), |file| print(self, file))
+            .and_then(|draft| Ok(draft.persist_noclobber(path)?))
         {
             Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(Error::file("write", path, cause)),
             _ => Ok(()),
         }
     }
+}
 
-    fn print(&self, file: &mut fs::File) -> io::Result<()> {
-        file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())
-    }
+/// Reads any JSON file that has our [`FORMAT`]. `None` if there is no such file.
+pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let text = match fs::read(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(|cause| Error::file("read", path, cause))?,
+    };
+    let Version { stillvox_format } = serde_json::from_slice(&text).map_err(|_| damaged(path))?;
+    ensure!(stillvox_format == FORMAT, InvalidData, "{} is from a newer stillvox; use that one", path.display());
+    serde_json::from_slice(&text).map(Some).map_err(|_| damaged(path))
+}
+
+/// Replaces the file in one step, and flushes it.
+pub(super) fn write(record: &impl Serialize, path: &Path) -> Result<()> {
+    let written = disk::put(folder_of(path), path, |file| print(record, file));
+    written.map(|()| disk::flush_names(folder_of(path))).map_err(|cause| Error::file("write", path, cause))
+}
+
+fn print(record: &impl Serialize, file: &mut fs::File) -> io::Result<()> {
+    file.write_all((serde_json::to_string_pretty(record)? + "\n").as_bytes())
 }
 
 pub(super) fn damaged(path: &Path) -> Error {
@@ -81,16 +104,34 @@ pub(super) struct SumsRecord {
     squared_change: Option<f64>,
     samples: u64,
     peak: f64,
+    /// It may be infinite too.
+    squared_rounding: Option<f64>,
+    /// A record that lacks this measured the rounding of none of its samples.
+    unmeasured_samples: Option<u64>,
 }
 
 impl From<Certificate> for SumsRecord {
-    fn from(Certificate { twice_gap, squared_change, samples, peak }: Certificate) -> Self {
-        Self { twice_gap, squared_change: Some(squared_change), samples, peak: peak.into() }
+    fn from(sums: Certificate) -> Self {
+        Self {
+            twice_gap: sums.twice_gap,
+            squared_change: Some(sums.squared_change),
+            samples: sums.samples,
+            peak: sums.peak.into(),
+            squared_rounding: Some(sums.squared_rounding),
+            unmeasured_samples: Some(sums.unmeasured_samples),
+        }
     }
 }
 
 impl From<SumsRecord> for Certificate {
-    fn from(SumsRecord { twice_gap, squared_change, samples, peak }: SumsRecord) -> Self {
-        Self { twice_gap, squared_change: squared_change.unwrap_or(f64::INFINITY), samples, peak: peak as f32 }
+    fn from(sums: SumsRecord) -> Self {
+        Self {
+            twice_gap: sums.twice_gap,
+            squared_change: sums.squared_change.unwrap_or(f64::INFINITY),
+            samples: sums.samples,
+            peak: sums.peak as f32,
+            squared_rounding: sums.unmeasured_samples.map_or(0.0, |_| sums.squared_rounding.unwrap_or(f64::INFINITY)),
+            unmeasured_samples: sums.unmeasured_samples.unwrap_or(sums.samples),
+        }
     }
 }

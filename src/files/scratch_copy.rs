@@ -7,14 +7,16 @@ use crate::{
     error::{Result, ensure},
     formats::{Access, Input},
     volume::{
-        Axes, Permuted, RawVolume, Region, blocks, permute, placed, region_len, region_shape, slab_shape, volume_len,
-        within,
+        Axes, Permuted, RawVolume, Region, blocks, cheap_blocks, permute, placed, region_len, region_shape, slab_shape,
+        volume_len, within,
     },
 };
 
 const MAX_BLOCK_BYTES: u64 = 64 << 20;
 /// Each interleaved channel goes over the whole file, which is cheaper than two copies up to here.
 const MAX_INTERLEAVED: usize = 4;
+/// An input is copied if the tiles and the passes would decode it more often than this.
+const MAX_DECODES: usize = 2;
 
 /// Told the share of a copy that is done. An error from it stops the copy.
 type Tick<'a> = dyn FnMut(f64) -> Result<()> + 'a;
@@ -34,6 +36,23 @@ fn interleaved(shape: &[usize], axes: &Axes) -> usize {
     Some(fastest.map(|(side, _)| side).product()).filter(|&count| count < shape.iter().product()).unwrap_or(1)
 }
 
+/// About how many times a plan decodes each chunk. `long_axes` are the spatial axes that are longer than 1.
+fn decodes(plan: &Plan, chunk: &[usize], long_axes: impl Iterator<Item = usize>) -> f64 {
+    let (cut, halo) = (&plan.cut, plan.cut.longest_pass() + 1);
+    let sides: Vec<usize> = long_axes.map(|axis| chunk[axis]).collect();
+    let sides = match sides[..] {
+        [z, y, x] => [z, y, x],
+        [z, x] => [z, 1, x],
+        _ => [1, 1, sides.first().copied().unwrap_or(1)],
+    };
+    // Both tiles at a cut decode the chunks that it and their halos pass through.
+    let along = |axis: usize| {
+        let (cuts, shared) = (cut.tiles[axis] - 1, (sides[axis] + 2 * halo).min(cut.size[axis]));
+        1.0 + cuts as f64 * shared as f64 / cut.size[axis] as f64
+    };
+    cut.passes as f64 * (0..3).map(along).product::<f64>()
+}
+
 impl ScratchCopies {
     /// `reach` is what the run reads of the input, and `buffer_bytes` what its reader may cache.
     pub fn new(input: &Input, axes: &Axes, reach: &[Range<usize>], plan: &Plan, buffer_bytes: u64) -> Self {
@@ -44,7 +63,8 @@ impl ScratchCopies {
         let slow = match &input.access {
             Access::Any => false,
             Access::Transposed => true,
-            Access::Slices => plan.tiles() > 1,
+            Access::Slices => plan.tiles() > 1 || plan.passes() > MAX_DECODES,
+            Access::Rows => plan.passes() * plan.cut.tiles[2] > MAX_DECODES,
             Access::InOrder => {
                 plan.tiles() > 1
                     || plan.passes() > 1
@@ -58,7 +78,10 @@ impl ScratchCopies {
                 let layer: f64 = (0..shape.len()).map(|axis| side(axis) as f64).product();
                 let images: usize =
                     (0..shape.len()).filter(|&axis| !spatial[axis]).map(|axis| chunk[axis].min(shape[axis])).product();
-                2.0 * layer * input.header.dtype.bytes() as f64 > buffer_bytes as f64 || images > MAX_INTERLEAVED
+                2.0 * layer * input.header.dtype.bytes() as f64 > buffer_bytes as f64
+                    || images > MAX_INTERLEAVED
+                    || decodes(plan, chunk, (0..shape.len()).filter(|&axis| spatial[axis] && shape[axis] > 1))
+                        > MAX_DECODES as f64
             }
         };
         let of_output = interleaved(shape, axes) > MAX_INTERLEAVED;
@@ -122,22 +145,17 @@ pub(super) fn copy(
 ) -> Result<()> {
     // Reordering the axes takes a second block.
     let most = (host_budget / 2).min(MAX_BLOCK_BYTES) as usize / from.dtype().bytes();
-    let mut grid = reach.to_vec();
-    let block = match access {
-        Access::Transposed => long_at_both_ends(&region_shape(reach), most),
-        Access::Chunks(chunk) if chunk.iter().map(|&side| side as f64).product::<f64>() <= most as f64 => {
-            grid.iter_mut().zip(chunk).for_each(|(range, side)| range.start -= range.start % side);
-            let counts: Vec<usize> = grid.iter().zip(chunk).map(|(range, &side)| range.len().div_ceil(side)).collect();
-            let counts = slab_shape(&counts, most / chunk.iter().product::<usize>());
-            counts.iter().zip(chunk).map(|(count, side)| count * side).collect()
-        }
-        _ => slab_shape(&region_shape(reach), most),
+    let (longest, regions): (_, Box<dyn Iterator<Item = Region>>) = if *access == Access::Transposed {
+        let block = long_at_both_ends(&region_shape(reach), most);
+        let regions = blocks(&region_shape(reach), &block).map(|region| placed(&region, reach));
+        (block.iter().product(), Box::new(regions))
+    } else {
+        let (longest, regions) = cheap_blocks(reach, from.chunk_shape().as_deref(), most);
+        (longest, Box::new(regions))
     };
-    let mut samples = Samples::new(from.dtype(), block.iter().product())?;
+    let mut samples = Samples::new(from.dtype(), longest)?;
     let mut done = 0.0;
-    for region in blocks(&region_shape(&grid), &block) {
-        let mut region = placed(&region, &grid);
-        region.iter_mut().zip(reach).for_each(|(range, reach)| range.start = range.start.max(reach.start));
+    for region in regions {
         samples.set_len(region_len(&region));
         from.read(&region, &mut samples)?;
         to.write(&within(&region, reach), &samples)?;

@@ -7,7 +7,7 @@ use crate::{Report, formats::Header};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The output's header.
+    /// The output's header. Its type is the one that is stored, which is wider where the format lacks the one wanted.
     pub header: Header,
     /// The denoiser's own account.
     pub report: Report,

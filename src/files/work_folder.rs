@@ -11,7 +11,9 @@ use crate::{
     formats::disk::{entries, flush, open_kept},
 };
 
-pub(super) const LOCK: &str = "stillvox.lock";
+const LOCK: &str = "stillvox.lock";
+/// The record of an output that is being published.
+pub(super) const PUBLICATION: &str = "publication.json";
 
 /// A folder that is locked while it is in use, and removed afterwards.
 pub(super) struct WorkFolder {
@@ -23,6 +25,16 @@ pub(super) struct WorkFolder {
 }
 
 impl WorkFolder {
+    /// Whether a run left this folder.
+    pub fn is_one(path: &Path) -> bool {
+        path.join(LOCK).exists() || Self::is_empty(path)
+    }
+
+    /// Whether this is a folder that holds nothing, or only a lock.
+    pub fn is_empty(path: &Path) -> bool {
+        entries(path).is_ok_and(|found| found.iter().all(|path| path.ends_with(LOCK)))
+    }
+
     /// `name` is what errors call the output that it is for.
     pub fn claim(path: PathBuf, name: &Path) -> Result<Self> {
         let unwritable = |cause| Error::file("write", name, cause);
@@ -31,8 +43,12 @@ impl WorkFolder {
         let kept = made.is_err();
         match made {
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
-                let ours = path.join(LOCK).exists() || entries(&path).is_ok_and(|found| found.is_empty());
-                ensure!(ours, Io, "{} is in the way, and stillvox did not make it; move it", path.display());
+                ensure!(
+                    Self::is_one(&path),
+                    Io,
+                    "{} is in the way, and stillvox did not make it; move it",
+                    path.display()
+                );
             }
             made => made.map_err(unwritable)?,
         }
@@ -64,7 +80,10 @@ impl WorkFolder {
     /// Removes all that it holds. The lock stays, since it marks the folder as ours.
     pub fn clear(&mut self) -> io::Result<()> {
         self.kept = false;
-        entries(&self.path)?.iter().filter(|path| !path.ends_with(LOCK)).try_for_each(|path| remove(path))
+        let mut paths = entries(&self.path)?;
+        // That record tells the next run that the rest is only waiting to be removed.
+        paths.sort_by_key(|path| path.ends_with(PUBLICATION));
+        paths.iter().filter(|path| !path.ends_with(LOCK)).try_for_each(|path| remove(path))
     }
 }
 

@@ -46,6 +46,8 @@ pub(crate) enum Access {
     Any,
     /// Whole slices. A part of one costs as much as all of it.
     Slices,
+    /// Whole rows, which are compressed a few at a time.
+    Rows,
     /// Those that are long along the first axis, which is the fastest in the file.
     Transposed,
     /// Those that follow each other in C order. Going back starts the file again.

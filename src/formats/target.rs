@@ -12,7 +12,7 @@ use super::{
     zarr::{self, write::StoreName},
 };
 use crate::{
-    Sink, Source,
+    DType, Sink, Source,
     error::{Error, Result, ensure, err},
 };
 
@@ -151,23 +151,37 @@ impl Target {
         }
     }
 
+    /// The type that a volume is stored as: its own, or a wider one where the format lacks that.
+    pub fn stored_dtype(&self, header: &Header) -> Result<DType> {
+        match self.format {
+            Format::Nrrd | Format::MetaImage | Format::Mrc | Format::Nifti => Ok(self.layout(header)?.dtype),
+            _ => Ok(header.dtype),
+        }
+    }
+
+    /// The name of a detached header's voxels, as a line of that header gives it.
+    fn data_file(&self) -> Result<Option<String>> {
+        let Some([_, voxels]) = self.pair() else { return Ok(None) };
+        let Some(name) = voxels.to_str().filter(|name| !name.contains(char::is_control)) else {
+            return Err(err!(
+                InvalidArgument,
+                "its header must name {voxels:?} in a line of text, which cannot hold a line break, a control \
+                 character or bytes that are not UTF-8; choose another name"
+            ));
+        };
+        // Readers trim the name, and take one that starts with LIST for a list of names.
+        let is_misread = name.to_uppercase().starts_with("LIST") || name.starts_with(char::is_whitespace);
+        Ok(Some(if is_misread { format!("./{name}") } else { name.into() }))
+    }
+
     fn layout(&self, header: &Header) -> Result<Layout> {
-        let data_file = self.pair().map(|[_, voxels]| {
-            // Readers trim the name, and take one that starts with LIST for a list of names.
-            let name = voxels.to_string_lossy();
-            if name.to_uppercase().starts_with("LIST") || name.starts_with(' ') {
-                format!("./{name}")
-            } else {
-                name.into()
-            }
-        });
         match self.format {
             Format::Npy => Ok(npy::layout(header)),
             Format::Raw => Ok(raw::layout(header)),
-            Format::Nrrd => nrrd::layout(header, data_file.as_deref()),
-            Format::MetaImage => metaimage::layout(header, data_file.as_deref()),
+            Format::Nrrd => nrrd::layout(header, self.data_file()?.as_deref()),
+            Format::MetaImage => metaimage::layout(header, self.data_file()?.as_deref()),
             Format::Mrc => mrc::layout(header),
-            Format::Nifti => nifti::layout(header, data_file.is_some()),
+            Format::Nifti => nifti::layout(header, self.pair().is_some()),
             other => Err(err!(InvalidArgument, "{} is not written this way", other.name())),
         }
     }

@@ -47,6 +47,11 @@ impl Host {
         }
     }
 
+    /// Knows only what this process's own files say, which is quick to learn.
+    pub fn of_process() -> Self {
+        Self { root: "/".into(), system_bytes: None, variable: |_| None }
+    }
+
     pub fn usable_bytes(&self) -> u64 {
         let rooms = [self.system_bytes, self.cgroups(), self.slurm(), self.address_space()];
         if let Some(room) = rooms.into_iter().flatten().min() {
@@ -84,7 +89,7 @@ impl Host {
         Some(mebibytes.checked_mul(1 << 20)?.saturating_sub(self.own_bytes("VmRSS:")))
     }
 
-    fn address_space(&self) -> Option<u64> {
+    pub fn address_space(&self) -> Option<u64> {
         let limit = number_after(&self.root.join("proc/self/limits"), "Max address space")?;
         Some(limit.saturating_sub(self.own_bytes("VmSize:")))
     }

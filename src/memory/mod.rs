@@ -58,3 +58,11 @@ pub(crate) fn usable_bytes() -> u64 {
     // Half of wasm32's address space, which leaves the rest to the caller's arrays.
     if cfg!(target_family = "wasm") { 2 << 30 } else { host::Host::real().usable_bytes() }
 }
+
+/// How many of `wanted` threads fit in half the room that a limit on the address space leaves.
+pub(crate) fn threads_that_fit(wanted: usize) -> usize {
+    // A stack, and the heap that glibc reserves for a thread. Several kinds of thread may number this many each.
+    const BYTES_EACH: u64 = 2 * (66 << 20);
+    let room = host::Host::of_process().address_space();
+    room.map_or(wanted, |room| (room / 2 / BYTES_EACH).max(1).min(wanted as u64) as usize)
+}

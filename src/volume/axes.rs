@@ -43,6 +43,12 @@ impl Axes {
         &self.0
     }
 
+    /// Whether `other` has one of these letters, but in another place.
+    #[cfg(feature = "files")]
+    pub fn has_a_letter_elsewhere_than(&self, other: &Self) -> bool {
+        self.0.char_indices().any(|(place, letter)| other.0.find(letter).is_some_and(|there| there != place))
+    }
+
     pub fn check_spacing(&self, spacing: &[f64]) -> Result<()> {
         let (given, spatial) = (spacing.len(), self.spatial().filter(|&spatial| spatial).count());
         ensure!(

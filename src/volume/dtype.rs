@@ -79,6 +79,11 @@ impl DType {
         }
     }
 
+    /// The least and the greatest finite value.
+    pub(crate) fn limits(self) -> [f64; 2] {
+        with_element!(self, T => [f64::MIN, f64::MAX].map(|far| T::nearest(far).widen()))
+    }
+
     #[cfg(feature = "files")]
     pub(crate) fn from_parts(family: char, bytes: u64) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.family() == family && dtype.bytes() as u64 == bytes)
@@ -137,10 +142,22 @@ pub trait Number: bytemuck::Pod + Send + Sync {
     fn nearest_f32(value: f32) -> Self {
         Self::nearest(value.into())
     }
+
+    /// The difference from `offset`. Unlike `widen`, it keeps the low bits of a 64-bit integer that is near it.
+    #[inline(always)]
+    fn minus(self, offset: f64) -> f64 {
+        self.widen() - offset
+    }
+
+    /// The reverse of [`minus`](Self::minus), rounded as by [`nearest`](Self::nearest).
+    #[inline(always)]
+    fn nearest_sum(offset: f64, difference: f64) -> Self {
+        Self::nearest(offset + difference)
+    }
 }
 
 macro_rules! element {
-    ($type:ty, $variant:ident, fits: $fits:expr, |$wide:ident| $nearest:expr $(, |$narrow:ident| $nearest_f32:expr)?) => {
+    ($type:ty, $variant:ident, fits: $fits:expr, |$wide:ident| $nearest:expr $(, $($method:item)+)?) => {
         impl Element for $type {
             const DTYPE: DType = DType::$variant;
         }
@@ -163,19 +180,34 @@ macro_rules! element {
                 $nearest
             }
 
-            $(#[inline(always)]
-            fn nearest_f32($narrow: f32) -> Self {
-                $nearest_f32
-            })?
+            $($(#[inline(always)] $method)+)?
         }
     };
     // Adding 1.5 × 2²³ leaves the rounded integer in the low bits. Unlike a cast, it vectorises.
     (short $type:ty, $variant:ident) => {
         element!($type, $variant, fits: true, |value| value.round_ties_even() as Self,
-            |value| (value.clamp(Self::MIN.into(), Self::MAX.into()) + 12_582_912.0).to_bits() as Self);
+            fn nearest_f32(value: f32) -> Self {
+                (value.clamp(Self::MIN.into(), Self::MAX.into()) + 12_582_912.0).to_bits() as Self
+            }
+        );
     };
     (long $type:ty, $variant:ident) => {
         element!($type, $variant, fits: false, |value| value.round_ties_even() as Self);
+    };
+    // `f64` holds each half of such an integer exactly, but not the whole.
+    (wider than f64 $type:ty, $variant:ident) => {
+        element!($type, $variant, fits: false, |value| value.round_ties_even() as Self,
+            fn minus(self, offset: f64) -> f64 {
+                let low = self & 0xffff_ffff;
+                ((self - low) as f64 - offset) + low as f64
+            }
+
+            fn nearest_sum(offset: f64, difference: f64) -> Self {
+                let even = 2.0 * (offset / 2.0).trunc();
+                let sum = (even as i128).saturating_add((offset - even + difference).round_ties_even() as i128);
+                sum.clamp(Self::MIN.into(), Self::MAX.into()) as Self
+            }
+        );
     };
 }
 
@@ -185,9 +217,13 @@ element!(short u16, U16);
 element!(short i16, I16);
 element!(long u32, U32);
 element!(long i32, I32);
-element!(long u64, U64);
-element!(long i64, I64);
-element!(f32, F32, fits: true, |value| Self::nearest_f32(value as f32), |value| value.clamp(Self::MIN, Self::MAX));
+element!(wider than f64 u64, U64);
+element!(wider than f64 i64, I64);
+element!(f32, F32, fits: true, |value| Self::nearest_f32(value as f32),
+    fn nearest_f32(value: f32) -> Self {
+        value.clamp(Self::MIN, Self::MAX)
+    }
+);
 element!(f64, F64, fits: false, |value| value.clamp(Self::MIN, Self::MAX));
 
 impl Element for f16 {
@@ -229,5 +265,15 @@ mod tests {
         }
         assert_eq!(f16::nearest(1e9), f16::MAX);
         assert_eq!(f32::nearest(-1e300), f32::MIN);
+    }
+
+    #[test]
+    fn a_64_bit_integer_keeps_its_low_bits_beside_an_offset() {
+        for value in [i64::MIN, i64::MIN + 3, -(1 << 60) - 7, -5, (1 << 53) + 1, i64::MAX] {
+            assert_eq!(i64::nearest_sum(value.widen(), value.minus(value.widen())), value);
+        }
+        assert_eq!((u64::MAX - 2).minus(2_f64.powi(64)), -3.0);
+        assert_eq!([u64::nearest_sum(2_f64.powi(64), 9.0), u64::nearest_sum(-4.0, 1.0)], [u64::MAX, 0]);
+        assert_eq!([i64::nearest_sum(1001.0, 0.5), i64::nearest_sum(1000.25, 0.25)], [1002, 1000]);
     }
 }

@@ -4,8 +4,11 @@ use std::ops::Range;
 
 use ndarray::ArrayViewD;
 
-use super::{Element, Number, Region, Samples, Source, region_len, with_element};
+use super::{Element, Region, Samples, Source, cheap_blocks, region_len, with_element};
 use crate::error::{Result, err};
+
+/// With a larger buffer, more would be read of what lies between the places.
+const IN_ORDER_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Lattice<T> {
     /// For each axis, at least one index, ascending.
@@ -36,9 +39,36 @@ impl<T: Element> Lattice<T> {
         Ok(())
     }
 
-    /// Reads the lattice through a buffer of about `buffer_bytes`. Each read lies wholly after the
-    /// last in C order, which is what a compressed stream needs.
+    /// Reads the lattice through a buffer of at most `buffer_bytes`, and decodes no part of the source twice.
     pub fn fill(&mut self, source: &mut dyn Source, buffer_bytes: u64) -> Result<()> {
+        match source.chunk_shape() {
+            Some(chunk) => self.fill_by_chunks(source, &chunk, buffer_bytes),
+            None => self.fill_in_order(source, buffer_bytes.min(IN_ORDER_BYTES)),
+        }
+    }
+
+    /// Reads each chunk that holds some of the lattice, and finishes it before the next.
+    fn fill_by_chunks(&mut self, source: &mut dyn Source, chunk: &[usize], buffer_bytes: u64) -> Result<()> {
+        let spans = |(picks, side): (&Vec<usize>, &usize)| -> Region {
+            picks.chunk_by(|a, b| a / side == b / side).map(|picks| picks[0]..picks[picks.len() - 1] + 1).collect()
+        };
+        let spans: Vec<Region> = self.picks.iter().zip(chunk).map(spans).collect();
+        let longest = spans.iter().map(|spans| spans.iter().map(Range::len).max().unwrap_or(1)).product();
+        let most = (buffer_bytes as usize / source.dtype().bytes()).clamp(1, longest);
+        let mut samples = Samples::new(source.dtype(), most)?;
+        for at in ndarray::indices(spans.iter().map(Vec::len).collect::<Vec<_>>()) {
+            let span: Region = spans.iter().enumerate().map(|(axis, spans)| spans[at[axis]].clone()).collect();
+            for region in cheap_blocks(&span, None, most).1 {
+                samples.set_len(region_len(&region));
+                source.read(&region, &mut samples)?;
+                self.take(&region, &samples)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Each read lies wholly after the last in C order, which is what a compressed stream needs.
+    fn fill_in_order(&mut self, source: &mut dyn Source, buffer_bytes: u64) -> Result<()> {
         let hull: Region = self.picks.iter().map(|picks| picks[0]..picks[picks.len() - 1] + 1).collect();
         let len_from = |axis: usize| hull[axis..].iter().fold(1usize, |len, range| len.saturating_mul(range.len()));
         let most = (buffer_bytes as usize / source.dtype().bytes()).clamp(1, len_from(0));
@@ -63,11 +93,15 @@ impl<T: Element> Lattice<T> {
     }
 }
 
-fn copy<S: Number, T: Number>(picks: &[Vec<usize>], region: &[Range<usize>], from: &[S], to: &mut [T]) {
+fn copy<S: Element, T: Element>(picks: &[Vec<usize>], region: &[Range<usize>], from: &[S], to: &mut [T]) {
     let ([picks, inner_picks @ ..], [range, inner @ ..]) = (picks, region) else { return };
     let (from_step, to_step) = (region_len(inner), to.len() / picks.len());
     for index in picks.partition_point(|&at| at < range.start)..picks.partition_point(|&at| at < range.end) {
         let (from, to) = (&from[(picks[index] - range.start) * from_step..], &mut to[index * to_step..][..to_step]);
-        if inner.is_empty() { to[0] = T::nearest(from[0].widen()) } else { copy(inner_picks, inner, from, to) }
+        match inner {
+            [] if S::DTYPE == T::DTYPE => to[0] = bytemuck::cast(from[0]),
+            [] => to[0] = T::nearest(from[0].widen()),
+            _ => copy(inner_picks, inner, from, to),
+        }
     }
 }

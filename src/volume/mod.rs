@@ -23,8 +23,8 @@ pub(crate) use dtype::{Number, with_element};
 pub(crate) use lattice::{Lattice, spread};
 pub(crate) use raw::RawVolume;
 pub(crate) use region::{
-    Region, blocks, checked_len, for_each_stretch, placed, region_len, region_shape, show_shape, slab_shape, unravel,
-    volume_len, whole, within,
+    Region, blocks, cheap_blocks, checked_len, for_each_stretch, placed, region_len, region_shape, show_shape,
+    slab_shape, unravel, volume_len, whole, within,
 };
 pub use samples::Samples;
 pub(crate) use storage::{Backing, Storage};

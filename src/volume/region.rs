@@ -81,12 +81,36 @@ pub(crate) fn slab_shape(shape: &[usize], mut most: usize) -> Vec<usize> {
 }
 
 /// Covers a volume with blocks, in C order.
-pub(crate) fn blocks<'a>(shape: &'a [usize], block: &'a [usize]) -> impl Iterator<Item = Region> + 'a {
-    let counts: Vec<usize> = shape.iter().zip(block).map(|(side, block)| side.div_ceil(*block)).collect();
+pub(crate) fn blocks(shape: &[usize], block: &[usize]) -> impl Iterator<Item = Region> + use<> {
+    let (shape, block) = (shape.to_vec(), block.to_vec());
+    let counts: Vec<usize> = shape.iter().zip(&block).map(|(side, block)| side.div_ceil(*block)).collect();
     (0..counts.iter().map(|&count| count as u64).product()).map(move |index| {
         let at = unravel(index, &counts);
         (0..shape.len()).map(|axis| at[axis] * block[axis]..shape[axis].min((at[axis] + 1) * block[axis])).collect()
     })
+}
+
+/// Covers `region` with blocks of at most `most` samples, and also returns the length of the longest. They are made
+/// of whole chunks if one fits, so that none is decoded twice.
+pub(crate) fn cheap_blocks(
+    region: &[Range<usize>],
+    chunk: Option<&[usize]>,
+    most: usize,
+) -> (usize, impl Iterator<Item = Region> + use<>) {
+    let fitting = chunk.filter(|chunk| checked_len(chunk).is_some_and(|len| len <= most as u64));
+    let chunk = fitting.map_or_else(|| vec![1; region.len()], Vec::from);
+    let grid: Region =
+        region.iter().zip(&chunk).map(|(range, side)| range.start - range.start % side..range.end).collect();
+    let counts: Vec<usize> = grid.iter().zip(&chunk).map(|(range, &side)| range.len().div_ceil(side)).collect();
+    let together = slab_shape(&counts, most / chunk.iter().product::<usize>());
+    let block: Vec<usize> = together.iter().zip(&chunk).map(|(count, side)| count * side).collect();
+    let longest = block.iter().zip(region).map(|(&side, range)| side.min(range.len())).product();
+    let (all, region) = (blocks(&region_shape(&grid), &block), region.to_vec());
+    let cut = move |block: Region| {
+        let block = placed(&block, &grid).into_iter().zip(&region);
+        block.map(|(own, wanted)| own.start.max(wanted.start)..own.end).collect()
+    };
+    (longest, all.map(cut))
 }
 
 /// `count` runs of `run` samples each, which lie `stride` apart in a volume from `first` on, and

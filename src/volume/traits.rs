@@ -64,6 +64,11 @@ pub trait Source: Send {
     fn as_source_blocks(&mut self, _region: &[Range<usize>], _most: usize, _: Seal) -> Option<Vec<SourceBlock<'_>>> {
         None
     }
+
+    #[doc(hidden)]
+    fn as_chunk_shape(&self, _: Seal) -> Option<Vec<usize>> {
+        None
+    }
 }
 
 /// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`](crate::Element) is one.
@@ -110,6 +115,11 @@ impl dyn Source + '_ {
     /// them for every region or for none.
     pub(crate) fn blocks(&mut self, region: &[Range<usize>], most: usize) -> Option<Vec<SourceBlock<'_>>> {
         self.as_source_blocks(region, most, Seal)
+    }
+
+    /// The shape of the pieces that it decodes whole, on a grid that starts at the first voxel, if it has such.
+    pub(crate) fn chunk_shape(&self) -> Option<Vec<usize>> {
+        self.as_chunk_shape(Seal)
     }
 }
 

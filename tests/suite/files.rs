@@ -24,7 +24,8 @@ fn binary() -> PathBuf {
     cargo_path!("CARGO_BIN_EXE_stillvox")
 }
 
-pub struct Sandbox(tempfile::TempDir);
+/// The folder that commands run in, and the one that they have as the user's cache.
+pub struct Sandbox(tempfile::TempDir, tempfile::TempDir);
 
 pub struct Ran {
     pub code: Option<i32>,
@@ -34,7 +35,7 @@ pub struct Ran {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap())
     }
 
     /// With `in.npy` in it.
@@ -69,6 +70,7 @@ impl Sandbox {
         let mut command = Command::new(binary());
         command.args(line.split(' ').map(|word| if word == "{}" { path.as_os_str() } else { word.as_ref() }));
         command.current_dir(self.0.path()).env("STILLVOX_DEVICE", "cpu").env_remove("RUST_LOG");
+        command.env("STILLVOX_CACHE_DIR", self.1.path());
         command
     }
 
@@ -111,6 +113,11 @@ impl From<&mut Command> for Ran {
         let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         Self { code: output.status.code(), stdout, stderr }
     }
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 /// As Ctrl-C does.

@@ -15,15 +15,25 @@ mod cuda_driver;
 mod drivers;
 #[cfg(feature = "files")]
 mod file_api;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod file_calls;
 #[cfg(feature = "cli")]
 mod files;
 #[cfg(feature = "cli")]
 mod formats;
+#[cfg(feature = "cli")]
+mod geometry;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod limits;
 mod options;
 #[cfg(feature = "cli")]
 mod parts;
 #[cfg(feature = "cli")]
 mod pictures;
+#[cfg(feature = "cli")]
+mod precision;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+mod publishing;
 #[path = "../support/reference.rs"]
 mod reference;
 #[cfg(feature = "cli")]

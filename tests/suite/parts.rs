@@ -74,3 +74,23 @@ fn a_part_knows_its_input_by_the_array_that_it_reads() {
     sandbox.write("in.ome.zarr/0/c/0/0", "");
     sandbox.refuses(line, 1, "the input has another size");
 }
+
+#[test]
+fn a_part_whose_chunks_are_gone_is_missing_until_it_is_run_again() {
+    let sandbox = Sandbox::with_input(&noise(&[100, 70, 66], 1));
+    sandbox.json(&format!("denoise in.npy single.npy {FLAGS} --weight 0.2"));
+    for (store, array) in [("out.zarr", "out.zarr"), ("out.ome.zarr", "out.ome.zarr/0")] {
+        let part = |index| sandbox.json(&format!("denoise in.npy {store} {FLAGS} --weight 0.2 --part {index}/2"));
+        part(0);
+        let last_chunk = crate::files::files_under(&sandbox.path(array).join("c")).into_iter().max().unwrap();
+        std::fs::remove_file(&last_chunk).unwrap();
+        assert_eq!(part(1)["parts"]["missing"], json!([0]));
+        assert!(!sandbox.path(store).join("zarr.json").exists());
+        assert_eq!(part(0)["parts"]["missing"], json!([]));
+        assert_eq!(sandbox.values(store), sandbox.values("single.npy"));
+
+        std::fs::write(&last_chunk, "").unwrap();
+        assert_eq!(sandbox.json(&format!("info {store}"))["parts"]["missing"], json!([0]));
+        sandbox.refuses(&format!("denoise {store} copy.npy"), 1, "run its parts 0");
+    }
+}

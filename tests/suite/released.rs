@@ -15,7 +15,7 @@ use serde_json::Value;
 use stillvox::{Denoiser, Device};
 
 use crate::{
-    files::{Sandbox, package_root},
+    files::{Sandbox, files_under, package_root},
     read_npy,
     support::on_every_backend,
 };
@@ -26,11 +26,6 @@ on_every_backend!(results_are_those_of_each_release, a_warm_start_is_that_of_eac
 struct Release {
     sandbox: Sandbox,
     manifest: Value,
-}
-
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 fn releases() -> Vec<Release> {

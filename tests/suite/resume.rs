@@ -1,6 +1,8 @@
 //! Runs that are killed, and carried on.
 
 use std::{
+    fs::File,
+    io::{Seek, SeekFrom, Write},
     process::{Child, Stdio},
     thread::sleep,
     time::{Duration, Instant},
@@ -120,7 +122,7 @@ fn ctrl_c_keeps_the_work_and_a_lost_draft_is_made_again() {
     std::fs::remove_file(sandbox.path("out.npy.partial/draft/out.npy")).unwrap();
     assert!(sandbox.run(&format!("{LINE} --resume")).stderr.contains("starting again"));
     let resumed = sandbox.read("out.npy");
-    sandbox.json(&format!("{LINE} --resume --force"));
+    sandbox.json(&format!("{LINE} --force"));
     assert!(resumed == sandbox.read("out.npy"));
 }
 
@@ -136,4 +138,115 @@ fn a_run_resumes_when_its_output_and_a_log_lie_among_the_slices() {
     sandbox.write("slices/job.log", "killed");
     let ran = sandbox.run(&line);
     assert!(ran.code == Some(0) && ran.stderr.contains("resuming"), "{}", ran.stderr);
+}
+
+/// Zeroes the input's last megabyte where it lies, and leaves its time of change as it was.
+fn overwrite_input(sandbox: &Sandbox) {
+    let mut file = File::options().write(true).open(sandbox.path("in.npy")).unwrap();
+    let changed = file.metadata().unwrap().modified().unwrap();
+    file.seek(SeekFrom::End(-(1 << 20))).unwrap();
+    file.write_all(&vec![0; 1 << 20]).and_then(|()| file.set_modified(changed)).unwrap();
+}
+
+#[test]
+fn an_input_that_changes_during_a_run_gives_an_error_and_no_output() {
+    let touch = |sandbox: &Sandbox| {
+        let file = File::options().write(true).open(sandbox.path("in.npy")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    };
+    for (output, work, change) in [
+        ("out.npy", "out.npy", overwrite_input as fn(&Sandbox)),
+        ("out.zarr", "out.zarr", touch),
+        ("out.zarr --part 0/1", "out.zarr/stillvox-parts/0", overwrite_input),
+    ] {
+        let sandbox = Sandbox::with_input(&noise(&[1600, 64, 64], 1));
+        let mut command = sandbox.command(&LINE.replace("out.npy", output), "".as_ref());
+        let mut child = command.env("STILLVOX_CHECKPOINT_SECONDS", "0").stderr(Stdio::piped()).spawn().unwrap();
+        await_checkpoint(&sandbox, work, &mut child);
+        change(&sandbox);
+        let ran = child.wait_with_output().unwrap();
+        let message = String::from_utf8_lossy(&ran.stderr);
+        assert!(ran.status.code() == Some(1) && message.contains("the input changed during the run"), "{message}");
+        let left = crate::files::files_under(&sandbox.path(""));
+        assert!(left.iter().all(|path| path.ends_with("in.npy") || path.ends_with("run.json")), "{left:?}");
+    }
+}
+
+#[test]
+fn an_input_is_known_by_its_content_and_not_by_its_name() {
+    let sandbox = interrupted(|child| child.kill().unwrap());
+    std::fs::copy(sandbox.path("in.npy"), sandbox.path("renamed.npy")).unwrap();
+    let changed = sandbox.path("in.npy").metadata().unwrap().modified().unwrap();
+    File::options().write(true).open(sandbox.path("renamed.npy")).unwrap().set_modified(changed).unwrap();
+    overwrite_input(&sandbox);
+    sandbox.refuses(&format!("{LINE} --resume"), 1, "the input has other content");
+    let ran = sandbox.run(&format!("{} --resume", LINE.replace("in.npy", "renamed.npy")));
+    assert!(ran.code == Some(0) && ran.stderr.contains("resuming"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_record_that_lacks_a_key_has_its_default_and_one_with_no_sample_goes_by_size_and_time() {
+    let sandbox = interrupted(|child| child.kill().unwrap());
+    let mut found = checkpoint(&sandbox, "out.npy").unwrap();
+    found["identity"].as_object_mut().unwrap().remove("--norm").unwrap();
+    found.as_object_mut().unwrap().remove("input_sample").unwrap();
+    sandbox.write("out.npy.partial/checkpoint.json", found.to_string());
+    sandbox.refuses(&format!("{LINE} --resume --norm anisotropic"), 1, "--norm was isotropic");
+    assert!(sandbox.run(&format!("{LINE} --resume")).stderr.contains("resuming"));
+}
+
+#[test]
+fn a_draft_whose_header_has_another_length_is_not_carried_on_with() {
+    let (sandbox, line) = (Sandbox::with_input(&noise(&[800, 64, 64], 1)), LINE.replace("out.npy", "out.nrrd"));
+    let mut child = start(&sandbox, &line);
+    await_checkpoint(&sandbox, "out.nrrd", &mut child);
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let (draft, mut found) = ("out.nrrd.partial/draft/out.nrrd", checkpoint(&sandbox, "out.nrrd").unwrap());
+    sandbox.write(draft, [&b"#\n"[..], &sandbox.read(draft)].concat());
+    found["result_bytes"] = sandbox.read(draft).len().into();
+    sandbox.write("out.nrrd.partial/checkpoint.json", found.to_string());
+    sandbox.json(&format!("{line} --resume"));
+    sandbox.json(LINE);
+    assert_eq!(sandbox.values("out.nrrd"), sandbox.values("out.npy"));
+}
+
+/// Each takes seconds, which is many times the 300 intervals that a kill may lose.
+#[test]
+fn many_iterations_on_few_slices_reach_a_checkpoint_early() {
+    for shape in [&[24, 64, 64][..], &[300, 300], &[90_000]] {
+        let sandbox = Sandbox::with_input(&noise(shape, 1));
+        let line = "denoise in.npy out.npy --weight 0.2 --iterations 30000 --threads 1";
+        let mut child = start(&sandbox, line);
+        await_checkpoint(&sandbox, "out.npy", &mut child);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        let steps = checkpoint(&sandbox, "out.npy").and_then(|found| found["state"]["steps"].as_u64());
+        assert!(steps.is_some_and(|steps| steps <= 15_000), "{shape:?}: {steps:?}");
+
+        let resumed = sandbox.json(&format!("{line} --resume"));
+        let unbroken = sandbox.json(&line.replace("out.npy", "unbroken.npy"));
+        assert!(sandbox.read("out.npy") == sandbox.read("unbroken.npy") && unbroken["plan"]["passes"] == 1);
+        let bounds = [&resumed, &unbroken].map(|report| report["rms_error_bound"].as_f64().unwrap());
+        assert!((0.999..1.001).contains(&(bounds[0] / bounds[1])), "{bounds:?}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_store_keeps_the_chunks_that_were_encoded_before_a_kill() {
+    let (sandbox, calls) = (Sandbox::with_input(&noise(&[130, 64, 64], 1)), crate::file_calls::FileCalls::build());
+    let (line, chunk) =
+        ("denoise in.npy out.zarr --weight 0.2 --iterations 2 --threads 1 --resume", "out.zarr/c/0/0/0");
+    let draft = sandbox.path("out.zarr.partial/draft").join(chunk);
+    for change in 1.. {
+        let _ = std::fs::remove_dir_all(sandbox.path("out.zarr.partial"));
+        assert!(calls.kill_at_change(&sandbox, line, change));
+        if draft.exists() {
+            break;
+        }
+    }
+    let written = draft.metadata().unwrap().modified().unwrap();
+    sandbox.json(line);
+    sandbox.json(&line.replace("out.zarr", "out.npy"));
+    assert_eq!(sandbox.path(chunk).metadata().unwrap().modified().unwrap(), written);
+    assert_eq!(sandbox.values("out.zarr"), sandbox.values("out.npy"));
 }

@@ -92,15 +92,13 @@ impl Cpu {
             return Ok(Self { threads: 1, queue: None });
         }
         let no_threads = |cause: &dyn std::fmt::Display| {
-            err!(DeviceUnavailable, [threads], "cannot start {threads} threads ({cause}); ask for fewer")
+            err!(DeviceUnavailable, "cannot start a thread ({cause}); raise this user's limit on processes")
         };
-        let pool = rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .thread_name(|index| format!("stillvox-cpu-{index}"))
-            .build()
-            .map_err(|cause| no_threads(&cause))?;
+        // The thread that serves the queue comes first, so that the pool cannot take the last that is allowed.
+        let (pool_sender, pool_receiver) = mpsc::channel::<rayon::ThreadPool>();
         let (sender, submissions) = mpsc::channel::<Submission>();
         let serve = move || {
+            let Ok(pool) = pool_receiver.recv() else { return };
             let mut failure = None;
             for (commands, outcome) in submissions {
                 if failure.is_none() {
@@ -114,8 +112,28 @@ impl Cpu {
                 let _ = outcome.set(failure.clone());
             }
         };
-        let server = thread::Builder::new().name("stillvox-queue".into()).spawn(serve);
-        Ok(Self { threads, queue: Some((sender, server.map_err(|cause| no_threads(&cause))?)) })
+        let server =
+            thread::Builder::new().name("stillvox-queue".into()).spawn(serve).map_err(|cause| no_threads(&cause))?;
+        let pool = start_pool(threads).map_err(|cause| no_threads(&cause))?;
+        let threads = pool.current_num_threads();
+        pool_sender.send(pool).map_err(|cause| no_threads(&cause))?;
+        Ok(Self { threads, queue: Some((sender, server)) })
+    }
+}
+
+/// Where the system refuses so many threads, it tries half as many, down to one.
+fn start_pool(wanted: usize) -> Result<rayon::ThreadPool, rayon::ThreadPoolBuildError> {
+    let mut threads = wanted;
+    loop {
+        let builder = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("stillvox-cpu-{index}"));
+        match builder.num_threads(threads).build() {
+            Err(_) if threads > 1 => threads /= 2,
+            Ok(pool) if threads < wanted => {
+                log::warn!("the system refuses {wanted} threads, so the CPU works with {threads}");
+                return Ok(pool);
+            }
+            outcome => return outcome,
+        }
     }
 }
 

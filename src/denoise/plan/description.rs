@@ -13,13 +13,26 @@ pub struct Plan {
     pub(crate) scratch_bytes: u64,
     pub(crate) host_bytes: u64,
     pub(crate) held_scratch_bytes: u64,
+    /// A rough measure of the whole run's time, in voxel-iterations.
+    pub(crate) cost: f64,
+    /// The part of that which may have been done with nothing yet to put in a checkpoint.
+    pub(crate) cost_at_risk: f64,
 }
 
 impl Plan {
     /// A plan that uses no device.
     pub(crate) fn for_copy(size: [usize; 3], host_bytes: u64) -> Self {
         let cut = Cut { size, iterations: 0, passes: 1, tiles: [1; 3] };
-        Self { cut, device_plans: Vec::new(), spill_bytes: 0, scratch_bytes: 0, host_bytes, held_scratch_bytes: 0 }
+        Self {
+            cut,
+            device_plans: Vec::new(),
+            spill_bytes: 0,
+            scratch_bytes: 0,
+            host_bytes,
+            held_scratch_bytes: 0,
+            cost: 0.0,
+            cost_at_risk: 0.0,
+        }
     }
 
     pub(crate) fn is_copy(&self) -> bool {

@@ -23,6 +23,8 @@ pub(crate) struct Workload {
     pub held: HeldBytes,
     /// Whether state between passes may go to a file.
     pub has_scratch: bool,
+    /// The most work that a break should lose, in the units of a plan's cost.
+    pub most_at_risk: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,7 +2,7 @@
 //! means that the timing is done again.
 
 use std::{
-    env, fs,
+    fs,
     io::{self, Read, Write},
     path::PathBuf,
 };
@@ -14,22 +14,13 @@ pub(super) struct Cache(pub Option<PathBuf>);
 
 impl Cache {
     pub fn of_user() -> Self {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let shared = || match env::consts::OS {
-            "windows" => variable("LOCALAPPDATA"),
-            "macos" => Some(variable("HOME")?.join("Library/Caches")),
-            _ => (variable("XDG_CACHE_HOME").filter(|path| path.is_absolute()))
-                .or_else(|| Some(variable("HOME")?.join(".cache"))),
-        };
-        Self(variable("STILLVOX_CACHE_DIR").or_else(|| Some(shared()?.join("stillvox"))))
+        Self(crate::cache::folder())
     }
 
     /// A question's file, and all that it holds before the answer.
     fn entry(&self, question: &str) -> Option<(PathBuf, String)> {
         let preamble = format!("{FORMAT}\nversion {}\n{question}\n", env!("CARGO_PKG_VERSION"));
-        // FNV-1a: the standard library's hash may change with the compiler.
-        let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let hash = preamble.bytes().fold(0xcbf2_9ce4_8422_2325, mix);
+        let hash = crate::cache::hash(preamble.as_bytes());
         Some((self.0.as_ref()?.join(format!("tuning-{hash:016x}.txt")), preamble))
     }
 

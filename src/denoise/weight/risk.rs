@@ -69,7 +69,7 @@ fn block_risk(
 ) -> Result<f64> {
     let mut solve = |noisy: &Array3<f32>| {
         let mut clean = Array3::<f32>::zeros(noisy.dim());
-        let (parameters, observer) = (solver.first_parameters(weight), &mut |_| ControlFlow::Continue(()));
+        let (parameters, observer) = (solver.first_parameters(weight, 0.0), &mut |_| ControlFlow::Continue(()));
         block_on(solver.run(parameters, &mut noisy.view(), &mut clean.view_mut(), &mut (), observer)).map(|_| clean)
     };
     let nudged = solve(&Zip::from(block).and(probe).map_collect(|f, b| f + EPSILON * b))?;

@@ -1,10 +1,10 @@
 //! The blocks that stand for a volume. Their places depend on its shape and axes alone.
 
-use ndarray::Array3;
+use ndarray::{Array3, ArrayD};
 
 use crate::{
-    Source,
-    denoise::builder::Settings,
+    DType, Element, Source,
+    denoise::{builder::Settings, offset::Extremes},
     error::Result,
     volume::{Lattice, spread},
 };
@@ -49,9 +49,12 @@ impl Sample {
         let spatial_axes = (0..shape.len()).filter(|&axis| spatial[axis]).enumerate();
         let (spacings, live): (Vec<usize>, Vec<usize>) = spatial_axes.filter(|&(_, axis)| shape[axis] > 1).unzip();
         let runs = runs(&shape, &live);
-        let mut lattice = Lattice::<f64>::new(Self::places(settings, &shape)?);
-        lattice.fill(source, buffer_bytes)?;
-        let values = lattice.view()?;
+        let places = Self::places(settings, &shape)?;
+        let values = match source.dtype() {
+            DType::I64 => read_less_offset::<i64>(places, source, buffer_bytes),
+            DType::U64 => read_less_offset::<u64>(places, source, buffer_bytes),
+            _ => read_less_offset::<f64>(places, source, buffer_bytes),
+        }?;
 
         let (mut size, mut is_cut, mut spacing) = ([1; 3], [false; 3], [1.0; 3]);
         for (place, (&axis, given)) in (3 - live.len()..).zip(live.iter().zip(spacings)) {
@@ -81,6 +84,20 @@ impl Sample {
         let resolution = (1e-7 * centre.abs() / unit).max(1e-3);
         Ok(Self { blocks: blocks.collect(), is_cut, spacing, unit, resolution })
     }
+}
+
+/// The samples at these places, by way of a type that holds them exactly, and less any offset that they have.
+fn read_less_offset<T: Element>(
+    places: Vec<Vec<usize>>,
+    source: &mut dyn Source,
+    buffer_bytes: u64,
+) -> Result<ArrayD<f64>> {
+    let mut lattice = Lattice::<T>::new(places);
+    lattice.fill(source, buffer_bytes)?;
+    let samples = lattice.view()?;
+    let extremes = samples.iter().map(|sample| sample.widen()).fold(Extremes::OF_NOTHING, Extremes::with);
+    let offset = extremes.offset(source.dtype());
+    Ok(samples.mapv(|sample| sample.minus(offset)))
 }
 
 /// For each axis, how many runs to take and how long each is. Short axes choose first, and leave

@@ -10,7 +10,7 @@ use crate::{
         Access, Header, ReadOptions,
         threads::{share, threads_within},
     },
-    volume::{check_access, checked_len, show_shape, swap_bytes},
+    volume::{Seal, check_access, checked_len, show_shape, swap_bytes},
 };
 
 /// What the cache spends on a chunk beside its samples.
@@ -177,6 +177,10 @@ impl Source for Reader {
             return Ok(());
         }
         self.fill(region, out.as_bytes_mut()).map_err(|error| error.about(format_args!("cannot read {}", self.name)))
+    }
+
+    fn as_chunk_shape(&self, _: Seal) -> Option<Vec<usize>> {
+        Some(self.chunking.chunk.iter().zip(&self.shape).map(|(&chunk, &side)| chunk.min(side)).collect())
     }
 }
 

@@ -55,8 +55,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
         let encoding = WriteOptions { buffer_bytes: 8 << 20, threads: 2, tick: &mut |_| Ok(()) };
         write::write_chunks(
             target.as_store(),
-            folder.path(),
-            folder.path(),
+            write::Placing { folder: folder.path(), unfinished: folder.path(), keeps_chunks: false },
             &header,
             &[slices, 0..70, 0..129],
             &mut source,

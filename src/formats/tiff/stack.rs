@@ -97,7 +97,11 @@ impl Stack {
     pub(super) fn into_input(self, header: Header, format: Format, options: &ReadOptions) -> Result<Input> {
         header.bytes()?;
         let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
-        let access = if self.coarse { Access::Slices } else { Access::Any };
+        let access = match (self.coarse, self.decoder_bytes) {
+            (true, _) => Access::Slices,
+            (false, 0) => Access::Any,
+            (false, _) => Access::Rows,
+        };
         let threads = if self.decoder_bytes > 0 { options.threads_of(self.decoder_bytes) } else { 1 };
         let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
         Ok(Input { header, format, access, source, companions: Vec::new() })

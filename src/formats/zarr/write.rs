@@ -44,6 +44,17 @@ pub(crate) struct StoreName<'a> {
     pub is_ome: bool,
 }
 
+/// Where chunks go.
+#[derive(Clone, Copy)]
+pub(crate) struct Placing<'a> {
+    /// The folder that holds the store.
+    pub folder: &'a Path,
+    /// Where a chunk lies until it is whole.
+    pub unfinished: &'a Path,
+    /// Whether the chunks that are there already are known to be of this same source.
+    pub keeps_chunks: bool,
+}
+
 /// The shape of an output's chunks: near cubes of up to 1 MiB. It depends on the header alone.
 pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
     let shape = &header.shape;
@@ -62,11 +73,9 @@ pub(crate) fn chunk_shape(header: &Header) -> Result<Vec<usize>> {
 
 /// Writes the chunks of `region`, which must start and end where chunks or the volume do, from a
 /// source with the region's shape. Each file appears whole and flushed, so it is safe to repeat.
-/// Until then it lies in `unfinished`.
 pub(crate) fn write_chunks(
     store: StoreName<'_>,
-    folder: &Path,
-    unfinished: &Path,
+    Placing { folder, unfinished, keeps_chunks }: Placing<'_>,
     header: &Header,
     region: &[Range<usize>],
     source: &mut dyn Source,
@@ -100,9 +109,12 @@ pub(crate) fn write_chunks(
     let (mut done, total) = (0.0, shape.iter().map(|&side| side as f64).product::<f64>());
     for within in blocks(&shape, &block) {
         samples.set_len(region_len(&within));
-        source.read(&within, &mut samples)?;
         let block = placed(&within, region);
-        share(threads, chunks_of(&block, &chunk), |at| {
+        let missing = Vec::from_iter(chunks_of(&block, &chunk).filter(|at| !(keeps_chunks && has_chunk(&array, at))));
+        if !missing.is_empty() {
+            source.read(&within, &mut samples)?;
+        }
+        share(threads, missing.into_iter(), |at| {
             let mut bytes = vec![0; chunk_bytes];
             paste(Patch::Samples(samples.as_bytes(), &order), &block, &mut bytes, &extent(&at, &chunk))?;
             put(unfinished, &array.join(KEYS.name(&at)), |file| compress(&bytes, file)).map_err(unwritten)
@@ -112,6 +124,19 @@ pub(crate) fn write_chunks(
         (encoding.tick)(done / total)?;
     }
     Ok(())
+}
+
+/// For each chunk in a box of the grid, whether the store at this path has it.
+pub(crate) fn find_chunks(store: &Path, chunks: &[Range<usize>]) -> impl Iterator<Item = bool> {
+    // The store may have been renamed, so its name does not say whether it is OME-Zarr.
+    let array = Some(store.join(ome::LEVEL)).filter(|level| level.is_dir()).unwrap_or(store.into());
+    let places = blocks(&region_shape(chunks), &vec![1; chunks.len()]).map(|place| placed(&place, chunks));
+    places.map(move |place| has_chunk(&array, &Vec::from_iter(place.iter().map(|range| range.start))))
+}
+
+/// A chunk appears whole, and none is left out, even if it is all zeros.
+fn has_chunk(array: &Path, at: &[usize]) -> bool {
+    array.join(KEYS.name(at)).metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
 }
 
 /// Makes the store readable. Call it only when every chunk is there, since a reader takes a missing
@@ -150,6 +175,7 @@ pub(crate) fn write_metadata(store: StoreName<'_>, folder: &Path, header: &Heade
     write().map_err(|cause| Error::file("write", store.name, cause))
 }
 
+/// It carries on from the chunks that an interrupted call has left in `folder`.
 pub(in crate::formats) fn encode(
     store: StoreName<'_>,
     folder: &Path,
@@ -157,7 +183,8 @@ pub(in crate::formats) fn encode(
     source: &mut dyn Source,
     encoding: WriteOptions<'_>,
 ) -> Result<()> {
-    write_chunks(store, folder, folder, header, &whole(&header.shape), source, encoding)?;
+    let placing = Placing { folder, unfinished: folder, keeps_chunks: true };
+    write_chunks(store, placing, header, &whole(&header.shape), source, encoding)?;
     write_metadata(store, folder, header)
 }
 

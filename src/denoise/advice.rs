@@ -1,0 +1,69 @@
+//! Warnings about a run's data and its result. A loop over thousands of frames needs each only once.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::{Method, certificate::Accuracy, problem_settings::ProblemSettings};
+use crate::{error::advise, number};
+
+/// Which warnings have been given.
+#[derive(Default)]
+pub(super) struct Advice {
+    no_noise: AtomicBool,
+    precision: AtomicBool,
+    iterations: AtomicBool,
+}
+
+fn is_first(given: &AtomicBool) -> bool {
+    !given.swap(true, Ordering::Relaxed)
+}
+
+impl Advice {
+    /// Leaves out the advice to iterate more.
+    #[cfg(feature = "cli")]
+    pub fn skip_iterations(&self) {
+        self.iterations.store(true, Ordering::Relaxed);
+    }
+
+    pub fn on_no_noise(&self) {
+        if is_first(&self.no_noise) {
+            advise!(
+                Warn,
+                [weight],
+                "found no noise in a sample of the input, so the weight is 0; to smooth it, give one"
+            );
+        }
+    }
+
+    pub fn on_result(&self, problem: &ProblemSettings, iterations: usize, accuracy: &Accuracy) {
+        if accuracy.converged() {
+            return;
+        }
+        let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
+        if accuracy.lacks_precision() {
+            if is_first(&self.precision) {
+                log::warn!(
+                    "32-bit arithmetic cannot resolve this data: its largest values are rounded by up to {}, beside \
+                     a change of {change} RMS; subtract any large offset, or mark outlying values as NaN",
+                    number::rounded_up(accuracy.floor)
+                );
+            }
+            return;
+        }
+        // Whoever gives a tolerance has said how close is close enough.
+        if problem.tolerance.is_some() || !is_first(&self.iterations) {
+            return;
+        }
+        let advice = format!(
+            "after {iterations} iterations the error may be as much as {bound} RMS, beside a change of {change}; more \
+             iterations would come closer"
+        );
+        if problem.method == Method::Accelerated {
+            log::warn!(
+                iterations = "", tolerance = "", hint_at = advice.len(), method = "";
+                "{advice}, and the ramp method needs about half as many"
+            );
+        } else {
+            advise!(Warn, [iterations, tolerance], "{advice}");
+        }
+    }
+}
