@@ -193,30 +193,6 @@ class Writer:
             self.array[_key(self.region)] = parts[0] if len(parts) == 1 else np.concatenate(parts, self.axis)
 
 
-def _storage(array: object) -> object:
-    """Names where an array on a disk is, so that two handles on it compare equal."""
-    if hasattr(array, "store"):
-        return os.path.realpath(f"{array.store}/{getattr(array, 'path', '')}".removeprefix("file://"))
-    if type(array).__module__.startswith("h5py"):
-        return getattr(array, "id", None)
-    while isinstance(array, np.ndarray) and not getattr(array, "filename", None):
-        array = array.base
-    if isinstance(array, np.memmap) and array.filename and os.path.exists(array.filename):
-        status = os.stat(array.filename)
-        return status.st_dev, status.st_ino
-    return None
-
-
-def may_overlap(source: Sliceable, out: Sliceable) -> bool:
-    if source is out or (_storage(source) is not None and _storage(source) == _storage(out)):
-        return True
-    if chunks_of(source) or chunks_of(out):
-        return False
-    # A wrapper, such as xarray's, shows the memory behind it in a slice: here its corners.
-    one, other = (array[tuple(slice(None, None, max(side - 1, 1)) for side in array.shape)] for array in (source, out))
-    return np.may_share_memory(np.asarray(one), np.asarray(other))
-
-
 def spare(shape: Sequence[int], dtype: np.dtype[Any], folder: str | os.PathLike[str] | None) -> NDArray[Any]:
     """An array for results to wait in. A large one lies in a nameless file."""
     size = math.prod(shape) * dtype.itemsize

@@ -3,17 +3,17 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias, TypeVar, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _arrays, _devices, _native
+from . import _arrays, _devices, _native, _overlap
 from ._arrays import Reader, Sliceable, Writer
-from ._file_array import FileArray
+from ._labels import layout_of
 from ._options import Options, Plan, Report, Weight, axes_of, checked, region_of
-from ._runtime import check_unsigned, size
+from ._runtime import check_unsigned, saying_things_once, size
 
 Out = TypeVar("Out", bound=Sliceable)
 Input: TypeAlias = Sliceable | ArrayLike
@@ -45,6 +45,12 @@ class Denoiser:
 
     __setstate__ = _start
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # A subclass may have attributes of its own by these names.
+        if type(self) is Denoiser and name in ("weight", "warm_start", *Options.__annotations__):
+            raise AttributeError(f"a denoiser's settings are fixed; make another, with Denoiser({name}=...)")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"Denoiser({', '.join(f'{name}={value!r}' for name, value in self._options.items())})"
 
@@ -52,7 +58,8 @@ class Denoiser:
         settings: dict[str, Any] = self._options | changes
         settings |= {name: size(settings.get(name)) for name in ("device_memory", "host_memory")}
         devices = _devices.opened(settings.get("device"), settings.get("threads"), settings.get("fallback", False))
-        return _native.Denoiser(settings, devices)
+        with saying_things_once("line"):
+            return _native.Denoiser(settings, devices)
 
     @contextmanager
     def _native_for(
@@ -64,7 +71,7 @@ class Denoiser:
         if not shape:
             raise ValueError("the array needs at least one dimension")
         changes = {"axes": axes_of(self._options, len(shape)), "region": region_of(self._options, shape)} | changes
-        with self._turn:
+        with self._turn, saying_things_once("line"):
             room = _native.host_budget(size(self._options.get("host_memory"))) // 8 if is_chunked else 0
             if self._built is None or self._built[0] != (changes, is_chunked):
                 share = {"host_memory": 6 * room} if is_chunked else {}
@@ -81,19 +88,25 @@ class Denoiser:
         region = region_of(self._options, source.shape)
         shape = tuple(end - start for start, end in region) if region else tuple(source.shape)
         dtype = _arrays.result_type(self._options.get("dtype"), source.dtype)
+        is_watched = False
         if out is None:
             out = results = np.empty(shape, dtype)
         else:
             dtype = _check_out(out, shape, dtype if "dtype" in self._options else None)
             # Halos, passes and a tolerance all read again what an earlier result would have overwritten.
-            apart = not shape or 0 in shape or not _arrays.may_overlap(source, out)
+            apart = not shape or 0 in shape or not _overlap.may_overlap(source, out)
             results = cast(Any, out) if apart else _arrays.spare(shape, dtype, self._options.get("scratch"))
+            is_watched = apart and bool(shape) and 0 not in shape
 
         is_chunked = bool(_arrays.chunks_of(source) or _arrays.chunks_of(results))
         # `choose_weight` reads chunks in a better order than a run would, but a new weight ends a warm start.
         weighs = _arrays.chunks_of(source) and "weight" not in self._options and not self._options["warm_start"]
-        changes = _layout_of(source, self._options) | ({"weight": self.choose_weight(source)} if weighs else {})
-        with self._native_for(source.shape, is_chunked, **changes) as (native, room):
+        changes = self._layout_of(source) | ({"weight": self.choose_weight(source)} if weighs else {})
+        read = region or [(0, side) for side in source.shape]
+        with (
+            self._native_for(source.shape, is_chunked, **changes) as (native, room),
+            _overlap.watching(source, read, out) if is_watched else nullcontext(),
+        ):
             writer = Writer(results, room)
             facts = native.run(
                 Reader(source, room), writer, None if progress is None else lambda _, done: progress(done)
@@ -110,11 +123,24 @@ class Denoiser:
         """The weight that a run would use. An automatic one comes from a fixed sample, so it is quick."""
         source = _arrays.sliceable(array)
         # One of its own leaves this one's buffers and warm start alone.
-        weigher = Denoiser(**(self._options | _layout_of(source, self._options)))
+        weigher = Denoiser(**(self._options | self._layout_of(source)))
         if _arrays.chunks_of(source) and "weight" not in self._options:
             source = _arrays.Sampled.of(source, weigher._weight_sample(source.shape))
         with weigher._native_for(source.shape) as (native, _):
             return native.choose_weight(Reader(source))
+
+    def _layout_of(self, source: object) -> dict[str, Any]:
+        with saying_things_once("line"):
+            return layout_of(source, self._options)
+
+    def _choose_offset(self, array: NDArray[Any]) -> float:
+        with self._native_for(array.shape) as (native, _):
+            return native.choose_offset(Reader(array))
+
+    def _use_offset(self, offset: float) -> "Denoiser":
+        """For a block of a larger array, whose offset it must share."""
+        self._start(self._options | {"offset": offset})
+        return self
 
     def _weight_sample(self, shape: Sequence[int]) -> list[list[int]]:
         with self._native_for(shape) as (native, _):
@@ -130,19 +156,6 @@ class Denoiser:
     def reset(self) -> None:
         """Frees the buffers and forgets a warm start. After a `DeviceError`, it lets the device open again."""
         self._start(self._options)
-
-
-def _layout_of(source: object, options: dict[str, Any]) -> dict[str, Any]:
-    """The axes and the spacing of an open file, unless the options give others."""
-    if not isinstance(source, FileArray):
-        return {}
-    if "axes" not in options and "channel_axis" not in options:
-        layout = {"axes": source.axes, "spacing": options.get("spacing", source.spacing)}
-        return {name: value for name, value in layout.items() if value is not None}
-    # The file's spacing belongs to the file's own idea of which axes are spatial.
-    own, given = source.axes or "X" * source.ndim, (axes_of(options, source.ndim) or "").strip().upper()
-    is_same_space = [letter in "ZYX" for letter in own] == [letter in "ZYX" for letter in given]
-    return {"spacing": source.spacing} if is_same_space and source.spacing and "spacing" not in options else {}
 
 
 def _check_out(out: Sliceable, shape: tuple[int, ...], wanted: np.dtype[Any] | None) -> np.dtype[Any]:
@@ -178,7 +191,7 @@ def denoise(
 
     Args:
         array: A NumPy array, or a memmap, an h5py dataset, a Zarr array or a file from `open`, which is read in
-            slabs. A file brings its own axes and spacing.
+            slabs. A file brings its own axes and spacing, and an xarray's names give its axes.
         weight: The strength, in the data's own units. "auto" chooses it from the noise, and 0 copies.
         out: Where the result goes, of the same kinds. It may be `array` itself.
         progress: Called on this thread with the share that is done. An exception from it stops the run.

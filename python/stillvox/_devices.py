@@ -25,7 +25,7 @@ class DeviceInfo:
     limits: dict[str, int]
 
 
-_open: dict[object, _native.Devices] = {}
+_open: dict[tuple[str, int | None, bool, object], _native.Devices] = {}
 # The process that first asked a GPU driver anything. Drivers do not survive a fork, and some hang.
 _prober: int | None = None
 _may_have_a_gpu = True
@@ -67,6 +67,10 @@ def opened(device: Name, threads: int | None = None, fallback: bool = False, pur
     key = (spelt(device), threads, fallback, purpose)
     if (handle := _open.get(key)) is None:
         handle = _open.setdefault(key, _native.Devices(usable(device), threads, fallback))
+        # Each count of threads has a pool of its own, so only the latest is kept. A denoiser keeps the one it uses.
+        for other in list(_open) if threads is not None and purpose is None else []:
+            if other[1] not in (None, threads) and other[3] is None:
+                _open.pop(other, None)
         if key[0] in ("auto", "all") and _may_probe():
             _may_have_a_gpu = described(handle)[0].kind != "cpu"
     return handle

@@ -2,10 +2,13 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
+from types import FrameType
+from typing import Literal
 
 logger = logging.getLogger("stillvox")
 
@@ -33,8 +36,9 @@ _CLASSES: dict[str, type[Exception]] = {
     "NotConverged": NotConvergedError,
 }
 
-_in_a_loop = ContextVar("in_a_loop", default=False)
-_said: set[str] = set()
+_Scope = Literal["process", "line"]
+_once_in: ContextVar[_Scope | None] = ContextVar("once_in", default=None)
+_said: set[object] = set()
 
 
 def exception(
@@ -57,21 +61,31 @@ def exception(
 
 
 def log(level: int, message: str, origin: str) -> None:
-    if _in_a_loop.get():
-        if origin in _said:
-            return
-        _said.add(origin)
+    """`origin` names the place in stillvox that has something to say."""
+    if scope := _once_in.get():
+        key = origin if scope == "process" else (origin, _calling_line())
+        if key in _said:
+            level = logging.DEBUG
+        _said.add(key)
     logger.log(level, message)
 
 
+def _calling_line() -> tuple[str, int] | None:
+    """The line of the user's code that called stillvox."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("stillvox", "contextlib"):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
 @contextmanager
-def saying_things_once() -> Iterator[None]:
-    """For what is called a thousand times with a new denoiser each time."""
-    token = _in_a_loop.set(True)
+def saying_things_once(scope: _Scope = "process") -> Iterator[None]:
+    """For what a solver may call a thousand times. A repeat, in the process or from one line, is only a debug record."""
+    token = _once_in.set(_once_in.get() or scope)
     try:
         yield
     finally:
-        _in_a_loop.reset(token)
+        _once_in.reset(token)
 
 
 def check_unsigned(**arguments: object) -> None:

@@ -16,8 +16,9 @@ import numpy as np
 from dask.graph_manipulation import bind
 from numpy.typing import NDArray
 
-from . import _arrays, _devices, _native
+from . import _arrays, _dask_offset, _devices, _native
 from ._denoise import Denoiser
+from ._labels import layout_of
 from ._options import Options, Weight, axes_of, checked, region_of
 from ._runtime import saying_things_once
 
@@ -43,6 +44,7 @@ _PROBLEM = [name for name in _native.problem_settings() if name != "weight"]
 def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]) -> da.Array:
     """As `stillvox.denoise`, with the input's chunks. Nothing is computed until the result is.
 
+    An xarray that holds a Dask array serves too, and its names give the axes.
     It takes `iterations`, and no `tolerance`. Budgets that you give are for each task. By default the workers of a
     host share out its GPUs and its memory.
     """
@@ -55,11 +57,12 @@ def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]
     Denoiser(weight, device="cpu", dtype=dtype, **problem).plan(array.shape, array.dtype)
     region = region_of(given, array.shape)
     chosen = given.get("weight")
-    source = array
     if chosen is None:
-        chosen = choose_weight(array, **options)
-        # Without this, chunks would be loaded, and held, while the weight is still unknown.
-        source = bind(array, chosen)
+        chosen = choose_weight(array, **(options | {"axes": problem.get("axes"), "channel_axis": None}))
+    offset = _dask_offset.choose(array, region, problem) if given.get("weight") != 0 else 0.0
+    # Without this, chunks would be loaded, and held, while those two are still unknown.
+    awaited = [value for value in (chosen, offset) if isinstance(value, da.Array)]
+    source = bind(array, awaited) if awaited else array
 
     halo = given.get("iterations", 25 if given.get("method") == "ramp" else 50) + 1
     labels = problem.get("axes", "X" * array.ndim).upper()
@@ -73,7 +76,7 @@ def denoise(array: da.Array, weight: Weight = "auto", **options: Unpack[Options]
     rest = {name: value for name, value in given.items() if name not in ("weight", "region", "channel_axis")}
     settings = _Settings(rest | problem | {"dtype": dtype}, chunks, depth)
     result: da.Array = da.map_blocks(
-        _denoise_block, blocks, chosen, settings, chunks=chunks, meta=np.empty((0,) * array.ndim, dtype)
+        _denoise_block, blocks, chosen, offset, settings, chunks=chunks, meta=np.empty((0,) * array.ndim, dtype)
     )
     result = result.rechunk(array.chunks)
     return result[tuple(slice(*ends) for ends in region)] if region else result
@@ -93,6 +96,9 @@ def choose_weight(array: da.Array, **options: Unpack[Options]) -> da.Array:
 
 def _posed(array: da.Array, given: dict[str, Any]) -> tuple[da.Array, dict[str, Any]]:
     """The array, and the options that decide the result."""
+    given = given | layout_of(array, given)
+    if hasattr(array, "dims") and isinstance(getattr(array, "data", None), da.Array):
+        array = array.data  # type: ignore[attr-defined]
     if not isinstance(array, da.Array):
         raise TypeError(f"this takes a Dask array, not a {type(array).__name__}; see dask.array.from_array")
     if any(math.isnan(side) for side in array.shape):
@@ -125,7 +131,7 @@ class _Settings:
 
 
 def _denoise_block(
-    block: NDArray[Any], weight: float, settings: _Settings, block_id: tuple[int, ...] = ()
+    block: NDArray[Any], weight: float, offset: float, settings: _Settings, block_id: tuple[int, ...] = ()
 ) -> NDArray[Any]:
     before = [settings.depth[axis] if index else 0 for axis, index in enumerate(block_id)]
     region = [slice(at, at + sides[i]) for at, sides, i in zip(before, settings.chunks, block_id, strict=True)]
@@ -133,7 +139,7 @@ def _denoise_block(
         share = _share(settings.options.get("device"))
         options: dict[str, Any] = share | settings.options | {"region": region, "device": share["device"]}
         try:
-            return Denoiser(float(weight), **options).run(block)
+            return Denoiser(float(weight), **options)._use_offset(float(offset)).run(block)
         except ValueError as error:
             corner = [starts[i] - at for starts, i, at in zip(settings.starts, block_id, before, strict=True)]
             error.add_note(f"in the block that starts at {tuple(corner)}")

@@ -1,0 +1,61 @@
+"""The offset that a single run would subtract from a Dask array, which all its blocks must share."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from ._arrays import Region, working_type
+from ._denoise import Denoiser
+
+
+def choose(array: da.Array, region: Region | None, problem: dict[str, Any]) -> da.Array | float:
+    """A lazy scalar. One chunk nearly always shows that it is zero, and only otherwise is the whole array read."""
+    dtype = working_type(array.dtype)
+    if np.can_cast(dtype, np.float32):
+        return 0.0
+    middle = [(start + end) // 2 for start, end in region or [(0, side) for side in array.shape]]
+    axes = zip(array.chunks, middle, strict=True)
+    place = tuple(int(np.searchsorted(np.cumsum(sides), at, "right")) for sides, at in axes)
+    bounds = {name: problem[name] for name in ("min", "max") if name in problem}
+    key = f"offset-{dask.base.tokenize(array, place, bounds)}"
+    task = dask.delayed(_offset_of)(array.blocks[place], _Unscheduled(array), bounds, dask_key_name=key)
+    offset: da.Array = da.from_delayed(task, (), float)
+    return offset
+
+
+class _Unscheduled:
+    """Hides an array from Dask, which would otherwise compute all of it before the task that is given it."""
+
+    def __init__(self, array: da.Array) -> None:
+        self.array = array
+
+
+def _offset_of(chunk: NDArray[Any], whole: _Unscheduled, bounds: dict[str, float]) -> NDArray[np.float64]:
+    # The offset follows from the extremes, and what rules one out in a part rules it out in the whole.
+    extremes = _extremes(chunk)
+    if extremes.size and not Denoiser(1, device="cpu")._choose_offset(extremes):
+        return np.zeros(())
+    with _outside_the_pool():
+        extremes = np.concatenate(dask.compute(*map(dask.delayed(_extremes), whole.array.to_delayed().flat)))
+    return np.array(Denoiser(1, device="cpu", **bounds)._choose_offset(extremes) if extremes.size else 0.0)
+
+
+def _extremes(chunk: NDArray[Any]) -> NDArray[Any]:
+    """The least and the greatest finite value, if there is any."""
+    finite = np.asarray(chunk)[np.isfinite(chunk)]
+    return np.array([finite.min(), finite.max()], finite.dtype) if finite.size else finite
+
+
+def _outside_the_pool() -> AbstractContextManager[object]:
+    """A task that waits for others must give up its worker's thread."""
+    with suppress(KeyError, ValueError):
+        distributed = sys.modules["distributed"]
+        distributed.get_worker()
+        context: AbstractContextManager[object] = distributed.worker_client()
+        return context
+    return nullcontext()
