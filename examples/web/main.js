@@ -1,19 +1,31 @@
 // @ts-check
-import init, { Engine, Volume } from "./pkg/stillvox_web.js";
-import { isNpy, npyHeader, readNpy } from "./npy.js";
+// Connects the page's controls to the denoiser.
+
+import init, { Engine } from "./pkg/stillvox_web.js";
+import { Input, openPhantom } from "./input.js";
+import { openFiles } from "./open.js";
+import { rounded } from "./scan.js";
+import { drawSlice } from "./view.js";
 
 /** @type {(id: string) => any} */
 const $ = (id) => document.getElementById(id);
 
-/** @typedef {{volume: Volume, name: string, shape: number[], isTiff: boolean, window: number[]}} Input */
+// What to say when a field breaks the limits that index.html gives it.
+const FIELD_RULES = {
+  weight: "The weight must be a number, 0 or more.",
+  iterations: "The iterations must be a whole number from 1 to 1,000,000.",
+  memory: "The memory must be a number of MiB from 1 to 65,536.",
+};
+
 /** @type {Input | undefined} */
 let input;
-/** @type {Volume | undefined} */
+/** @type {import("./pkg/stillvox_web.js").Volume | undefined} */
 let result;
 // How the result was made.
 let made = { settings: "", summary: "" };
 /** @type {Engine} */
 let engine;
+const started = init().then(openEngine);
 
 // One task runs at a time. A denoising run stops, or never starts, once a later task is waiting.
 let [queue, latest] = [Promise.resolve(), 0];
@@ -22,22 +34,39 @@ let [queue, latest] = [Promise.resolve(), 0];
 function enqueue(task) {
   const number = ++latest;
   const isLatest = () => number === latest;
-  $("download").disabled = true;
   say("Working…", "busy");
-  queue = queue.then(() => task(isLatest)).catch(async (error) => {
+  const run = () => started.then(() => task(isLatest));
+  queue = queue.then(run).catch(async (error) => {
     if (error.name === "DeviceLost") {
       engine.free();
       await openEngine();
       error.message = "The GPU was lost, and is open again. Change a setting to go on; less memory may help.";
     }
-    if (isLatest()) say(error.message, "error");
+    if (error instanceof WebAssembly.RuntimeError) halt();
+    if (isLatest()) say(sentence(error.message), "error");
   });
 }
 
-/** @type {(text: string, state: string) => void} */
+/**
+ * The library's messages have no capital and no full stop.
+ * @param {string} text
+ */
+const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+
+/** @type {(text: string, state: "busy" | "done" | "error") => void} */
 function say(text, state) {
+  // A page that has failed for good keeps the message that says so.
+  if ($("controls").disabled) return;
   $("status").textContent = text;
   $("status").dataset.state = state;
+  $("progress").value = state === "done" ? 1 : 0;
+  $("download").disabled = state !== "done";
+}
+
+// The module traps when it runs out of memory, and then never answers.
+function halt() {
+  say("The page has stopped, probably for lack of memory. Reload it, and try a smaller file or less memory.", "error");
+  $("controls").disabled = true;
 }
 
 async function openEngine() {
@@ -54,137 +83,145 @@ async function openEngine() {
   Object.assign($("device"), { textContent: text, className: text === "Running on WebGPU." ? "" : "warning" });
 }
 
+/** @returns {[number, number, number, string]} the weight, the iterations, the budget in bytes and the kernel */
+function readSettings() {
+  const broken = Object.entries(FIELD_RULES).filter(([id]) => !$(id).validity.valid);
+  if (broken.length) throw new Error(broken.map(([, rule]) => rule).join(" "));
+  const [weight, iterations, mebibytes] = ["weight", "iterations", "memory"].map((id) => $(id).valueAsNumber);
+  return [weight, iterations, mebibytes * 2 ** 20, $("kernel").value];
+}
+
+/**
+ * To two digits. A bound that was rounded down might be false.
+ * @param {number} bound
+ */
+function roundedUp(bound) {
+  const lastDigit = 10 ** (Math.floor(Math.log10(bound)) - 1);
+  const shown = bound && rounded(Math.ceil(bound / lastDigit) * lastDigit, 2);
+  return shown < 1e6 ? String(shown) : shown.toExponential();
+}
+
+/** @type {(title: string, outcome: import("./pkg/stillvox_web.js").Outcome) => string} */
+function summarise(title, { tiles, passes, seconds, kernel, rms_error_bound: bound }) {
+  const cut = `${tiles} ${tiles === 1 ? "tile" : "tiles"} and ${passes} ${passes === 1 ? "pass" : "passes"}`;
+  const how = kernel ? `${cut} with the ${kernel} kernel` : cut;
+  return (
+    `${title} in ${seconds.toFixed(2)} s, as ${how}. The result is within ${roundedUp(bound)} RMS of the exact ` +
+    "solution for this weight. That is the solver's error, not the image's quality."
+  );
+}
+
 /** @param {() => boolean} isLatest */
 async function denoise(isLatest) {
-  if (!isLatest()) return;
-  if (!engine) return say("The page did not load; build pkg/ again, and reload.", "error");
-  if (!input) return say("Choose a volume.", "idle");
-  const [weight, iterations, mebibytes] = ["weight", "iterations", "memory"].map((id) => $(id).valueAsNumber);
-  /** @type {[number, number, number, string]} */
-  const settings = [weight, iterations, mebibytes * 2 ** 20, $("kernel").value];
+  if (!isLatest() || !input) return;
+  const settings = readSettings();
   if (!result || made.settings !== settings.join()) {
     result = void result?.free();
     // Lets the page paint first, since the CPU does not yield.
     await new Promise((resolve) => setTimeout(resolve, 20));
+    if (!isLatest()) return;
     const proceed = (/** @type {number} */ fraction) => {
-      $("progress").value = fraction;
+      if (isLatest()) $("progress").value = fraction;
       return isLatest();
     };
     const outcome = await engine.denoise(input.volume, ...settings, proceed);
-    const { tiles, passes, seconds, kernel, rms_error_bound: bound } = outcome;
-    const cut = `${tiles} ${tiles === 1 ? "tile" : "tiles"} and ${passes} ${passes === 1 ? "pass" : "passes"}`;
-    const error = `within ${bound.toPrecision(2)} RMS of the exact solution`;
-    const how = kernel ? `${cut} with the ${kernel} kernel` : cut;
-    const summary = `${input.name}: ${input.shape.join("×")} in ${seconds.toFixed(2)} s, as ${how}; ${error}.`;
+    made = { settings: settings.join(), summary: summarise(input.title, outcome) };
     result = outcome.into_volume();
-    made = { settings: settings.join(), summary };
     draw();
   }
-  if (!isLatest()) return;
-  $("download").disabled = false;
-  say(made.summary, "done");
+  if (isLatest()) say(made.summary, "done");
 }
 
-/** @type {(name: string, read: () => Promise<{volume: Volume, shape?: number[], isTiff?: boolean}>) => void} */
-function load(name, read) {
+/** @param {Input} next */
+function replaceInput(next) {
+  input?.volume.free();
+  result = void result?.free();
+  input = next;
+  const [slices] = input.shape;
+  Object.assign($("slice"), { max: slices - 1, value: slices >> 1, disabled: slices === 1 });
+  $("notes").textContent = input.notes.join(" ");
+  draw();
+
+  const [suggested, [black, white]] = [engine.choose_weight(input.volume), input.contrast];
+  if (!suggested && black < white) $("notes").append(" No noise was found, so the weight starts at 0.");
+  const most = 4 * suggested || (white - black) / 4 || 1;
+  Object.assign($("weight-slider"), { max: most, step: most / 200, value: suggested });
+  $("weight").value = suggested;
+}
+
+/** @param {() => Promise<import("./open.js").Opened>} open */
+function load(open) {
   enqueue(async (isLatest) => {
     // The complaint has a line of its own, since the last volume stays and its runs go on.
     $("complaint").textContent = "";
-    const loaded = await read().catch((error) => {
-      $("complaint").textContent = `Cannot read ${name}: ${error.message}.`;
-    });
-    if (!loaded) return denoise(isLatest);
-    const { volume, shape = [...volume.shape()], isTiff = false } = loaded;
-    input?.volume.free();
-    result = void result?.free();
-    const slices = volume.shape()[0];
-    const sorted = volume.slice(slices >> 1).filter(Number.isFinite).sort();
-    const window = [0.002, 0.998].map((share) => sorted[Math.floor(share * sorted.length)]);
-    input = { volume, name, shape, isTiff, window };
-    Object.assign($("slice"), { max: slices - 1, value: slices >> 1 });
-    draw();
-    const suggested = engine.choose_weight(volume);
-    const most = 4 * suggested || (window[1] - window[0]) / 4 || 1;
-    Object.assign($("weight-slider"), { max: most, step: most / 200, value: suggested });
-    $("weight").value = suggested;
+    let next;
+    try {
+      next = new Input(await open());
+    } catch (/** @type {any} */ error) {
+      if (error instanceof WebAssembly.RuntimeError) throw error;
+      $("complaint").textContent = error.message;
+    }
+    if (next) replaceInput(next);
     await denoise(isLatest);
   });
 }
 
-/** @param {File | undefined} file */
-function loadFile(file) {
-  if (!file) return;
-  load(file.name, async () => {
-    if (file.size > 2 ** 30) throw new Error("it is over 1 GiB; the command line reads such files");
-    const bytes = new Uint8Array(await file.arrayBuffer());
-    if (/^(II|MM)/.test(String.fromCharCode(bytes[0], bytes[1]))) return { volume: Volume.from_tiff(bytes), isTiff: true };
-    if (!isNpy(bytes)) throw new Error("it is neither .npy nor TIFF");
-    const { values, shape } = readNpy(bytes);
-    const [slices, rows, columns] = [1, ...shape].slice(-3);
-    return { volume: new Volume(values, slices, rows, columns), shape };
-  });
+const loadPhantom = () => load(async () => openPhantom());
+
+/** @param {Iterable<File>} chosen */
+function loadFiles(chosen) {
+  const files = [...chosen];
+  if (files.length && !$("controls").disabled) load(() => openFiles(files));
 }
 
 function draw() {
   if (!input) return;
-  const [[slices, height, width], [low, high], z] = [input.volume.shape(), input.window, $("slice").valueAsNumber];
-  $("slice-label").textContent = `${z + 1} of ${slices}`;
-  for (const [canvas, volume] of [[$("before"), input.volume], [$("after"), result]]) {
-    Object.assign(canvas, { width, height });
-    if (!volume) continue;
-    const image = new ImageData(width, height);
-    volume.slice(z).forEach((/** @type {number} */ value, /** @type {number} */ index) => {
-      image.data.fill((255 * (value - low)) / (high - low), 4 * index, 4 * index + 3);
-      image.data[4 * index + 3] = 255;
-    });
-    canvas.getContext("2d").putImageData(image, 0, 0);
-  }
+  const z = $("slice").valueAsNumber;
+  $("slice-label").textContent = `${z + 1} of ${input.shape[0]}`;
+  drawSlice($("before"), input.volume.slice(z), input.shape, input.contrast);
+  drawSlice($("after"), result?.slice(z), input.shape, input.contrast);
 }
 
 function download() {
-  const volume = result;
-  if (!input || !volume) return;
-  const slices = () => Array.from({ length: volume.shape()[0] }, (_, z) => volume.slice(z));
-  const parts = input.isTiff ? [volume.to_tiff()] : [npyHeader(input.shape), ...slices()];
-  const name = `${input.name.replace(/\.\w+$/, "")}_denoised.${input.isTiff ? "tif" : "npy"}`;
-  const href = URL.createObjectURL(new Blob(parts));
-  Object.assign(document.createElement("a"), { href, download: name }).click();
+  if (!input || !result) return;
+  const href = URL.createObjectURL(input.fileOf(result));
+  Object.assign(document.createElement("a"), { href, download: input.downloadName }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-$("phantom").onclick = () => load("phantom", async () => ({ volume: Volume.phantom() }));
+$("phantom").onclick = loadPhantom;
+$("open").onclick = () => $("file").click();
 $("file").onchange = () => {
-  loadFile($("file").files[0]);
+  loadFiles($("file").files);
   // Or the same file could not be picked again.
   $("file").value = "";
 };
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {
   event.preventDefault();
-  loadFile(event.dataTransfer?.files[0]);
+  loadFiles(event.dataTransfer?.files ?? []);
 };
 $("weight-slider").oninput = () => {
-  $("weight").value = Number($("weight-slider").valueAsNumber.toPrecision(3));
+  $("weight").value = rounded($("weight-slider").valueAsNumber);
   enqueue(denoise);
 };
 $("settings").onchange = (/** @type {Event} */ event) => {
   if (event.target === $("weight-slider")) return;
-  $("weight-slider").value = $("weight").value;
+  if ($("weight").validity.valid) $("weight-slider").value = $("weight").value;
   enqueue(denoise);
 };
 $("slice").oninput = draw;
 $("views").onwheel = (/** @type {WheelEvent} */ event) => {
-  if (!input) return;
+  const z = $("slice").valueAsNumber + Math.sign(event.deltaY);
+  // Where there is no slice to go to, the wheel scrolls the page. With Ctrl it zooms.
+  if (!input || !event.deltaY || event.ctrlKey || z < 0 || z >= input.shape[0]) return;
   event.preventDefault();
-  $("slice").stepUp(Math.sign(event.deltaY));
+  $("slice").value = z;
   draw();
 };
 $("download").onclick = download;
-// The module traps when it runs out of memory, and then never answers.
-onerror = (message) => say(`The page failed (${message}). Reload it; a smaller file or less memory may help.`, "error");
+onerror = halt;
 
-enqueue(async (isLatest) => {
-  await init();
-  await openEngine();
-  await denoise(isLatest);
-});
+loadPhantom();
+// If the module does not load, this script fails, and index.html says so.
+await started;

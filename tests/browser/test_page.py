@@ -1,85 +1,12 @@
-"""examples/web in headless Chromium, against the command line (STILLVOX_BIN). Build its `pkg/` first."""
+"""The page's runs on WebGPU, with its kernels and its failures, and on the CPU."""
 
-import functools
-import http.server
 import os
 import re
-import shutil
-import subprocess
-import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from playwright.sync_api import sync_playwright
-
-SITE = Path(__file__).parents[2] / "examples" / "web"
-
-
-@pytest.fixture(scope="module")
-def site():
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=SITE)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server, sync_playwright() as playwright:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        chromium = shutil.which("chromium") or shutil.which("google-chrome")
-        assert chromium, "install Chromium"
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--enable-unsafe-webgpu"])
-        yield browser, f"http://127.0.0.1:{server.server_port}/"
-        browser.close()
-        server.shutdown()
-
-
-@pytest.fixture
-def visit(site):
-    browser, address = site
-    page, errors = browser.new_page(viewport={"width": 1000, "height": 820}), []
-    page.set_default_timeout(240_000)
-    page.on("pageerror", lambda error: errors.append(error))
-
-    def go(script="", **settings):
-        page.add_init_script(script)
-        page.goto(address)
-        settled(page)
-        for name, value in settings.items():
-            enter(page, name, value)
-        return page
-
-    yield go
-    page.close()
-    assert not errors
-
-
-def settled(page):
-    return page.wait_for_selector("#status[data-state]:not([data-state=busy])").inner_text()
-
-
-def enter(page, name, value):
-    page.fill(f"#{name}", str(value))
-    page.press(f"#{name}", "Tab")
-
-
-def download(page, folder):
-    assert "exact solution" in settled(page)
-    with page.expect_download() as pending:
-        page.click("#download")
-    path = folder / pending.value.suggested_filename
-    pending.value.save_as(path)
-    return np.load(path) if path.suffix == ".npy" else tifffile.imread(path)
-
-
-def assert_matches_native(result, noisy, page, folder):
-    np.save(folder / "in.npy", noisy)
-    flags = [f"--{name}={page.input_value(f'#{name}')}" for name in ("weight", "iterations")]
-    command = [os.environ["STILLVOX_BIN"], "denoise", "in.npy", "out.npy", "--device=cpu", "--dtype=f32", "--force"]
-    subprocess.run(command + flags, cwd=folder, check=True, capture_output=True)
-    native, peak = np.load(folder / "out.npy"), np.abs(noisy).max()
-    assert result.shape == native.shape and np.abs(native - noisy).max() > 0.01 * peak
-    assert np.abs(result - native).max() <= 1e-5 * peak
-
-
-def pixels(page, canvas):
-    return page.eval_on_selector(f"#{canvas}", "canvas => canvas.toDataURL()")
+from user import assert_matches_native, download, drop, enter, pixels, save, settled, steps
 
 
 def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit, tmp_path):
@@ -87,16 +14,15 @@ def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit
     software = page.evaluate("navigator.gpu.requestAdapter().then(adapter => adapter.info.isFallbackAdapter)")
     warning = " The browser offers only a software adapter, which is slow." if software else ""
     assert page.inner_text("#device") == "Running on WebGPU." + warning
-    page.click("#phantom")
     result = download(page, tmp_path)
     assert int(re.search(r"(\d+) tiles", settled(page))[1]) > 1
     page.screenshot(path=os.environ.get("STILLVOX_TEST_SCREENSHOT", tmp_path / "page.png"))
-    weight, shown = page.input_value("#weight"), [pixels(page, "before"), pixels(page, "after")]
+    weight, shown = page.input_value("#weight"), [pixels(page, "before").tobytes(), pixels(page, "after").tobytes()]
 
     page.hover("#after")
     page.mouse.wheel(0, 100)
     page.wait_for_selector("#slice-label:text('18 of 32')")
-    assert len({*shown, pixels(page, "before"), pixels(page, "after")}) == 4
+    assert len({*shown, pixels(page, "before").tobytes(), pixels(page, "after").tobytes()}) == 4
 
     # The second move overtakes the first, and a weight of zero gives back the input.
     page.press("#weight-slider", "End")
@@ -109,9 +35,7 @@ def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit
 
 def large_phantom(visit, script=""):
     """A page that has just denoised the smallest job for which `auto` tries a blocked kernel."""
-    page = visit(script, iterations=32)
-    page.click("#phantom")
-    return page
+    return visit(script, iterations=32)
 
 
 COUNT_BLOCKED_LAUNCHES = """{
@@ -155,10 +79,6 @@ def test_auto_keeps_to_the_plain_kernel_where_one_blocked_pipeline_is_faulty(vis
     if "LANES" in fault:
         page.select_option("#kernel", "blocked")
         assert "cannot compile the blocked shader" in settled(page)
-
-
-def steps(shape):
-    return (np.random.default_rng(1).normal(1000, 60, shape) + 900 * (np.arange(shape[-1]) > 9)).astype(np.uint16)
 
 
 def test_files_come_back_in_their_own_format_and_bad_ones_are_named(visit, tmp_path):
@@ -227,11 +147,5 @@ def test_a_lost_device_is_opened_again_and_a_bad_file_leaves_the_last_volume(vis
 def test_a_browser_without_webgpu_is_told_so_and_uses_the_cpu(visit, tmp_path):
     page, volume = visit("delete Navigator.prototype.gpu"), steps((6, 20, 24))
     assert "no WebGPU" in page.inner_text("#device")
-    np.save(tmp_path / "scan.npy", volume)
-    drop = """bytes => {
-        const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([Uint8Array.from(bytes)], "scan.npy"));
-        document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
-    }"""
-    page.evaluate(drop, list((tmp_path / "scan.npy").read_bytes()))
+    drop(page, save(tmp_path / "scan.npy", volume))
     assert_matches_native(download(page, tmp_path), volume, page, tmp_path)

@@ -3,43 +3,42 @@
 
 #[path = "../../../src/cli/phantom.rs"]
 mod phantom;
-mod stack;
+mod tiff_file;
 
 use std::ops::ControlFlow;
 
-use ndarray::Array3;
+use ndarray::Array4;
 use stillvox::{Denoiser, DenoiserBuilder, Device, DeviceKind};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]
-pub struct Volume(Array3<f32>);
+pub struct Volume {
+    /// Slices, rows, columns and channels.
+    values: Array4<f32>,
+    /// The voxel's size along z, y and x.
+    spacing: Vec<f64>,
+}
 
 #[wasm_bindgen]
 impl Volume {
     #[wasm_bindgen(constructor)]
-    pub fn new(values: Vec<f32>, slices: usize, rows: usize, columns: usize) -> Result<Self, JsError> {
-        Ok(Self(Array3::from_shape_vec((slices, rows, columns), values)?))
-    }
-
-    pub fn phantom() -> Self {
-        Self(phantom::with_noise(&phantom::clean([32, 128, 128]), 0.15))
-    }
-
-    pub fn from_tiff(bytes: &[u8]) -> Result<Self, JsError> {
-        stack::read(bytes).map(Self)
-    }
-
-    pub fn to_tiff(&self) -> Result<Vec<u8>, JsError> {
-        stack::write(&self.0)
+    pub fn new(values: Vec<f32>, shape: &[usize], spacing: Vec<f64>) -> Result<Self, JsError> {
+        Ok(Self { values: Array4::from_shape_vec(<[usize; 4]>::try_from(shape)?, values)?, spacing })
     }
 
     pub fn shape(&self) -> Vec<usize> {
-        self.0.shape().into()
+        self.values.shape().into()
     }
 
     pub fn slice(&self, z: usize) -> Vec<f32> {
-        self.0.outer_iter().nth(z).into_iter().flatten().copied().collect()
+        self.values.outer_iter().nth(z).into_iter().flatten().copied().collect()
     }
+}
+
+/// The values of a noisy synthetic scan.
+#[wasm_bindgen]
+pub fn noisy_phantom(slices: usize, rows: usize, columns: usize) -> Vec<f32> {
+    phantom::with_noise(&phantom::clean([slices, rows, columns]), 0.15).into_iter().collect()
 }
 
 #[wasm_bindgen]
@@ -62,12 +61,19 @@ impl Outcome {
 }
 
 fn settings_for(noisy: &Volume) -> DenoiserBuilder {
-    Denoiser::builder().keep_nan(noisy.0.iter().any(|value| value.is_nan()))
+    let has_nan = noisy.values.iter().any(|value| value.is_nan());
+    Denoiser::builder().axes("ZYXC").spacing(&noisy.spacing).keep_nan(has_nan)
 }
 
 /// An `Error` that is named after its kind, without the library's names for settings.
 fn thrown(error: stillvox::Error) -> js_sys::Error {
-    let thrown = js_sys::Error::new(&error.message_with(|_, _| String::new()));
+    let mut message = error.message_with(|_, _| String::new());
+    // The index has four axes, whatever the file has.
+    if let Some(index @ [z, y, x, _]) = error.sample_index() {
+        let place = format!("slice {}, row {}, column {}", z + 1, y + 1, x + 1);
+        message = message.replace(&format!("index {index:?}"), &place);
+    }
+    let thrown = js_sys::Error::new(&message);
     thrown.set_name(&format!("{:?}", error.kind()));
     thrown
 }
@@ -92,7 +98,7 @@ impl Engine {
     pub fn choose_weight(&self, noisy: &Volume) -> Result<f64, js_sys::Error> {
         settings_for(noisy)
             .build(&self.0)
-            .and_then(|denoiser| denoiser.choose_weight(&mut noisy.0.view()))
+            .and_then(|denoiser| denoiser.choose_weight(&mut noisy.values.view()))
             .map_err(thrown)
     }
 
@@ -108,14 +114,15 @@ impl Engine {
     ) -> Result<Outcome, js_sys::Error> {
         let settings = settings_for(noisy).weight(weight).iterations(iterations).kernel(kernel);
         let mut denoiser = settings.device_memory(budget_bytes as u64).build(&self.0).map_err(thrown)?;
-        let mut clean = Array3::zeros(noisy.0.dim());
+        let mut clean = Array4::zeros(noisy.values.dim());
         let observer = |progress: stillvox::Progress| match proceed.call1(&JsValue::NULL, &progress.fraction().into()) {
             Ok(answer) if answer.is_truthy() => ControlFlow::Continue(()),
             _ => ControlFlow::Break(()),
         };
-        let report = denoiser.run_async(&mut noisy.0.view(), &mut clean.view_mut(), observer).await.map_err(thrown)?;
+        let report =
+            denoiser.run_async(&mut noisy.values.view(), &mut clean.view_mut(), observer).await.map_err(thrown)?;
         Ok(Outcome {
-            volume: Volume(clean),
+            volume: Volume { values: clean, spacing: noisy.spacing.clone() },
             passes: report.plan.passes(),
             tiles: report.plan.tiles() as u32,
             rms_error_bound: report.rms_error_bound,
