@@ -80,7 +80,7 @@ def _calling_line() -> tuple[str, int] | None:
 
 @contextmanager
 def saying_things_once(scope: _Scope = "process") -> Iterator[None]:
-    """For what a solver may call a thousand times. A repeat, in the process or from one line, is only a debug record."""
+    """For what a solver may call a thousand times. A repeat within the scope is only a debug record."""
     token = _once_in.set(_once_in.get() or scope)
     try:
         yield

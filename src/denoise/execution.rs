@@ -33,12 +33,15 @@ pub(super) async fn execute(
     let together = if run.cut.passes == 1 { images } else { 1 };
     for first in (0..images / together).map(|group| group * together) {
         for index in 0..run.cut.passes {
-            let pass = PassQueue::new(run, index, first..first + together);
-            while pass.jobs_left() > 0 {
-                work_on(devices, &pass, observer).await?;
+            // Earlier passes serve the halos of the later ones too.
+            let all = [run.cut.size.map(|side| 0..side)];
+            for window in if index + 1 == run.cut.passes { &run.span.wanted[..] } else { &all } {
+                let pass = PassQueue::new(run, index, first..first + together, window.clone());
+                while pass.jobs_left() > 0 {
+                    work_on(devices, &pass, observer).await?;
+                }
+                seconds.combine(*lock(&pass.seconds), |total, own| total + own);
             }
-            pass.conclude(first)?;
-            seconds.combine(*lock(&pass.seconds), |total, own| total + own);
         }
     }
     Ok(seconds)

@@ -3,7 +3,11 @@
 use std::{ops::Range, time::Duration};
 
 use super::{certificate::Certificate, spill::SourceAndSink};
-use crate::{Source, error::Result, volume::Region};
+use crate::{
+    error::{Result, err},
+    kernel::Window,
+    volume::Region,
+};
 
 /// The weight, the offset and the count of iterations that a run has settled on.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +23,14 @@ pub(crate) struct RunParameters {
 pub(crate) struct Shortfall {
     pub iterations: usize,
     pub bound: f64,
+}
+
+/// Some of an image's iterations, whose end is kept in the checkpoint.
+pub(crate) struct Leg {
+    /// Where the solver's fields go.
+    pub state: Box<dyn SourceAndSink>,
+    /// The windows of it that have yet to be written.
+    pub unwritten: Vec<Window>,
 }
 
 /// Regions are in the source's coordinates. The defaults keep nothing.
@@ -43,16 +55,34 @@ pub(crate) trait Journal: Send {
         Ok(())
     }
 
-    /// A pass over one image has ended. `state` holds the solver's fields after `steps` of the schedule, and `region`
-    /// is the part of the image that is wanted.
-    fn passed(&mut self, _region: &[Range<usize>], _steps: usize, _state: &mut dyn Source) -> Result<()> {
+    /// What has yet to be written of a region that has a [state](Self::state).
+    fn unwritten(&self, region: &[Range<usize>]) -> Vec<Region> {
+        vec![region.into()]
+    }
+
+    /// The solver's fields that the last leg left for exactly this region, and the steps of the schedule behind them.
+    fn state(&mut self, _region: &[Range<usize>], _shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
+        None
+    }
+
+    /// The step at which a leg over this region ends, if one was begun and not ended.
+    fn unfinished_leg(&self, _region: &[Range<usize>]) -> Option<usize> {
+        None
+    }
+
+    /// Begins a leg over a region of one image, or carries on with it. It ends after `steps` of the schedule.
+    fn begin_leg(&mut self, _region: &[Range<usize>], _steps: usize, _shape: &[usize]) -> Result<Leg> {
+        Err(err!(InvalidArgument, "this run has no checkpoint to keep its state in"))
+    }
+
+    /// Every field of a window of the leg's state has been written.
+    fn state_written(&mut self, _window: &Window) -> Result<()> {
         Ok(())
     }
 
-    /// The last state that was [offered](Self::passed) for exactly this region, if it was kept, and its number of
-    /// steps.
-    fn state(&mut self, _region: &[Range<usize>], _shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
-        None
+    /// The leg's state is whole, and takes the place of the last one.
+    fn end_leg(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// The most work that a break should lose, if this journal outlives one.
@@ -60,7 +90,7 @@ pub(crate) trait Journal: Send {
         None
     }
 
-    /// Whether there is room to keep a state of this size.
+    /// Whether there is room for this much state.
     fn has_room_for(&self, _bytes: u64) -> bool {
         false
     }

@@ -1,22 +1,26 @@
-//! Finds out whether a break in a run could lose too much work.
+//! Limits the work that a break in a run can lose.
 //!
-//! With many iterations, a sweep may write nothing until it is nearly over. More passes give a checkpoint the state
-//! between them to keep. But they cost time, and how many it takes depends on the speed of the device and the disks.
-//! So a run starts with the fastest plan, times its first few seconds, and plans again only if it has to.
+//! With many iterations, a run may write nothing until it is nearly over. It is then divided into *legs*, each of which
+//! writes the solver's state to the checkpoint as it goes. But legs cost time, and how many it takes depends on the
+//! speed of the device. So a run starts without them, times its first few seconds, and starts again only if it has to.
 
 use std::time::Duration;
 
 use web_time::Instant;
 
 use super::{Plan, Progress};
+use crate::error::Result;
 
 // Each is a share of the limit. A checkpoint's own intervals, and the saving itself, take up the rest of it.
 /// How long a plan is timed for.
 const TIMED: f64 = 0.03;
 /// A plan is kept if a break would lose less than this.
 const TOLERATED: f64 = 0.5;
-/// What a new plan aims for.
+/// What legs aim for.
 const AIMED_FOR: f64 = 0.3;
+
+/// A shorter leg would do little but move the state.
+const SHORTEST_LEG: usize = 8;
 
 /// Times one plan.
 pub(super) struct LossWatch {
@@ -30,8 +34,8 @@ pub(super) struct LossWatch {
 pub(super) enum Verdict {
     TooEarly,
     Keep,
-    /// Plan again, with at most this cost at risk.
-    Replan(f64),
+    /// Go on in legs, with at most this cost at risk.
+    Divide(f64),
 }
 
 impl LossWatch {
@@ -50,7 +54,19 @@ impl LossWatch {
         if self.cost_at_risk.min(cost_left) <= TOLERATED * cost_within_limit {
             Verdict::Keep
         } else {
-            Verdict::Replan(AIMED_FOR * cost_within_limit)
+            Verdict::Divide(AIMED_FOR * cost_within_limit)
         }
+    }
+}
+
+/// The iterations in each of the fewest equal legs that have at most `most_at_risk`. `plan` plans one of a given length.
+pub(super) fn leg_length(iterations: usize, most_at_risk: f64, plan: impl Fn(usize) -> Result<Plan>) -> Result<usize> {
+    let mut legs = 1;
+    loop {
+        let length = iterations.div_ceil(legs);
+        if length <= SHORTEST_LEG || plan(length)?.cost_at_risk <= most_at_risk {
+            return Ok(length);
+        }
+        legs += legs.div_ceil(4);
     }
 }

@@ -29,6 +29,7 @@ mod solve;
 mod spill;
 mod steps;
 mod sweep;
+mod task;
 #[cfg(test)]
 mod tests;
 mod tolerance;
@@ -49,7 +50,7 @@ pub use setting_table::ValueKind;
 #[cfg(feature = "files")]
 pub(crate) use {
     certificate::Certificate,
-    journal::{Journal, RunParameters, Shortfall},
+    journal::{Journal, Leg, RunParameters, Shortfall},
     problem_settings::{MAX_ITERATIONS, ProblemSettings, SETTINGS},
     spill::SourceAndSink,
 };

@@ -21,6 +21,8 @@ pub(super) struct TileJob {
 pub(super) struct PassQueue<'r, 'a> {
     pub run: &'r Run<'a>,
     index: usize,
+    /// What is to be written of each image.
+    wanted: Window,
     /// Jobs by number: those not yet taken, and those that a failed device gave back.
     jobs: Mutex<(Range<u64>, Vec<u64>)>,
     /// For each stage, the most that it took on any device.
@@ -28,11 +30,12 @@ pub(super) struct PassQueue<'r, 'a> {
 }
 
 impl<'r, 'a> PassQueue<'r, 'a> {
-    pub fn new(run: &'r Run<'a>, index: usize, images: Range<u64>) -> Self {
+    pub fn new(run: &'r Run<'a>, index: usize, images: Range<u64>, wanted: Window) -> Self {
         let tiles = run.cut.tile_count();
         Self {
             run,
             index,
+            wanted,
             jobs: Mutex::new((images.start * tiles..images.end * tiles, Vec::new())),
             seconds: Mutex::default(),
         }
@@ -41,10 +44,8 @@ impl<'r, 'a> PassQueue<'r, 'a> {
     pub fn take(&self) -> Option<TileJob> {
         let (fresh, returned) = &mut *lock(&self.jobs);
         let (cut, tiles) = (&self.run.cut, self.run.cut.tile_count());
-        // Earlier passes serve the halos of the later ones too.
-        let wanted = if self.is_last() { self.run.problem.wanted.clone() } else { cut.size.map(|side| 0..side) };
         std::iter::from_fn(|| returned.pop().or_else(|| fresh.next())).find_map(|number| {
-            Some(TileJob { number, image: number / tiles, tile: cut.tile(number % tiles, self.index, &wanted)? })
+            Some(TileJob { number, image: number / tiles, tile: cut.tile(number % tiles, self.index, &self.wanted)? })
         })
     }
 
@@ -68,21 +69,21 @@ impl<'r, 'a> PassQueue<'r, 'a> {
 
     /// The entries of the schedule that this pass runs.
     pub fn iterations(&self) -> Range<usize> {
-        let (own, before) = (self.run.cut.pass(self.index), self.run.state.steps_done);
+        let (own, before) = (self.run.cut.pass(self.index), self.run.span.steps_done);
         before + own.start..before + own.end
     }
 
     pub fn restored_from(&self) -> Option<&Store> {
-        if self.index == 0 { self.run.state.first } else { Some(self.run.state.spill.after(self.index - 1)) }
+        if self.index == 0 { self.run.span.first } else { Some(self.run.spill.after(self.index - 1)) }
     }
 
     /// What the restored values are multiplied by.
     pub fn restoring_gain(&self) -> f32 {
-        if self.index == 0 { self.run.state.first_gain } else { 1.0 }
+        if self.index == 0 { self.run.span.first_gain } else { 1.0 }
     }
 
     pub fn saved_to(&self) -> Option<&Store> {
-        if self.is_last() { self.run.state.last } else { Some(self.run.state.spill.after(self.index)) }
+        if self.is_last() { self.run.span.last } else { Some(self.run.spill.after(self.index)) }
     }
 
     /// Where a finished window lies in the sink.
@@ -90,10 +91,9 @@ impl<'r, 'a> PassQueue<'r, 'a> {
         within(&self.run.problem.region(image, window), &lock(&self.run.output).sink_region)
     }
 
-    /// Offers an image's state after this pass to the journal, which may save it.
-    pub fn conclude(&self, image: u64) -> Result<()> {
-        let Some(store) = self.saved_to().filter(|_| !self.is_last()) else { return Ok(()) };
-        let region = self.run.problem.region(image, &self.run.problem.wanted);
-        lock(&self.run.output).journal.passed(&region, self.iterations().end, &mut **lock(&store.volume))
+    /// Tells the journal of a window whose fields have all been saved, if this pass ends a leg.
+    pub fn note_saved(&self, window: &Window) -> Result<()> {
+        let ends_leg = self.is_last() && self.iterations().end < self.run.problem.schedule.len();
+        if ends_leg { lock(&self.run.output).journal.state_written(window) } else { Ok(()) }
     }
 }

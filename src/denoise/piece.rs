@@ -74,6 +74,13 @@ impl Piece {
         self.segments.iter().any(|segment| matches!(segment.content, Content::Samples(_)) && starts(segment))
     }
 
+    /// Whether it holds the last of the step's slices of this content.
+    pub fn ends(&self, content: Content) -> bool {
+        self.segments
+            .iter()
+            .any(|segment| segment.content == content && segment.window[0].end == self.step_window[0].end)
+    }
+
     /// Where a segment's samples lie among those of the whole step.
     pub fn samples_of(&self, segment: &Segment) -> Range<usize> {
         let [slices, rows, columns] = &self.step_window;

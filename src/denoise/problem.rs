@@ -3,14 +3,14 @@
 //! That form is a stack of independent *images* of size `[z, y, x]`. Axes of length 1 drop out;
 //! two remaining axes become `[z, 1, x]`, so that a sweep goes through the rows; one is `[1, 1, x]`.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{builder::Settings, convert::Scale, method::WARM_UP};
 use crate::{
     DType,
     error::{Result, ensure},
     kernel::{BusType, Constants, Fields, InOut, StepSizes, TV_FIELDS, Window},
-    volume::{Region, checked_len, region_shape, show_shape, unravel, volume_len, whole},
+    volume::{Region, checked_len, region_shape, show_shape, unravel, volume_len, whole, within},
 };
 
 /// What one solve does, once the weight and the iterations are known.
@@ -90,7 +90,7 @@ impl Problem {
             reach[axis] = reach[axis].start.saturating_sub(halo)..shape[axis].min(reach[axis].end + halo);
         }
         let size = axes.map(|axis| axis.map_or(1, |axis| reach[axis].len()));
-        let within =
+        let wanted =
             |axis: usize| request.region[axis].start - reach[axis].start..request.region[axis].end - reach[axis].start;
 
         let scale = if is_copy { Scale::NONE } else { Scale::for_weight(request.weight).with_offset(request.offset) };
@@ -119,7 +119,7 @@ impl Problem {
             bus_types.output = BusType::F32;
         }
         Ok(Self {
-            wanted: axes.map(|axis| axis.map_or(0..1, within)),
+            wanted: axes.map(|axis| axis.map_or(0..1, wanted)),
             axes,
             size,
             images: volume_len(&reach) / size.iter().map(|&side| side as u64).product::<u64>(),
@@ -143,6 +143,12 @@ impl Problem {
     /// Whether an image's rows are unbroken in an array of this shape, which channels behind them prevent.
     pub fn has_whole_rows(&self, shape: &[usize]) -> bool {
         self.axes[2].is_some_and(|x| shape[x + 1..].iter().all(|&side| side == 1))
+    }
+
+    /// The inverse of [`region`](Self::region).
+    pub fn window(&self, region: &[Range<usize>]) -> Window {
+        let within = within(region, &self.reach);
+        self.axes.map(|axis| axis.map_or(0..1, |axis| within[axis].clone()))
     }
 
     /// Where a window of one image lies in the user's array. Both pack in the same order.

@@ -1,6 +1,9 @@
 //! A run's progress, and its final report.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{
+    ops::{ControlFlow, Range},
+    time::Duration,
+};
 
 use super::{Plan, certificate::Accuracy, journal::RunParameters};
 use crate::error::{Result, ensure};
@@ -16,6 +19,11 @@ impl Progress {
     /// The share of the work that is done, from 0 to 1. It steps back if a device is lost.
     pub fn fraction(&self) -> f64 {
         (self.done / self.total).clamp(0.0, 1.0)
+    }
+
+    /// This progress, of a piece of work that takes up `share` of `total`.
+    pub(super) fn within(self, share: Range<f64>, total: f64) -> Self {
+        Self { done: share.start + (share.end - share.start) * self.fraction(), total }
     }
 
     pub(super) fn tell(self, observer: &mut Observer<'_>) -> Result<()> {

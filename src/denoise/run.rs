@@ -19,7 +19,7 @@ use super::{
 use crate::{
     DType, Device, DeviceArray, Samples, Sink, Source,
     error::Result,
-    kernel::{BusType, Constants, InOut, Pointwise},
+    kernel::{BusType, Constants, InOut, Pointwise, Window},
     volume::{Region, within},
 };
 
@@ -44,16 +44,17 @@ impl Output<'_> {
     }
 }
 
-/// The fields that a run's passes take and leave.
-pub(super) struct PassState<'a> {
+/// Where in the schedule a run starts, the fields that it takes and leaves, and what it writes.
+pub(super) struct Span<'a> {
     /// What the first pass starts from, and how many steps of the schedule that has behind it.
     pub first: Option<&'a Store>,
     pub steps_done: usize,
     /// What its values are multiplied by.
     pub first_gain: f32,
-    pub spill: &'a Spill,
-    /// Where the last pass leaves its dual field.
+    /// Where the last pass leaves its dual field, or its whole state if it ends a leg.
     pub last: Option<&'a Store>,
+    /// What the last pass is to write of each image.
+    pub wanted: Vec<Window>,
 }
 
 /// What lasts for a whole run, shared by the threads of all its devices.
@@ -73,7 +74,8 @@ pub(super) struct Run<'a> {
     pub resident_sink: Option<DeviceArray>,
     /// The problem's constants, with the scaling that is left to the device.
     pub constants: Constants,
-    pub state: PassState<'a>,
+    pub span: Span<'a>,
+    pub spill: &'a Spill,
     pub certificate: Mutex<Certificate>,
     pub progress: Mutex<Progress>,
     pub stopped: AtomicBool,
@@ -86,7 +88,8 @@ impl<'a> Run<'a> {
     pub fn new(
         problem: &'a Problem,
         cut: Cut,
-        state: PassState<'a>,
+        span: Span<'a>,
+        spill: &'a Spill,
         alone: Option<&Device>,
         Endpoints { source, output: Output { sink, sink_region, journal } }: &'a mut Endpoints<'_>,
     ) -> Self {
@@ -114,10 +117,10 @@ impl<'a> Run<'a> {
             let bounds = [constants.pointwise.lower.abs(), constants.pointwise.upper.abs()];
             certificate.peak = bounds.into_iter().filter(|&bound| bound < Pointwise::UNBOUNDED).fold(0.0, f32::max);
         }
-        let work = |pass: usize| {
-            let sides = if pass + 1 == cut.passes { problem.wanted.clone().map(|range| range.len()) } else { cut.size };
-            sides.iter().map(|&side| side as f64).product::<f64>() * (cut.pass(pass).len() + 2) as f64
-        };
+        let wanted: f64 =
+            span.wanted.iter().map(|window| window.iter().map(|side| side.len() as f64).product::<f64>()).sum();
+        let all: f64 = cut.size.iter().map(|&side| side as f64).product();
+        let work = |pass: usize| if pass + 1 == cut.passes { wanted } else { all } * (cut.pass(pass).len() + 2) as f64;
         let total = problem.images as f64 * (0..cut.passes).map(work).sum::<f64>();
         let first_sample = vec![0..1; sink_region.len()];
         let source_has_blocks = source.blocks(&first_sample, 1).is_some();
@@ -134,7 +137,8 @@ impl<'a> Run<'a> {
             resident_source,
             resident_sink,
             constants,
-            state,
+            span,
+            spill,
             certificate: Mutex::new(certificate),
             progress: Mutex::new(Progress { done: 0.0, total }),
             stopped: false.into(),

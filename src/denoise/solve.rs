@@ -1,32 +1,39 @@
 //! A run whose weight is known: each count of iterations that is tried, and each region that is left to do.
 
-use std::ops::ControlFlow;
-
 use super::{
     Plan, Progress, Report, StageSeconds,
     allocation::Allocation,
     builder::Settings,
     certificate::{Accuracy, Certificate},
-    convert::{Scale, first_unusable},
     copy,
     device_set::DeviceSet,
-    execution::execute,
-    journal::{Journal, RunParameters},
-    loss_limit::{LossWatch, Verdict},
+    journal::{Journal, Leg, RunParameters},
+    loss_limit::leg_length,
     plan::{HeldBytes, Workload},
     problem::{Problem, Request, wanted_region},
     report::Observer,
-    run::{Endpoints, Output, PassState, Run},
+    run::{Endpoints, Output, Span},
     spill::{Store, WarmStart},
+    task::{Ending, Task},
     tolerance,
 };
 use crate::{
     DType, Device, DeviceArray, Sink, Source,
     backend::IN_BROWSER,
-    error::{ErrorKind, Result, ensure, lock},
+    error::{Result, ensure},
     kernel::{Carry, InOut},
-    volume::{Region, region_shape, show_shape, volume_len},
+    volume::{Region, blocks, placed, region_shape, show_shape, volume_len},
 };
+
+/// The solver's fields after some steps of the schedule, as a checkpoint has them.
+struct KeptState {
+    steps: usize,
+    store: Store,
+}
+
+fn state_shape(problem: &Problem) -> [usize; 5] {
+    Store::shape(problem.constants.fields.carried(Carry::State), 1, problem.size)
+}
 
 /// The devices, and all that they keep from one run to the next.
 pub(super) struct Solver {
@@ -36,7 +43,7 @@ pub(super) struct Solver {
     pub warm_start: Option<WarmStart>,
     /// Over the current run.
     stage_seconds: StageSeconds,
-    /// Set once the current run has been found to need shorter passes for its checkpoint.
+    /// The most that a leg may have at risk, once the current run has been found to need legs.
     most_at_risk: Option<f64>,
 }
 
@@ -121,7 +128,7 @@ impl Solver {
     }
 
     /// Denoises all that is still unwritten, with one weight and iteration count. It returns `None` if it
-    /// stopped early, to be planned again.
+    /// stopped early, to go on in legs.
     async fn attempt(
         &mut self,
         parameters: &RunParameters,
@@ -139,13 +146,12 @@ impl Solver {
             warm: false,
         };
         let (mut sums, left) = ends.output.journal.left(&ends.output.sink_region);
+        let left = if self.most_at_risk.is_some() { self.single_images(&shape, &left)? } else { left };
         let total: f64 = left.iter().map(|region| volume_len(region) as f64).sum();
         let (mut before, mut plan) = (0.0, None);
         for region in left {
             let voxels = volume_len(&region) as f64;
-            let mut overall = |own: Progress| -> ControlFlow<()> {
-                observer(Progress { done: before + voxels * own.fraction(), total })
-            };
+            let mut overall = |own: Progress| observer(own.within(before..before + voxels, total));
             let Some((its_plan, its_sums)) = self.solve(request(region), ends, &mut overall).await? else {
                 return Ok(None);
             };
@@ -162,6 +168,16 @@ impl Solver {
         };
         let accuracy = sums.accuracy(if plan.is_copy() { 0.0 } else { parameters.weight }, dtypes.output);
         Ok(Some((plan, accuracy)))
+    }
+
+    /// The regions, each cut into its time points and channels.
+    fn single_images(&self, shape: &[usize], regions: &[Region]) -> Result<Vec<Region>> {
+        let spatial: Vec<bool> = self.settings.problem.axes_for(shape)?.spatial().collect();
+        let images = |region: &Region| {
+            let image = region.iter().zip(&spatial).map(|(range, &spatial)| if spatial { range.len() } else { 1 });
+            Vec::from_iter(blocks(&region_shape(region), &Vec::from_iter(image)).map(|image| placed(&image, region)))
+        };
+        Ok(regions.iter().flat_map(images).collect())
     }
 
     /// Denoises one region, or stops early as [`attempt`](Self::attempt) does.
@@ -185,58 +201,73 @@ impl Solver {
                     Problem::new(&self.settings, ends.source.shape(), &Request { warm: true, ..request.clone() })?;
             }
         }
-        let shape = Store::shape(problem.constants.fields.carried(Carry::State), 1, problem.size);
-        let mut workload = Workload { most_at_risk: self.most_at_risk, ..self.workload(&problem, request.dtypes) };
-        let kept = ends.output.journal.state(&request.region, &shape).filter(|(steps, _)| *steps < workload.iterations);
-        let (steps_done, kept) =
-            kept.map_or((0, None), |(steps, volume)| (steps, Some(Store::of(Carry::State, shape, volume))));
-        if kept.is_some() {
-            (workload.iterations, workload.carry) = (workload.iterations - steps_done, Carry::State);
-        }
+        let workload = self.workload(&problem, request.dtypes);
+        let kept = self.run_legs(&problem, &workload, &request.region, ends, observer).await?;
 
-        for worker in &self.devices.workers {
-            self.devices.kernel_choice.compare_in_browser(&worker.device, &workload).await;
-        }
-        let (plan, spill) = self.allocation.prepare(&mut self.devices, &workload, &self.settings.scratch)?;
+        let (steps_done, journal) = (kept.as_ref().map_or(0, |kept| kept.steps), &*ends.output.journal);
+        let workload = if kept.is_some() { workload.of_leg(workload.iterations - steps_done) } else { workload };
         let warm_start = self.warm_start.as_ref();
-        let first = kept.as_ref().or(warm_start.and_then(WarmStart::last));
-        let first_gain = warm_start.map_or(1.0, |warm_start| warm_start.gain_for(&problem));
-        let state = PassState { first, steps_done, first_gain, spill: &spill, last: warm_start.map(WarmStart::next) };
-
-        // More passes need room for two copies of the state in a scratch file, and two in the checkpoint.
-        let journal = &*ends.output.journal;
-        let limit = journal.loss_limit().filter(|_| self.most_at_risk.is_none());
-        let limit = limit.filter(|_| journal.has_room_for(4 * Store::bytes(shape)));
-        let (mut watch, mut most_at_risk) = (limit.map(|limit| LossWatch::start(limit, &plan)), None);
-        let mut watching = |progress: Progress| {
-            observer(progress)?;
-            match watch.as_ref().map(|watch| watch.judge(progress)) {
-                Some(Verdict::Replan(most)) => most_at_risk = Some(most),
-                Some(Verdict::Keep) => watch = None,
-                Some(Verdict::TooEarly) | None => {}
-            }
-            if most_at_risk.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        let span = Span {
+            steps_done,
+            first: kept.as_ref().map(|kept| &kept.store).or(warm_start.and_then(WarmStart::last)),
+            first_gain: warm_start.map_or(1.0, |warm_start| warm_start.gain_for(&problem)),
+            last: warm_start.map(WarmStart::next),
+            wanted: match kept {
+                Some(_) => journal.unwritten(&request.region).iter().map(|region| problem.window(region)).collect(),
+                None => vec![problem.wanted.clone()],
+            },
         };
+        // Legs need room for the state that one starts from, and for the one that it writes.
+        let loss_limit = journal.loss_limit().filter(|_| self.most_at_risk.is_none());
+        let loss_limit = loss_limit.filter(|_| journal.has_room_for(2 * Store::bytes(state_shape(&problem))));
+        let task = Task { problem: &problem, workload, span, loss_limit };
+        match task.run(&mut self.devices, &mut self.allocation, &self.settings.scratch, ends, observer).await? {
+            Ending::Done { plan, sums, seconds } => {
+                self.stage_seconds.combine(seconds, |total, own| total + own);
+                self.warm_start.iter_mut().for_each(|warm_start| warm_start.turn(&problem));
+                Ok(Some((plan, sums)))
+            }
+            Ending::TooMuchAtRisk(most) => {
+                log::info!("this run is long, so it keeps its state in the checkpoint from time to time");
+                self.most_at_risk = Some(most);
+                Ok(None)
+            }
+        }
+    }
 
-        let run = Run::new(&problem, plan.cut, state, self.devices.only_device(), ends);
-        let outcome = execute(&mut self.devices, &run, &mut watching).await;
-        let sums = *lock(&run.certificate);
-        // In a source that stayed on the device, an unusable value shows only in the sums.
-        if run.met_unusable.into_inner() || (run.resident_source.is_some() && !sums.twice_gap.is_finite()) {
-            let unusable = |value: f64| match value.is_nan() {
-                true => !problem.constants.pointwise.is_masked(),
-                false => problem.scale.apply_to_sample(value).abs() as f32 > Scale::MAX_MAGNITUDE,
-            };
-            return Err(first_unusable(*lock(&run.source), &problem.reach, unusable));
+    /// Runs all legs but the last, if there are any, and returns the state that the checkpoint then has.
+    async fn run_legs(
+        &mut self,
+        problem: &Problem,
+        workload: &Workload,
+        region: &Region,
+        ends: &mut Endpoints<'_>,
+        observer: &mut Observer<'_>,
+    ) -> Result<Option<KeptState>> {
+        let (shape, total) = (state_shape(problem), workload.iterations);
+        let plan = |length| Ok(self.devices.assign(&workload.of_leg(length), &self.devices.budgets(), false)?.plan);
+        let length = self.most_at_risk.map_or(Ok(total), |most| leg_length(total, most, plan))?;
+        loop {
+            let journal = &mut *ends.output.journal;
+            let kept = journal.state(region, &shape).filter(|(steps, _)| *steps < total);
+            let kept = kept.map(|(steps, volume)| KeptState { steps, store: Store::of(Carry::State, shape, volume) });
+            let steps_done = kept.as_ref().map_or(0, |kept| kept.steps);
+            let end = journal.unfinished_leg(region).filter(|&end| end > steps_done).unwrap_or(steps_done + length);
+            if end >= total {
+                return Ok(kept);
+            }
+            let Leg { state, unwritten } = journal.begin_leg(region, end, &shape)?;
+            let (first, last) = (kept.as_ref().map(|kept| &kept.store), Store::of(Carry::State, shape, state));
+            let span = Span { steps_done, first, first_gain: 1.0, last: Some(&last), wanted: unwritten };
+            let task = Task { problem, workload: workload.of_leg(end - steps_done), span, loss_limit: None };
+            let ending = task.run(&mut self.devices, &mut self.allocation, &self.settings.scratch, ends, observer);
+            if let Ending::Done { seconds, .. } = ending.await? {
+                self.stage_seconds.combine(seconds, |total, own| total + own);
+            }
+            // Some systems cannot remove a file that is open.
+            drop((kept, last));
+            ends.output.journal.end_leg()?;
         }
-        if most_at_risk.is_some() && outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Cancelled) {
-            log::info!("this run is long, so it is planned again with passes that a checkpoint can keep");
-            self.most_at_risk = most_at_risk;
-            return Ok(None);
-        }
-        self.stage_seconds.combine(outcome?, |total, own| total + own);
-        self.warm_start.iter_mut().for_each(|warm_start| warm_start.turn(&problem));
-        Ok(Some((plan, sums)))
     }
 
     fn workload(&self, problem: &Problem, dtypes: InOut<DType>) -> Workload {
@@ -252,7 +283,6 @@ impl Solver {
             carry: if warm { Carry::Dual } else { Carry::Nothing },
             held: if warm { WarmStart::bytes(problem, self.devices.host_budget) } else { HeldBytes::default() },
             has_scratch: !IN_BROWSER,
-            most_at_risk: None,
         }
     }
 

@@ -101,7 +101,9 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             Ok(())
         })?;
         if !ends_samples {
-            return Ok(());
+            let last_field = self.pass.saved_to().map(|store| run.constants.fields.carried(store.carry) - 1);
+            let ends_fields = last_field.is_some_and(|field| piece.ends(Content::Field(field)));
+            return if ends_fields { self.pass.note_saved(&piece.step_window) } else { Ok(()) };
         }
         let Delivery { outside, squared_rounding } = std::mem::take(&mut self.delivered);
         (sums.samples, sums.squared_rounding) = ((voxels(&piece.step_window) - outside) as u64, squared_rounding);

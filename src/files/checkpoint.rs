@@ -6,24 +6,24 @@
 use std::{
     fs::{self, File},
     ops::Range,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
 use super::{
     boxes::Boxes,
-    completed::{CheckpointRecord, Completed, SavedState},
+    completed::{CheckpointRecord, Completed, NextState, SavedState},
     file_totals::FileTotals,
     identity::Identity,
     record::{self, Record},
-    scratch_copy,
     work_folder::WorkFolder,
 };
 use crate::{
-    DType, Source,
-    denoise::{Certificate, Journal, RunParameters, SourceAndSink},
+    DType,
+    denoise::{Certificate, Journal, Leg, RunParameters, SourceAndSink},
     error::{Error, Result, advise, ensure, err},
-    formats::{Access, disk::flush_all},
+    formats::disk::flush_all,
+    kernel::Window,
     volume::{RawVolume, Region, volume_len, whole},
 };
 
@@ -35,9 +35,7 @@ const WORK_PER_SAVE: u32 = 10;
 /// A break loses at most about this many of the least intervals of work.
 const MOST_INTERVALS_LOST: u32 = 300;
 /// For that limit, an interval counts as at least this long. No disk could keep up with less.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
-/// For the copy of a pass's state, which comes on top of the denoiser's own buffers.
-const COPY_BYTES: u64 = 512 << 10;
+const SHORTEST_INTERVAL: Duration = Duration::from_micros(200);
 
 pub(super) struct Checkpoint {
     folder: PathBuf,
@@ -46,17 +44,12 @@ pub(super) struct Checkpoint {
     identity: Identity,
     kernels: String,
     done: Completed,
-    /// What has been written of the image whose state is kept. Its last pass is done again whole
-    /// after a break, so this counts only once it is complete.
-    last_pass_boxes: Boxes,
-    last_pass_sums: Certificate,
     /// A flush that fails may have dropped data, and the next one would not say so.
     flush_failed: bool,
     started: Instant,
     least_interval: Duration,
-    /// When the next save of the boxes is due, and that of a pass's state.
-    boxes_due: Instant,
-    state_due: Instant,
+    /// When the next save is due.
+    due: Instant,
 }
 
 /// What to do with a checkpoint that is there already.
@@ -128,13 +121,10 @@ impl Checkpoint {
             identity,
             kernels,
             done,
-            last_pass_boxes: Boxes::default(),
-            last_pass_sums: Certificate::default(),
             flush_failed: false,
             started,
             least_interval,
-            boxes_due: started + least_interval,
-            state_due: started + 30 * least_interval,
+            due: started + least_interval,
         })
     }
 
@@ -160,19 +150,27 @@ impl Checkpoint {
 
     pub fn is_worth_keeping(&self) -> bool {
         let tried = self.done.parameters.as_ref().is_some_and(|parameters| !parameters.shortfalls.is_empty());
-        self.is_long() && (tried || self.samples() > 0 || self.done.state.is_some())
+        self.is_long() && (tried || self.samples() > 0 || self.region_in_legs().is_some())
+    }
+
+    /// Flushes the results, and the state that is being written.
+    fn flush(&mut self) -> Result<()> {
+        ensure!(!self.flush_failed, Io, "{} could not be flushed to the disk", self.folder.display());
+        let state = self.done.next_state.as_ref().map(|next| self.state_path(&next.state));
+        // A state's file may have been deleted since the last run, which is found out when it is needed.
+        let mut paths = state.filter(|path| path.exists()).into_iter().chain([self.results.clone()]);
+        let flushed = paths.try_for_each(|path| flush_all(&path).map_err(|cause| Error::file("write", &path, cause)));
+        flushed.inspect_err(|_| self.flush_failed = true)
     }
 
     pub fn save(&mut self) -> Result<()> {
         let began = Instant::now();
-        ensure!(!self.flush_failed, Io, "{} could not be flushed to the disk", self.results.display());
-        let totals = flush_all(&self.results)
-            .and_then(|()| FileTotals::of(&self.results))
-            .inspect_err(|_| self.flush_failed = true);
-        let totals = totals.map_err(|cause| Error::file("write", &self.results, cause))?;
+        self.flush()?;
+        let totals = FileTotals::of(&self.results).map_err(|cause| Error::file("write", &self.results, cause))?;
         let record = self.done.to_record(self.started.elapsed().as_secs_f64(), &self.kernels, totals.bytes);
         Record::new(&self.identity, record).write(&self.folder.join(RECORD))?;
-        self.boxes_due = self.next_due(began);
+        let interval = (WORK_PER_SAVE * began.elapsed()).clamp(self.least_interval, self.most_lost() / 3);
+        self.due = Instant::now() + interval;
         Ok(())
     }
 
@@ -185,10 +183,6 @@ impl Checkpoint {
         if self.is_long() { self.save() } else { Ok(()) }
     }
 
-    fn next_due(&self, began: Instant) -> Instant {
-        Instant::now() + (WORK_PER_SAVE * began.elapsed()).clamp(self.least_interval, self.most_lost() / 3)
-    }
-
     fn most_lost(&self) -> Duration {
         MOST_INTERVALS_LOST * self.least_interval.max(SHORTEST_INTERVAL)
     }
@@ -198,24 +192,34 @@ impl Checkpoint {
         self.folder.join(format!("state-{corner}{steps}.f32"))
     }
 
-    /// Saves with another state, and only then removes the old one's file.
-    fn replace_state(&mut self, state: Option<SavedState>) -> Result<()> {
-        let old = std::mem::replace(&mut self.done.state, state);
+    /// Saves without states that have been given up, and only then removes their files.
+    fn save_without(&mut self, old: impl IntoIterator<Item = SavedState>) -> Result<()> {
         self.save()?;
-        if let Some(old) = old.filter(|old| Some(old) != self.done.state.as_ref()) {
-            let _ = fs::remove_file(self.state_path(&old));
+        for state in old {
+            let _ = fs::remove_file(self.state_path(&state));
         }
         Ok(())
     }
-}
 
-fn copy_state(state: &mut dyn Source, path: &Path) -> Result<()> {
-    let draft = tempfile::TempPath::try_from_path(path.with_extension("new"))?;
-    let mut copy = RawVolume::named(&draft, state.shape(), DType::F32)?;
-    let whole = whole(state.shape());
-    scratch_copy::copy(state, &Access::Any, &whole, &mut copy, COPY_BYTES, &mut |_| Ok(()))?;
-    drop(copy);
-    Ok(flush_all(&draft).and_then(|()| fs::rename(&draft, path))?)
+    fn save_if_due(&mut self) -> Result<()> {
+        if Instant::now() >= self.due { self.save() } else { Ok(()) }
+    }
+
+    fn take_states(&mut self) -> Vec<SavedState> {
+        self.done.state.take().into_iter().chain(self.done.next_state.take().map(|next| next.state)).collect()
+    }
+
+    /// The region of the image that is being denoised in legs.
+    fn region_in_legs(&self) -> Option<&Region> {
+        let next = self.done.next_state.as_ref().map(|next| &next.state);
+        self.done.state.as_ref().or(next).map(|state| &state.region)
+    }
+
+    /// A state's file, if it is there and has the size for this shape.
+    fn open_state(&self, state: &SavedState, shape: &[usize]) -> Option<File> {
+        let is_whole = |file: &File| file.metadata().is_ok_and(|found| found.len() == 4 * volume_len(&whole(shape)));
+        File::open(self.state_path(state)).ok().filter(is_whole)
+    }
 }
 
 impl Journal for Checkpoint {
@@ -225,59 +229,68 @@ impl Journal for Checkpoint {
 
     fn begin(&mut self, parameters: &RunParameters) -> Result<()> {
         let was_begun = self.done.parameters.replace(parameters.clone()).is_some();
-        (self.done.boxes, self.done.sums, self.last_pass_boxes, self.last_pass_sums) = Default::default();
+        (self.done.boxes, self.done.sums) = Default::default();
+        let old = self.take_states();
         // The old boxes are about to be overwritten.
-        if was_begun && self.folder.join(RECORD).exists() { self.replace_state(None) } else { Ok(()) }
+        if was_begun && self.folder.join(RECORD).exists() { self.save_without(old) } else { Ok(()) }
     }
 
     fn left(&self, wanted: &[Range<usize>]) -> (Certificate, Vec<Region>) {
         let mut covered = self.done.boxes.clone();
-        let unfinished = self.done.state.iter().map(|state| &state.region).filter(|region| covered.insert(region) > 0);
-        let unfinished: Vec<Region> = unfinished.cloned().collect();
-        (self.done.sums, unfinished.into_iter().chain(covered.complement(wanted)).collect())
+        let in_legs = self.region_in_legs().filter(|region| covered.insert(region) > 0).cloned();
+        (self.done.sums, in_legs.into_iter().chain(covered.complement(wanted)).collect())
     }
 
     fn written(&mut self, region: &[Range<usize>], sums: Certificate) -> Result<()> {
-        let holds = |image: &Region| image.iter().zip(region).all(|(a, b)| a.start <= b.start && b.end <= a.end);
-        let Some(image) = self.done.state.as_ref().map(|state| &state.region).filter(|image| holds(image)) else {
-            add(&mut self.done.boxes, &mut self.done.sums, region, sums);
-            return if Instant::now() >= self.boxes_due { self.save() } else { Ok(()) };
-        };
-        add(&mut self.last_pass_boxes, &mut self.last_pass_sums, region, sums);
-        if self.last_pass_boxes.samples() < volume_len(image) {
-            return Ok(());
+        add(&mut self.done.boxes, &mut self.done.sums, region, sums);
+        if self.region_in_legs().is_some_and(|image| self.unwritten(image).is_empty()) {
+            let old = self.take_states();
+            return self.save_without(old);
         }
-        add(&mut self.done.boxes, &mut self.done.sums, image, std::mem::take(&mut self.last_pass_sums));
-        self.last_pass_boxes = Boxes::default();
-        self.replace_state(None)
+        self.save_if_due()
     }
 
-    fn passed(&mut self, region: &[Range<usize>], steps: usize, state: &mut dyn Source) -> Result<()> {
-        let began = Instant::now();
-        if began < self.state_due {
-            return Ok(());
-        }
-        let entry = SavedState { region: region.to_vec(), steps };
-        let path = self.state_path(&entry);
-        // The run needs the disk more than its checkpoint does.
-        let bytes = 4 * state.shape().iter().map(|&side| side as u64).product::<u64>();
-        if self.has_room_for(2 * bytes) && copy_state(state, &path).is_ok() {
-            self.replace_state(Some(entry))?;
-        } else {
-            log::warn!("there is no room in {} to keep this pass in the checkpoint", self.folder.display());
-        }
-        self.state_due = self.next_due(began).max(began + 30 * self.least_interval);
-        Ok(())
+    fn unwritten(&self, region: &[Range<usize>]) -> Vec<Region> {
+        self.done.boxes.complement(region)
     }
 
     fn state(&mut self, region: &[Range<usize>], shape: &[usize]) -> Option<(usize, Box<dyn SourceAndSink>)> {
-        // A last pass that was under way is done again.
-        (self.last_pass_boxes, self.last_pass_sums) = Default::default();
-        let entry = self.done.state.as_ref().filter(|state| state.region == region)?;
-        let path = self.state_path(entry);
-        let bytes = 4 * shape.iter().map(|&side| side as u64).product::<u64>();
-        let file = File::open(&path).ok().filter(|file| file.metadata().is_ok_and(|found| found.len() == bytes))?;
-        Some((entry.steps, Box::new(RawVolume::new(file, path.display(), shape, DType::F32, 0, false))))
+        let state = self.done.state.as_ref().filter(|state| state.region == region)?;
+        let (file, path) = (self.open_state(state, shape)?, self.state_path(state));
+        Some((state.steps, Box::new(RawVolume::new(file, path.display(), shape, DType::F32, 0, false))))
+    }
+
+    fn unfinished_leg(&self, region: &[Range<usize>]) -> Option<usize> {
+        self.done.next_state.as_ref().filter(|next| next.state.region == region).map(|next| next.state.steps)
+    }
+
+    fn begin_leg(&mut self, region: &[Range<usize>], steps: usize, shape: &[usize]) -> Result<Leg> {
+        let state = SavedState { region: region.into(), steps };
+        let earlier = self.done.next_state.take_if(|next| next.state == state);
+        let earlier = earlier.filter(|_| self.open_state(&state, shape).is_some());
+        // No record may describe a file that is about to be made afresh.
+        let lost = self.done.state.take_if(|last| last.steps >= steps);
+        if earlier.is_none() {
+            let old = lost.into_iter().chain(self.done.next_state.take().map(|next| next.state)).collect::<Vec<_>>();
+            self.save_without(old)?;
+        }
+        let volume = RawVolume::named(&self.state_path(&state), shape, DType::F32)?;
+        let next = self.done.next_state.insert(earlier.unwrap_or(NextState { state, windows: Boxes::default() }));
+        let unwritten = next.windows.complement(&whole(&shape[shape.len() - 3..]));
+        Ok(Leg { state: Box::new(volume), unwritten: unwritten.into_iter().flat_map(Window::try_from).collect() })
+    }
+
+    fn state_written(&mut self, window: &Window) -> Result<()> {
+        if let Some(next) = &mut self.done.next_state {
+            next.windows.insert(window);
+        }
+        self.save_if_due()
+    }
+
+    fn end_leg(&mut self) -> Result<()> {
+        self.flush()?;
+        let old = std::mem::replace(&mut self.done.state, self.done.next_state.take().map(|next| next.state));
+        self.save_without(old)
     }
 
     fn loss_limit(&self) -> Option<Duration> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{boxes::Boxes, record::SumsRecord};
 use crate::{
     denoise::{Certificate, MAX_ITERATIONS, RunParameters, Shortfall},
-    volume::Region,
+    volume::{Region, checked_len, region_shape, whole},
 };
 
 #[derive(Default)]
@@ -16,15 +16,23 @@ pub(super) struct Completed {
     pub boxes: Boxes,
     pub sums: Certificate,
     pub state: Option<SavedState>,
+    pub next_state: Option<NextState>,
     pub seconds: f64,
 }
 
-/// The fields that a pass has left of one image, in a file of their own.
+/// The fields that a leg has left of one image, in a file of their own.
 #[derive(Clone, PartialEq)]
 pub(super) struct SavedState {
     pub region: Region,
     /// The steps of the schedule that they have behind them.
     pub steps: usize,
+}
+
+/// The state that a leg is writing.
+pub(super) struct NextState {
+    pub state: SavedState,
+    /// Along z, y and x of the solver, from the corner of the region's halo.
+    pub windows: Boxes,
 }
 
 /// The keys of `checkpoint.json`.
@@ -40,6 +48,7 @@ pub(super) struct CheckpointRecord {
     written: Vec<RegionRecord>,
     sums: SumsRecord,
     state: Option<StateRecord>,
+    next_state: Option<NextStateRecord>,
     pub seconds: f64,
     pub kernels: String,
     pub result_bytes: u64,
@@ -51,12 +60,20 @@ struct StateRecord {
     steps: usize,
 }
 
+#[derive(Serialize, Deserialize)]
+struct NextStateRecord {
+    #[serde(flatten)]
+    state: StateRecord,
+    written: Vec<RegionRecord>,
+}
+
 /// A start and an end for each axis.
 type RegionRecord = Vec<[usize; 2]>;
 
 impl Completed {
     pub fn to_record(&self, more_seconds: f64, kernels: &str, result_bytes: u64) -> CheckpointRecord {
         let ends = |region: &Region| region.iter().map(|range| [range.start, range.end]).collect();
+        let state = |state: &SavedState| StateRecord { region: ends(&state.region), steps: state.steps };
         let parameters = self.parameters.as_ref();
         let shortfalls = parameters.into_iter().flat_map(|parameters| &parameters.shortfalls);
         CheckpointRecord {
@@ -66,7 +83,11 @@ impl Completed {
             shortfalls: shortfalls.map(|shortfall| (shortfall.iterations, shortfall.bound)).collect(),
             written: self.boxes.regions().iter().map(ends).collect(),
             sums: self.sums.into(),
-            state: self.state.as_ref().map(|state| StateRecord { region: ends(&state.region), steps: state.steps }),
+            state: self.state.as_ref().map(state),
+            next_state: self.next_state.as_ref().map(|next| NextStateRecord {
+                state: state(&next.state),
+                written: next.windows.regions().iter().map(ends).collect(),
+            }),
             seconds: self.seconds + more_seconds,
             kernels: kernels.into(),
             result_bytes,
@@ -75,17 +96,8 @@ impl Completed {
 
     /// `None` if a number makes no sense for a run that writes `wanted`.
     pub fn from_record(record: &CheckpointRecord, wanted: &[Range<usize>]) -> Option<Self> {
-        let region = |ends: &RegionRecord| {
-            let region: Region = ends.iter().map(|&[start, end]| start..end).collect();
-            let is_within = |(own, all): (&Range<usize>, &Range<usize>)| {
-                all.start <= own.start && !own.is_empty() && own.end <= all.end
-            };
-            (region.len() == wanted.len() && region.iter().zip(wanted).all(is_within)).then_some(region)
-        };
-        let mut boxes = Boxes::default();
-        for written in &record.written {
-            boxes.insert(&region(written)?);
-        }
+        let state =
+            |state: &StateRecord| Some(SavedState { region: region(&state.region, wanted)?, steps: state.steps });
         Some(Self {
             parameters: Some(RunParameters {
                 weight: record.weight.filter(|&weight| weight >= 0.0)?,
@@ -97,13 +109,37 @@ impl Completed {
                     .map(|&(iterations, bound)| Shortfall { iterations, bound })
                     .collect(),
             }),
-            boxes,
+            boxes: boxes(&record.written, wanted)?,
             sums: record.sums.into(),
             state: match &record.state {
-                Some(state) => Some(SavedState { region: region(&state.region)?, steps: state.steps }),
+                Some(found) => Some(state(found)?),
+                None => None,
+            },
+            next_state: match &record.next_state {
+                Some(next) => Some(NextState {
+                    state: state(&next.state)?,
+                    windows: boxes(&next.written, &whole(&[usize::MAX; 3]))?,
+                }),
                 None => None,
             },
             seconds: record.seconds,
         })
     }
+}
+
+/// `None` unless it is a box within `outer`.
+fn region(ends: &RegionRecord, outer: &[Range<usize>]) -> Option<Region> {
+    let region: Region = ends.iter().map(|&[start, end]| start..end).collect();
+    let is_within =
+        |(own, all): (&Range<usize>, &Range<usize>)| all.start <= own.start && !own.is_empty() && own.end <= all.end;
+    let is_sound = region.len() == outer.len() && checked_len(&region_shape(&region)).is_some();
+    (is_sound && region.iter().zip(outer).all(is_within)).then_some(region)
+}
+
+fn boxes(records: &[RegionRecord], outer: &[Range<usize>]) -> Option<Boxes> {
+    let mut boxes = Boxes::default();
+    for ends in records {
+        boxes.insert(&region(ends, outer)?);
+    }
+    Some(boxes)
 }

@@ -37,7 +37,6 @@ fn await_checkpoint(sandbox: &Sandbox, output: &str, child: &mut Child) {
 #[test]
 fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
     let (sandbox, mut rng) = (Sandbox::with_input(&noise(&[2, 90, 64, 64], 1)), fastrand::Rng::with_seed(1));
-    let mut with_a_pass = None;
     for (output, flags) in [
         ("tiles.npy", "--weight 0.2 --iterations 12"),
         ("passes.tif", "--weight 0.2 --iterations 120 --region 3:88,:,1:60"),
@@ -59,7 +58,6 @@ fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
             sleep(Duration::from_micros(rng.u64(..30_000)));
             child.kill().unwrap();
             kills += usize::from(!child.wait().unwrap().success());
-            with_a_pass = checkpoint(&sandbox, output).filter(|found| found["state"].is_object()).or(with_a_pass);
         }
         assert!(kills > 0);
         if !sandbox.path(output).exists() {
@@ -75,7 +73,6 @@ fn a_run_killed_at_random_moments_ends_with_the_bits_of_an_unbroken_one() {
         }
         assert!(sandbox.read(output) == expected, "{output}");
     }
-    pin_keys("checkpoint.json", &with_a_pass.unwrap());
 }
 
 const LINE: &str = "denoise in.npy out.npy --weight 0.2 --iterations 30 --device-memory 4MiB";
@@ -210,24 +207,81 @@ fn a_draft_whose_header_has_another_length_is_not_carried_on_with() {
     assert_eq!(sandbox.values("out.nrrd"), sandbox.values("out.npy"));
 }
 
-/// Each takes seconds, which is many times the 300 intervals that a kill may lose.
+/// Kills the run at the first checkpoint that `is_wanted` accepts, and returns that. It fails if there is none.
+fn kill_when(sandbox: &Sandbox, line: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+    let mut child = start(sandbox, line);
+    loop {
+        await_checkpoint(sandbox, "out.npy", &mut child);
+        assert!(child.try_wait().unwrap().is_none(), "{line} ended first");
+        if let Some(found) = checkpoint(sandbox, "out.npy").filter(&is_wanted) {
+            child.kill().and_then(|()| child.wait()).unwrap();
+            return found;
+        }
+    }
+}
+
+#[track_caller]
+fn assert_resumes_as_unbroken(sandbox: &Sandbox, line: &str) {
+    let resumed = sandbox.json(line);
+    let unbroken = sandbox.json(&line.replace("out.npy", "unbroken.npy"));
+    assert!(sandbox.read("out.npy") == sandbox.read("unbroken.npy"), "{line}");
+    for key in ["rms_error_bound", "rms_change"] {
+        let ratio = resumed[key].as_f64().unwrap() / unbroken[key].as_f64().unwrap();
+        assert!((0.999..1.001).contains(&ratio), "{line}: {key} {ratio}");
+    }
+}
+
+/// Each takes about a second, which is many times the 300 intervals that a kill may lose.
 #[test]
 fn many_iterations_on_few_slices_reach_a_checkpoint_early() {
-    for shape in [&[24, 64, 64][..], &[300, 300], &[90_000]] {
+    for (shape, axes) in [(&[24, 64, 64][..], "ZYX"), (&[2, 220, 220], "CYX"), (&[90_000], "X")] {
         let sandbox = Sandbox::with_input(&noise(shape, 1));
-        let line = "denoise in.npy out.npy --weight 0.2 --iterations 30000 --threads 1";
-        let mut child = start(&sandbox, line);
-        await_checkpoint(&sandbox, "out.npy", &mut child);
-        child.kill().and_then(|()| child.wait()).unwrap();
-        let steps = checkpoint(&sandbox, "out.npy").and_then(|found| found["state"]["steps"].as_u64());
-        assert!(steps.is_some_and(|steps| steps <= 15_000), "{shape:?}: {steps:?}");
-
-        let resumed = sandbox.json(&format!("{line} --resume"));
-        let unbroken = sandbox.json(&line.replace("out.npy", "unbroken.npy"));
-        assert!(sandbox.read("out.npy") == sandbox.read("unbroken.npy") && unbroken["plan"]["passes"] == 1);
-        let bounds = [&resumed, &unbroken].map(|report| report["rms_error_bound"].as_f64().unwrap());
-        assert!((0.999..1.001).contains(&(bounds[0] / bounds[1])), "{bounds:?}");
+        let line = format!("denoise in.npy out.npy --weight 0.2 --iterations 10000 --threads 1 --axes {axes} --resume");
+        let found = kill_when(&sandbox, &line, |found| found["state"].is_object());
+        assert!(found["state"]["steps"].as_u64().unwrap() <= 5000, "{shape:?}: {found}");
+        assert_resumes_as_unbroken(&sandbox, &line);
     }
+}
+
+#[test]
+fn a_run_is_resumed_from_the_middle_of_a_leg_with_any_budget() {
+    let sandbox = Sandbox::with_input(&noise(&[300, 70, 70], 1));
+    let line = |budget| {
+        format!(
+            "denoise in.npy out.npy --weight 0.2 --iterations 200 --region 2:,:,5: --threads 1 --resume --device-memory {budget}"
+        )
+    };
+    let is_mid_leg = |found: &Value| found["state"].is_object() && found["next_state"]["written"][0].is_array();
+    let found = kill_when(&sandbox, &line("2MiB"), is_mid_leg);
+    pin_keys("checkpoint.json", &found);
+
+    // The part of the state that is written is used as it is, and not made again.
+    let (spoilt, work) = (Sandbox::new(), sandbox.path("out.npy.partial"));
+    std::fs::hard_link(sandbox.path("in.npy"), spoilt.path("in.npy")).unwrap();
+    for path in crate::files::files_under(&work) {
+        spoilt.write(path.strip_prefix(sandbox.path("")).unwrap().to_str().unwrap(), std::fs::read(&path).unwrap());
+    }
+    let stopped = checkpoint(&spoilt, "out.npy").unwrap();
+    let newest = [&stopped["next_state"], &stopped["state"]].into_iter().find(|state| state.is_object()).unwrap();
+    let state = format!("out.npy.partial/state-2-0-5-{}.f32", newest["steps"]);
+    spoilt.write(&state, vec![0; spoilt.read(&state).len()]);
+    spoilt.json(&line("1GiB"));
+
+    kill_when(&sandbox, &line("700KiB"), |later| is_mid_leg(later) && later["state"] != found["state"]);
+    kill_when(&sandbox, &line("3MiB"), |later| later["state"].is_object() && later["written"][0].is_array());
+    assert_resumes_as_unbroken(&sandbox, &line("1GiB"));
+    assert!(spoilt.read("out.npy") != sandbox.read("out.npy"));
+}
+
+#[test]
+fn a_run_whose_states_are_gone_starts_that_image_again() {
+    let sandbox = Sandbox::with_input(&noise(&[24, 64, 64], 1));
+    let line = "denoise in.npy out.npy --weight 0.2 --iterations 5000 --threads 1 --resume";
+    kill_when(&sandbox, line, |found| found["state"].is_object() && found["next_state"].is_object());
+    let is_state = |path: &std::path::PathBuf| path.extension().is_some_and(|suffix| suffix == "f32");
+    let states = crate::files::files_under(&sandbox.path("out.npy.partial")).into_iter().filter(is_state);
+    states.for_each(|path| std::fs::remove_file(path).unwrap());
+    assert_resumes_as_unbroken(&sandbox, line);
 }
 
 #[test]

@@ -27,29 +27,11 @@ pub(crate) fn plan(workload: &Workload, targets: &[DeviceCapacity], host_budget:
             .zip(targets)
             .all(|(device_plan, target)| device_plan.depth == search.best_depth(&plan.cut, target))
     };
-    let is_safe = |plan: &Plan| workload.most_at_risk.is_none_or(|most| plan.cost_at_risk <= most);
-    if let Some(plan) = whole.as_ref().filter(|plan| at_full_depth(plan) && is_safe(plan)) {
+    if let Some(plan) = whole.as_ref().filter(|plan| at_full_depth(plan)) {
         return Ok(plan.clone());
     }
     let fitting = whole.into_iter().chain(cuts.filter_map(|cut| search.fit(&cut)));
-    let chosen = match workload.most_at_risk {
-        None => cheapest(fitting),
-        Some(most) => cheapest_with_little_at_risk(fitting.collect(), most),
-    };
-    chosen.ok_or_else(|| search.what_would_do())
-}
-
-fn cheapest(plans: impl IntoIterator<Item = Plan>) -> Option<Plan> {
-    plans.into_iter().min_by(|a, b| a.cost.total_cmp(&b.cost))
-}
-
-/// It takes more passes, and no more tiles, for which a compressed input would have needed a copy.
-fn cheapest_with_little_at_risk(mut plans: Vec<Plan>, most: f64) -> Option<Plan> {
-    let tiles = cheapest(plans.iter().cloned())?.cut.tiles;
-    plans.retain(|plan| plan.cut.tiles[1] <= tiles[1] && plan.cut.tiles[2] <= tiles[2]);
-    // The shortest passes spend nearly all their time on the state, so halving their risk is not worth its price.
-    let least = plans.iter().map(|plan| plan.cost_at_risk).fold(f64::INFINITY, f64::min);
-    cheapest(plans.into_iter().filter(|plan| plan.cost_at_risk <= most.max(2.0 * least)))
+    fitting.min_by(|a, b| a.cost.total_cmp(&b.cost)).ok_or_else(|| search.what_would_do())
 }
 
 /// 1 to `most`: every number at first, then in growing strides, so that any range has few values to try.
@@ -66,11 +48,11 @@ fn spill_bytes(workload: &Workload, cut: &Cut) -> u64 {
     (cut.passes as u64 - 1).min(2) * 4 * workload.fields.carried(Carry::State) as u64 * voxels
 }
 
-/// The share of an image's work that a break may lose. That is one pass of several. In a single pass, it is the
-/// slices that each device has under way, and the halo that a resumed run computes again.
+/// The share of an image's work that a break may lose. Several passes write nothing until the last. In a single
+/// pass, it is the slices that each device has under way, and the halo that a resumed run computes again.
 fn share_at_risk(Plan { cut, device_plans, .. }: &Plan) -> f64 {
     if cut.passes > 1 {
-        return 1.0 / cut.passes as f64;
+        return 1.0;
     }
     let of_a_tile = |device_plan: &DevicePlan| {
         ((cut.iterations + 2 * device_plan.depth) as f64 / cut.largest_tile()[0] as f64).min(1.0)

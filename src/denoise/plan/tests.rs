@@ -20,7 +20,6 @@ fn workload(size: [usize; 3], iterations: usize) -> Workload {
         carry: Carry::Nothing,
         held: HeldBytes::default(),
         has_scratch: true,
-        most_at_risk: None,
     }
 }
 

@@ -23,8 +23,13 @@ pub(crate) struct Workload {
     pub held: HeldBytes,
     /// Whether state between passes may go to a file.
     pub has_scratch: bool,
-    /// The most work that a break should lose, in the units of a plan's cost.
-    pub most_at_risk: Option<f64>,
+}
+
+impl Workload {
+    /// Some of the iterations, which start from a state or end in one.
+    pub fn of_leg(&self, iterations: usize) -> Self {
+        Self { iterations, carry: Carry::State, ..*self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

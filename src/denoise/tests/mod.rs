@@ -3,5 +3,6 @@
 mod chunking;
 mod faults;
 mod kernels;
+mod legs;
 mod pipeline;
 mod raw_pointers;

@@ -106,7 +106,7 @@ fn assert_same_result<T: Element>(
 }
 
 /// A device that takes each step in pieces.
-fn piecewise(device: &Device, piece_bytes: u64, mailboxes: usize) -> Probe {
+pub(super) fn piecewise(device: &Device, piece_bytes: u64, mailboxes: usize) -> Probe {
     let mut probe = Probe::new(device);
     let limits = &mut probe.limits;
     (limits.piece_bytes, limits.mailboxes, limits.queue.steps) = (piece_bytes, mailboxes, mailboxes);

@@ -53,7 +53,6 @@ impl TrialProblem {
             carry: Carry::Nothing,
             held: HeldBytes::default(),
             has_scratch: false,
-            most_at_risk: None,
         };
         DevicePlan::new(&workload, &Cut { size, iterations, passes: 1, tiles: [1; 3] }, limits, size[0])
     }
