@@ -1,7 +1,6 @@
 """The offset that a single run would subtract from a Dask array, which all its blocks must share."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import dask
@@ -40,8 +39,7 @@ def _offset_of(chunk: NDArray[Any], whole: _Unscheduled, bounds: dict[str, float
     extremes = _extremes(chunk)
     if extremes.size and not Denoiser(1, device="cpu")._choose_offset(extremes):
         return np.zeros(())
-    with _outside_the_pool():
-        extremes = np.concatenate(dask.compute(*map(dask.delayed(_extremes), whole.array.to_delayed().flat)))
+    extremes = np.concatenate(_compute_within_a_task(list(map(dask.delayed(_extremes), whole.array.to_delayed().flat))))
     return np.array(Denoiser(1, device="cpu", **bounds)._choose_offset(extremes) if extremes.size else 0.0)
 
 
@@ -51,11 +49,12 @@ def _extremes(chunk: NDArray[Any]) -> NDArray[Any]:
     return np.array([finite.min(), finite.max()], finite.dtype) if finite.size else finite
 
 
-def _outside_the_pool() -> AbstractContextManager[object]:
-    """A task that waits for others must give up its worker's thread."""
-    with suppress(KeyError, ValueError):
+def _compute_within_a_task(tasks: list[Any]) -> Any:  # noqa: ANN401
+    """It must not wait for a thread of the pool that it occupies, since there may be no other."""
+    try:
         distributed = sys.modules["distributed"]
         distributed.get_worker()
-        context: AbstractContextManager[object] = distributed.worker_client()
-        return context
-    return nullcontext()
+    except (KeyError, ValueError):
+        return dask.compute(*tasks, scheduler="synchronous")
+    with distributed.worker_client():
+        return dask.compute(*tasks)

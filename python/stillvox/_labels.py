@@ -4,6 +4,9 @@ import logging
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ._arrays import Mapped
 from ._file_array import FileArray
 from ._options import axes_of
 from ._runtime import log
@@ -18,6 +21,8 @@ def layout_of(source: Any, options: dict[str, Any]) -> dict[str, Any]:  # noqa: 
     if not isinstance(source, FileArray):
         # h5py has `dims` too, which are no names.
         names = getattr(source, "dims", None)
+        # A spacing for every dimension says that they are all spatial.
+        are_axes_given = are_axes_given or len(options.get("spacing", ())) == len(source.shape)
         axes = _axes_named(names) if isinstance(names, tuple) and not are_axes_given else None
         return {"axes": axes} if axes else {}
     if not are_axes_given:
@@ -32,16 +37,23 @@ def layout_of(source: Any, options: dict[str, Any]) -> dict[str, Any]:  # noqa: 
     return {"spacing": source.spacing} if is_same_space and source.spacing and "spacing" not in options else {}
 
 
+def without_names(array: Any) -> Any:  # noqa: ANN401
+    """For the functions that stand in for other libraries', which take no notice of an xarray's names."""
+    return Mapped(array, np.asarray, array.dtype) if isinstance(getattr(array, "dims", None), tuple) else array
+
+
 def _axes_named(dims: Sequence[Hashable]) -> str | None:
     """A dimension is spatial unless its name means time or channels. `None` if they all are."""
     names = [str(name).strip().lower() for name in dims]
     # With no space at all, it is a signal, which is smoothed along its time.
     apart = _CHANNELS if all(name in _TIMES | _CHANNELS for name in names) else _TIMES | _CHANNELS
     count = sum(name in apart for name in names)
-    if count == 0:
+    if count == 0 or len(names) == 1:
         return None
     if count > 3 or not 1 <= len(names) - count <= 3:
         raise ValueError(f"one to three of the dimensions {tuple(dims)} must be spatial; say which, with axes=")
-    # The solver treats the three letters that are not spatial alike.
-    others, spatial = iter("CTS"), iter("ZYX"[3 - (len(names) - count) :])
-    return "".join(next(others if name in apart else spatial) for name in names)
+    spatial, letters = iter("ZYX"[3 - (len(names) - count) :]), ""
+    for name in names:
+        free = (letter for letter in ("TCS" if name in _TIMES else "CST") if letter not in letters)
+        letters += next(free if name in apart else spatial)
+    return letters

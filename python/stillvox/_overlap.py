@@ -1,5 +1,6 @@
 """Finds out whether writing one array changes another."""
 
+import math
 import mmap
 import os
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Region, Sliceable, chunks_of
+from ._arrays import SPARE_IN_RAM_BYTES, Region, Sliceable, chunks_of
 from ._file_array import FileArray
 
 WATCHED_ROWS = 5
@@ -89,6 +90,9 @@ def _behind(array: Any) -> Any:  # noqa: ANN401
 def may_overlap(source: Sliceable, out: Sliceable) -> bool:
     if source is out:
         return True
+    # A Dask array may be made of anything. While a spare array costs little, it is taken to be made of `out`.
+    if hasattr(source, "__dask_graph__") and math.prod(out.shape) * out.dtype.itemsize <= SPARE_IN_RAM_BYTES:
+        return True
     one, other = _behind(source), _behind(out)
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray) and np.may_share_memory(one, other):
         return True
@@ -119,6 +123,6 @@ def watching(source: Sliceable, region: Region, out: Sliceable) -> Iterator[None
     yield
     if before != list(rows()):
         raise ValueError(
-            "the input changed during the run, so the result is wrong; if `out` is stored in the same place, give "
-            "one that is not, or give the very same object as both"
+            "the input changed during the run, so the result may be wrong; if `out` is stored in the same place, "
+            "the input is overwritten, and next time `out` must lie elsewhere or be the very same object"
         )

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import Mapped, Sliceable, sliceable
 from ._denoise import denoise
+from ._labels import without_names
 from ._runtime import saying_things_once
 
 __all__ = ["denoise_tv_chambolle"]
@@ -29,7 +30,7 @@ def denoise_tv_chambolle(
     The method is a faster one, whose energy falls with the square of the iterations. `eps` sets their number
     on that footing: 50 at the default, and never more than `max_num_iter`.
     """
-    source = sliceable(image)
+    source = without_names(sliceable(image))
     kind = source.dtype.kind
     dtype = np.float32 if kind == "f" and source.dtype.itemsize <= 4 else np.float64
     if kind in "ui":

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from ._arrays import Mapped, Sliceable
 from ._denoise import denoise
 from ._devices import close_if_cuda, listed
+from ._labels import without_names
 from ._runtime import saying_things_once
 
 __all__ = ["GpuIds", "im3ddenoise", "patch", "tvdenoise"]
@@ -59,7 +60,7 @@ def tvdenoise(
     if not lamda > 0:
         raise ValueError(f"lambda must be positive, not {lamda}")
     weight, iterations = (1 / float(lamda), int(maxiter)) if maxiter else (0, 1)
-    device = _device(gpuids)
+    device, src = _device(gpuids), without_names(src)
     try:
         with saying_things_once():
             return denoise(src, weight, iterations=iterations, method="tigre", dtype=np.float32, device=device)

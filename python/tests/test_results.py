@@ -4,17 +4,22 @@ import logging
 import mmap
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import h5py
 import numpy as np
 import pytest
 import stillvox.dask
+import stillvox.skimage
+import stillvox.tigre
 import xarray
+import zarr
 from conftest import noisy, run_python
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,6 +42,7 @@ def test_a_setting_cannot_be_assigned() -> None:
         (("time", "y", "x"), "TYX"),
         (("time", "band"), "XC"),
         (("x", "y", "z"), "ZYX"),
+        (("channel",), "X"),
         (("dim_0", "dim_1"), "YX"),
     ],
 )
@@ -47,6 +53,16 @@ def test_the_names_of_an_xarray_give_its_axes(dims: tuple[str, ...], axes: str) 
     assert_array_equal(stillvox.dask.denoise(labelled.chunk(8), iterations=3).compute(), expected)
     spatial = {"axes": "ZYX"[-len(dims) :], "iterations": 3}
     assert_array_equal(stillvox.denoise(labelled, 0.2, **spatial), stillvox.denoise(volume, 0.2, **spatial))
+
+
+def test_names_give_way_to_a_full_spacing_and_mean_nothing_to_the_drop_ins() -> None:
+    volume = noisy(5, 20, 24)
+    for call in (
+        lambda array: stillvox.denoise(array, 0.1, spacing=(2, 1, 1)),
+        stillvox.skimage.denoise_tv_chambolle,
+        stillvox.tigre.tvdenoise,
+    ):
+        assert_array_equal(call(xarray.DataArray(volume, dims=("time", "y", "x"))), call(volume))
 
 
 def two_shared_memories(volume: Any, folder: Path) -> Iterator[tuple[Any, Any]]:
@@ -80,12 +96,18 @@ def a_virtual_dataset_in_another_file(volume: Any, folder: Path) -> Iterator[tup
         yield file["data"], other.create_virtual_dataset("view", layout)
 
 
+def a_dask_array_of_a_store(volume: Any, folder: Path) -> Iterator[tuple[Any, Any]]:
+    store = zarr.create_array(folder / "in.zarr", data=volume, chunks=(10, 45, 45))
+    yield da.from_zarr(store), store
+
+
 @pytest.mark.parametrize(
     "pair",
     [
         two_shared_memories,
         two_mmaps,
         an_xarray_of_a_second_memmap,
+        a_dask_array_of_a_store,
         a_virtual_dataset,
         a_virtual_dataset_in_another_file,
     ],
@@ -94,7 +116,7 @@ def test_out_may_be_a_second_view_of_the_inputs_storage(pair: Callable[..., Any]
     volume = noisy(20, 90, 90)
     expected = stillvox.denoise(volume, 0.3, iterations=6)
     for source, out in pair(volume, tmp_path):
-        source[...] = volume
+        out[...] = volume
         stillvox.denoise(source, 0.3, out=out, **TILED)
         assert_array_equal(out[...], expected)
         del source, out
@@ -126,12 +148,14 @@ def test_dask_has_the_offset_of_a_single_run(dtype: str, offset: float) -> None:
     assert_array_equal(lazy.compute(), stillvox.denoise(volume, 1e6, iterations=4))
 
 
-def test_a_cluster_of_one_thread_finds_the_offset() -> None:
+def test_a_cluster_or_a_pool_of_one_thread_finds_the_offset() -> None:
     volume = noisy(40, 40).astype("f8") + 1e9
     with LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster):
         result = stillvox.dask.denoise(da.from_array(volume, 20).persist(), iterations=4).compute()
     assert_array_equal(result, stillvox.denoise(volume, iterations=4))
     assert 0.01 < np.std(result - volume) < 0.2
+    with ThreadPoolExecutor(1) as pool, dask.config.set(pool=pool):
+        assert_array_equal(stillvox.dask.denoise(da.from_array(volume, 20), iterations=4).compute(), result)
 
 
 def test_ordinary_data_is_not_read_in_full_for_its_offset() -> None:

@@ -39,18 +39,19 @@ impl Advice {
             return;
         }
         let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
-        if accuracy.lacks_precision() {
+        if accuracy.lacks_precision {
             if is_first(&self.precision) {
                 log::warn!(
                     "32-bit arithmetic cannot resolve this data: its largest values are rounded by up to {}, beside \
-                     a change of {change} RMS; subtract any large offset, or mark outlying values as NaN",
+                     a change of {change} RMS; subtract any large offset first, \
+                     or convert to f64 and make outlying values NaN",
                     number::rounded_up(accuracy.floor)
                 );
             }
             return;
         }
-        // Whoever gives a tolerance has said how close is close enough.
-        if problem.tolerance.is_some() || !is_first(&self.iterations) {
+        // Whoever gives a tolerance has said how close is close enough, and a flat image gains nothing.
+        if problem.tolerance.is_some() || accuracy.rms_change == 0.0 || !is_first(&self.iterations) {
             return;
         }
         let advice = format!(

@@ -13,7 +13,7 @@
 //! underflow they use `‖∇u‖₁`, which is no less than `|∇u|`.
 
 use super::convert::Scale;
-use crate::DType;
+use crate::{DType, kernel::InOut};
 
 /// Partial sums, in the solver's scaled units.
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,17 +38,14 @@ pub(crate) struct Accuracy {
     pub floor: f64,
     /// Whether the input has no gradient anywhere, and so is its own solution.
     pub is_constant: bool,
+    /// Whether rounding to `f32` by itself keeps the run from converging, and by enough to matter.
+    pub lacks_precision: bool,
 }
 
 impl Accuracy {
     /// As [`Report::converged`](crate::Report::converged) defines it.
     pub fn converged(&self) -> bool {
         self.rms_error_bound <= 0.1 * self.rms_change || self.is_constant
-    }
-
-    /// Whether rounding to `f32` by itself keeps the run from converging.
-    pub fn lacks_precision(&self) -> bool {
-        self.floor > 0.1 * self.rms_change && !self.is_constant
     }
 }
 
@@ -70,8 +67,8 @@ impl Certificate {
         self.unmeasured_samples += other.unmeasured_samples;
     }
 
-    /// For a run with this weight and this type of output. A weight of zero stands for a copy, which is exact.
-    pub fn accuracy(self, weight: f64, output: DType) -> Accuracy {
+    /// For a run with this weight and these types. A weight of zero stands for a copy, which is exact.
+    pub fn accuracy(self, weight: f64, InOut { input, output }: InOut<DType>) -> Accuracy {
         let rms = |sum: f64| (sum / self.samples.max(1) as f64).sqrt();
         let scale = if weight == 0.0 { Scale::NONE } else { Scale::for_weight(weight) };
         // A thousandth more covers the rounding of the partial sums.
@@ -86,12 +83,18 @@ impl Certificate {
             _ => 0.5,
         };
         let rounding = scale.undo(rms(self.squared_rounding)).hypot(half_step * rms(self.unmeasured_samples as f64));
+        // What is flat in `f32` may have had its variations rounded away. That matters little if it was far less than
+        // the weight, which would have removed them.
+        let is_flat = gap == 0.0 && change == 0.0;
+        let is_constant = is_flat && (input.fits_f32() || self.peak == 0.0);
+        let noticeable = if is_flat { 1e-3 * scale.apply(weight) } else { 0.1 * change };
         Accuracy {
             rms_error_bound: scale.undo(gap + floor),
             rms_output_error_bound: scale.undo(gap + floor) + rounding,
             rms_change: scale.undo(change),
             floor: scale.undo(floor),
-            is_constant: gap == 0.0 && change == 0.0,
+            is_constant,
+            lacks_precision: floor > noticeable && !is_constant,
         }
     }
 }

@@ -85,6 +85,11 @@ pub(crate) trait Journal: Send {
         Ok(())
     }
 
+    /// Gives up the leg that was begun, and frees the room that it took.
+    fn abandon_leg(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The most work that a break should lose, if this journal outlives one.
     fn loss_limit(&self) -> Option<Duration> {
         None

@@ -4,12 +4,12 @@
 //! writes the solver's state to the checkpoint as it goes. But legs cost time, and how many it takes depends on the
 //! speed of the device. So a run starts without them, times its first few seconds, and starts again only if it has to.
 
-use std::time::Duration;
+use std::{error::Error as _, io, time::Duration};
 
 use web_time::Instant;
 
 use super::{Plan, Progress};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 
 // Each is a share of the limit. A checkpoint's own intervals, and the saving itself, take up the rest of it.
 /// How long a plan is timed for.
@@ -59,7 +59,8 @@ impl LossWatch {
     }
 }
 
-/// The iterations in each of the fewest equal legs that have at most `most_at_risk`. `plan` plans one of a given length.
+/// The iterations in each of the fewest equal legs that have at most `most_at_risk`. `plan` plans a leg of a
+/// given length.
 pub(super) fn leg_length(iterations: usize, most_at_risk: f64, plan: impl Fn(usize) -> Result<Plan>) -> Result<usize> {
     let mut legs = 1;
     loop {
@@ -69,4 +70,12 @@ pub(super) fn leg_length(iterations: usize, most_at_risk: f64, plan: impl Fn(usi
         }
         legs += legs.div_ceil(4);
     }
+}
+
+/// Whether a leg failed for want of memory or disk space, of which a run without legs needs less.
+pub(super) fn is_for_lack_of_room(error: &Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    error.kind() == ErrorKind::BudgetTooSmall
+        || cause.is_some_and(|cause| matches!(cause.kind(), FileTooLarge | QuotaExceeded | StorageFull))
 }

@@ -51,6 +51,7 @@ pub use setting_table::ValueKind;
 pub(crate) use {
     certificate::Certificate,
     journal::{Journal, Leg, RunParameters, Shortfall},
+    offset::offset_of,
     problem_settings::{MAX_ITERATIONS, ProblemSettings, SETTINGS},
     spill::SourceAndSink,
 };

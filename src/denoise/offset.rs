@@ -20,15 +20,15 @@ const FIRST_SAMPLES: usize = 1 << 12;
 
 /// The least and the greatest of some finite values.
 #[derive(Clone, Copy)]
-pub(super) struct Extremes {
+struct Extremes {
     least: f64,
     greatest: f64,
 }
 
 impl Extremes {
-    pub const OF_NOTHING: Self = Self { least: f64::INFINITY, greatest: f64::NEG_INFINITY };
+    const OF_NOTHING: Self = Self { least: f64::INFINITY, greatest: f64::NEG_INFINITY };
 
-    pub fn with(self, value: f64) -> Self {
+    fn with(self, value: f64) -> Self {
         if value.is_finite() { Self { least: self.least.min(value), greatest: self.greatest.max(value) } } else { self }
     }
 
@@ -40,8 +40,8 @@ impl Extremes {
     }
 
     /// The middle of the range, or else zero. It is whole for integers, so that they stay exact.
-    pub fn offset(self, dtype: DType) -> f64 {
-        if self.least > self.greatest || self.rule_out_offset() || !may_have_offset(dtype) {
+    fn offset(self, dtype: DType) -> f64 {
+        if self.least > self.greatest || self.rule_out_offset() || dtype.fits_f32() {
             return 0.0;
         }
         let middle = self.least.midpoint(self.greatest);
@@ -49,9 +49,9 @@ impl Extremes {
     }
 }
 
-/// What `f32` holds exactly has lost its finer variations already.
-fn may_have_offset(dtype: DType) -> bool {
-    with_element!(dtype, T => !T::FITS_F32)
+/// The offset that these values would have by themselves, as samples of this type.
+pub(crate) fn offset_of(values: impl Iterator<Item = f64>, dtype: DType) -> f64 {
+    values.fold(Extremes::OF_NOTHING, Extremes::with).offset(dtype)
 }
 
 /// Reads the source until its offset is known, which takes all of it only if it has one. `wanted` is read first, so
@@ -62,8 +62,12 @@ pub(super) fn choose(
     wanted: &[Range<usize>],
     buffer_bytes: u64,
 ) -> Result<f64> {
+    if let Some(stored) = source.reversed() {
+        return choose(problem, stored, &Vec::from_iter(wanted.iter().rev().cloned()), buffer_bytes);
+    }
     let (dtype, all) = (source.dtype(), whole(source.shape()));
-    if !may_have_offset(dtype) {
+    // What `f32` holds exactly has lost its finer variations already.
+    if dtype.fits_f32() {
         return Ok(0.0);
     }
     let most = (buffer_bytes as usize / dtype.bytes()).max(1);

@@ -8,7 +8,7 @@ use super::{
     copy,
     device_set::DeviceSet,
     journal::{Journal, Leg, RunParameters},
-    loss_limit::leg_length,
+    loss_limit::{is_for_lack_of_room, leg_length},
     plan::{HeldBytes, Workload},
     problem::{Problem, Request, wanted_region},
     report::Observer,
@@ -29,6 +29,14 @@ use crate::{
 struct KeptState {
     steps: usize,
     store: Store,
+}
+
+impl KeptState {
+    fn of(journal: &mut dyn Journal, problem: &Problem, region: &Region) -> Option<Self> {
+        let shape = state_shape(problem);
+        let (steps, volume) = journal.state(region, &shape).filter(|(steps, _)| *steps < problem.schedule.len())?;
+        Some(Self { steps, store: Store::of(Carry::State, shape, volume) })
+    }
 }
 
 fn state_shape(problem: &Problem) -> [usize; 5] {
@@ -166,7 +174,7 @@ impl Solver {
                 false,
             )?,
         };
-        let accuracy = sums.accuracy(if plan.is_copy() { 0.0 } else { parameters.weight }, dtypes.output);
+        let accuracy = sums.accuracy(if plan.is_copy() { 0.0 } else { parameters.weight }, dtypes);
         Ok(Some((plan, accuracy)))
     }
 
@@ -202,7 +210,16 @@ impl Solver {
             }
         }
         let workload = self.workload(&problem, request.dtypes);
-        let kept = self.run_legs(&problem, &workload, &request.region, ends, observer).await?;
+        match self.run_legs(&problem, &workload, &request.region, ends, observer).await {
+            // The run needs the room more than its checkpoint does.
+            Err(error) if is_for_lack_of_room(&error) => {
+                log::warn!("the state cannot be kept, so a kill may lose more work: {}", error.without_hints());
+                self.most_at_risk = Some(f64::INFINITY);
+                ends.output.journal.abandon_leg()?;
+            }
+            outcome => outcome?,
+        }
+        let kept = KeptState::of(ends.output.journal, &problem, &request.region);
 
         let (steps_done, journal) = (kept.as_ref().map_or(0, |kept| kept.steps), &*ends.output.journal);
         let workload = if kept.is_some() { workload.of_leg(workload.iterations - steps_done) } else { workload };
@@ -235,7 +252,7 @@ impl Solver {
         }
     }
 
-    /// Runs all legs but the last, if there are any, and returns the state that the checkpoint then has.
+    /// Runs all legs but the last, if there are any.
     async fn run_legs(
         &mut self,
         problem: &Problem,
@@ -243,18 +260,17 @@ impl Solver {
         region: &Region,
         ends: &mut Endpoints<'_>,
         observer: &mut Observer<'_>,
-    ) -> Result<Option<KeptState>> {
+    ) -> Result<()> {
         let (shape, total) = (state_shape(problem), workload.iterations);
         let plan = |length| Ok(self.devices.assign(&workload.of_leg(length), &self.devices.budgets(), false)?.plan);
         let length = self.most_at_risk.map_or(Ok(total), |most| leg_length(total, most, plan))?;
         loop {
             let journal = &mut *ends.output.journal;
-            let kept = journal.state(region, &shape).filter(|(steps, _)| *steps < total);
-            let kept = kept.map(|(steps, volume)| KeptState { steps, store: Store::of(Carry::State, shape, volume) });
+            let kept = KeptState::of(journal, problem, region);
             let steps_done = kept.as_ref().map_or(0, |kept| kept.steps);
             let end = journal.unfinished_leg(region).filter(|&end| end > steps_done).unwrap_or(steps_done + length);
             if end >= total {
-                return Ok(kept);
+                return Ok(());
             }
             let Leg { state, unwritten } = journal.begin_leg(region, end, &shape)?;
             let (first, last) = (kept.as_ref().map(|kept| &kept.store), Store::of(Carry::State, shape, state));

@@ -168,7 +168,8 @@ impl Checkpoint {
         self.flush()?;
         let totals = FileTotals::of(&self.results).map_err(|cause| Error::file("write", &self.results, cause))?;
         let record = self.done.to_record(self.started.elapsed().as_secs_f64(), &self.kernels, totals.bytes);
-        Record::new(&self.identity, record).write(&self.folder.join(RECORD))?;
+        let offset = self.done.parameters.as_ref().map_or(0.0, |parameters| parameters.offset);
+        Record::new(&self.identity, record).with_offset(offset).write(&self.folder.join(RECORD))?;
         let interval = (WORK_PER_SAVE * began.elapsed()).clamp(self.least_interval, self.most_lost() / 3);
         self.due = Instant::now() + interval;
         Ok(())
@@ -274,8 +275,9 @@ impl Journal for Checkpoint {
             let old = lost.into_iter().chain(self.done.next_state.take().map(|next| next.state)).collect::<Vec<_>>();
             self.save_without(old)?;
         }
-        let volume = RawVolume::named(&self.state_path(&state), shape, DType::F32)?;
+        let path = self.state_path(&state);
         let next = self.done.next_state.insert(earlier.unwrap_or(NextState { state, windows: Boxes::default() }));
+        let volume = RawVolume::named(&path, shape, DType::F32)?;
         let unwritten = next.windows.complement(&whole(&shape[shape.len() - 3..]));
         Ok(Leg { state: Box::new(volume), unwritten: unwritten.into_iter().flat_map(Window::try_from).collect() })
     }
@@ -291,6 +293,13 @@ impl Journal for Checkpoint {
         self.flush()?;
         let old = std::mem::replace(&mut self.done.state, self.done.next_state.take().map(|next| next.state));
         self.save_without(old)
+    }
+
+    fn abandon_leg(&mut self) -> Result<()> {
+        // The file goes first, since a full disk may have no room for the record until then.
+        let Some(next) = self.done.next_state.take() else { return Ok(()) };
+        let _ = fs::remove_file(self.state_path(&next.state));
+        self.save()
     }
 
     fn loss_limit(&self) -> Option<Duration> {

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const INPUT: &str = "input";
+/// A version that subtracts no offset would mix its results with those of one that does. It refuses this key.
+const HAS_OFFSET: &str = "has_offset";
 
 /// The input and every setting, each as text under its flag. Records hold this.
 #[derive(Clone, Serialize, Deserialize)]
@@ -21,6 +23,10 @@ pub(super) struct Description(Map<String, Value>);
 impl Description {
     pub fn has_input(&self) -> bool {
         self.0.contains_key(INPUT)
+    }
+
+    pub fn mark_offset(&mut self) {
+        self.0.insert(HAS_OFFSET.into(), true.into());
     }
 }
 
@@ -92,7 +98,7 @@ impl Identity {
     /// that run had the setting's default. A record with no sample knows its input by size and time alone.
     pub fn check(&self, Description(recorded): &Description, input_sample: Option<&str>) -> Result<()> {
         let (Description(ours), Description(defaults)) = (&self.description, &self.defaults);
-        if let Some(key) = recorded.keys().find(|key| !ours.contains_key(*key)) {
+        if let Some(key) = recorded.keys().find(|key| !ours.contains_key(*key) && *key != HAS_OFFSET) {
             return Err(err!(InvalidData, "it was made by a newer stillvox, with the setting `{key}`"));
         }
         for (key, now) in ours {

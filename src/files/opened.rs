@@ -8,7 +8,7 @@ use super::{
     reader::{Reader, reader_bytes},
 };
 use crate::{
-    Denoiser, DenoiserBuilder, Device, Plan,
+    DType, Denoiser, DenoiserBuilder, Device, Plan,
     denoise::ProblemSettings,
     error::{Result, advise},
     formats::{Access, Header, Input, ReadOptions},
@@ -61,6 +61,10 @@ impl OpenedJob {
         })
     }
 
+    pub fn dtypes(&self) -> InOut<DType> {
+        InOut { input: self.input.header.dtype, output: self.header.dtype }
+    }
+
     /// Sets the scratch folder to this one unless the user chose another, and returns the folder in use.
     pub fn scratch_or(&mut self, folder: &Path) -> PathBuf {
         self.settings.scratch.get_or_insert_with(|| folder.into()).clone()
@@ -77,8 +81,7 @@ impl OpenedJob {
     pub fn denoiser(&self, region: &Region) -> Result<(Denoiser, Plan)> {
         let settings = self.settings.clone().region(region);
         let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(&self.devices)?;
-        let dtypes = InOut { input: self.input.header.dtype, output: self.header.dtype };
-        let plan = denoiser.tuned_plan(&self.input.header.shape, dtypes).map_err(|error| {
+        let plan = denoiser.tuned_plan(&self.input.header.shape, self.dtypes()).map_err(|error| {
             // The denoiser's own figure for what would do leaves out the reader's share and the margin.
             let needed = error.needed_bytes().filter(|_| error.setting() == Some(MemoryKind::Host.setting()));
             let mut larger = std::iter::successors(needed, |bytes| bytes.checked_add(bytes / 16 + 1));
@@ -89,7 +92,8 @@ impl OpenedJob {
     }
 }
 
-/// The axes that were asked for, and the file's own calibration. A spacing that was given fills in for one that it lacks.
+/// The axes that were asked for, and the file's own calibration. A spacing that was given fills in for one that it
+/// lacks.
 fn output_header(given: &ProblemSettings, file: &Header, axes: &Axes) -> Result<Header> {
     match (&given.axes, &file.axes, &file.shape[..]) {
         (None, None, [_, _, 3 | 4]) => {

@@ -12,6 +12,7 @@ use crate::{
     Result,
     denoise::Certificate,
     formats::{Header, zarr::write as zarr},
+    kernel::InOut,
     volume::{Axes, checked_len},
 };
 
@@ -114,7 +115,8 @@ impl PartStatus {
             }
         }
         if status.missing.is_empty() {
-            let accuracy = sums.accuracy(weight, status.header.dtype);
+            // The input's type has no part in the two bounds.
+            let accuracy = sums.accuracy(weight, InOut::both(status.header.dtype));
             status.rms_error_bound = Some(accuracy.rms_error_bound);
             status.rms_output_error_bound = Some(accuracy.rms_output_error_bound);
         }

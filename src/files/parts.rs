@@ -2,7 +2,8 @@
 //!
 //! They meet only in the store's `stillvox-parts` folder. The first leaves `run.json` there, which
 //! the others must agree with, and each leaves `I.json` when its chunks are on the disk. Whichever
-//! then sees them all, and all their chunks, writes the metadata, so an unfinished store is not one that any reader opens.
+//! then sees them all, and all their chunks, writes the metadata. So an unfinished store is not one that any reader
+//! opens.
 
 use std::{
     fs,
@@ -82,7 +83,7 @@ impl<'a> StorePart<'a> {
                 spacing: header.spacing.clone(),
                 unit: header.unit.clone(),
             };
-            Record::new(identity, run).write_if_absent(&path)?;
+            Record::new(identity, run).with_offset(offset).write_if_absent(&path)?;
         }
         let run = Record::<RunRecord>::read(&path)?.filter(|run| run.body.weight >= 0.0);
         let run = run.ok_or_else(|| record::damaged(&path))?;

@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::{opened::OpenedJob, picture::Slice};
 use crate::{
     DType, Samples, Sink, Source,
+    denoise::offset_of,
     error::{Result, err},
-    volume::{Lattice, Region, Seal, SinkBlock, SourceBlock, spread},
+    number,
+    volume::{Lattice, Number, Region, Seal, SinkBlock, SourceBlock, spread},
 };
 
 /// However thin a slice is, it gets this many pixels.
@@ -82,7 +84,7 @@ impl Plane {
     }
 
     /// For a volume that holds `frame` of the input.
-    pub fn lattice(&self, frame: &[Range<usize>]) -> Lattice<f32> {
+    pub fn lattice(&self, frame: &[Range<usize>]) -> Lattice<f64> {
         let picks = |(axis, range): (usize, &Range<usize>)| {
             let count =
                 self.across.iter().position(|&own| own == Some(axis)).map_or(range.len(), |side| self.count(side));
@@ -91,15 +93,27 @@ impl Plane {
         Lattice::new(self.region.iter().enumerate().map(picks).collect())
     }
 
-    pub fn slice(&self, lattice: &Lattice<f32>) -> Result<Slice> {
-        let values = lattice.view()?.iter().copied().collect();
+    /// Its values are counted from `offset`.
+    pub fn slice(&self, lattice: &Lattice<f64>, offset: f64) -> Result<Slice> {
+        let values = lattice.view()?.iter().map(|&value| f32::nearest(value - offset)).collect();
         Slice::from_shape_vec((self.count(0), self.count(1), self.colours), values)
             .map_err(|cause| err!(InvalidArgument, "{cause}"))
     }
 }
 
+/// What pictures of these lattices subtract, so that `f32` resolves them.
+pub(super) fn offset(lattices: &[Lattice<f64>], dtype: DType) -> Result<f64> {
+    let views = lattices.iter().map(Lattice::view).collect::<Result<Vec<_>>>()?;
+    Ok(offset_of(views.iter().flatten().copied(), dtype))
+}
+
+/// What a legend calls values from which `offset` was subtracted.
+pub(super) fn less_offset(name: &str, offset: f64) -> String {
+    if offset == 0.0 { name.into() } else { format!("{name} minus {}", number::exact(offset)) }
+}
+
 /// A source or a sink that also shows its samples to some lattices as they pass.
-pub(super) struct Tap<'a, V: ?Sized>(pub &'a mut V, pub &'a mut [Lattice<f32>]);
+pub(super) struct Tap<'a, V: ?Sized>(pub &'a mut V, pub &'a mut [Lattice<f64>]);
 
 impl<V: Source + ?Sized> Source for Tap<'_, V> {
     fn shape(&self) -> &[usize] {
@@ -121,6 +135,10 @@ impl<V: Source + ?Sized> Source for Tap<'_, V> {
 
     fn as_chunk_shape(&self, seal: Seal) -> Option<Vec<usize>> {
         self.0.as_chunk_shape(seal)
+    }
+
+    fn as_reversed(&mut self, seal: Seal) -> Option<&mut dyn Source> {
+        self.0.as_reversed(seal)
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     reader::reader_bytes,
 };
 use crate::{
-    Report,
+    DType, Report,
     error::{Result, ensure},
     formats::{self, Header, ReadOptions},
     volume::{Lattice, show_shape, whole},
@@ -23,8 +23,10 @@ pub(super) struct Preview {
     picture: Picture,
     planes: Vec<Plane>,
     /// A lattice for each plane, to [tap](plane::Tap) the source and the sink with.
-    pub input: Vec<Lattice<f32>>,
-    pub output: Vec<Lattice<f32>>,
+    pub input: Vec<Lattice<f64>>,
+    pub output: Vec<Lattice<f64>>,
+    /// The input's.
+    dtype: DType,
     buffer_bytes: u64,
 }
 
@@ -35,13 +37,20 @@ impl Preview {
         let (planes, whole) = (Plane::through(opened, &opened.region, side), whole(&opened.input.header.shape));
         let [input, output] =
             [&whole, &opened.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
-        Ok(Self { picture, planes, input, output, buffer_bytes: reader_bytes(opened.host_budget) })
+        Ok(Self {
+            picture,
+            planes,
+            input,
+            output,
+            dtype: opened.input.header.dtype,
+            buffer_bytes: reader_bytes(opened.host_budget),
+        })
     }
 
     /// Takes the slices from the files, for a run that did not stream all of them.
     pub fn read_files(&mut self, job: &Job, output: &Header) -> Result<()> {
         let buffer_bytes = self.buffer_bytes;
-        let fill = |lattices: &mut [Lattice<f32>], mut file: formats::Input| {
+        let fill = |lattices: &mut [Lattice<f64>], mut file: formats::Input| {
             lattices.iter_mut().try_for_each(|lattice| lattice.fill(&mut *file.source, buffer_bytes.min(1 << 20)))
         };
         fill(&mut self.input, formats::open(&job.input, &ReadOptions { buffer_bytes, ..job.options.clone() })?)?;
@@ -54,8 +63,13 @@ impl Preview {
     }
 
     pub fn write(self, report: &Report) -> Result<()> {
-        let slices = |lattices: Vec<Lattice<f32>>| {
-            self.planes.iter().zip(lattices).map(|(plane, lattice)| plane.slice(&lattice)).collect::<Result<Vec<_>>>()
+        let offset = plane::offset(&self.input, self.dtype)?;
+        let slices = |lattices: Vec<Lattice<f64>>| {
+            self.planes
+                .iter()
+                .zip(lattices)
+                .map(|(plane, lattice)| plane.slice(&lattice, offset))
+                .collect::<Result<Vec<_>>>()
         };
         let (input, output) = (slices(self.input)?, slices(self.output)?);
         let removed: Vec<Slice> = input.iter().zip(&output).map(|(input, output)| input - output).collect();
@@ -72,7 +86,7 @@ impl Preview {
         }
         let notes = [
             format!("weight {}, {} iterations", crate::number::exact(report.weight), report.iterations),
-            picture::legend("input, output", &window),
+            picture::legend(&plane::less_offset("input, output", offset), &window),
             picture::legend("removed (input - output)", &centred),
         ];
         self.picture.write(&rows, &notes)

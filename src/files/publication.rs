@@ -84,6 +84,10 @@ impl Publication {
             };
             move_out().map_err(unwritten)?;
         }
+        let mut places = new.iter().map(|path| destination.join(path.file_name().unwrap_or_default()));
+        if let Some(taken) = places.find(|place| !force && place.symlink_metadata().is_ok()) {
+            return Err(exists(&taken));
+        }
         new.sort_by_cached_key(|path| !path.is_dir());
         move_all(&new, destination).map(|()| flush_names(destination)).map_err(unwritten)
     }

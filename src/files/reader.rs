@@ -68,6 +68,10 @@ impl Source for Reader {
     fn as_chunk_shape(&self, seal: Seal) -> Option<Vec<usize>> {
         self.input.source.as_chunk_shape(seal)
     }
+
+    fn as_reversed(&mut self, seal: Seal) -> Option<&mut dyn Source> {
+        self.input.source.as_reversed(seal)
+    }
 }
 
 impl fmt::Debug for Reader {

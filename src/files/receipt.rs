@@ -20,6 +20,7 @@ use crate::{
     DType, Plan, Report, cache,
     denoise::{Certificate, RunParameters},
     formats::disk::{entries, folder_of},
+    kernel::InOut,
 };
 
 const KEPT_FOR: Duration = Duration::from_hours(90 * 24);
@@ -75,11 +76,11 @@ impl Receipt {
     }
 
     /// What the job reported of its result.
-    pub fn report(&self, output: DType, plan: Plan) -> Report {
+    pub fn report(&self, dtypes: InOut<DType>, plan: Plan) -> Report {
         let ReceiptRecord { weight, offset, iterations, sums, .. } = self.0.body;
         let parameters = RunParameters { weight, offset, iterations, shortfalls: Vec::new() };
         let plan = if weight == 0.0 { Plan::for_copy(plan.cut.size, 0) } else { plan };
-        let accuracy = Certificate::from(sums).accuracy(if plan.is_copy() { 0.0 } else { weight }, output);
+        let accuracy = Certificate::from(sums).accuracy(if plan.is_copy() { 0.0 } else { weight }, dtypes);
         Report::of_result(&parameters, &accuracy, plan)
     }
 }

@@ -43,6 +43,14 @@ impl<B: Serialize + DeserializeOwned> Record<B> {
         }
     }
 
+    /// For the record of a run with this offset.
+    pub fn with_offset(mut self, offset: f64) -> Self {
+        if offset != 0.0 {
+            self.identity.mark_offset();
+        }
+        self
+    }
+
     /// Fails if it is the record of another run, and names the difference.
     pub fn check_is_of(&self, identity: &Identity) -> Result<()> {
         identity.check(&self.identity, self.input_sample.as_deref())

@@ -130,7 +130,7 @@ impl Job {
             return Ok(None);
         };
         log::info!("{} is finished, and this same job made it", self.output.display());
-        let report = receipt.report(opened.header.dtype, opened.denoiser(&opened.region)?.1);
+        let report = receipt.report(opened.dtypes(), opened.denoiser(&opened.region)?.1);
         self.preview.iter().try_for_each(|path| Picture::finish_interrupted(path, self.force))?;
         let picture = self.preview.as_ref().filter(|path| self.force || !path.exists());
         let preview = picture.map(|path| Preview::new(path, self, opened)).transpose()?;
@@ -169,7 +169,7 @@ impl Job {
         if volume_len(&store_part.region) == 0 {
             log::info!("the output has too few chunks for part {part} to get any");
             let (sums, plan) = (Certificate::default(), Plan::for_copy(plan.cut.size, 0));
-            let report = Report::of_result(&parameters, &sums.accuracy(0.0, header.dtype), plan);
+            let report = Report::of_result(&parameters, &sums.accuracy(0.0, opened.dtypes()), plan);
             return Ok((report, store_part.finish(&identity, &kernels, &sums)?));
         }
 

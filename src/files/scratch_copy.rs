@@ -36,11 +36,11 @@ fn interleaved(shape: &[usize], axes: &Axes) -> usize {
     Some(fastest.map(|(side, _)| side).product()).filter(|&count| count < shape.iter().product()).unwrap_or(1)
 }
 
-/// About how many times a plan decodes each chunk. `long_axes` are the spatial axes that are longer than 1.
-fn decodes(plan: &Plan, chunk: &[usize], long_axes: impl Iterator<Item = usize>) -> f64 {
+/// About how many times a plan decodes each chunk. `sides` are the chunk's along the spatial axes that are longer
+/// than 1.
+fn decodes(plan: &Plan, sides: &[usize]) -> f64 {
     let (cut, halo) = (&plan.cut, plan.cut.longest_pass() + 1);
-    let sides: Vec<usize> = long_axes.map(|axis| chunk[axis]).collect();
-    let sides = match sides[..] {
+    let sides = match *sides {
         [z, y, x] => [z, y, x],
         [z, x] => [z, 1, x],
         _ => [1, 1, sides.first().copied().unwrap_or(1)],
@@ -59,12 +59,16 @@ impl ScratchCopies {
         let (shape, spatial) = (&input.header.shape, axes.spatial().collect::<Vec<_>>());
         let mut order: Vec<usize> = (0..shape.len()).collect();
         order.sort_by_key(|&axis| spatial[axis]);
-        let swept = (0..shape.len()).find(|&axis| spatial[axis] && shape[axis] > 1).unwrap_or(0);
+        let long_axes: Vec<usize> = (0..shape.len()).filter(|&axis| spatial[axis] && shape[axis] > 1).collect();
+        let swept = long_axes.first().copied().unwrap_or(0);
         let slow = match &input.access {
             Access::Any => false,
             Access::Transposed => true,
             Access::Slices => plan.tiles() > 1 || plan.passes() > MAX_DECODES,
-            Access::Rows => plan.passes() * plan.cut.tiles[2] > MAX_DECODES,
+            Access::Strips(rows) => {
+                let strip = [1, *rows, plan.cut.size[2]];
+                decodes(plan, &strip[3 - long_axes.len()..]) > MAX_DECODES as f64
+            }
             Access::InOrder => {
                 plan.tiles() > 1
                     || plan.passes() > 1
@@ -80,8 +84,7 @@ impl ScratchCopies {
                     (0..shape.len()).filter(|&axis| !spatial[axis]).map(|axis| chunk[axis].min(shape[axis])).product();
                 2.0 * layer * input.header.dtype.bytes() as f64 > buffer_bytes as f64
                     || images > MAX_INTERLEAVED
-                    || decodes(plan, chunk, (0..shape.len()).filter(|&axis| spatial[axis] && shape[axis] > 1))
-                        > MAX_DECODES as f64
+                    || decodes(plan, &Vec::from_iter(long_axes.iter().map(|&axis| chunk[axis]))) > MAX_DECODES as f64
             }
         };
         let of_output = interleaved(shape, axes) > MAX_INTERLEAVED;

@@ -72,10 +72,12 @@ impl Job {
                 &mut Tap(&mut nowhere, slice::from_mut(&mut output)),
                 |progress| observer("denoising", (done as f64 + progress.fraction()) / FACTORS.len() as f64),
             )?);
-            outputs.push(plane.slice(&output)?);
+            outputs.push(output);
         }
 
-        let input = plane.slice(&input)?;
+        let offset = plane::offset(slice::from_ref(&input), opened.input.header.dtype)?;
+        let outputs: Vec<Slice> = outputs.iter().map(|output| plane.slice(output, offset)).collect::<Result<_>>()?;
+        let input = plane.slice(&input, offset)?;
         let removed: Vec<Slice> = outputs.iter().map(|output| &input - output).collect();
         let (window, centred) = (picture::window([&input]), picture::centred_window([&removed[FACTORS.len() / 2]]));
         let centred = 1.5 * centred.start..1.5 * centred.end;
@@ -92,7 +94,7 @@ impl Job {
         let region = crop::show(&plane.region);
         let notes = [
             format!("region {region} ({}); * is the automatic or the given weight", opened.axes),
-            picture::legend("above", &window),
+            picture::legend(&plane::less_offset("above", offset), &window),
             picture::legend("removed (input - output)", &centred),
         ];
         picture.write(&rows, &notes)?;
@@ -119,7 +121,7 @@ fn busy_crop(opened: &mut OpenedJob, buffer_bytes: u64) -> Result<Region> {
         picks
     };
     let picks: Vec<Vec<usize>> = choices.iter().map(picks).collect();
-    let mut lattice = Lattice::<f32>::new(picks.clone());
+    let mut lattice = Lattice::<f64>::new(picks.clone());
     lattice.fill(&mut *opened.input.source, buffer_bytes)?;
     let values = lattice.view()?;
 
@@ -146,8 +148,8 @@ fn busy_crop(opened: &mut OpenedJob, buffer_bytes: u64) -> Result<Region> {
 }
 
 /// The mean distance from the mean, to which a NaN adds nothing.
-fn deviation(values: ArrayViewD<'_, f32>) -> f64 {
-    let finite = || values.iter().filter(|value| value.is_finite()).map(|&value| f64::from(value));
+fn deviation(values: ArrayViewD<'_, f64>) -> f64 {
+    let finite = || values.iter().filter(|value| value.is_finite()).copied();
     let mean = finite().sum::<f64>() / finite().count().max(1) as f64;
     finite().map(|value| (value - mean).abs()).sum::<f64>() / values.len().max(1) as f64
 }

@@ -46,8 +46,8 @@ pub(crate) enum Access {
     Any,
     /// Whole slices. A part of one costs as much as all of it.
     Slices,
-    /// Whole rows, which are compressed a few at a time.
-    Rows,
+    /// Whole strips of at most this many rows, each of which is decoded from its start.
+    Strips(usize),
     /// Those that are long along the first axis, which is the fastest in the file.
     Transposed,
     /// Those that follow each other in C order. Going back starts the file again.

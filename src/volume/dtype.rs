@@ -79,6 +79,11 @@ impl DType {
         }
     }
 
+    /// Whether `f32` holds every value of the type.
+    pub(crate) fn fits_f32(self) -> bool {
+        with_element!(self, T => T::FITS_F32)
+    }
+
     /// The least and the greatest finite value.
     pub(crate) fn limits(self) -> [f64; 2] {
         with_element!(self, T => [f64::MIN, f64::MAX].map(|far| T::nearest(far).widen()))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ndarray::ArrayViewD;
 
-use super::{Element, Region, Samples, Source, cheap_blocks, region_len, with_element};
+use super::{Element, Region, Samples, Source, region_len, with_element};
 use crate::error::{Result, err};
 
 /// With a larger buffer, more would be read of what lies between the places.
@@ -39,30 +39,34 @@ impl<T: Element> Lattice<T> {
         Ok(())
     }
 
-    /// Reads the lattice through a buffer of at most `buffer_bytes`, and decodes no part of the source twice.
+    /// Reads the lattice through a buffer of at most `buffer_bytes`, or of one chunk, and decodes no part of the
+    /// source twice.
     pub fn fill(&mut self, source: &mut dyn Source, buffer_bytes: u64) -> Result<()> {
+        if let Some(stored) = source.reversed() {
+            let mut reversed = Self::new(self.picks.iter().rev().cloned().collect());
+            reversed.fill(stored, buffer_bytes)?;
+            self.values = reversed.view()?.reversed_axes().iter().copied().collect();
+            return Ok(());
+        }
         match source.chunk_shape() {
-            Some(chunk) => self.fill_by_chunks(source, &chunk, buffer_bytes),
+            Some(chunk) => self.fill_by_chunks(source, &chunk),
             None => self.fill_in_order(source, buffer_bytes.min(IN_ORDER_BYTES)),
         }
     }
 
-    /// Reads each chunk that holds some of the lattice, and finishes it before the next.
-    fn fill_by_chunks(&mut self, source: &mut dyn Source, chunk: &[usize], buffer_bytes: u64) -> Result<()> {
+    /// Reads each chunk that holds some of the lattice.
+    fn fill_by_chunks(&mut self, source: &mut dyn Source, chunk: &[usize]) -> Result<()> {
         let spans = |(picks, side): (&Vec<usize>, &usize)| -> Region {
             picks.chunk_by(|a, b| a / side == b / side).map(|picks| picks[0]..picks[picks.len() - 1] + 1).collect()
         };
         let spans: Vec<Region> = self.picks.iter().zip(chunk).map(spans).collect();
         let longest = spans.iter().map(|spans| spans.iter().map(Range::len).max().unwrap_or(1)).product();
-        let most = (buffer_bytes as usize / source.dtype().bytes()).clamp(1, longest);
-        let mut samples = Samples::new(source.dtype(), most)?;
+        let mut samples = Samples::new(source.dtype(), longest)?;
         for at in ndarray::indices(spans.iter().map(Vec::len).collect::<Vec<_>>()) {
             let span: Region = spans.iter().enumerate().map(|(axis, spans)| spans[at[axis]].clone()).collect();
-            for region in cheap_blocks(&span, None, most).1 {
-                samples.set_len(region_len(&region));
-                source.read(&region, &mut samples)?;
-                self.take(&region, &samples)?;
-            }
+            samples.set_len(region_len(&span));
+            source.read(&span, &mut samples)?;
+            self.take(&span, &samples)?;
         }
         Ok(())
     }

@@ -71,6 +71,10 @@ impl<V: Source> Source for Permuted<V> {
         let region = self.unreordered(region)?;
         self.stored.as_source_blocks(&region, most, seal)
     }
+
+    fn as_reversed(&mut self, _: Seal) -> Option<&mut dyn Source> {
+        self.order.iter().rev().is_sorted().then_some(&mut self.stored)
+    }
 }
 
 impl<V: Sink> Sink for Permuted<V> {

@@ -91,14 +91,13 @@ pub(crate) fn blocks(shape: &[usize], block: &[usize]) -> impl Iterator<Item = R
 }
 
 /// Covers `region` with blocks of at most `most` samples, and also returns the length of the longest. They are made
-/// of whole chunks if one fits, so that none is decoded twice.
+/// of whole chunks, so that none is decoded twice, and so are one chunk if that is more.
 pub(crate) fn cheap_blocks(
     region: &[Range<usize>],
     chunk: Option<&[usize]>,
     most: usize,
 ) -> (usize, impl Iterator<Item = Region> + use<>) {
-    let fitting = chunk.filter(|chunk| checked_len(chunk).is_some_and(|len| len <= most as u64));
-    let chunk = fitting.map_or_else(|| vec![1; region.len()], Vec::from);
+    let chunk = chunk.map_or_else(|| vec![1; region.len()], Vec::from);
     let grid: Region =
         region.iter().zip(&chunk).map(|(range, side)| range.start - range.start % side..range.end).collect();
     let counts: Vec<usize> = grid.iter().zip(&chunk).map(|(range, &side)| range.len().div_ceil(side)).collect();

@@ -69,6 +69,11 @@ pub trait Source: Send {
     fn as_chunk_shape(&self, _: Seal) -> Option<Vec<usize>> {
         None
     }
+
+    #[doc(hidden)]
+    fn as_reversed(&mut self, _: Seal) -> Option<&mut dyn Source> {
+        None
+    }
 }
 
 /// Somewhere to write a volume to. Every [`ndarray::ArrayViewMut`] of an [`Element`](crate::Element) is one.
@@ -120,6 +125,11 @@ impl dyn Source + '_ {
     /// The shape of the pieces that it decodes whole, on a grid that starts at the first voxel, if it has such.
     pub(crate) fn chunk_shape(&self) -> Option<Vec<usize>> {
         self.as_chunk_shape(Seal)
+    }
+
+    /// The same samples with their axes in reverse, if that is how they are stored, as in Fortran order.
+    pub(crate) fn reversed(&mut self) -> Option<&mut dyn Source> {
+        self.as_reversed(Seal)
     }
 }
 

@@ -229,3 +229,40 @@ fn a_request_for_more_than_the_host_has_is_clamped() {
     assert_eq!(stillvox::memory::items_that_fit(3, 1000).unwrap(), 3);
     assert!((1..=8).contains(&stillvox::memory::items_that_fit(1000, available / 4).unwrap()));
 }
+
+#[test]
+fn calls_in_a_loop_give_each_warning_once() {
+    struct Printer;
+
+    impl log::Log for Printer {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            println!("{}", record.args());
+        }
+
+        fn flush(&self) {}
+    }
+
+    let in_a_loop = || {
+        log::set_logger(&Printer).map(|()| log::set_max_level(log::LevelFilter::Warn)).unwrap();
+        let (noisy, blank) = (noise(&[30, 30], 1), ArrayD::<f32>::ones(&[30, 30][..]));
+        let mut denoiser = Denoiser::builder().build(&Device::open("cpu").unwrap()).unwrap();
+        for _ in 0..150 {
+            stillvox::denoise(noisy.view(), 50.0).unwrap();
+            denoiser.run(&mut blank.view(), &mut blank.clone().view_mut()).unwrap();
+        }
+    };
+    let on_the_cpu = |command: &mut std::process::Command| {
+        command.env("STILLVOX_DEVICE", "cpu");
+    };
+    if let Some(printed) = crate::support::in_own_process(on_the_cpu, in_a_loop) {
+        assert_eq!(
+            ["would come closer", "found no noise"].map(|text| printed.matches(text).count()),
+            [1, 1],
+            "{printed}"
+        );
+    }
+}

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{
     file_calls::FileCalls,
-    files::{Ran, Sandbox, tiff},
+    files::{Ran, Sandbox, npy_dictionary, npy_with_header, tiff},
     support::noise,
 };
 
@@ -13,6 +13,7 @@ const FINGERPRINTS: u64 = 8 << 20;
 
 fn run_under(sandbox: &Sandbox, limit: &str, line: &str) -> Ran {
     let (inner, mut shell) = (sandbox.command(line, "".as_ref()), Command::new("sh"));
+    shell.env("STILLVOX_CHECKPOINT_SECONDS", "0");
     shell.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh"]).arg(inner.get_program()).args(inner.get_args());
     Ran::from(
         shell.current_dir(sandbox.path("")).envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?)))),
@@ -27,6 +28,30 @@ fn a_limit_on_the_size_of_files_is_an_error() {
         assert!(ran.code == Some(1) && ran.stderr.contains("File too large"), "{:?} {}", ran.code, ran.stderr);
         assert_eq!(sandbox.names(), ["in.npy"]);
     }
+}
+
+#[test]
+fn a_limit_that_leaves_no_room_for_the_state_does_not_stop_a_long_run() {
+    let sandbox = Sandbox::with_input(&noise(&[24, 64, 64], 1));
+    let line = "denoise in.npy out.npy --weight 0.2 --iterations 5000 --threads 1";
+    let ran = run_under(&sandbox, "-f 1000", line);
+    assert!(ran.code == Some(0) && ran.stderr.contains("the state cannot be kept"), "{}", ran.stderr);
+    sandbox.json(&line.replace("out.npy", "free.npy"));
+    assert!(sandbox.read("out.npy") == sandbox.read("free.npy"));
+}
+
+#[test]
+fn a_region_of_a_fortran_file_finds_its_offset_and_its_weight_in_the_files_own_order() {
+    let (sandbox, calls) = (Sandbox::new(), FileCalls::build());
+    let counts = noise(&[100, 200, 150], 1).mapv(|value| 3_000_000_000 + (100.0 * value) as u32);
+    for (name, is_fortran, samples) in [("c.npy", false, counts.view()), ("fortran.npy", true, counts.t())] {
+        let bytes: Vec<u8> = samples.iter().flat_map(|count| count.to_le_bytes()).collect();
+        sandbox.write(name, npy_with_header(&npy_dictionary("<u4", is_fortran, counts.shape()), &bytes));
+        let line = format!("denoise {name} out-{name} --iterations 2 --region 0:4,0:16,0:16 --host-memory 8MiB");
+        let read = calls.bytes_read(&sandbox, &line, name);
+        assert!(read < 2 * bytes.len() as u64 + FINGERPRINTS, "{name}: {read}");
+    }
+    assert!(sandbox.read("out-c.npy") == sandbox.read("out-fortran.npy"));
 }
 
 #[test]
@@ -48,8 +73,8 @@ fn a_limit_on_the_address_space_means_fewer_threads() {
 fn slices_that_are_each_one_compressed_piece_are_decoded_about_twice_at_most() {
     let (sandbox, calls, mut rng) = (Sandbox::new(), FileCalls::build(), fastrand::Rng::with_seed(1));
     let slices: Vec<Vec<u8>> = (0..24).map(|_| (0..1 << 20).map(|_| rng.u8(..)).collect()).collect();
-    let wide: Vec<Vec<u16>> = slices.iter().map(|slice| slice.iter().map(|&byte| byte.into()).collect()).collect();
-    let pages: Vec<_> = wide.iter().map(|slice| (1024, 1024, &slice[..])).collect();
+    let words: Vec<Vec<u16>> = slices.iter().map(|slice| bytemuck::pod_collect_to_vec(slice)).collect();
+    let pages: Vec<_> = words.iter().map(|slice| (1024, 512, &slice[..])).collect();
     sandbox.write("in.tif", tiff(&pages, tiff::encoder::Compression::Deflate(tiff::encoder::DeflateLevel::Fast)));
     let array = r#"{"zarr_format": 2, "shape": [24, 1024, 1024], "chunks": [1, 1024, 1024], "dtype": "|u1",
         "compressor": {"id": "zlib"}, "fill_value": 0, "order": "C", "filters": null}"#;

@@ -6,7 +6,7 @@ use ndarray::{ArrayD, IxDyn, s};
 use serde_json::json;
 
 use crate::{
-    files::{Sandbox, npy},
+    files::{Sandbox, npy, npy_dictionary, npy_with_header},
     support::noise,
 };
 
@@ -77,4 +77,14 @@ fn tune_finds_the_content_and_tries_weights_around_the_automatic_one() {
     let tuned = sandbox.json("tune in.npy t.png --device cpu --weight 0.02 --region 5:25,60:90 --force");
     let whole = sandbox.json("denoise in.npy out.npy --device cpu --weight 0.04 --region 5:25,60:90 --force");
     assert_eq!([&tuned["region"], &tuned["rms_changes"][3]], [&json!("5:25,60:90"), &whole["rms_change"]]);
+}
+
+#[test]
+fn pictures_of_data_with_a_large_offset_show_its_variations() {
+    let (sandbox, input) = (Sandbox::new(), noise(&[40, 50], 1));
+    let bytes: Vec<u8> = input.iter().flat_map(|&value| (1e9 + f64::from(value)).to_le_bytes()).collect();
+    sandbox.write("in.npy", npy_with_header(&npy_dictionary("<f8", false, input.shape()), &bytes));
+    sandbox.json("denoise in.npy out.npy --weight 0.1 --preview preview.png");
+    sandbox.json("tune in.npy tune.png --weight 0.1");
+    assert!(["preview.png", "tune.png"].iter().all(|name| colours(&sandbox, name).len() > 200));
 }

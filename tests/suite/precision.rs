@@ -82,6 +82,9 @@ fn parts_share_the_offset_and_the_automatic_weight_ignores_it() {
         sandbox.json(&format!("denoise in.npy out.zarr --iterations 3 --part {index}/2"));
     }
     assert_eq!(sandbox.values("out.zarr"), sandbox.values("one.npy"));
+    // Released versions refuse an identity with a key that they do not know.
+    let run: serde_json::Value = serde_json::from_slice(&sandbox.read("out.zarr/stillvox-parts/run.json")).unwrap();
+    assert_eq!(run["identity"]["has_offset"], true);
 }
 
 #[test]
@@ -103,7 +106,10 @@ fn data_that_no_offset_can_mend_is_not_converged_and_gets_a_warning() {
     padded[[0, 0, 0]] = 0.0;
     save(&sandbox, "padded.npy", "<f8", &padded);
     save(&sandbox, "single.npy", "<f4", &counts(SHAPE).mapv(|count| count as f32 + 1e7));
-    for name in ["padded.npy", "single.npy"] {
+    // Each channel is flat once it is rounded.
+    let channels = [1e9, 2e9].map(|offset| counts(&[14, 20]) + offset);
+    save(&sandbox, "two.npy", "<f8", &ndarray::stack![ndarray::Axis(0), channels[0], channels[1]]);
+    for name in ["padded.npy", "single.npy", "two.npy --axes CYX", "padded.npy --region 9:,9:,9: --iterations 3"] {
         let ran = sandbox.run(&format!("denoise {name} out.npy --weight 1 --force --json"));
         assert!(ran.stderr.contains("warning: 32-bit arithmetic cannot resolve this data"), "{name}: {}", ran.stderr);
         assert!(ran.stdout.contains("\"converged\":false"), "{name}: {}", ran.stdout);

@@ -90,6 +90,23 @@ fn an_interrupted_publication_replaces_nothing_that_came_since() {
 }
 
 #[test]
+fn a_half_filled_folder_keeps_a_slice_that_came_since() {
+    let (calls, line) = (FileCalls::build(), "denoise in.npy out/ --weight 0.2");
+    let killed = |change| {
+        let sandbox = sandbox();
+        fs::create_dir(sandbox.path("out")).unwrap();
+        assert!(calls.kill_at_change(&sandbox, line, change));
+        sandbox
+    };
+    let slices = |sandbox: &Sandbox| [0, 1, 2].map(|z| sandbox.path(format!("out/slice_000{z}.tif")));
+    let sandbox = (1..).map(killed).find(|sandbox| slices(sandbox).iter().any(|slice| slice.exists())).unwrap();
+    let free = slices(&sandbox).into_iter().find(|slice| !slice.exists()).unwrap();
+    fs::write(&free, "somebody's work").unwrap();
+    sandbox.refuses(line, 1, "exists; add --force");
+    assert_eq!(fs::read(free).unwrap(), b"somebody's work");
+}
+
+#[test]
 fn resuming_a_finished_job_succeeds_only_if_it_made_that_very_output() {
     for output in ["out.npy", "out.nhdr", "out/", "out.zarr"] {
         let (sandbox, line) = (sandbox(), format!("denoise in.npy {output} --weight 0.2 --dtype u8"));

@@ -248,7 +248,8 @@ fn a_run_is_resumed_from_the_middle_of_a_leg_with_any_budget() {
     let sandbox = Sandbox::with_input(&noise(&[300, 70, 70], 1));
     let line = |budget| {
         format!(
-            "denoise in.npy out.npy --weight 0.2 --iterations 200 --region 2:,:,5: --threads 1 --resume --device-memory {budget}"
+            "denoise in.npy out.npy --weight 0.2 --iterations 200 --region 2:,:,5: --threads 1 --resume \
+             --device-memory {budget}"
         )
     };
     let is_mid_leg = |found: &Value| found["state"].is_object() && found["next_state"]["written"][0].is_array();

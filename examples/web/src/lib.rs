@@ -125,7 +125,7 @@ impl Engine {
             volume: Volume { values: clean, spacing: noisy.spacing.clone() },
             passes: report.plan.passes(),
             tiles: report.plan.tiles() as u32,
-            rms_error_bound: report.rms_error_bound,
+            rms_error_bound: report.rms_output_error_bound,
             seconds: report.elapsed.as_secs_f64(),
             kernel: report.kernels.first().cloned(),
         })

@@ -4,7 +4,7 @@ use ndarray::{Array3, ArrayD};
 
 use crate::{
     DType, Element, Source,
-    denoise::{builder::Settings, offset::Extremes},
+    denoise::{builder::Settings, offset::offset_of},
     error::Result,
     volume::{Lattice, spread},
 };
@@ -95,8 +95,7 @@ fn read_less_offset<T: Element>(
     let mut lattice = Lattice::<T>::new(places);
     lattice.fill(source, buffer_bytes)?;
     let samples = lattice.view()?;
-    let extremes = samples.iter().map(|sample| sample.widen()).fold(Extremes::OF_NOTHING, Extremes::with);
-    let offset = extremes.offset(source.dtype());
+    let offset = offset_of(samples.iter().map(|sample| sample.widen()), source.dtype());
     Ok(samples.mapv(|sample| sample.minus(offset)))
 }
 

@@ -180,6 +180,8 @@ impl Source for Reader {
     }
 
     fn as_chunk_shape(&self, _: Seal) -> Option<Vec<usize>> {
+        // A chunk that is too large for the budget is refused at the first read, and needs no buffer before that.
+        self.split_budget().ok()?;
         Some(self.chunking.chunk.iter().zip(&self.shape).map(|(&chunk, &side)| chunk.min(side)).collect())
     }
 }

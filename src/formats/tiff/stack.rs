@@ -29,6 +29,8 @@ pub(crate) struct Stack {
     coarse: bool,
     /// What decoding a compressed page takes, or zero if none is.
     decoder_bytes: u64,
+    /// The most rows in a compressed strip or tile.
+    strip_rows: usize,
 }
 
 impl Stack {
@@ -66,6 +68,7 @@ impl Stack {
             );
             self.coarse |= page.has_large_compressed_chunks();
             if page.codec != Codec::None {
+                self.strip_rows = self.strip_rows.max(page.chunk_height);
                 let tables = 16 * page.offsets.len() as u64;
                 self.decoder_bytes = self.decoder_bytes.max(CODEC_BYTES + tables + 9 * page.row_bytes() as u64);
             }
@@ -100,7 +103,7 @@ impl Stack {
         let access = match (self.coarse, self.decoder_bytes) {
             (true, _) => Access::Slices,
             (false, 0) => Access::Any,
-            (false, _) => Access::Rows,
+            (false, _) => Access::Strips(self.strip_rows),
         };
         let threads = if self.decoder_bytes > 0 { options.threads_of(self.decoder_bytes) } else { 1 };
         let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
