@@ -34,7 +34,7 @@ class _Unscheduled:
         self.array = array
 
 
-def _offset_of(chunk: NDArray[Any], whole: _Unscheduled, bounds: dict[str, float]) -> NDArray[np.float64]:
+def _offset_of(chunk: NDArray[Any], whole: _Unscheduled, bounds: dict[str, Any]) -> NDArray[np.float64]:
     # The offset follows from the extremes, and what rules one out in a part rules it out in the whole.
     extremes = _extremes(chunk)
     if extremes.size and not Denoiser(1, device="cpu")._choose_offset(extremes):

@@ -98,7 +98,7 @@ def _posed(array: da.Array, given: dict[str, Any]) -> tuple[da.Array, dict[str, 
     """The array, and the options that decide the result."""
     given = given | layout_of(array, given)
     if hasattr(array, "dims") and isinstance(getattr(array, "data", None), da.Array):
-        array = array.data  # type: ignore[attr-defined]
+        array = array.data
     if not isinstance(array, da.Array):
         raise TypeError(f"this takes a Dask array, not a {type(array).__name__}; see dask.array.from_array")
     if any(math.isnan(side) for side in array.shape):

@@ -33,8 +33,9 @@ impl Job {
     ///
     /// # Errors
     ///
-    /// As for [`Denoiser::run`], [`open`](super::open) and [`create`](super::create). Whatever can be known to fail
-    /// does so before any work. After a later failure, the checkpoint is kept if it is worth resuming.
+    /// As for [`Denoiser::run`](crate::Denoiser::run), [`open`](super::open) and [`create`](super::create). Whatever
+    /// can be known to fail does so before any work. After a later failure, the checkpoint is kept if it is worth
+    /// resuming.
     pub fn run(&self, settings: &DenoiserBuilder, devices: &[Device]) -> Result<Summary> {
         self.run_with_progress(settings, devices, |_, _| ControlFlow::Continue(()))
     }
