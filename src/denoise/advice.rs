@@ -10,6 +10,7 @@ use crate::{error::advise, number};
 pub(super) struct Advice {
     no_noise: AtomicBool,
     precision: AtomicBool,
+    output_type: AtomicBool,
     iterations: AtomicBool,
 }
 
@@ -35,10 +36,19 @@ impl Advice {
     }
 
     pub fn on_result(&self, problem: &ProblemSettings, iterations: usize, accuracy: &Accuracy) {
+        let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
+        if let Some(dtype) = accuracy.unfit_output.filter(|_| is_first(&self.output_type)) {
+            advise!(
+                Warn,
+                [dtype],
+                "rounding and saturating to {dtype} moves the result by {} RMS, and denoising moved it by only \
+                 {change}; choose an output type that holds its values",
+                number::rounded(accuracy.rms_output_error_bound - accuracy.rms_error_bound)
+            );
+        }
         if accuracy.converged() {
             return;
         }
-        let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
         if accuracy.lacks_precision {
             if is_first(&self.precision) {
                 log::warn!(

@@ -40,6 +40,8 @@ pub(crate) struct Accuracy {
     pub is_constant: bool,
     /// Whether rounding to `f32` by itself keeps the run from converging, and by enough to matter.
     pub lacks_precision: bool,
+    /// The output's type, if it is not the input's and converting to it moves the result further than denoising did.
+    pub unfit_output: Option<DType>,
 }
 
 impl Accuracy {
@@ -82,7 +84,8 @@ impl Certificate {
             DType::F32 | DType::F64 => 0.0,
             _ => 0.5,
         };
-        let rounding = scale.undo(rms(self.squared_rounding)).hypot(half_step * rms(self.unmeasured_samples as f64));
+        let measured_rounding = rms(self.squared_rounding);
+        let rounding = scale.undo(measured_rounding).hypot(half_step * rms(self.unmeasured_samples as f64));
         // What is flat in `f32` may have had its variations rounded away. That matters little if it was far less than
         // the weight, which would have removed them.
         let is_flat = gap == 0.0 && change == 0.0;
@@ -95,6 +98,7 @@ impl Certificate {
             floor: scale.undo(floor),
             is_constant,
             lacks_precision: floor > noticeable && !is_constant,
+            unfit_output: (output != input && change > 0.0 && measured_rounding > change).then_some(output),
         }
     }
 }

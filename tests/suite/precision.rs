@@ -117,6 +117,27 @@ fn data_that_no_offset_can_mend_is_not_converged_and_gets_a_warning() {
 }
 
 #[test]
+fn an_output_type_that_loses_more_than_denoising_changed_gets_a_warning() {
+    let sandbox = Sandbox::new();
+    save(&sandbox, "far.npy", "<f8", &(counts(SHAPE) + 1e9));
+    save(&sandbox, "near.npy", "<f8", &counts(SHAPE));
+    save(&sandbox, "bytes.npy", "|u1", &counts(SHAPE).mapv(|count| count as u8));
+    for (flags, warns) in [
+        ("far.npy --weight 1 --dtype f32", true),
+        ("far.npy --weight 1 --dtype u16", true),
+        ("near.npy --weight 0.01 --dtype u8", true),
+        ("far.npy --weight 1 --dtype u32", false),
+        ("far.npy --weight 0 --dtype f32", false),
+        ("near.npy --weight 1 --dtype f32", false),
+        ("bytes.npy --weight 0.01", false),
+    ] {
+        let ran = sandbox.run(&format!("denoise {flags} out.npy --force"));
+        let has_warned = ran.stderr.contains("choose an output type that holds its values (--dtype)");
+        assert_eq!((ran.code, has_warned), (Some(0), warns), "{flags}: {}", ran.stderr);
+    }
+}
+
+#[test]
 fn meeting_a_loose_tolerance_is_not_converging() {
     let sandbox = Sandbox::new();
     save(&sandbox, "in.npy", "<f8", &counts(SHAPE));
