@@ -16,6 +16,7 @@ from ._file_array import FileArray
 
 WATCHED_ROWS = 5
 WATCHED_ROW_LENGTH = 4096
+CHUNKS_FOR_EACH_WATCHED_ROW = 8
 
 
 class Storage(NamedTuple):
@@ -106,15 +107,24 @@ def _is_private(array: object) -> bool:
     return isinstance(array, np.ndarray)
 
 
+def _rows_to_watch(source: Sliceable, region: Region) -> int:
+    """Each row has its chunks decoded twice more, so an input of few chunks gets fewer rows."""
+    if not (chunks := chunks_of(source)):
+        return WATCHED_ROWS
+    count = math.prod(math.ceil((end - start) / side) for (start, end), side in zip(region, chunks, strict=True))
+    return min(WATCHED_ROWS, math.ceil(count / CHUNKS_FOR_EACH_WATCHED_ROW))
+
+
 @contextmanager
 def watching(source: Sliceable, region: Region, out: Sliceable) -> Iterator[None]:
     """Raises if a few rows of `source` change meanwhile. Any class could hide a link to `out` from `may_overlap`."""
     is_plain = [isinstance(array, np.ndarray) or bool(_storages(array)) for array in (source, out)]
     is_watched = not (all(is_plain) and (_is_private(source) or _is_private(out)))
+    count = _rows_to_watch(source, region) if is_watched else 0
 
     def rows() -> Iterator[bytes]:
-        for row in range(WATCHED_ROWS if is_watched else 0):
-            *outer, last = (start + (end - start) * (2 * row + 1) // (2 * WATCHED_ROWS) for start, end in region)
+        for row in range(count):
+            *outer, last = (start + (end - start) * (2 * row + 1) // (2 * count) for start, end in region)
             start, end = region[-1]
             across = slice(max(start, last - WATCHED_ROW_LENGTH // 2), min(end, last + WATCHED_ROW_LENGTH // 2))
             yield np.asarray(source[(*(slice(at, at + 1) for at in outer), across)]).tobytes()

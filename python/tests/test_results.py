@@ -122,11 +122,12 @@ def test_out_may_be_a_second_view_of_the_inputs_storage(pair: Callable[..., Any]
         del source, out
 
 
-def test_an_input_that_hides_its_link_to_out_is_an_error() -> None:
+@pytest.mark.parametrize("chunk", [None, (10, 90, 90), (4, 30, 30)])
+def test_an_input_that_hides_its_link_to_out_is_an_error(chunk: tuple[int, ...] | None) -> None:
     volume = noisy(20, 90, 90)
 
     class Copying:
-        shape, dtype = volume.shape, volume.dtype
+        shape, dtype, chunks = volume.shape, volume.dtype, chunk
 
         def __getitem__(self, key: Any) -> Any:
             return volume[key].copy()
