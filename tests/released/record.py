@@ -13,9 +13,11 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -148,25 +150,35 @@ class Recorder:
     def checkpoint(
         self, case: dict[str, Any], output: str, budget: str, work: str, will_do: Callable[[dict[str, Any]], bool]
     ) -> dict[str, Any]:
-        """Kills a run once its checkpoint will do. These runs are so short that it may take many tries."""
+        """Kills a run once its checkpoint will do. These runs are so short that it may take many tries.
+
+        `work` is a pattern for the file of stored work, and may name the checkpoint's keys in braces.
+        """
         partial = self.folder / f"{output}.partial"
+
+        def record() -> Any:  # noqa: ANN401
+            return json.loads((partial / "checkpoint.json").read_text())
 
         def is_ready() -> bool:
             try:
-                return will_do(json.loads((partial / "checkpoint.json").read_text()))
+                return will_do(record())
             except FileNotFoundError:
                 return False
 
-        for _ in range(2000):
+        for _ in range(100):
             shutil.rmtree(partial, ignore_errors=True)
             (self.folder / output).unlink(missing_ok=True)
             with self.start(f"denoise {case['input']} {output} {case['flags']} --device-memory {budget}") as child:
                 while child.poll() is None and not is_ready():
-                    pass
+                    # Only a slow run keeps its state, so this one is paused for most of the time.
+                    child.send_signal(signal.SIGCONT)
+                    time.sleep(1e-5)
+                    child.send_signal(signal.SIGSTOP)
+                    time.sleep(0.02)
                 child.kill()
             # A kill during a save leaves half-written files, which would only add to the fixtures' size.
-            if is_ready() and not (self.folder / output).exists() and len(list(partial.iterdir())) <= 4:
-                if len(found := list(partial.glob(work))) == 1 and found[0].suffix != ".new":
+            if is_ready() and not (self.folder / output).exists() and not list(partial.glob("*.new")):
+                if len(found := list(partial.glob(work.format(**record())))) == 1:
                     return case | {"output": output, "work": found[0].relative_to(self.folder).as_posix()}
         sys.exit(f"no run to {output} could be interrupted at the right moment")
 
@@ -174,15 +186,20 @@ class Recorder:
         def partly_written(found: dict[str, Any]) -> bool:
             return found["state"] is None and 0 < found["sums"]["samples"] < 90 * 5 * 7 / 2
 
-        def between_passes(found: dict[str, Any]) -> bool:
-            return found["state"] is not None and found["state"]["steps"] < 100
+        def between_legs(found: dict[str, Any]) -> bool:
+            return found["state"] is not None and found["state"]["steps"] < 100 and not found.get("next_state")
+
+        def within_a_leg(found: dict[str, Any]) -> bool:
+            leg = found.get("next_state")
+            return bool(found["state"] and leg and leg["written"] and leg["steps"] < 100)
 
         one = self.result("one-pass", "long", "--weight 0.2 --iterations 6")
         several = self.result("several-passes", "short", "--weight 0.6 --iterations 160")
         return [
             self.checkpoint(one, "one-pass.npy", "30KiB", "draft/*", partly_written),
             self.checkpoint(one, "one-pass.npy.gz", "30KiB", "results.raw", partly_written),
-            self.checkpoint(several, "several-passes.npy", "60KiB", "state-*", between_passes),
+            self.checkpoint(several, "between-legs.npy", "30KiB", "state-*-{state[steps]}.f32", between_legs),
+            self.checkpoint(several, "within-a-leg.npy", "30KiB", "state-*-{next_state[steps]}.f32", within_a_leg),
         ]
 
     def parts(self) -> dict[str, Any]:
