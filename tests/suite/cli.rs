@@ -62,6 +62,16 @@ fn the_bench_measures_everything(device: &Device) {
 }
 
 #[test]
+fn the_bench_runs_with_any_kernel_pinned() {
+    let sandbox = Sandbox::new();
+    for kernel in ["plain", "blocked", "blocked-large"] {
+        let mut bench = sandbox.command("bench --seconds 0.2 --device cpu", Path::new(""));
+        let ran = Ran::from(bench.env("STILLVOX_KERNEL", kernel));
+        assert_eq!(ran.code, Some(0), "{kernel}: {}", ran.stdout);
+    }
+}
+
+#[test]
 fn a_real_scan_has_the_same_bytes_in_any_budget() {
     let Some(scan) = data("corpus/tiff/microct_bone_slices") else { return };
     let sandbox = Sandbox::new();

@@ -150,7 +150,9 @@ pub(super) fn overlap(cpu: &Device, slowest: usize, time: Duration) -> Result<f6
         std::array::from_fn(|stage| if stage == slowest { longest } else { longest * 4 / 5 });
     let shape = [STEPS * DEPTH, 32, 32];
     let card = Device::new(Box::new(Simulated::new(DEPTH * 32 * 32, [upload, compute, download])), cpu.info().clone());
-    let mut denoiser = Denoiser::builder().weight(0.1).iterations(DEPTH / 2).device_memory(1 << 30).build(&card)?;
+    // The simulated card has only the plain kernel, whichever one `STILLVOX_KERNEL` names.
+    let settings = Denoiser::builder().weight(0.1).iterations(DEPTH / 2).kernel("plain");
+    let mut denoiser = settings.device_memory(1 << 30).build(&card)?;
     let report = denoiser.silence_advice().run(&mut Generated::new(shape, read), &mut Generated::new(shape, write))?;
     Ok(report.elapsed.as_secs_f64() / time.as_secs_f64())
 }
