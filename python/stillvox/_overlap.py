@@ -108,7 +108,7 @@ def _is_private(array: object) -> bool:
 
 
 def _rows_to_watch(source: Sliceable, region: Region) -> int:
-    """Each row has its chunks decoded twice more, so an input of few chunks gets fewer rows."""
+    """Watching a row decodes its chunks before and after the run. An input with few chunks gets fewer rows."""
     if not (chunks := chunks_of(source)):
         return WATCHED_ROWS
     count = math.prod(math.ceil((end - start) / side) for (start, end), side in zip(region, chunks, strict=True))

@@ -36,19 +36,20 @@ impl Advice {
     }
 
     pub fn on_result(&self, problem: &ProblemSettings, iterations: usize, accuracy: &Accuracy) {
-        let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
         if let Some(dtype) = accuracy.unfit_output.filter(|_| is_first(&self.output_type)) {
             advise!(
                 Warn,
                 [dtype],
                 "rounding and saturating to {dtype} moves the result by {} RMS, and denoising moved it by only \
-                 {change}; choose an output type that holds its values",
-                number::rounded(accuracy.rms_output_error_bound - accuracy.rms_error_bound)
+                 {}; choose an output type that holds its values",
+                number::rounded(accuracy.rms_output_error_bound - accuracy.rms_error_bound),
+                number::rounded(accuracy.rms_change)
             );
         }
         if accuracy.converged() {
             return;
         }
+        let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
         if accuracy.lacks_precision {
             if is_first(&self.precision) {
                 log::warn!(
