@@ -41,6 +41,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let spacing_text = header.spacing.as_ref().map_or("unknown".into(), |spacing| {
         format!("{} {}", number::sides(spacing), header.unit.as_deref().unwrap_or_default())
     });
+    let provenance = header.extras.provenance.as_ref();
     let read_as = header.dtype;
     let text = table(&[
         ("format", format.clone()),
@@ -66,6 +67,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         "scaled_dtype": header.extras.stored_dtype.map(|_| read_as.to_string()),
         "spacing": spacing,
         "unit": header.unit,
+        "provenance": provenance.map(|made| {
+            json!({"version": made.version, "input": made.input, "arguments": made.arguments})
+        }),
     });
     let mut outcome = Outcome::new(text, json);
     if let Some(status) = &status {

@@ -11,7 +11,7 @@ use crate::{
     DType, Denoiser, DenoiserBuilder, Device, Plan,
     denoise::ProblemSettings,
     error::{Result, advise},
-    formats::{Access, Header, Input, ReadOptions},
+    formats::{Access, Header, Input, Provenance, ReadOptions},
     kernel::InOut,
     memory::{self, MemoryKind},
     number,
@@ -44,8 +44,10 @@ impl OpenedJob {
         let shape = &input.header.shape;
         let axes = Axes::resolve(given_axes.as_ref().or(input.header.axes.as_ref()), shape)?;
         let region = crop.as_ref().map_or(Ok(whole(shape)), |crop| crop.resolve(shape, &axes))?;
-        let uncut =
+        let mut uncut =
             output_header(&settings.problem, &input.header, &axes)?.with_dtype(job.dtype.unwrap_or(input.header.dtype));
+        let name = job.input.file_name().unwrap_or_default().to_string_lossy();
+        uncut.extras.provenance = Some(Provenance::new(name.into(), Vec::new()));
         // A job is one run, so there is nothing to start warm from.
         let mut settings = settings.clone().warm_start(false).axes(axes.as_str());
         settings.problem.spacing = settings.problem.spacing.or(uncut.spacing.clone());

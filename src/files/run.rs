@@ -84,7 +84,10 @@ impl Job {
         let work = || {
             if direct {
                 let mut sink = checkpoint.reopen_results(|| target.create(&drafts, &header))?;
-                return prepared.denoise(&mut *sink, &mut checkpoint, preview.as_mut(), observer);
+                let report = prepared.denoise(&mut *sink, &mut checkpoint, preview.as_mut(), observer)?;
+                drop(sink);
+                target.complete(&drafts, &header, self.encoding(budget, &mut ticks(observer, "writing")))?;
+                return Ok(report);
             }
             let was_complete = checkpoint.samples() == volume_len(&whole(&header.shape));
             let (report, mut results) =
@@ -97,6 +100,7 @@ impl Job {
             if target.in_place() {
                 let sink = &mut *target.create(&drafts, &header)?;
                 scratch_copy::copy(&mut results, &Access::Any, &whole(&header.shape), sink, budget, tick)?;
+                target.complete(&drafts, &header, self.encoding(budget, &mut |_| Ok(())))?;
             } else {
                 target.encode(&drafts, &header, &mut results, self.encoding(budget, tick))?;
             }

@@ -68,12 +68,13 @@ impl Writer {
             let shown = output.target.name.display();
             return Err(err!(InvalidArgument, "{shown} is incomplete, since the region {gap:?} was never written"));
         }
+        let encoding = WriteOptions { buffer_bytes, threads, tick: &mut |_| Ok(()) };
         match destination {
-            Destination::Draft(sink) => drop(sink),
-            Destination::Plain(mut plain) => {
-                let encoding = WriteOptions { buffer_bytes, threads, tick: &mut |_| Ok(()) };
-                output.target.encode(&output.drafts()?, &header, &mut plain, encoding)?;
+            Destination::Draft(sink) => {
+                drop(sink);
+                output.target.complete(&output.drafts()?, &header, encoding)?;
             }
+            Destination::Plain(mut plain) => output.target.encode(&output.drafts()?, &header, &mut plain, encoding)?,
         }
         output.publish()
     }

@@ -1,6 +1,9 @@
 //! What a file says of its volume.
 
 use super::{
+    channel::Channel,
+    format::Format,
+    provenance::Provenance,
     units,
     vector::{cross, dot, length, times},
 };
@@ -45,6 +48,31 @@ pub(crate) struct Extras {
     pub nifti_space: Option<u8>,
     /// Whether an MRC file gave its origin in whole voxels, the only way that crystallographers' programs read.
     pub origin_in_voxels: bool,
+    /// One for each place along C, or just one where there is no such axis. Empty if the file says nothing of them.
+    pub channels: Vec<Channel>,
+    /// Whether the lowest value is shown as white.
+    pub is_inverted: bool,
+    /// The levels of the file's pyramid, from this one down. `None` if it has no pyramid.
+    pub levels: Option<usize>,
+    /// Header fields that denoising does not change, and that only an output of the same format can hold.
+    pub own_fields: Option<OwnFields>,
+    /// What the file has and no output gets, in words that follow "the", for a warning.
+    pub unkept: Vec<String>,
+    /// The run that made the file.
+    pub provenance: Option<Provenance>,
+}
+
+/// Fields that one format's reader leaves for that format's writer.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct OwnFields {
+    pub format: Format,
+    /// Those that say something, in words that follow "the", for the warning that another format drops them.
+    pub names: Vec<String>,
+    /// In whatever form the reader and the writer agree on.
+    pub values: serde_json::Value,
+    /// The file's own shape and axes. Fields that depend on them hold only for an output that has the same.
+    pub shape: Vec<usize>,
+    pub axes: Option<Axes>,
 }
 
 /// Where a volume lies. Coordinates are x, y and z in the header's unit, and in a patient they

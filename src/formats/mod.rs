@@ -1,5 +1,6 @@
 //! Volumes in files, read and written by region so that size never matters.
 
+mod channel;
 mod chunked;
 mod convert;
 mod dicom;
@@ -15,6 +16,7 @@ mod names;
 mod open;
 mod pieces;
 mod png;
+mod provenance;
 mod slabs;
 mod slices;
 mod target;
@@ -26,10 +28,12 @@ mod units;
 mod vector;
 pub(crate) mod zarr;
 
+pub(crate) use channel::Channel;
 pub(crate) use encoding::WriteOptions;
 pub(crate) use format::Format;
 pub use header::Header;
 pub(crate) use header::Placement;
 pub(crate) use input::{Access, Input, ReadOptions};
 pub(crate) use open::open;
+pub(crate) use provenance::Provenance;
 pub(crate) use target::Target;

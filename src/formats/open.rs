@@ -56,7 +56,7 @@ fn open_file(path: &Path, options: &ReadOptions) -> Result<Input> {
             ),
         });
     };
-    if options.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5) {
+    if options.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5 | Format::Tiff) {
         advise!(Warn, [dataset], "{} holds one volume, so the choice of one is ignored", path.display());
     }
     match format {
@@ -82,6 +82,8 @@ fn detect(path: &Path, start: &[u8]) -> Option<Format> {
         // DICOM's preamble may be a TIFF's header.
         _ if dicom::has_preamble(start) => Format::Dicom,
         [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Format::Tiff,
+        // The XML that describes a set of OME-TIFF files.
+        _ if suffix(path) == "ome" => Format::Tiff,
         _ if start.starts_with(npy::MAGIC) => Format::Npy,
         _ if start.starts_with(png::MAGIC) => Format::Png,
         _ if text.trim_ascii_start().starts_with(b"NRRD") => Format::Nrrd,

@@ -42,7 +42,7 @@ pub(super) fn open(folder: &Path, options: &ReadOptions) -> Result<Input> {
     let input = match kind {
         "DICOM" => dicom::open(folder, &files, options),
         "PNG" => png::open(folder, names::sort(&files, options.dataset.as_deref())?, options),
-        _ => tiff::Stack::of_slices(&names::sort(&files, options.dataset.as_deref())?, options),
+        _ => tiff::open_folder(&files, options),
     };
     Ok(Input { companions: files, ..input? })
 }

@@ -208,6 +208,14 @@ impl Target {
         })
     }
 
+    /// Fills in what a header says of the voxels, once the sink from [`create`](Self::create) has written them all.
+    pub fn complete(&self, folder: &Path, header: &Header, encoding: WriteOptions<'_>) -> Result<()> {
+        match self.format {
+            Format::Mrc => mrc::record_statistics(&folder.join(self.file_name()), &self.name, header, encoding),
+            _ => Ok(()),
+        }
+    }
+
     /// Writes a format that is compressed, from a source of which any region is cheap to read.
     pub fn encode(
         &self,

@@ -23,11 +23,6 @@ SHAPE = (9, 37, 45)
 CHUNKS = (4, 16, 19)
 
 
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-
-
 def run(line: str) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "STILLVOX_DEVICE": "cpu"}
     return subprocess.run([BINARY, *line.split()], capture_output=True, text=True, env=environment, timeout=60)

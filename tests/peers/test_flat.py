@@ -1,7 +1,5 @@
 """Each format's usual library reads what stillvox writes, and the reverse. STILLVOX_BIN names the binary."""
 
-import os
-import subprocess
 from pathlib import Path
 
 import imagecodecs
@@ -13,12 +11,12 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 import tifffile
+from command import copy, noise, read, write
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-BINARY = str(Path(os.environ["STILLVOX_BIN"]).resolve())
 SPACING, ORIGIN = (0.25, 0.5, 2.0), (10.5, -20.0, 3.0)
 # Oblique and left-handed, with a column for each of x, y and z.
 DIRECTION = np.array([[2, -1, -2], [2, 2, 1], [-1, 2, -2]]) / 3
@@ -26,32 +24,6 @@ LPS_AFFINE = np.block([[DIRECTION * SPACING, np.array(ORIGIN)[:, None]], [np.eye
 RAS_AFFINE = np.diag([-1, -1, 1, 1]) @ LPS_AFFINE
 ITK_NAMES = ["a.nrrd", "a.nhdr", "a.mha", "a.mhd", "a.nii", "a.nii.gz", "a.hdr"]
 TYPES = "uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 float32 float64".split()
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-
-
-def noise(*shape: int, dtype: str = "uint16", top: int = 4000) -> np.ndarray:
-    return np.random.default_rng(1).integers(0, min(top, 127) if "8" in dtype else top, shape).astype(dtype)
-
-
-def copy(source: str, target: str, *options: str, code: int = 0) -> str:
-    line = [BINARY, "denoise", source, target, "--weight", "0", "--device", "cpu", "--force", *options]
-    ran = subprocess.run(line, capture_output=True, text=True, timeout=60)
-    assert ran.returncode == code, ran.stderr
-    return ran.stderr
-
-
-def write(array: np.ndarray, target: str, *options: str) -> None:
-    np.save("source.npy", array)
-    copy("source.npy", target, *options)
-
-
-def read(source: str, *options: str) -> np.ndarray:
-    copy(source, "read.npy", *options)
-    return np.load("read.npy")
 
 
 def placed(array: np.ndarray) -> sitk.Image:

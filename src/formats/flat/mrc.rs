@@ -169,3 +169,12 @@ pub(crate) fn layout(header: &Header) -> Result<Layout> {
     let lost = [(turned, "orientation"), (grid.channels > 1, "channels, except as a stack")];
     Ok(Layout { head, order: grid.order("TC*"), dtype, lost: lost.iter().filter(|is| is.0).map(|is| is.1).collect() })
 }
+
+pub(in crate::formats) fn record_statistics(
+    _path: &std::path::Path,
+    _name: &std::path::Path,
+    _header: &Header,
+    _encoding: crate::formats::WriteOptions<'_>,
+) -> Result<()> {
+    Ok(())
+}

@@ -12,15 +12,19 @@ mod page;
 mod stack;
 mod write;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use self::directory::TiffFile;
-use super::{Access, Format, Input, ReadOptions, input::check_length};
+use self::{directory::TiffFile, stack::Stack};
+use super::{Access, Format, Input, ReadOptions, input::check_length, names};
 use crate::{error::Result, volume::RawVolume};
 
 pub(super) use decode::{PackBits, unpack};
-pub(super) use stack::Stack;
 pub(super) use write::{check, create, page_rank, samples};
+
+/// The TIFF files of a folder, in any order.
+pub(super) fn open_folder(files: &[PathBuf], options: &ReadOptions) -> Result<Input> {
+    Stack::of_slices(&names::sort(files, options.dataset.as_deref())?, options)
+}
 
 pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let mut stack = Stack::default();
