@@ -1,7 +1,7 @@
 //! What the `stillvox` binary and the Python package need besides the API. It is no part of that,
 //! and may change in any release.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 pub use crate::{__with_element as with_element, cli::run as run_command, denoise::ValueKind, error::record_with};
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     denoise::SETTINGS,
     error::err,
     files::{Job, Part, Summary},
+    formats::location,
     memory,
     staging::{Batch, Batches, Contents},
 };
@@ -59,6 +60,11 @@ pub fn set_problem_setting(builder: &mut DenoiserBuilder, flag: &str, text: &str
     let setting = SETTINGS.iter().find(|setting| setting.flag == flag);
     let setting = setting.ok_or_else(|| err!(InvalidArgument, "there is no option `{flag}`"))?;
     setting.set(&mut builder.problem, text).map_err(|error| error.then_hint(&[(setting.name, "")]))
+}
+
+/// An address without its credentials, or `None` for a path.
+pub fn shown_address(name: &Path) -> Option<String> {
+    location::is_address(name).then(|| location::shown(name))
 }
 
 /// Limits a job to a part, which is written as `I/N`.

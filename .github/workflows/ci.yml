@@ -82,7 +82,7 @@ jobs:
       - run: cargo fmt --all --check
       - run: cargo clippy --locked --workspace --all-targets -- -D warnings
       - name: Check each feature alone
-        run: for features in "" files cli cuda; do cargo check --locked --no-default-features --features "$features"; done
+        run: for features in "" files remote cli cuda; do cargo check --locked --no-default-features --features "$features"; done
 
   licences:
     name: Licences

@@ -53,6 +53,12 @@ impl File {
         })
     }
 
+    /// An address without its credentials, or `None` for a path.
+    #[staticmethod]
+    fn shown_address(name: PathBuf) -> Option<String> {
+        __private::shown_address(&name)
+    }
+
     /// Fills `bytes` with a box, which has a start and an end for each axis.
     fn read(&self, py: Python<'_>, ends: Vec<(usize, usize)>, mut bytes: Bytes) -> PyResult<()> {
         let (reader, region) = (self.reader.get()?, Vec::from_iter(ends.iter().map(|&(start, end)| start..end)));
@@ -73,6 +79,8 @@ fn job(input: PathBuf, output: PathBuf, settings: &Bound<'_, PyDict>) -> Result<
     let job = text("raw")?.as_deref().into_iter().fold(job, Job::raw);
     let job = text("region")?.as_deref().into_iter().fold(job, Job::region);
     let job = text("dtype")?.map(|name| name.parse()).transpose()?.into_iter().fold(job, Job::dtype);
+    let job = text("levels")?.as_deref().into_iter().fold(job, Job::levels);
+    let job = text("ome_zarr_version")?.as_deref().into_iter().fold(job, Job::ome_zarr_version);
     let job = setting(settings, "threads")?.into_iter().fold(job, Job::threads);
     let job = setting::<PathBuf>(settings, "preview")?.into_iter().fold(job, Job::preview);
     Ok(text("part")?.as_deref().into_iter().try_fold(job, __private::set_part)?)

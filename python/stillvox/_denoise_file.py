@@ -49,6 +49,8 @@ _JOB_OPTIONS: dict[str, Callable[[Any], object]] = {
     "raw": _text,
     "region": _region,
     "dtype": _type_name,
+    "levels": _text,
+    "ome_zarr_version": _text,
     "preview": os.fspath,
     "resume": _switch,
     "part": _part,

@@ -35,7 +35,9 @@ class FileArray:
 
     def _start(self, path: str, settings: dict[str, Any]) -> None:
         # A folder's slices are opened as they are needed, by when the working directory may be another.
-        path = os.path.join(os.getcwd(), path)
+        address = _native.File.shown_address(path)
+        path = path if address else os.path.join(os.getcwd(), path)
+        self._name = address or path
         file = _native.File(path, settings)
         self._file: _native.File | None = file
         self._path, self._settings, self._process = path, settings, os.getpid()
@@ -46,7 +48,7 @@ class FileArray:
         return _opened, (self._path, self._settings)
 
     def __repr__(self) -> str:
-        return f"FileArray({self._path!r}, shape={self.shape}, dtype={self.dtype}, axes={self.axes!r})"
+        return f"FileArray({self._name!r}, shape={self.shape}, dtype={self.dtype}, axes={self.axes!r})"
 
     @property
     def ndim(self) -> int:
@@ -108,7 +110,7 @@ class FileArray:
         if self._file is not None and self._process != os.getpid():
             self._start(self._path, self._settings)
         if self._file is None:
-            raise ValueError(f"{self._path} has been closed; open it again")
+            raise ValueError(f"{self._name} has been closed; open it again")
         return self._file
 
 
@@ -127,6 +129,8 @@ def open(
     host_memory: int | str | None = None,
 ) -> FileArray:
     """Opens a file or a folder in any format that `denoise_file` reads. No voxel is read until it is sliced.
+
+    A Zarr store may also be named by its s3://, https:// or http:// address, as a string.
 
     Args:
         dataset: Which array or series to read, in a file or a folder that has several.

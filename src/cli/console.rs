@@ -42,6 +42,15 @@ pub(super) fn start_logging() {
     let _ = env_logger::Builder::from_env(filter).format(print).try_init();
 }
 
+/// Runs `work` with nothing logged.
+pub(super) fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    let level = log::max_level();
+    log::set_max_level(log::LevelFilter::Off);
+    let outcome = work();
+    log::set_max_level(level);
+    outcome
+}
+
 /// A write past `ulimit -f` then fails with an error. By default a signal would end the process without a word.
 pub(super) fn survive_file_size_limit() {
     #[cfg(unix)]
@@ -83,8 +92,13 @@ pub(super) fn as_flag(setting: &str, value: Option<&str>) -> String {
     let flag = format!("--{}", row.map_or(setting.replace('_', "-"), |row| row.flag.into()));
     match (row.map(|row| row.kind), value) {
         (Some(ValueKind::Switch { on }), Some(_)) => format!("{flag} {on}"),
-        (_, Some(name)) if setting == "dataset" => format!("{flag} '{}'", name.replace('\'', r"'\''")),
+        (_, Some(name)) if setting == "dataset" => format!("{flag} {}", quoted(name)),
         (_, None | Some("true")) => flag,
         (_, Some(value)) => format!("{flag} {value}"),
     }
+}
+
+/// As one word for a shell.
+pub(super) fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Instant};
 
 use super::{
     console, info,
-    options::{JobFlags, ResourceFlags},
+    options::{JobFlags, PyramidFlags, ResourceFlags},
     outcome::{Outcome, table},
     plan,
 };
@@ -17,11 +17,12 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG or .npy, or a folder of slices
+    /// TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG or .npy, a folder of slices, or the s3:// or
+    /// https:// address of a Zarr store
     #[arg(value_name = "IN")]
     input: PathBuf,
 
-    /// Its suffix gives the format; end it in / for a folder of TIFF slices
+    /// Its suffix gives the format; end it in / for a folder of TIFF slices. Zarr can go to an s3:// address
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
@@ -42,6 +43,9 @@ pub(super) struct Args {
     force: bool,
 
     #[command(flatten)]
+    pyramid: PyramidFlags,
+
+    #[command(flatten)]
     flags: JobFlags,
 }
 
@@ -53,7 +57,7 @@ fn show_stages(stages @ StageSeconds { read, device, write }: &StageSeconds) -> 
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let job = args.flags.job(&args.input, &args.output).force(args.force).resume(args.resume);
+    let job = args.pyramid.apply(args.flags.job(&args.input, &args.output)).force(args.force).resume(args.resume);
     let job = args.preview.iter().fold(job, Job::preview);
     let job = args.part.into_iter().fold(job, |job, part| job.part(part.index, part.count));
     perform(&job, &args.flags.settings(), &args.flags.resources)
@@ -64,7 +68,7 @@ pub(super) fn perform(job: &Job, settings: &DenoiserBuilder, resources: &Resourc
     let summary = job.run_with_progress(settings, &resources.open_devices()?, observer)?;
     let seconds = started.elapsed().as_secs_f64();
 
-    let Summary { header, report, certified, parts } = &summary;
+    let Summary { header, report, certified, parts, .. } = &summary;
     let volume = format!("{} {}, {}", show_shape(header.shape()), header.dtype(), header.axes().unwrap_or_default());
     let error = format!("{} RMS from the exact solution", number::rounded_up(report.rms_output_error_bound));
     let error = if *certified {

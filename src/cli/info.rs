@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{
+    console,
     options::InputFlags,
-    outcome::{Outcome, table},
+    outcome::{Outcome, printable, table},
 };
 use crate::{
     Result, Size,
     files::{self, PartStatus},
-    formats, number,
+    formats::{Format, location::shown},
+    number,
     volume::{Axes, show_shape},
 };
 
@@ -28,7 +30,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     let status = PartStatus::of(&args.file)?;
     let (header, format) = match status.as_ref().filter(|status| !status.missing.is_empty()) {
         Some(unfinished) => {
-            (unfinished.header.clone(), formats::Target::for_name(&args.file)?.format.name().to_owned())
+            let format = Format::from_suffix(shown(&args.file).as_ref()).unwrap_or(Format::Zarr);
+            (unfinished.header.clone(), format.name().to_owned())
         }
         None => args.reading.open(&args.file).map(|reader| (reader.header().clone(), reader.format().to_owned()))?,
     };
@@ -43,7 +46,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     });
     let provenance = header.extras.provenance.as_ref();
     let read_as = header.dtype;
-    let text = table(&[
+    let mut rows = vec![
         ("format", format.clone()),
         ("shape", format!("{} ({})", show_shape(&header.shape), Size::from(header.bytes()?))),
         ("axes", axes_text),
@@ -52,7 +55,13 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             header.extras.stored_dtype.map_or(read_as.to_string(), |stored| format!("{stored}, scaled to {read_as}")),
         ),
         ("spacing", spacing_text.trim_end().into()),
-    ]);
+    ];
+    if let Some(made) = provenance {
+        let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:=/+".contains(c));
+        let words = made.arguments.iter().map(|word| if is_plain(word) { word.clone() } else { console::quoted(word) });
+        rows.push(("made by", printable(&format!("stillvox {}, from {}", made.version, made.input))));
+        rows.push(("with", printable(&Vec::from_iter(words).join(" "))));
+    }
 
     // An entry for every axis, so that it lines up with the shape.
     let spacing = header.spacing.as_ref().zip(axes.as_ref()).map(|(spacing, axes)| {
@@ -71,7 +80,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             json!({"version": made.version, "input": made.input, "arguments": made.arguments})
         }),
     });
-    let mut outcome = Outcome::new(text, json);
+    let mut outcome = Outcome::new(table(&rows), json);
     if let Some(status) = &status {
         outcome.text += &describe_parts(status);
         outcome.json["parts"] = files::json::of_parts(status);

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod batch;
 mod bench;
 mod completions;
 mod console;
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Denoise a volume or an image, from file to file
     Denoise(denoise::Args),
+    /// Denoise many inputs with one setting, and skip those that are finished
+    Batch(batch::Args),
     /// Show how a run would be cut to fit its budgets, without running it
     Plan(plan::Args),
     /// Draw one slice at several weights, side by side
@@ -73,6 +76,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     console::survive_file_size_limit();
     let result = match &cli.command {
         Command::Denoise(args) => denoise::run(args),
+        Command::Batch(args) => batch::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Tune(args) => tune::run(args),
         Command::Info(args) => info::run(args),

@@ -6,13 +6,14 @@ use super::table_flags::TableFlags;
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, Result, Size,
     files::{self, Job, Reader},
+    formats::zarr::{Levels, StoreKind},
 };
 
 // What every subcommand takes that denoises a file.
 #[derive(clap::Args)]
 pub(super) struct JobFlags {
     #[command(flatten)]
-    reading: InputFlags,
+    pub reading: InputFlags,
 
     #[command(flatten)]
     pub problem: ProblemFlags,
@@ -31,6 +32,25 @@ pub(super) struct InputFlags {
     /// Read a file with no header, such as 100,512,512:u16; add `be` to the type for big-endian
     #[arg(long, value_name = "SHAPE:TYPE")]
     raw: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "OME-Zarr outputs")]
+pub(super) struct PyramidFlags {
+    /// The levels of the pyramid, or auto to go down to 256 voxels a side [default: as many as the input has]
+    #[arg(long, value_name = "N|auto", value_parser = |text: &str| text.parse::<Levels>())]
+    levels: Option<Levels>,
+
+    /// 0.4 is in Zarr 2, which older viewers need [default: 0.5]
+    #[arg(long, value_name = "0.4|0.5", value_parser = StoreKind::of_ome_version)]
+    ome_zarr_version: Option<StoreKind>,
+}
+
+impl PyramidFlags {
+    pub fn apply(&self, job: Job) -> Job {
+        let job = self.levels.into_iter().fold(job, |job, levels| job.levels(&levels.to_string()));
+        self.ome_zarr_version.into_iter().fold(job, |job, kind| job.ome_zarr_version(kind.ome_version()))
+    }
 }
 
 /// `None` keeps the input's type.
@@ -72,7 +92,7 @@ pub(super) struct ResourceFlags {
     #[arg(long, value_name = "NAME")]
     kernel: Option<String>,
 
-    /// Folder for temporary files [default: the output's folder]
+    /// Folder for temporary files [default: the output's folder, or for S3 the current one]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
 }

@@ -27,3 +27,8 @@ pub(super) fn table(rows: &[(&str, String)]) -> String {
     let width = rows.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     rows.iter().map(|(label, value)| format!("{label:width$}  {value}\n")).collect()
 }
+
+/// Text from a file or its name, with nothing in it that a terminal would act on.
+pub(super) fn printable(text: &str) -> String {
+    text.chars().map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() }).collect()
+}

@@ -16,13 +16,14 @@ use super::{
     file_totals::FileTotals,
     identity::Identity,
     record::{self, Record},
+    relayout::relay,
     work_folder::WorkFolder,
 };
 use crate::{
-    DType,
+    DType, ErrorKind, Sink,
     denoise::{Certificate, Journal, Leg, RunParameters, SourceAndSink},
     error::{Error, Result, advise, ensure, err},
-    formats::disk::flush_all,
+    formats::{Header, Target, disk::flush_all},
     kernel::Window,
     volume::{RawVolume, Region, volume_len, whole},
 };
@@ -76,7 +77,7 @@ impl Checkpoint {
         wanted: &[Range<usize>],
         ResumePolicy { resume, force }: ResumePolicy,
     ) -> Result<Self> {
-        let (path, shown) = (work.path.join(RECORD), work.path.display().to_string());
+        let (path, shown) = (work.path.join(RECORD).into(), work.path.display().to_string());
         let (started, least_interval) = (Instant::now(), least_interval()?);
         let mut done = Completed::default();
         match Record::<CheckpointRecord>::read(&path) {
@@ -133,15 +134,20 @@ impl Checkpoint {
         self.done.boxes.samples()
     }
 
-    /// Has `lay_out` open the results. If that moves the voxels, as another version's header may, they no longer count.
-    pub fn reopen_results<S>(&mut self, lay_out: impl FnOnce() -> Result<S>) -> Result<S> {
-        let size = || FileTotals::of(&self.results).ok().map(|totals| totals.bytes);
-        let (before, sink) = (size(), lay_out()?);
-        if let Some(parameters) = self.parameters().filter(|_| self.samples() > 0 && size() != before) {
-            log::warn!("the output's header has another length than when the run began; starting again");
-            self.begin(&parameters)?;
+    /// Opens the draft, with the voxels that are written. Another version's header may have put those elsewhere.
+    pub fn reopen_draft(&mut self, target: &Target, header: &Header, budget: u64) -> Result<Box<dyn Sink>> {
+        if let Some(parameters) = self.parameters().filter(|_| self.samples() > 0) {
+            match relay(target, &self.results, header, self.done.boxes.regions(), budget) {
+                Ok(false) => {}
+                Ok(true) => self.save()?,
+                Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+                Err(error) => {
+                    log::warn!("the output's header has another length than when the run began, and {error}; starting again");
+                    self.begin(&parameters)?;
+                }
+            }
         }
-        Ok(sink)
+        target.create(&self.results, header)
     }
 
     pub fn sums(&self) -> Certificate {
@@ -169,7 +175,7 @@ impl Checkpoint {
         let totals = FileTotals::of(&self.results).map_err(|cause| Error::file("write", &self.results, cause))?;
         let record = self.done.to_record(self.started.elapsed().as_secs_f64(), &self.kernels, totals.bytes);
         let offset = self.done.parameters.as_ref().map_or(0.0, |parameters| parameters.offset);
-        Record::new(&self.identity, record).with_offset(offset).write(&self.folder.join(RECORD))?;
+        Record::new(&self.identity, record).with_offset(offset).write(&self.folder.join(RECORD).into())?;
         let interval = (WORK_PER_SAVE * began.elapsed()).clamp(self.least_interval, self.most_lost() / 3);
         self.due = Instant::now() + interval;
         Ok(())

@@ -78,6 +78,9 @@ pub(super) fn show(region: &[Range<usize>]) -> String {
 /// The header of a region of a volume, which stays where it was in space.
 pub(super) fn header_of(region: &[Range<usize>], whole: &Header, axes: &Axes) -> Header {
     let mut header = Header { shape: region_shape(region), ..whole.clone() };
+    if let Some(kept) = whole.channel_axis().and_then(|axis| whole.extras.channels.get(region[axis].clone())) {
+        header.extras.channels = kept.into();
+    }
     let starts = region.iter().zip(axes.spatial()).filter_map(|(range, spatial)| spatial.then_some(range.start));
     if let Some(placement) = &mut header.placement {
         for (axis, (start, direction)) in starts.zip(&placement.directions).enumerate() {

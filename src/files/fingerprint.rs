@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::file_totals::{FileTotals, for_each_file};
 use crate::{
     error::{Error, Result},
-    formats::disk::UNFINISHED,
+    formats::{disk::UNFINISHED, location::{Location, is_address, is_refusal}, zarr},
 };
 
 /// The sample is this many pieces, spread evenly over the files as if they were one. Up to 4 MiB, that is all.
@@ -30,8 +30,11 @@ pub(super) struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// Of the files at or under these paths. Within a folder, it leaves out work folders and whatever `counts` refuses.
+    /// Of the files at or under these paths, or of the objects under one address. Within a folder, it leaves out work folders and whatever `counts` refuses.
     pub fn of(paths: &[PathBuf], counts: impl Fn(&Path) -> bool) -> Result<Self> {
+        if let Some(address) = paths.first().filter(|path| is_address(path)) {
+            return Self::of_remote(&Location::of(address)?);
+        }
         let counts = |path: &Path| counts(path) && !path.to_string_lossy().ends_with(UNFINISHED);
         let mut totals = FileTotals::default();
         for path in paths {
@@ -48,6 +51,27 @@ impl Fingerprint {
             totals: format!("{} files, {} bytes, changed {}", totals.files, totals.bytes, totals.changed),
             sample: format!("{:08x}", sampler.checksum.sum()),
         })
+    }
+
+    /// A listing has a version for every object. Where there is none, an array is known by a few of its chunks.
+    fn of_remote(store: &Location) -> Result<Self> {
+        if let Location::Remote(server, key) = store
+            && server.can_list()
+        {
+            let (mut objects, mut bytes, mut versions) = (0u64, 0, 0u32);
+            // Not every server lists in the same order twice.
+            let listed = server.list(key, &mut |object| {
+                let entry = format!("{} {}", object.key.strip_prefix(key).unwrap_or_default(), object.version);
+                (objects, bytes) = (objects + 1, bytes + object.bytes);
+                versions = versions.wrapping_add(crc32c::crc32c(entry.as_bytes()));
+            });
+            match listed {
+                Ok(()) => return Ok(Self { totals: format!("{objects} objects, {bytes} bytes"), sample: format!("{versions:08x}") }),
+                Err(error) if is_refusal(&error) => {}
+                Err(error) => return Err(store.failed_to("list", error)),
+            }
+        }
+        Ok(Self { totals: "not listed".into(), sample: format!("{:08x}", zarr::checksum_of_sample(store)?) })
     }
 }
 

@@ -41,6 +41,10 @@ pub(super) struct JobSettings {
     pub region: String,
     #[serde(rename = "--dtype")]
     pub dtype: String,
+    #[serde(rename = "--levels")]
+    pub levels: String,
+    #[serde(rename = "--ome-zarr-version")]
+    pub ome_zarr_version: String,
     #[serde(flatten)]
     pub problem: ProblemSettings,
 }
@@ -118,7 +122,8 @@ impl Identity {
 
 fn difference(key: &str, then: &Value, now: &Value) -> Error {
     let of_problem = SETTINGS.iter().map(|setting| (setting.flag, setting.name));
-    let mut flags = of_problem.chain(["dataset", "raw", "region", "dtype"].map(|name| (name, name)));
+    let of_job = ["dataset", "raw", "region", "dtype", "levels"].map(|name| (name, name));
+    let mut flags = of_problem.chain(of_job).chain([("ome-zarr-version", "ome_zarr_version")]);
     let Some((_, setting)) = flags.find(|(flag, _)| key.strip_prefix("--") == Some(flag)) else {
         return err!(InvalidData, "the input has another size or time of change than it had then");
     };

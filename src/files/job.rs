@@ -1,19 +1,20 @@
 //! The settings of a job that concern its files.
 
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 use super::part::Part;
-use crate::{DType, formats::ReadOptions};
+use crate::{DType, Result, formats::{ReadOptions, WriteOptions, location::shown}};
 
 /// Denoises one file into another, within the denoiser's memory budgets.
 ///
 /// The output gets its name only when it is complete. Until then the work lies in a folder named
-/// `OUTPUT.partial`, with a checkpoint that a later job can [resume](Self::resume).
+/// `OUTPUT.partial`, with a checkpoint that a later job can [resume](Self::resume). For an output on S3, that folder
+/// lies in the scratch folder, which is then the current one by default.
 ///
 /// The input's own axes and spacing are used, unless the denoiser's settings give others. The default
 /// [scratch](crate::DenoiserBuilder::scratch) folder is the output's, because the system's temporary folder is
 /// often in RAM. The [module's documentation](super) has an example, and `examples/resume.rs` is a whole program.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Job {
     pub(crate) input: PathBuf,
@@ -25,6 +26,8 @@ pub struct Job {
     pub(super) dtype: Option<DType>,
     pub(super) preview: Option<PathBuf>,
     pub(super) part: Option<Part>,
+    pub(super) levels: Option<String>,
+    pub(super) ome_zarr_version: Option<String>,
 }
 
 impl Job {
@@ -41,6 +44,8 @@ impl Job {
             dtype: None,
             preview: None,
             part: None,
+            levels: None,
+            ome_zarr_version: None,
         }
     }
 
@@ -90,6 +95,19 @@ impl Job {
         self
     }
 
+    /// The levels of an OME-Zarr output's pyramid: a count, or `auto` for as many as bring it down to 256 voxels a
+    /// side. By default it has as many as the input.
+    pub fn levels(mut self, levels: &str) -> Self {
+        self.levels = Some(levels.into());
+        self
+    }
+
+    /// The version of an OME-Zarr output: `0.5`, which is the default, or `0.4`, which is in Zarr 2.
+    pub fn ome_zarr_version(mut self, version: &str) -> Self {
+        self.ome_zarr_version = Some(version.into());
+        self
+    }
+
     /// Also draws orthogonal slices of the input, the output and their difference, in a PNG.
     pub fn preview(mut self, png: impl Into<PathBuf>) -> Self {
         self.preview = Some(png.into());
@@ -101,5 +119,17 @@ impl Job {
     pub fn part(mut self, index: usize, count: usize) -> Self {
         self.part = Some(Part { index, count });
         self
+    }
+
+    /// The means to write an output, once the denoiser has let go of its memory.
+    pub(super) fn encoding<'a>(&self, host_budget: u64, tick: &'a mut dyn FnMut(f64) -> Result<()>) -> WriteOptions<'a> {
+        WriteOptions { buffer_bytes: host_budget / 2, threads: self.options.threads, tick }
+    }
+}
+
+/// An address may hold a password, which must not reach a log.
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("input", &shown(&self.input)).field("output", &shown(&self.output)).finish_non_exhaustive()
     }
 }

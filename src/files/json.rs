@@ -6,7 +6,7 @@ use super::{job::Job, part_status::PartStatus, summary::Summary};
 use crate::Plan;
 
 /// `seconds` is the time of the whole call, with the opening of the devices.
-pub fn of_job(job: &Job, Summary { header, report, certified, parts }: &Summary, seconds: f64) -> Value {
+pub fn of_job(job: &Job, Summary { header, report, certified, parts, .. }: &Summary, seconds: f64) -> Value {
     let stages = report.stage_seconds;
     let mut json = json!({
         "output": job.output.to_string_lossy(),
@@ -28,6 +28,7 @@ pub fn of_job(job: &Job, Summary { header, report, certified, parts }: &Summary,
         "stage_seconds": { "read": stages.read, "device": stages.device, "write": stages.write },
         "limited_by": stages.slowest(),
         "plan": of_plan(&report.plan),
+        "arguments": header.extras.provenance.as_ref().map(|made| &made.arguments),
     });
     parts.iter().for_each(|parts| json["parts"] = of_parts(parts));
     json

@@ -57,11 +57,16 @@ pub(crate) mod picture;
 mod plane;
 mod prepared;
 mod preview;
+mod recipe;
 mod record;
+mod relayout;
 mod run;
+mod run_part;
+mod run_whole;
 mod scratch_copy;
 #[cfg(feature = "cli")]
 pub(crate) mod tune;
+mod upload;
 mod work_folder;
 
 pub use job::Job;

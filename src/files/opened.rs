@@ -6,12 +6,13 @@ use super::{
     crop::{self, Crop},
     job::Job,
     reader::{Reader, reader_bytes},
+    recipe::Recipe,
 };
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, Plan,
     denoise::ProblemSettings,
     error::{Result, advise},
-    formats::{Access, Header, Input, Provenance, ReadOptions},
+    formats::{Access, Header, Input, ReadOptions},
     kernel::InOut,
     memory::{self, MemoryKind},
     number,
@@ -30,6 +31,7 @@ pub(super) struct OpenedJob {
     pub is_cropped: bool,
     /// The output's.
     pub header: Header,
+    pub recipe: Recipe,
     pub host_budget: u64,
 }
 
@@ -46,13 +48,15 @@ impl OpenedJob {
         let region = crop.as_ref().map_or(Ok(whole(shape)), |crop| crop.resolve(shape, &axes))?;
         let mut uncut =
             output_header(&settings.problem, &input.header, &axes)?.with_dtype(job.dtype.unwrap_or(input.header.dtype));
-        let name = job.input.file_name().unwrap_or_default().to_string_lossy();
-        uncut.extras.provenance = Some(Provenance::new(name.into(), Vec::new()));
+        let recipe = Recipe::new(job, &settings.problem, crop.as_ref().map(|_| &region));
+        // It is written again once the weight is known.
+        uncut.extras.provenance = Some(recipe.provenance(0.0));
         // A job is one run, so there is nothing to start warm from.
         let mut settings = settings.clone().warm_start(false).axes(axes.as_str());
         settings.problem.spacing = settings.problem.spacing.or(uncut.spacing.clone());
         Ok(Self {
             header: crop::header_of(&region, &uncut, &axes),
+            recipe,
             input,
             settings,
             devices: devices.into(),
@@ -108,6 +112,7 @@ fn output_header(given: &ProblemSettings, file: &Header, axes: &Axes) -> Result<
             "the file's axes are {own}, and {axes} only relabels them without moving any data; to reorder them, \
              transpose the volume first, as with numpy.transpose. If the file's labels are right, give none"
         ),
+        (None, Some(_), _) => hint_at_slices(file),
         _ => {}
     }
     // The file's geometry belongs to the file's own idea of which axes are spatial.
@@ -136,10 +141,30 @@ fn output_header(given: &ProblemSettings, file: &Header, axes: &Axes) -> Result<
         );
     }
     Ok(Header {
-        axes: Some(axes.clone()),
         spacing: if keeps_own { file.spacing.clone() } else { given.spacing.clone() },
         unit: file.unit.clone().filter(|_| keeps_own || (same_axes && file.placement.is_some())),
         placement: file.placement.clone().filter(|_| same_axes),
-        ..file.clone()
+        ..file.clone().relabelled(axes)
     })
+}
+
+/// Programs that are not told what a stack's planes are often call them channels or time points.
+fn hint_at_slices(file: &Header) {
+    /// Few microscopes record more channels.
+    const MOST_CHANNELS: usize = 4;
+    let letters = file.axes().unwrap_or_default();
+    let side = |letter: char| letters.find(letter).map_or(1, |axis| file.shape[axis]);
+    let (level, letter, planes) = match (side('Z'), side('C'), side('T')) {
+        (1, channels, _) if channels > MOST_CHANNELS => (log::Level::Warn, 'C', "channels"),
+        (1, _, 2..) => (log::Level::Info, 'T', "separate images"),
+        _ => return,
+    };
+    let swapped = |own| if own == letter { 'Z' } else if own == 'Z' { letter } else { own };
+    let axes = String::from_iter(letters.chars().map(swapped));
+    log::log!(
+        level,
+        axes = axes.as_str();
+        "the file says that it has {} {planes}, so each is denoised by itself; if they are slices of one volume, say so",
+        side(letter)
+    );
 }

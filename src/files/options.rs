@@ -17,6 +17,9 @@ const DEFAULT_BUFFER_BYTES: u64 = 256 << 20;
 
 /// Opens a file or a folder with the default [`Options`]. Its format is told from its content.
 ///
+/// With the `remote` feature, a Zarr store may also be named by an `s3://`, `https://` or `http://` address. S3 takes
+/// its credentials and its server from the usual `AWS_*` environment variables.
+///
 /// # Errors
 ///
 /// If it cannot be read, is damaged, is in no format that stillvox reads, or holds several volumes.
@@ -27,7 +30,8 @@ pub fn open(path: impl AsRef<Path>) -> Result<Reader> {
 /// Starts a file with the default [`Options`].
 ///
 /// The suffix gives the format: `.tif`, `.ome.tif`, `.npy`, `.nii`, `.nii.gz`, `.nrrd`, `.mha`, `.mrc`, `.h5`,
-/// `.nxs`, `.zarr`, `.ome.zarr`, `.png` or `.raw`. A name that ends in `/` is a folder of TIFF slices.
+/// `.nxs`, `.zarr`, `.ome.zarr`, `.png` or `.raw`. A name that ends in `/` is a folder of TIFF slices. A Zarr
+/// store may be named by an `s3://` address. Where a format demands an order of axes, they are stored in that.
 ///
 /// # Errors
 ///

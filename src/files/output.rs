@@ -34,7 +34,7 @@ pub(crate) struct PendingOutput {
 }
 
 /// `NAME.partial`, short enough for any file system however long the name is.
-fn work_name(destination: &Path) -> String {
+pub(super) fn work_name(destination: &Path) -> String {
     let name = destination.file_name().unwrap_or_default().to_string_lossy();
     if name.len() <= 200 {
         return format!("{name}{UNFINISHED}");
@@ -44,8 +44,11 @@ fn work_name(destination: &Path) -> String {
     format!("{}{:08x}{UNFINISHED}", &name[..name.floor_char_boundary(190)], checksum.sum())
 }
 
-/// An output's place, with links resolved.
+/// An output's place, with links resolved, or its address.
 pub(super) fn destination_of(target: &Target) -> PathBuf {
+    if target.location.is_remote() {
+        return target.location.name();
+    }
     resolved(&target.name.components().collect::<PathBuf>())
 }
 
@@ -81,7 +84,7 @@ impl PendingOutput {
             return Ok(None);
         }
         let mut pending = Self::claim(target, force)?;
-        let Some(publication) = record::read(&work.join(PUBLICATION))? else {
+        let Some(publication) = record::read(&work.join(PUBLICATION).into())? else {
             pending.work.kept = !WorkFolder::is_empty(&work);
             return Ok(Some(Published { receipt: None, _work: pending.work }));
         };
@@ -131,7 +134,7 @@ impl PendingOutput {
         check_replaceable(&self.target, &destination, self.force)
             .map_err(|error| error.about(format_args!("the result is in {}", draft.display())))?;
         let publication = Publication::new(&destination, receipt).map_err(unwritten)?;
-        record::write(&publication, &self.work.path.join(PUBLICATION))?;
+        record::write(&publication, &self.work.path.join(PUBLICATION).into())?;
         self.carry_out(publication)
     }
 
@@ -151,11 +154,16 @@ impl PendingOutput {
 
 /// Refuses an output that is, or holds, or has as a companion, one of the input's files.
 pub(super) fn check_apart(target: &Target, input_files: &[PathBuf]) -> Result<()> {
+    let clashes = |output: &PathBuf| match target.location.is_remote() {
+        true => input_files.iter().any(|address| address.starts_with(output)),
+        false => output.exists() && input_files.iter().any(|path| resolved(path).starts_with(resolved(output))),
+    };
     // The companions of an output that is a link go beside what it leads to.
-    for output in files_of(target, &resolved(&target.name)).iter().filter(|output| output.exists()) {
-        let (real, shown) = (resolved(output), target.name.display());
-        let clashes = input_files.iter().any(|path| resolved(path).starts_with(&real));
-        ensure!(!clashes, InvalidArgument, "{shown} is the input, or would replace a part of it; name another output");
-    }
+    ensure!(
+        !files_of(target, &destination_of(target)).iter().any(clashes),
+        InvalidArgument,
+        "{} is the input, or would replace a part of it; name another output",
+        target.name.display()
+    );
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! How far the parts of a job array have come, by their records.
 
-use std::path::Path;
+use std::{path::Path, sync::Mutex};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +9,9 @@ use super::{
     record::{self, Record, SumsRecord},
 };
 use crate::{
-    Result,
     denoise::Certificate,
-    formats::{Header, zarr::write as zarr},
+    error::{Result, lock},
+    formats::{Header, location::{Location, is_refusal}, threads::share, zarr::{self, StoreKind}},
     kernel::InOut,
     volume::{Axes, checked_len},
 };
@@ -29,6 +29,8 @@ pub(super) struct RunRecord {
     pub axes: Option<String>,
     pub spacing: Option<Vec<f64>>,
     pub unit: Option<String>,
+    /// A record that lacks this is of a store on a disk, in Zarr 3.
+    pub store: Option<StoreKind>,
 }
 
 impl RunRecord {
@@ -75,37 +77,50 @@ pub(super) enum ChunkCheck {
 impl PartStatus {
     /// `None` if this is no store of parts.
     pub(crate) fn of(store: &Path) -> Result<Option<Self>> {
-        let mut status = Self::of_records(store, ChunkCheck::Always)?;
+        let store = Location::of(store)?;
+        let mut status = match Self::of_records(&store, ChunkCheck::Always) {
+            // Some servers refuse a name that they lack.
+            Err(error) if is_refusal(&error) => return Ok(None),
+            status => status?,
+        };
         // The last to finish was stopped before it wrote the metadata, which any part will now do.
-        if let Some(status) =
-            status.as_mut().filter(|status| status.missing.is_empty() && !store.join("zarr.json").exists())
+        if let Some(status) = status.as_mut().filter(|status| status.missing.is_empty())
+            && !zarr::is_complete(&store)?
         {
             (status.missing, status.rms_error_bound, status.rms_output_error_bound) = (vec![0], None, None);
         }
         Ok(status)
     }
 
-    pub(super) fn of_records(store: &Path, check: ChunkCheck) -> Result<Option<Self>> {
-        let path = store.join(zarr::PARTS).join(RUN);
-        if !path.is_file() {
+    pub(super) fn of_records(store: &Location, check: ChunkCheck) -> Result<Option<Self>> {
+        let records = store.join(zarr::PARTS);
+        let path = records.join(RUN);
+        if !store.is_remote() && !path.name().is_file() {
             return Ok(None);
         }
-        let run = Record::<RunRecord>::read(&path)?.ok_or_else(|| record::damaged(&path))?.body;
+        let Some(Record { body: run, .. }) = Record::<RunRecord>::read(&path)? else { return Ok(None) };
+        // The store may have been renamed, so its name does not say whether it is OME-Zarr.
+        let by_its_folders = || if store.join("0").name().is_dir() { StoreKind::Ome05 } else { StoreKind::Array };
+        let kind = run.store.unwrap_or_else(by_its_folders);
         let (weight, counts) = (run.weight, run.chunk_counts().ok_or_else(|| record::damaged(&path))?);
         let mut status = Self::planned(run).ok_or_else(|| record::damaged(&path))?;
         let axes =
             Axes::resolve(status.header.axes.as_ref(), &status.header.shape).map_err(|_| record::damaged(&path))?;
         let spatial: Vec<bool> = axes.spatial().collect();
 
-        let read = |index: usize| Record::<PartRecord>::read(&path.with_file_name(format!("{index}.json")));
-        let records: Vec<_> =
-            (0..status.count).map(|index| Ok(read(index)?.map(|done| done.body))).collect::<Result<_>>()?;
+        let read = Mutex::new(Vec::from_iter((0..status.count).map(|_| None)));
+        share(store.requests_at_once().unwrap_or(1), 0..status.count, |index| {
+            let done = Record::<PartRecord>::read(&records.join(&format!("{index}.json")))?;
+            lock(&read)[index] = done.map(|done| done.body);
+            Ok(())
+        })?;
+        let records = std::mem::take(&mut *lock(&read));
         let most = if check == ChunkCheck::Always || records.iter().all(Option::is_some) { usize::MAX } else { 1 };
         let mut sums = Certificate::default();
         for (index, done) in records.into_iter().enumerate() {
             let chunks = Part { index, count: status.count }.chunks(&counts, &spatial);
-            let Some(done) = done.filter(|_| zarr::find_chunks(store, &chunks).take(most).all(|is_there| is_there))
-            else {
+            let has_chunks = done.is_some() && zarr::has_chunks(store, kind, &chunks, most)?;
+            let Some(done) = done.filter(|_| has_chunks) else {
                 status.missing.push(index);
                 continue;
             };

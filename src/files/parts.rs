@@ -2,13 +2,10 @@
 //!
 //! They meet only in the store's `stillvox-parts` folder. The first leaves `run.json` there, which
 //! the others must agree with, and each leaves `I.json` when its chunks are on the disk. Whichever
-//! then sees them all, and all their chunks, writes the metadata. So an unfinished store is not one that any reader
-//! opens.
+//! then sees them all, and all their chunks, writes any coarser levels and the metadata. So an unfinished store is not
+//! one that any reader opens.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use super::{
     PartStatus,
@@ -16,6 +13,7 @@ use super::{
     part::Part,
     part_status::{ChunkCheck, PartRecord, RUN, RunRecord},
     record::{self, Record},
+    upload,
     work_folder::WorkFolder,
 };
 use crate::{
@@ -23,9 +21,10 @@ use crate::{
     denoise::{Certificate, RunParameters},
     error::{Error, Result, ensure},
     formats::{
-        Header, Target, WriteOptions,
-        disk::{UNFINISHED, entries},
-        zarr::write as zarr,
+        Header, Provenance, Target, WriteOptions,
+        disk::UNFINISHED,
+        location::Location,
+        zarr,
     },
     volume::{Axes, Region, show_shape},
 };
@@ -34,22 +33,34 @@ use crate::{
 pub(super) struct StorePart<'a> {
     part: Part,
     target: &'a Target,
-    /// The whole store's.
+    /// The whole store's, as it is stored.
     header: Header,
-    pub region: Region,
-    records: PathBuf,
+    /// With its axes in the stored order.
+    region: Region,
+    records: Location,
     pub work: WorkFolder,
 }
 
 impl<'a> StorePart<'a> {
-    pub fn new(part: Part, target: &'a Target, header: &Header, axes: &Axes) -> Result<Self> {
-        let (store, shown) = (&target.name, target.name.display());
+    /// The work for a store on a server lies in `scratch`.
+    pub fn new(part: Part, target: &'a Target, header: &Header, scratch: &Path) -> Result<Self> {
+        let (store, shown, header) = (&target.location, target.name.display(), &target.stored(header)?);
         ensure!(target.is_store(), InvalidArgument, [part], "parts can share only a Zarr store; end {shown} in .zarr");
-        let (records, unwritable) = (store.join(zarr::PARTS), |cause| Error::file("write", store, cause));
+        let (records, axes) = (store.join(zarr::PARTS), Axes::resolve(header.axes.as_ref(), &header.shape)?);
+        let names = || match store.names() {
+            Err(error) if store.is_remote() => Err(store.failed_to("write", error)),
+            found => Ok(found.ok().flatten().unwrap_or_default()),
+        };
         // The folder comes before all else in a store of parts, so it is looked for last.
-        let vacant = !entries(store).is_ok_and(|found| !found.is_empty()) || records.is_dir();
+        let vacant = names()?.is_empty() || names()?.iter().any(|name| name == zarr::PARTS);
         ensure!(vacant, Io, "{shown} exists, and was not made by parts, which never replace anything; delete it first");
-        fs::create_dir_all(&records).map_err(unwritable)?;
+        let work = match &records {
+            Location::Local(records) => {
+                fs::create_dir_all(records).map_err(|cause| Error::file("write", &target.name, cause))?;
+                records.join(format!("{}{UNFINISHED}", part.index))
+            }
+            Location::Remote(..) => upload::work_path(scratch, store, Some(part.index)),
+        };
 
         let chunk = zarr::chunk_shape(header)?;
         let counts: Vec<usize> = header.shape.iter().zip(&chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
@@ -57,18 +68,20 @@ impl<'a> StorePart<'a> {
         for ((range, chunk), &side) in region.iter_mut().zip(chunk).zip(&header.shape) {
             *range = side.min(range.start * chunk)..side.min(range.end * chunk);
         }
-        let work = WorkFolder::claim(
-            records.join(format!("{}{UNFINISHED}", part.index)),
-            &store.join(format!("part {part}")),
-        )?;
+        let work = WorkFolder::claim(work, &target.name.join(format!("part {part}")))?;
         Ok(Self { part, target, header: header.clone(), region, records, work })
+    }
+
+    /// This part's share of the job's region.
+    pub fn region(&self) -> Region {
+        self.target.unarranged(&self.region)
     }
 
     /// Checks that this part is of the store's run, and returns that run's weight and offset.
     pub fn join(&self, identity: &Identity, choose: impl FnOnce() -> Result<RunParameters>) -> Result<(f64, f64)> {
         let (path, header) = (self.records.join(RUN), &self.header);
         let chunk_shape = zarr::chunk_shape(header)?;
-        if !path.exists() {
+        if Record::<RunRecord>::read(&path)?.is_none() {
             let RunParameters { weight, offset, .. } = choose()?;
             // Every other part will take these two on trust.
             identity.check_input_is_unchanged()?;
@@ -82,6 +95,7 @@ impl<'a> StorePart<'a> {
                 axes: header.axes.as_ref().map(Axes::to_string),
                 spacing: header.spacing.clone(),
                 unit: header.unit.clone(),
+                store: Some(self.target.store_kind),
             };
             Record::new(identity, run).with_offset(offset).write_if_absent(&path)?;
         }
@@ -107,29 +121,27 @@ impl<'a> StorePart<'a> {
 
     /// `results` has the shape of the part's region.
     pub fn write(&self, results: &mut dyn Source, encoding: WriteOptions<'_>) -> Result<()> {
-        zarr::write_chunks(
-            self.target.as_store(),
-            zarr::Placing { folder: self.folder(), unfinished: &self.work.path, keeps_chunks: false },
-            &self.header,
-            &self.region,
-            results,
-            encoding,
-        )
-    }
-
-    fn folder(&self) -> &Path {
-        self.target.name.parent().unwrap_or(Path::new(""))
+        let store = self.target.as_store(&self.header, &self.work.path, false);
+        store.write_region(&self.region, &mut *self.target.in_stored_order(results), encoding)
     }
 
     /// Records the part as done, and completes the store if it is the last.
-    pub fn finish(mut self, identity: &Identity, kernels: &str, sums: &Certificate) -> Result<PartStatus> {
+    pub fn finish(
+        mut self,
+        identity: &Identity,
+        (kernels, sums): (&str, &Certificate),
+        provenance: Provenance,
+        encoding: WriteOptions<'_>,
+    ) -> Result<PartStatus> {
         let done = Record::new(identity, PartRecord { kernels: kernels.into(), sums: (*sums).into() });
-        done.write(&self.records.join(format!("{}.json", self.part.index)))?;
+        done.write(&self.records.join(&format!("{}.json", self.part.index)))?;
         self.work.kept = false;
-        let status = PartStatus::of_records(&self.target.name, ChunkCheck::OnceAllAreRecorded)?
+        let status = PartStatus::of_records(&self.target.location, ChunkCheck::OnceAllAreRecorded)?
             .ok_or_else(|| record::damaged(&self.records.join(RUN)))?;
         if status.missing.is_empty() {
-            zarr::write_metadata(self.target.as_store(), self.folder(), &self.header)?;
+            self.header.extras.provenance = Some(provenance);
+            let store = self.target.as_store(&self.header, &self.work.path, false);
+            store.write_coarser_levels(None, encoding).and_then(|()| store.write_metadata())?;
         }
         if status.kernels.len() > 1 {
             log::warn!(

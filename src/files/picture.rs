@@ -12,6 +12,7 @@ use ndarray::{Array2, Array3, ArrayView3, s};
 
 use super::output::PendingOutput;
 use crate::{
+    formats::location::{is_address, shown},
     error::{Error, Result, ensure},
     formats::{Format, Target, disk::resolved},
 };
@@ -46,16 +47,17 @@ pub(crate) struct Picture {
 
 fn target_at(path: &Path) -> Target {
     // Any format that is one file will do.
-    Target { format: Format::Tiff, name: path.into() }
+    Target::new(Format::Tiff, path)
 }
 
 impl Picture {
     /// Checks that it can be written, and that it is none of the job's `others`, nor within one.
     pub fn new(path: &Path, force: bool, others: &[&Path]) -> Result<Self> {
-        let shown = path.display();
+        let shown = shown(path);
+        ensure!(!is_address(path), InvalidArgument, "a picture is written to a disk, and {shown} is on a server");
         let is_png = path.extension().is_some_and(|suffix| suffix.eq_ignore_ascii_case("png"));
         ensure!(is_png, InvalidArgument, "a picture is a PNG, so its name must end in .png, unlike {shown}");
-        for other in others {
+        for other in others.iter().filter(|other| !is_address(other)) {
             let apart = !resolved(path).starts_with(resolved(other));
             ensure!(
                 apart,

@@ -137,6 +137,10 @@ impl<V: Source + ?Sized> Source for Tap<'_, V> {
         self.0.as_chunk_shape(seal)
     }
 
+    fn will_read(&mut self, picks: &[Vec<usize>], seal: Seal) {
+        self.0.will_read(picks, seal);
+    }
+
     fn as_reversed(&mut self, seal: Seal) -> Option<&mut dyn Source> {
         self.0.as_reversed(seal)
     }

@@ -23,7 +23,7 @@ use crate::{
     Denoiser, ErrorKind, Plan, Progress, Report, Sink, Size,
     backend::block_on,
     error::{Error, Result, advise},
-    formats::disk::folder_of,
+    formats::{Provenance, disk::folder_of, location::is_address},
     volume::{Permuted, RawVolume, Region, volume_len},
 };
 
@@ -67,7 +67,7 @@ impl PreparedJob {
         let (opened, policy) = (&self.opened, ResumePolicy { resume: job.resume, force: job.force });
         let checkpoint =
             Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &opened.region, policy)?;
-        let copies = 1 + u64::from(results == work.plain_file());
+        let copies = 1 + u64::from(results == work.plain_file() && !is_address(&job.output));
         let output_bytes = (copies * opened.header.bytes()?).saturating_sub(FileTotals::of(&work.path)?.allocated);
         let copy_bytes =
             u64::from(self.copies.of_input) * volume_len(&self.reach) * opened.input.header.dtype.bytes() as u64;
@@ -75,7 +75,21 @@ impl PreparedJob {
         Ok(checkpoint)
     }
 
-    /// Takes `self`, so that the denoiser's and the reader's buffers are free afterwards.
+    /// Makes any copy of the input, and chooses the weight. Returns what the output is to record of the run.
+    pub fn begin(&mut self, checkpoint: &mut Checkpoint, observer: &mut StageObserver<'_>) -> Result<Provenance> {
+        let (budget, input) = (self.opened.own_bytes(self.opened.host_budget), &mut self.opened.input);
+        // The weight and the offset come from the whole input, so a copy can serve for them only if that is whole.
+        if volume_len(&self.reach) * input.header.dtype.bytes() as u64 != input.header.bytes()? {
+            self.denoiser.settle_parameters(&mut *input.source, checkpoint)?;
+        }
+        if self.copies.of_input {
+            self.copies.copy_input(input, self.reach.clone(), &self.scratch, budget, &mut ticks(observer, "reading"))?;
+        }
+        Ok(self.opened.recipe.provenance(self.denoiser.settle_parameters(&mut *input.source, checkpoint)?.weight))
+    }
+
+    /// It follows [`begin`](Self::begin), and takes `self` so that the denoiser's and the reader's buffers are free
+    /// afterwards.
     pub fn denoise(
         mut self,
         sink: &mut dyn Sink,
@@ -83,14 +97,7 @@ impl PreparedJob {
         preview: Option<&mut Preview>,
         observer: &mut StageObserver<'_>,
     ) -> Result<Report> {
-        let (budget, input) = (self.opened.own_bytes(self.opened.host_budget), &mut self.opened.input);
-        // The weight and the offset come from the whole input, so a copy can serve for them only if that is whole.
-        if volume_len(&self.reach) * input.header.dtype.bytes() as u64 != input.header.bytes()? {
-            self.denoiser.settle_parameters(&mut *input.source, checkpoint)?;
-        }
-        if self.copies.of_input {
-            self.copies.copy_input(input, self.reach, &self.scratch, budget, &mut ticks(observer, "reading"))?;
-        }
+        let input = &mut self.opened.input;
         let (seen, made) = preview.map(|preview| (&mut preview.input[..], &mut preview.output[..])).unwrap_or_default();
         let observer = &mut |progress: Progress| observer("denoising", progress.fraction());
         block_on(self.denoiser.carry_out(

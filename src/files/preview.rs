@@ -10,9 +10,9 @@ use super::{
     reader::reader_bytes,
 };
 use crate::{
-    DType, Report,
+    DType, Report, Source,
     error::{Result, ensure},
-    formats::{self, Header, ReadOptions},
+    formats::{self, Header, ReadOptions, Target},
     volume::{Lattice, show_shape, whole},
 };
 
@@ -48,17 +48,18 @@ impl Preview {
     }
 
     /// Takes the slices from the files, for a run that did not stream all of them.
-    pub fn read_files(&mut self, job: &Job, output: &Header) -> Result<()> {
+    pub fn read_files(&mut self, job: &Job, target: &Target, output: &Header) -> Result<()> {
         let buffer_bytes = self.buffer_bytes;
-        let fill = |lattices: &mut [Lattice<f64>], mut file: formats::Input| {
-            lattices.iter_mut().try_for_each(|lattice| lattice.fill(&mut *file.source, buffer_bytes.min(1 << 20)))
+        let fill = |lattices: &mut [Lattice<f64>], mut file: Box<dyn Source>| {
+            lattices.iter_mut().try_for_each(|lattice| lattice.fill(&mut *file, buffer_bytes.min(1 << 20)))
         };
-        fill(&mut self.input, formats::open(&job.input, &ReadOptions { buffer_bytes, ..job.options.clone() })?)?;
+        fill(&mut self.input, formats::open(&job.input, &ReadOptions { buffer_bytes, ..job.options.clone() })?.source)?;
         let raw = format!("{}:{}", show_shape(&output.shape).replace('×', ","), output.dtype);
         let open = |raw| formats::open(&job.output, &ReadOptions { buffer_bytes, raw, dataset: None, ..job.options });
         let written = open(None).or_else(|error| open(Some(raw)).map_err(|_| error))?;
-        let shown = show_shape(&written.header.shape);
-        ensure!(written.header.shape == output.shape, InvalidData, "its format gives it back as {shown}");
+        let written = target.in_callers_order(written.source);
+        let shown = show_shape(written.shape());
+        ensure!(written.shape() == output.shape, InvalidData, "its format gives it back as {shown}");
         fill(&mut self.output, written)
     }
 

@@ -160,6 +160,6 @@ fn check_one(target: &Target, path: &Path, force: bool) -> Result<()> {
     if force { Ok(()) } else { Err(exists(path)) }
 }
 
-fn exists(path: &Path) -> Error {
+pub(super) fn exists(path: &Path) -> Error {
     err!(Io, "{} exists; add ", path.display()).then_setting("force", "true").then(" to replace it")
 }

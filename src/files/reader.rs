@@ -4,9 +4,9 @@ use std::{fmt, ops::Range, path::Path};
 
 use super::part_status::PartStatus;
 use crate::{
-    DType, Samples, Source,
+    DType, ErrorKind, Samples, Source,
     error::{Result, err},
-    formats::{self, Header, Input, ReadOptions},
+    formats::{self, Header, Input, ReadOptions, location::{is_address, shown}},
     volume::{Seal, SourceBlock, check_access, volume_len},
 };
 
@@ -25,15 +25,20 @@ pub struct Reader {
 
 impl Reader {
     pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
-        if let Some(status) = PartStatus::of(path)?.filter(|status| !status.missing.is_empty()) {
-            return Err(err!(
-                InvalidData,
-                "{} is unfinished; run its parts {}",
-                path.display(),
-                status.missing_ranges()
-            ));
-        }
-        formats::open(path, options).map(|input| Self { input })
+        let check_parts = || match PartStatus::of(path)?.filter(|status| !status.missing.is_empty()) {
+            Some(status) => Err(err!(InvalidData, "{} is unfinished; run its parts {}", shown(path), status.missing_ranges())),
+            None => Ok(()),
+        };
+        let input = if is_address(path) {
+            // Looking for every chunk would take a request for each, so it is done only to explain a failure.
+            formats::open(path, options).or_else(|error| match error.kind() {
+                ErrorKind::InvalidData => check_parts().and(Err(error)),
+                _ => Err(error),
+            })
+        } else {
+            check_parts().and_then(|()| formats::open(path, options))
+        };
+        input.map(|input| Self { input })
     }
 
     /// What the file says of its volume.
@@ -44,6 +49,11 @@ impl Reader {
     /// The format's name as `stillvox info` gives it, such as `tiff` or `ome-zarr`.
     pub fn format(&self) -> &str {
         self.input.format.name()
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn kind(&self) -> formats::Format {
+        self.input.format
     }
 }
 
@@ -67,6 +77,10 @@ impl Source for Reader {
 
     fn as_chunk_shape(&self, seal: Seal) -> Option<Vec<usize>> {
         self.input.source.as_chunk_shape(seal)
+    }
+
+    fn will_read(&mut self, picks: &[Vec<usize>], seal: Seal) {
+        self.input.source.will_read(picks, seal);
     }
 
     fn as_reversed(&mut self, seal: Seal) -> Option<&mut dyn Source> {

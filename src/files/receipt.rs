@@ -40,7 +40,7 @@ struct ReceiptRecord {
     output: Fingerprint,
 }
 
-/// `destination` has its links resolved.
+/// `destination` has its links resolved, or is an address.
 fn path_for(destination: &Path) -> Option<PathBuf> {
     let name = format!("{:016x}.json", cache::hash(destination.as_os_str().as_encoded_bytes()));
     Some(cache::folder()?.join("receipts").join(name))
@@ -54,7 +54,7 @@ impl Receipt {
 
     /// The receipt of the last output that had this place.
     pub fn recall(destination: &Path) -> Option<Self> {
-        Record::read(&path_for(destination)?).ok().flatten().map(Self)
+        Record::read(&path_for(destination)?.into()).ok().flatten().map(Self)
     }
 
     pub fn remember(&self, destination: &Path) {

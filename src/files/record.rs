@@ -1,10 +1,6 @@
 //! The JSON files that runs leave for each other. `docs/long-runs.md` has the format.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-};
+use std::io;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -12,10 +8,12 @@ use super::identity::{Description, Identity};
 use crate::{
     denoise::Certificate,
     error::{Error, Result, ensure, err},
-    formats::disk::{self, folder_of},
+    formats::location::Location,
 };
 
 pub(super) const FORMAT: u64 = 1;
+/// Far more than the longest list of boxes or of slices takes.
+const MAX_BYTES: usize = 256 << 20;
 
 /// What every record starts with, and then the keys of its own kind.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,51 +55,42 @@ impl<B: Serialize + DeserializeOwned> Record<B> {
     }
 
     /// `None` if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Self>> {
+    pub fn read(path: &Location) -> Result<Option<Self>> {
         read::<Self>(path)?
             .map(|record| if record.identity.has_input() { Ok(record) } else { Err(damaged(path)) })
             .transpose()
     }
 
     /// Replaces the file in one step.
-    pub fn write(&self, path: &Path) -> Result<()> {
+    pub fn write(&self, path: &Location) -> Result<()> {
         write(self, path)
     }
 
     /// Of several processes that do this at once, the first one's record stays.
-    pub fn write_if_absent(&self, path: &Path) -> Result<()> {
-        match disk::draft(folder_of(path), |file| print(self, file))
-            .and_then(|draft| Ok(draft.persist_noclobber(path)?))
-        {
-            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => Err(Error::file("write", path, cause)),
-            _ => Ok(()),
-        }
+    pub fn write_if_absent(&self, path: &Location) -> Result<()> {
+        path.put_if_absent(print(self)?).map_err(|error| path.failed_to("write", error))
     }
 }
 
 /// Reads any JSON file that has our [`FORMAT`]. `None` if there is no such file.
-pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let text = match fs::read(path) {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-        text => text.map_err(|cause| Error::file("read", path, cause))?,
-    };
+pub(super) fn read<T: DeserializeOwned>(path: &Location) -> Result<Option<T>> {
+    let Some(text) = path.read(MAX_BYTES).map_err(|error| path.failed_to("read", error))? else { return Ok(None) };
     let Version { stillvox_format } = serde_json::from_slice(&text).map_err(|_| damaged(path))?;
-    ensure!(stillvox_format == FORMAT, InvalidData, "{} is from a newer stillvox; use that one", path.display());
+    ensure!(stillvox_format == FORMAT, InvalidData, "{path} is from a newer stillvox; use that one");
     serde_json::from_slice(&text).map(Some).map_err(|_| damaged(path))
 }
 
 /// Replaces the file in one step, and flushes it.
-pub(super) fn write(record: &impl Serialize, path: &Path) -> Result<()> {
-    let written = disk::put(folder_of(path), path, |file| print(record, file));
-    written.map(|()| disk::flush_names(folder_of(path))).map_err(|cause| Error::file("write", path, cause))
+pub(super) fn write(record: &impl Serialize, path: &Location) -> Result<()> {
+    path.replace(print(record)?).map_err(|error| path.failed_to("write", error))
 }
 
-fn print(record: &impl Serialize, file: &mut fs::File) -> io::Result<()> {
-    file.write_all((serde_json::to_string_pretty(record)? + "\n").as_bytes())
+fn print(record: &impl Serialize) -> io::Result<Vec<u8>> {
+    Ok((serde_json::to_string_pretty(record)? + "\n").into())
 }
 
-pub(super) fn damaged(path: &Path) -> Error {
-    err!(InvalidData, "{} is damaged; delete its folder to start again", path.display())
+pub(super) fn damaged(path: &Location) -> Error {
+    err!(InvalidData, "{path} is damaged; delete its folder to start again")
 }
 
 /// A [`Certificate`] in a record.

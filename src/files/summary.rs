@@ -7,7 +7,8 @@ use crate::{Report, formats::Header};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The output's header. Its type is the one that is stored, which is wider where the format lacks the one wanted.
+    /// The output's header. Its type and its order of axes are those that are stored: a format may lack the type
+    /// that was wanted, or demand an order.
     pub header: Header,
     /// The denoiser's own account.
     pub report: Report,
@@ -15,4 +16,7 @@ pub struct Summary {
     pub certified: bool,
     /// How far all the parts have come, if the job was one of several.
     pub parts: Option<PartStatus>,
+    /// Whether this same job had made the output before, so that there was nothing to do.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only a batch asks"))]
+    pub(crate) was_finished: bool,
 }

@@ -1,12 +1,12 @@
 //! A file as a sink.
 
-use std::{fmt, fs::File, ops::Range, path::Path};
+use std::{fmt, fs::File, ops::Range, path::{Path, PathBuf}};
 
-use super::{boxes::Boxes, checkpoint, disk_space, output::PendingOutput};
+use super::{boxes::Boxes, checkpoint, disk_space, output::PendingOutput, upload::Upload, work_folder::WorkFolder};
 use crate::{
     DType, Samples, Sink,
     error::{Error, Result, ensure, err},
-    formats::{Header, Target, WriteOptions},
+    formats::{Header, Target, WriteOptions, location::shown},
     volume::{Axes, RawVolume, check_access, volume_len, whole},
 };
 
@@ -14,16 +14,31 @@ use crate::{
 ///
 /// Regions may come in any order. The file gets its name only in [`finish`](Self::finish), and a writer that is
 /// dropped before that leaves nothing behind. A compressed format is written from a plain copy, so until then
-/// it needs room on the disk for that as well.
+/// it needs room on the disk for that as well. For a store on S3, that copy lies in the current folder.
 #[must_use = "the file is discarded unless `finish` is called"]
 pub struct Writer {
     /// It comes first, so that its files are closed before their folder is removed.
     destination: Destination,
-    output: PendingOutput,
+    output: Output,
+    name: PathBuf,
     header: Header,
     written: Boxes,
     buffer_bytes: u64,
     threads: usize,
+}
+
+enum Output {
+    Disk(PendingOutput),
+    Server(Upload),
+}
+
+impl Output {
+    fn work(&mut self) -> &mut WorkFolder {
+        match self {
+            Self::Disk(pending) => pending.work(),
+            Self::Server(upload) => &mut upload.work,
+        }
+    }
 }
 
 enum Destination {
@@ -36,10 +51,15 @@ enum Destination {
 impl Writer {
     pub(super) fn create(path: &Path, header: &Header, force: bool, buffer_bytes: u64, threads: usize) -> Result<Self> {
         ensure!(!header.shape.is_empty(), InvalidArgument, "a file needs at least one axis");
-        let (target, bytes) = (Target::for_name(path)?, header.bytes().map_err(|error| error.about(path.display()))?);
-        let header = Header { axes: Some(Axes::resolve(header.axes.as_ref(), &header.shape)?), ..header.clone() };
-        target.check(&header)?;
-        let mut output = PendingOutput::new(&target, force)?;
+        let (target, bytes) = (Target::for_name(path)?, header.bytes().map_err(|error| error.about(shown(path)))?);
+        let mut header = Header { axes: Some(Axes::resolve(header.axes.as_ref(), &header.shape)?), ..header.clone() };
+        // The run that made the header's file did not make this one.
+        header.extras.provenance = None;
+        let target = target.fitted_to(&header)?;
+        let mut output = match target.location.is_remote() {
+            true => Output::Server(Upload::new(&target, force, &std::env::current_dir()?)?),
+            false => Output::Disk(PendingOutput::new(&target, force)?),
+        };
         let work = output.work();
         ensure!(
             force || !work.path.join(checkpoint::RECORD).exists(),
@@ -50,11 +70,15 @@ impl Writer {
         );
         work.clear().map_err(|cause| Error::file("empty", &work.path, cause))?;
         disk_space::check(&work.path, bytes, &work.path, 0)?;
-        let destination = match target.in_place() {
-            true => Destination::Draft(target.create(&output.drafts()?, &header)?),
-            false => Destination::Plain(RawVolume::named(&work.plain_file(), &header.shape, header.dtype)?),
+        let plain_file = work.plain_file();
+        if let Output::Server(upload) = &mut output {
+            upload.claim(false)?;
+        }
+        let destination = match &output {
+            Output::Disk(pending) if target.in_place() => Destination::Draft(target.create(&pending.drafts()?, &header)?),
+            _ => Destination::Plain(RawVolume::named(&plain_file, &header.shape, header.dtype)?),
         };
-        Ok(Self { destination, output, header, written: Boxes::default(), buffer_bytes, threads })
+        Ok(Self { destination, output, name: target.name, header, written: Boxes::default(), buffer_bytes, threads })
     }
 
     /// Compresses the file if its format does, flushes it to the disk, and gives it its name.
@@ -63,20 +87,25 @@ impl Writer {
     ///
     /// If some samples were never written, or writing fails. There is then no file of that name, or still the old one.
     pub fn finish(self) -> Result<()> {
-        let Self { output, destination, header, written, buffer_bytes, threads } = self;
+        let Self { output, name, destination, header, written, buffer_bytes, threads } = self;
         if let Some(gap) = written.complement(&whole(&header.shape)).first() {
-            let shown = output.target.name.display();
+            let shown = name.display();
             return Err(err!(InvalidArgument, "{shown} is incomplete, since the region {gap:?} was never written"));
         }
         let encoding = WriteOptions { buffer_bytes, threads, tick: &mut |_| Ok(()) };
-        match destination {
-            Destination::Draft(sink) => {
+        match (output, destination) {
+            (Output::Disk(pending), Destination::Draft(sink)) => {
                 drop(sink);
-                output.target.complete(&output.drafts()?, &header, encoding)?;
+                pending.target.complete(&pending.drafts()?, &header, encoding).and_then(|()| pending.publish())
             }
-            Destination::Plain(mut plain) => output.target.encode(&output.drafts()?, &header, &mut plain, encoding)?,
+            (Output::Disk(pending), Destination::Plain(mut plain)) => {
+                let encoded = pending.target.encode(&pending.drafts()?, &header, &mut plain, encoding);
+                drop(plain);
+                encoded.and_then(|()| pending.publish())
+            }
+            (Output::Server(mut upload), Destination::Plain(mut plain)) => upload.send(&header, &mut plain, encoding),
+            (Output::Server(_), Destination::Draft(_)) => Err(err!(InvalidArgument, "only Zarr is written to a server")),
         }
-        output.publish()
     }
 }
 
@@ -104,6 +133,6 @@ impl Sink for Writer {
 
 impl fmt::Debug for Writer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Writer").field("name", &self.output.target.name).field("header", &self.header).finish()
+        f.debug_struct("Writer").field("name", &self.name).field("header", &self.header).finish()
     }
 }

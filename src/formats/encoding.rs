@@ -1,5 +1,7 @@
 //! What every encoder is given.
 
+use std::ops::Range;
+
 use crate::error::Result;
 
 /// What an encoder may use.
@@ -10,4 +12,12 @@ pub(crate) struct WriteOptions<'a> {
     pub threads: usize,
     /// Told the share that is done. An error from it stops the work.
     pub tick: &'a mut dyn FnMut(f64) -> Result<()>,
+}
+
+impl WriteOptions<'_> {
+    /// Runs one stage of the work, whose own progress makes up `span` of the whole.
+    pub fn for_span(&mut self, span: Range<f64>, stage: impl FnOnce(WriteOptions<'_>) -> Result<()>) -> Result<()> {
+        let tick = &mut |done: f64| (self.tick)(span.start + done * (span.end - span.start));
+        stage(WriteOptions { buffer_bytes: self.buffer_bytes, threads: self.threads, tick })
+    }
 }

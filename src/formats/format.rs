@@ -43,7 +43,11 @@ impl Format {
         }
     }
 
-    pub(super) fn from_suffix(path: &Path) -> Option<Self> {
+    pub fn is_store(self) -> bool {
+        matches!(self, Self::Zarr | Self::OmeZarr)
+    }
+
+    pub fn from_suffix(path: &Path) -> Option<Self> {
         match suffix(path).as_str() {
             "npy" => Some(Self::Npy),
             "tif" | "tiff" | "btf" | "tf8" | "tf2" => Some(Self::Tiff),

@@ -140,7 +140,7 @@ impl Header {
         let axes = Axes::resolve(Some(&axes.parse()?), &self.shape)?;
         let own = Axes::resolve(self.axes.as_ref(), &self.shape);
         let is_same_space = own.is_ok_and(|own| own.spatial().eq(axes.spatial()));
-        let labelled = Self { axes: Some(axes), ..self };
+        let labelled = self.relabelled(&axes);
         Ok(if is_same_space { labelled } else { Self { spacing: None, unit: None, placement: None, ..labelled } })
     }
 
@@ -177,6 +177,26 @@ impl Header {
         Self { shape, dtype, axes: None, spacing: None, unit: None, placement: None, extras: Extras::default() }
     }
 
+    /// The place of C among the axes.
+    pub(crate) fn channel_axis(&self) -> Option<usize> {
+        self.axes()?.find('C')
+    }
+
+    /// 1 where there is no axis of channels.
+    pub(crate) fn channel_count(&self) -> usize {
+        self.channel_axis().map_or(1, |axis| self.shape[axis])
+    }
+
+    /// Labels the axes, and drops what was said of channels that are now something else.
+    pub(crate) fn relabelled(mut self, axes: &Axes) -> Self {
+        let before = (self.channel_axis(), self.channel_count());
+        self.axes = Some(axes.clone());
+        if self.channel_axis() != before.0 && (before.1, self.channel_count()) != (1, 1) {
+            self.extras.channels.clear();
+        }
+        self
+    }
+
     /// From each axis's letter and length, slowest first.
     pub(super) fn labelled(axes: impl IntoIterator<Item = (char, usize)>, dtype: DType) -> Self {
         let (letters, shape): (String, _) = axes.into_iter().unzip();
@@ -191,6 +211,9 @@ impl Header {
     pub(super) fn vet(&mut self) {
         self.extras.frame_seconds.take_if(|seconds| !(seconds.is_normal() && *seconds > 0.0));
         self.unit.take_if(|unit| unit.trim().is_empty());
+        for channel in &mut self.extras.channels {
+            channel.range.take_if(|range| !range.iter().all(|end| end.is_finite()));
+        }
         let Ok(axes) = Axes::resolve(self.axes.as_ref(), &self.shape) else { return };
         let sides: Vec<usize> =
             self.shape.iter().zip(axes.spatial()).filter(|axis| axis.1).map(|axis| *axis.0).collect();

@@ -1,10 +1,12 @@
 //! Volumes in files, read and written by region so that size never matters.
 
+mod arrangement;
 mod channel;
 mod chunked;
 mod convert;
 mod dicom;
 pub(crate) mod disk;
+mod dropped;
 mod encoding;
 mod flat;
 mod format;
@@ -12,6 +14,7 @@ mod geometry;
 mod hdf5;
 mod header;
 mod input;
+pub(crate) mod location;
 mod names;
 mod open;
 mod pieces;
@@ -22,7 +25,7 @@ mod slices;
 mod target;
 #[cfg(test)]
 mod tests;
-mod threads;
+pub(crate) mod threads;
 mod tiff;
 mod units;
 mod vector;

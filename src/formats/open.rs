@@ -8,12 +8,30 @@ use super::{
     format::{Format, stem, suffix},
     hdf5,
     input::{Input, ReadOptions},
+    location::{Location, is_address, shown},
     png, slices, tiff, zarr,
 };
 use crate::error::{Error, Result, advise, ensure, err};
 
-/// Opens a file, whatever its suffix, or a folder of slices. Sizes are checked against the file.
-pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
+/// Opens a file, whatever its suffix, a folder of slices, or a store on a server. Sizes are checked against the file.
+pub(crate) fn open(name: &Path, options: &ReadOptions) -> Result<Input> {
+    let mut input = if is_address(name) { open_address(name, options) } else { open_path(name, options) }?;
+    input.header.vet();
+    Ok(input)
+}
+
+fn open_address(name: &Path, options: &ReadOptions) -> Result<Input> {
+    let (location, shown) = (Location::of(name)?, shown(name));
+    let is_other_format = Format::from_suffix(shown.as_ref()).is_some_and(|format| !format.is_store());
+    ensure!(
+        !is_other_format && options.raw.is_none(),
+        InvalidArgument,
+        "only Zarr stores are read from a server; download {shown} first"
+    );
+    zarr::open(name, location, options).map_err(|error| error.about(shown))
+}
+
+fn open_path(path: &Path, options: &ReadOptions) -> Result<Input> {
     let metadata = path.metadata().map_err(|cause| Error::file("read", path, cause))?;
     ensure!(
         metadata.is_file() || metadata.is_dir(),
@@ -26,13 +44,11 @@ pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
             Err(err!(InvalidArgument, [raw], "it is a folder, and only a file can be read as bare voxels"))
         }
         Some(description) => raw::open(path, description, options),
-        None if zarr::recognises(path) => zarr::open(path, options),
+        None if zarr::recognises(path) => zarr::open(path, path.into(), options),
         None if metadata.is_dir() => slices::open(path, options),
         None => open_file(path, options),
     };
-    let mut input = input.map_err(|error| error.about(path.display()))?;
-    input.header.vet();
-    Ok(input)
+    input.map_err(|error| error.about(path.display()))
 }
 
 fn open_file(path: &Path, options: &ReadOptions) -> Result<Input> {

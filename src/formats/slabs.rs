@@ -3,7 +3,7 @@
 use std::ops::{DerefMut, Range};
 
 use crate::{
-    DType, Samples, Source,
+    DType, Samples, Sink, Source,
     error::Result,
     volume::{blocks, region_len, slab_shape},
 };
@@ -23,7 +23,7 @@ pub(super) fn for_each_slab(
     })
 }
 
-/// A source behind a reference or a box, for what takes one by value.
+/// A source or a sink behind a reference or a box, for what takes one by value.
 pub(super) struct ByReference<P>(pub P);
 
 impl<P: DerefMut<Target: Source> + Send> Source for ByReference<P> {
@@ -37,5 +37,19 @@ impl<P: DerefMut<Target: Source> + Send> Source for ByReference<P> {
 
     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
         self.0.read(region, out)
+    }
+}
+
+impl<P: DerefMut<Target: Sink> + Send> Sink for ByReference<P> {
+    fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    fn dtype(&self) -> DType {
+        self.0.dtype()
+    }
+
+    fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
+        self.0.write(region, samples)
     }
 }

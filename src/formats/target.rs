@@ -4,29 +4,62 @@ use std::path::{Path, PathBuf};
 
 use super::{
     Format, Header,
+    arrangement::{reordered, usual_orders},
+    dropped::dropped_by,
     encoding::WriteOptions,
     flat::{Layout, metaimage, mrc, nifti, npy, nrrd, raw},
     format::{is_packed, output_file_name, stem, suffix},
     geometry::Grid,
-    hdf5, png, slices, tiff,
-    zarr::{self, write::StoreName},
+    hdf5,
+    location::{Location, is_address},
+    png,
+    slabs::ByReference,
+    slices, tiff,
+    zarr::{self, NewStore, StoreKind},
 };
 use crate::{
-    DType, Sink, Source,
+    Sink, Source,
     error::{Error, Result, ensure, err},
+    volume::{Axes, Permuted, Region, inverse, permute},
 };
 
 /// Each method that writes is given a `folder`, and puts the output in it under its own
 /// [file name](Self::file_name), beside its [companions](Self::companions).
+///
+/// Headers, sources and sinks have the caller's order of axes, whichever order is stored.
 #[derive(Clone)]
 pub(crate) struct Target {
     pub format: Format,
     /// As the user gave it, which is what errors call it.
     pub name: PathBuf,
+    /// Where that leads. Only a store can be on a server.
+    pub location: Location,
+    /// Which kind of store it is, if it is one.
+    pub store_kind: StoreKind,
+    /// For each stored axis, the caller's axis that it is. `None` if they have the same order.
+    order: Option<Vec<usize>>,
 }
 
 impl Target {
+    /// An output on a disk.
+    pub fn new(format: Format, name: &Path) -> Self {
+        let store_kind = if format == Format::OmeZarr { StoreKind::Ome05 } else { StoreKind::Array };
+        Self { format, name: name.into(), location: name.into(), store_kind, order: None }
+    }
+
+    fn for_address(name: &Path) -> Result<Self> {
+        let location = Location::of(name)?;
+        ensure!(location.is_writable(), InvalidArgument, "{location} is on a web server, which is only read; use s3://");
+        match Format::from_suffix(name).filter(|format| format.is_store() && !is_packed(name)) {
+            Some(format) => Ok(Self { location, ..Self::new(format, name) }),
+            None => Err(err!(InvalidArgument, "only Zarr is written to a server; end {location} in .zarr or .ome.zarr")),
+        }
+    }
+
     pub fn for_name(name: &Path) -> Result<Self> {
+        if is_address(name) {
+            return Self::for_address(name);
+        }
         let names_folder =
             name.to_string_lossy().ends_with(std::path::is_separator) || name.is_dir() || name.extension().is_none();
         let shown = name.display();
@@ -46,7 +79,7 @@ impl Target {
                 ));
             }
         };
-        let target = Self { format, name: name.into() };
+        let target = Self::new(format, name);
         let gzips = matches!(format, Format::Npy | Format::Mrc | Format::Raw) || suffix(name) == "nii";
         ensure!(
             !target.is_packed() || (gzips && name.extension().is_some_and(|last| last.eq_ignore_ascii_case("gz"))),
@@ -61,7 +94,7 @@ impl Target {
     }
 
     pub fn is_store(&self) -> bool {
-        matches!(self.format, Format::Zarr | Format::OmeZarr)
+        self.format.is_store()
     }
 
     fn is_ome(&self) -> bool {
@@ -86,9 +119,10 @@ impl Target {
         output_file_name(&self.name)
     }
 
-    /// The output as a Zarr store, which it must be.
-    pub fn as_store(&self) -> StoreName<'_> {
-        StoreName { name: &self.name, is_ome: self.format == Format::OmeZarr }
+    /// The output as a Zarr store, which it must be, under its own name. `stored` is the [stored](Self::stored) header.
+    pub fn as_store<'a>(&'a self, stored: &'a Header, unfinished: &'a Path, keeps_chunks: bool) -> NewStore<'a> {
+        let (name, kind, location) = (&*self.name, self.store_kind, self.location.clone());
+        NewStore { name, kind, location, unfinished, keeps_chunks, header: stored }
     }
 
     /// The names of the files that go with it, such as the voxels of a detached header.
@@ -103,23 +137,59 @@ impl Target {
     /// Whether a folder with these entries is an earlier output of this format, and nothing else.
     pub fn could_have_written(&self, entries: &[PathBuf]) -> bool {
         if self.is_store() {
-            return zarr::could_have_written(entries);
+            let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let (folder, names) = (entries.first().and_then(|entry| entry.parent()), Vec::from_iter(entries.iter().map(name)));
+            return folder.is_some_and(|folder| zarr::could_have_written(&folder.into(), &names).unwrap_or(false));
         }
         let suffix = if self.format == Format::PngSlices { "png" } else { "tif" };
         entries.iter().all(|path| path.file_name().is_some_and(|name| slices::is_slice_name(name, suffix)))
     }
 
-    /// Refuses a volume that the format cannot hold, and warns of geometry that it cannot.
-    pub fn check(&self, header: &Header) -> Result<()> {
-        let lost = self.losses(header).map_err(|error| error.about(self.name.display()))?;
-        if !lost.is_empty() {
-            log::warn!(
-                "{} cannot hold the {}; .nrrd and .nii hold the most",
-                self.name.display(),
-                lost.join(" or the ")
-            );
+    /// Settles the order in which the axes are stored. It refuses a volume that the format cannot hold in any, and
+    /// warns of whatever is dropped.
+    pub fn fitted_to(mut self, header: &Header) -> Result<Self> {
+        let axes = Axes::resolve(header.axes.as_ref(), &header.shape)?;
+        let fitted = self.losses(header).map(|lost| (None, lost)).or_else(|refusal| {
+            let fit = |order: Vec<usize>| self.losses(&reordered(header, &order)).ok().map(|lost| (Some(order), lost));
+            usual_orders(&axes).find_map(fit).ok_or(refusal)
+        });
+        let (order, lost) = fitted.map_err(|error| error.about(self.name.display()))?;
+        self.order = order;
+        let shown = self.name.display();
+        if let Some(stored) = self.arranged(header).axes.filter(|_| self.order.is_some()) {
+            log::info!("{shown} cannot hold the axes {axes}, so it gets them in the order {stored}");
         }
-        Ok(())
+        if !lost.is_empty() {
+            log::warn!("{shown} cannot hold the {}; .nrrd and .nii hold the most", lost.join(" or the "));
+        }
+        let dropped = dropped_by(self.format, header);
+        if !dropped.is_empty() {
+            log::warn!("{shown} does not keep the {}", dropped.join("; nor the "));
+        }
+        Ok(self)
+    }
+
+    fn arranged(&self, header: &Header) -> Header {
+        self.order.as_ref().map_or_else(|| header.clone(), |order| reordered(header, order))
+    }
+
+    /// The caller's region that a stored region is.
+    pub fn unarranged(&self, stored: &Region) -> Region {
+        self.order.as_ref().map_or_else(|| stored.clone(), |order| permute(stored, &inverse(order)))
+    }
+
+    /// A caller's source with its axes in the stored order.
+    pub fn in_stored_order<'a>(&self, source: &'a mut dyn Source) -> Box<dyn Source + 'a> {
+        let Some(order) = &self.order else { return Box::new(ByReference(source)) };
+        let shape = permute(source.shape(), order);
+        Box::new(Permuted::new(ByReference(source), &shape, inverse(order)))
+    }
+
+    /// The output as it was read back, with its axes in the caller's order.
+    pub fn in_callers_order(&self, stored: Box<dyn Source>) -> Box<dyn Source> {
+        let Some(order) = self.order.clone().filter(|order| order.len() == stored.shape().len()) else { return stored };
+        let shape = permute(stored.shape(), &inverse(&order));
+        Box::new(Permuted::new(ByReference(stored), &shape, order))
     }
 
     fn losses(&self, header: &Header) -> Result<Vec<&'static str>> {
@@ -151,12 +221,13 @@ impl Target {
         }
     }
 
-    /// The type that a volume is stored as: its own, or a wider one where the format lacks that.
-    pub fn stored_dtype(&self, header: &Header) -> Result<DType> {
-        match self.format {
-            Format::Nrrd | Format::MetaImage | Format::Mrc | Format::Nifti => Ok(self.layout(header)?.dtype),
-            _ => Ok(header.dtype),
+    /// The header as it is stored: in the format's order of axes, and with a wider type where it lacks the one wanted.
+    pub fn stored(&self, header: &Header) -> Result<Header> {
+        let mut header = self.arranged(header);
+        if matches!(self.format, Format::Nrrd | Format::MetaImage | Format::Mrc | Format::Nifti) {
+            header.dtype = self.layout(&header)?.dtype;
         }
+        Ok(header)
     }
 
     /// The name of a detached header's voxels, as a line of that header gives it.
@@ -194,6 +265,14 @@ impl Target {
     /// Lays out a volume, ready to be written in any order. The sink buffers nothing, and the
     /// voxels that an earlier call's sink wrote are kept, which is what lets a run resume.
     pub fn create(&self, folder: &Path, header: &Header) -> Result<Box<dyn Sink>> {
+        let sink = self.create_arranged(folder, &self.arranged(header))?;
+        Ok(match &self.order {
+            Some(order) => Box::new(Permuted::new(ByReference(sink), &header.shape, order.clone())),
+            None => sink,
+        })
+    }
+
+    fn create_arranged(&self, folder: &Path, header: &Header) -> Result<Box<dyn Sink>> {
         let (path, name) = (&folder.join(self.file_name()), &self.name);
         Ok(match (self.format, self.pair()) {
             (Format::Tiff, _) => Box::new(tiff::create(path, name, header, self.is_ome())?),
@@ -210,6 +289,7 @@ impl Target {
 
     /// Fills in what a header says of the voxels, once the sink from [`create`](Self::create) has written them all.
     pub fn complete(&self, folder: &Path, header: &Header, encoding: WriteOptions<'_>) -> Result<()> {
+        let header = &self.arranged(header);
         match self.format {
             Format::Mrc => mrc::record_statistics(&folder.join(self.file_name()), &self.name, header, encoding),
             _ => Ok(()),
@@ -225,8 +305,13 @@ impl Target {
         encoding: WriteOptions<'_>,
     ) -> Result<()> {
         let (path, name) = (folder.join(self.file_name()), &self.name);
+        let (header, source) = (&self.arranged(header), &mut *self.in_stored_order(source));
         match self.format {
-            Format::Zarr | Format::OmeZarr => zarr::encode(self.as_store(), folder, header, source, encoding),
+            Format::Zarr | Format::OmeZarr => {
+                // It carries on from the chunks that an interrupted call has left.
+                let store = NewStore { location: Location::Local(path), ..self.as_store(header, folder, true) };
+                store.write_all_chunks(source, encoding).and_then(|()| store.write_metadata())
+            }
             Format::Png => png::encode(&[path], false, name, header, source, encoding),
             Format::PngSlices => {
                 std::fs::create_dir_all(&path).map_err(|cause| Error::file("write", name, cause))?;

@@ -1,7 +1,10 @@
 //! The threads that decode and encode. They last for one call, so each job has its own limit, and
 //! a forked child inherits no pool that has lost its threads.
 
-use std::{sync::Mutex, thread};
+use std::{
+    sync::{Condvar, Mutex, PoisonError},
+    thread,
+};
 
 use crate::error::{Result, lock};
 
@@ -11,7 +14,7 @@ pub(super) fn threads_within(budget_bytes: u64, bytes: u64, most: usize) -> usiz
 }
 
 /// Works through `items` on at most `threads` threads, this one included, and stops at the first error.
-pub(super) fn share<T>(
+pub(crate) fn share<T>(
     threads: usize,
     items: impl Iterator<Item = T> + Send,
     work: impl Fn(T) -> Result<()> + Sync,
@@ -34,6 +37,34 @@ pub(super) fn share<T>(
         worker();
     });
     std::mem::replace(&mut *lock(&outcome), Ok(()))
+}
+
+/// Lets only so many threads compute at once, where more of them wait for a server.
+pub(super) struct Turns {
+    free: Mutex<usize>,
+    freed: Condvar,
+}
+
+impl Turns {
+    pub fn new(count: usize) -> Self {
+        Self { free: Mutex::new(count.max(1)), freed: Condvar::new() }
+    }
+
+    pub fn take<T>(&self, work: impl FnOnce() -> T) -> T {
+        /// Gives the turn back even if the work panics.
+        struct Turn<'a>(&'a Turns);
+
+        impl Drop for Turn<'_> {
+            fn drop(&mut self) {
+                *lock(&self.0.free) += 1;
+                self.0.freed.notify_one();
+            }
+        }
+
+        *self.freed.wait_while(lock(&self.free), |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
+        let _turn = Turn(self);
+        work()
+    }
 }
 
 /// Has `fill` fill each `piece_bytes` of `out`, given its index, on up to `threads` threads.

@@ -49,7 +49,12 @@ impl<T: Element> Lattice<T> {
             return Ok(());
         }
         match source.chunk_shape() {
-            Some(chunk) => self.fill_by_chunks(source, &chunk),
+            Some(chunk) => {
+                source.announce(&self.picks);
+                let filled = self.fill_by_chunks(source, &chunk);
+                source.announce(&[]);
+                filled
+            }
             None => self.fill_in_order(source, buffer_bytes.min(IN_ORDER_BYTES)),
         }
     }

@@ -71,6 +71,9 @@ pub trait Source: Send {
     }
 
     #[doc(hidden)]
+    fn will_read(&mut self, _picks: &[Vec<usize>], _: Seal) {}
+
+    #[doc(hidden)]
     fn as_reversed(&mut self, _: Seal) -> Option<&mut dyn Source> {
         None
     }
@@ -125,6 +128,12 @@ impl dyn Source + '_ {
     /// The shape of the pieces that it decodes whole, on a grid that starts at the first voxel, if it has such.
     pub(crate) fn chunk_shape(&self) -> Option<Vec<usize>> {
         self.as_chunk_shape(Seal)
+    }
+
+    /// Says that the next reads visit each combination of these indices in C order, so that it may fetch ahead. With
+    /// no axes, it says that they are over.
+    pub(crate) fn announce(&mut self, picks: &[Vec<usize>]) {
+        self.will_read(picks, Seal);
     }
 
     /// The same samples with their axes in reverse, if that is how they are stored, as in Fortran order.

@@ -39,3 +39,10 @@ def write(array, target, *options):
 
 def noise(*shape, dtype="uint16", top=4000):
     return np.random.default_rng(1).integers(0, min(top, 127) if "8" in dtype else top, shape).astype(dtype)
+
+
+def contents(path):
+    """The bytes of a file, or of each file under a folder but for the records of parts."""
+    path = Path(path)
+    files = [file for file in path.rglob("*") if file.is_file() and "stillvox-parts" not in file.parts]
+    return path.read_bytes() if path.is_file() else {file.relative_to(path).as_posix(): file.read_bytes() for file in files}

@@ -24,7 +24,7 @@ def check_volume(path, args, expected):
     # `info` takes the choice of a dataset, but no axes.
     said = info(path, *(args if "--dataset" in args else []))
     assert (said["shape"], said["axes"], said["unit"]) == (expected["shape"], expected["axes"], expected["unit"])
-    assert said["spacing"] == (expected["spacing"] and pytest.approx(expected["spacing"], rel=1e-6))
+    assert said["spacing"] == (expected["spacing"] and pytest.approx(expected["spacing"]))
     assert expected["dtype"] == (said["scaled_dtype"] or said["dtype"])
     values = read(path, *args)
     assert (list(values.shape), values.dtype.name) == (expected["shape"], expected["dtype"])

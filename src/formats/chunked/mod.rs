@@ -3,6 +3,7 @@
 mod blosc;
 mod choice;
 mod codec;
+mod course;
 pub(super) mod geometry;
 mod grid;
 mod packing;
@@ -15,4 +16,4 @@ pub(super) use choice::{Candidate, choose};
 pub(super) use codec::Codec;
 pub(super) use grid::{Patch, chunks_of, extent, paste};
 pub(super) use packing::Packing;
-pub(super) use reader::{Chunking, Store, Stored, reader};
+pub(super) use reader::{Chunking, Store, Stored, most_stored_bytes, reader};

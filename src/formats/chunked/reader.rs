@@ -2,25 +2,37 @@
 
 use std::{collections::HashMap, ops::Range, sync::Mutex};
 
-use super::{Codec, Patch, chunks_of, extent, paste};
+use super::{Codec, Patch, chunks_of, course::Course, extent, paste};
 use crate::{
     DType, Samples, Size, Source,
     error::{Result, ensure, err, lock},
     formats::{
         Access, Header, ReadOptions,
-        threads::{share, threads_within},
+        threads::{Turns, share, threads_within},
     },
     volume::{Seal, check_access, checked_len, show_shape, swap_bytes},
 };
 
 /// What the cache spends on a chunk beside its samples.
 const ENTRY_BYTES: u64 = 192;
+/// What a request to a server takes beside its chunk: a thread's stack, and a connection's buffers.
+const REQUEST_BYTES: u64 = 128 << 10;
 
 /// Finds chunks.
 pub(in crate::formats) trait Store: Send + Sync {
     /// The chunk at a place in the grid, or `None` if it was never written. One of more than `most`
     /// bytes must be refused before it is read.
     fn fetch(&self, at: &[usize], most: usize) -> Result<Option<Stored>>;
+
+    /// How many fetches should be under way at once, if each is mostly a wait for a server.
+    fn requests_at_once(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// No codec makes noise grow to more than this.
+pub(in crate::formats) fn most_stored_bytes(chunk_bytes: u64) -> usize {
+    (chunk_bytes + chunk_bytes / 4 + 1024) as usize
 }
 
 pub(in crate::formats) struct Stored {
@@ -46,6 +58,15 @@ impl Chunking {
     pub fn plain(chunk: Vec<usize>, fill: Vec<u8>) -> Self {
         Self { order: (0..chunk.len()).collect(), chunk, swapped: false, codecs: Vec::new(), fill }
     }
+
+    /// The size of a chunk's samples. It refuses chunks that do not suit the array.
+    pub fn bytes(&self, header: &Header) -> Result<u64> {
+        header.bytes()?;
+        let (chunk, shape) = (show_shape(&self.chunk), show_shape(&header.shape));
+        let len = checked_len(&self.chunk).filter(|&len| len > 0 && self.chunk.len() == header.shape.len());
+        let len = len.ok_or_else(|| err!(InvalidData, "it is damaged: chunks of {chunk} do not suit the shape {shape}"))?;
+        Ok(len * header.dtype.bytes() as u64)
+    }
 }
 
 struct Reader {
@@ -58,8 +79,11 @@ struct Reader {
     store: Box<dyn Store>,
     budget_bytes: u64,
     threads: usize,
-    /// Only chunks that the last read left unfinished, which the next slab will want.
+    /// A server's chunks are fetched on many more threads than may decode.
+    decoding: Turns,
+    /// Chunks that the last reads left unfinished or fetched ahead. One that was never written is empty.
     cache: HashMap<Vec<usize>, Vec<u8>>,
+    course: Course,
 }
 
 pub(in crate::formats) fn reader(
@@ -69,19 +93,26 @@ pub(in crate::formats) fn reader(
     store: impl Store + 'static,
     options: &ReadOptions,
 ) -> Result<(Access, Box<dyn Source>)> {
-    header.bytes()?;
-    let (shape, dtype, chunk) = (header.shape.clone(), header.dtype, &chunking.chunk);
-    let len = checked_len(chunk).filter(|&len| len > 0 && chunk.len() == shape.len()).ok_or_else(|| {
-        err!(InvalidData, "it is damaged: chunks of {} do not suit the shape {}", show_shape(chunk), show_shape(&shape))
-    })?;
-    let access = Access::Chunks(chunk.iter().zip(&shape).map(|(&chunk, &side)| chunk.min(side)).collect());
-    let (name, chunk_bytes, store) = (name.to_string(), len * dtype.bytes() as u64, Box::new(store));
-    let (budget_bytes, threads, cache) = (options.buffer_bytes, options.threads, HashMap::new());
-    Ok((access, Box::new(Reader { name, shape, dtype, chunking, chunk_bytes, store, budget_bytes, threads, cache })))
+    let chunk_bytes = chunking.bytes(header)?;
+    let chunk = chunking.chunk.iter().zip(&header.shape).map(|(&chunk, &side)| chunk.min(side)).collect();
+    let reader = Reader {
+        name: name.to_string(),
+        shape: header.shape.clone(),
+        dtype: header.dtype,
+        chunking,
+        chunk_bytes,
+        store: Box::new(store),
+        budget_bytes: options.buffer_bytes,
+        threads: options.threads,
+        decoding: Turns::new(options.threads),
+        cache: HashMap::new(),
+        course: Course::default(),
+    };
+    Ok((Access::Chunks(chunk), Box::new(reader)))
 }
 
 impl Reader {
-    /// How many chunks to decode at once, and how many to keep.
+    /// How many chunks to fetch and decode at once, and how many to keep.
     fn split_budget(&self) -> Result<(usize, usize)> {
         // A codec's input, its output and a block of its own. Plain chunks are used as they are read.
         let working = if self.chunking.codecs.is_empty() { self.chunk_bytes } else { self.chunk_bytes * 5 / 2 };
@@ -96,20 +127,32 @@ impl Reader {
             Size::from(self.budget_bytes),
             working.div_ceil(self.budget_bytes.max(1))
         );
-        // Threads get what a whole layer of chunks leaves over, or a quarter if that is more.
-        let layer = self.shape.iter().zip(&self.chunking.chunk).skip_while(|(_, chunk)| **chunk == 1).skip(1);
-        let layer: u64 = layer.map(|(side, chunk)| side.div_ceil(*chunk) as u64).product();
-        let spare = self.budget_bytes.saturating_sub(layer.saturating_mul(self.chunk_bytes + ENTRY_BYTES));
-        let threads = threads_within(spare.max(self.budget_bytes / 4), working, self.threads);
-        let cache_bytes = self.budget_bytes - threads as u64 * working;
+        let (threads, working) = match self.store.requests_at_once() {
+            // The other half holds what they fetch ahead.
+            Some(most) => {
+                let working = working + self.chunk_bytes + REQUEST_BYTES;
+                (threads_within(self.budget_bytes / 2, working, most), working)
+            }
+            // Threads get what a whole layer of chunks leaves over, or a quarter if that is more.
+            None => {
+                let layer = self.shape.iter().zip(&self.chunking.chunk).skip_while(|(_, chunk)| **chunk == 1).skip(1);
+                let layer: u64 = layer.map(|(side, chunk)| side.div_ceil(*chunk) as u64).product();
+                let spare = self.budget_bytes.saturating_sub(layer.saturating_mul(self.chunk_bytes + ENTRY_BYTES));
+                (threads_within(spare.max(self.budget_bytes / 4), working, self.threads), working)
+            }
+        };
+        let cache_bytes = self.budget_bytes.saturating_sub(threads as u64 * working);
         Ok((threads, (cache_bytes / (self.chunk_bytes + ENTRY_BYTES)) as usize))
     }
 
-    fn decode(&self, at: &[usize]) -> Result<Option<Vec<u8>>> {
-        let len = self.chunk_bytes as usize;
-        // No codec makes noise grow by more than this.
-        let most = len + len / 4 + 1024;
-        let Some(Stored { mut bytes, skipped }) = self.store.fetch(at, most)? else { return Ok(None) };
+    /// A chunk's samples, or nothing if it was never written.
+    fn load(&self, at: &[usize]) -> Result<Vec<u8>> {
+        let stored = self.store.fetch(at, most_stored_bytes(self.chunk_bytes))?;
+        stored.map_or(Ok(Vec::new()), |stored| self.decoding.take(|| self.decode(stored)))
+    }
+
+    fn decode(&self, Stored { mut bytes, skipped }: Stored) -> Result<Vec<u8>> {
+        let (len, most) = (self.chunk_bytes as usize, most_stored_bytes(self.chunk_bytes));
         for (index, codec) in self.chunking.codecs.iter().enumerate().rev() {
             if skipped.checked_shr(index as u32).unwrap_or(0) & 1 == 0 {
                 bytes =
@@ -121,13 +164,17 @@ impl Reader {
         if self.chunking.swapped {
             swap_bytes(&mut bytes, self.dtype.bytes());
         }
-        Ok(Some(bytes))
+        Ok(bytes)
     }
 
     fn fill(&mut self, region: &[Range<usize>], out: &mut [u8]) -> Result<()> {
         let (threads, capacity) = self.split_budget()?;
         let mut cache = std::mem::take(&mut self.cache);
+        self.course.follow(region);
         let Chunking { chunk, order, fill, .. } = &self.chunking;
+        let paste = |bytes: &[u8], extent: &[Range<usize>], out: &mut [u8]| {
+            paste(if bytes.is_empty() { Patch::Constant(fill) } else { Patch::Samples(bytes, order) }, extent, out, region)
+        };
         // Regions move forwards, so one that holds a chunk's last sample is the last to want it.
         let unfinished = |extent: &[Range<usize>]| {
             (0..region.len()).any(|axis| region[axis].end < extent[axis].end.min(self.shape[axis]))
@@ -140,21 +187,32 @@ impl Reader {
             let (found, extent) = (cache.remove_entry(&at), extent(&at, chunk));
             missing.push(found.is_none());
             let Some((at, bytes)) = found else { continue };
-            paste(Patch::Samples(&bytes, order), &extent, out, region)?;
+            paste(&bytes, &extent, out)?;
             kept.extend(unfinished(&extent).then_some((at, bytes)));
         }
-        // A region that is less than a slice leaves out chunks that the next slice will want.
         let count = missing.iter().filter(|&&missing| missing).count();
+        // A server takes as long over a few chunks as over many, so idle threads fetch those that come next.
+        let idle = if count > 0 && self.store.requests_at_once().is_some() { threads.saturating_sub(count) } else { 0 };
+        let mut ahead = self.course.ahead(&self.shape, chunk, idle.min(capacity / 4));
+        ahead.retain(|at| !cache.contains_key(at));
+        // A region that is less than a slice leaves out chunks that the next slice will want.
+        let count = count + ahead.len();
         kept.extend(cache.into_iter().take(capacity.saturating_sub(kept.len() + count)));
 
         let shared = Mutex::new((out, kept));
-        let wanted = chunks_of(region, chunk).zip(missing).filter_map(|(at, missing)| missing.then_some(at));
-        share(threads.min(count), wanted, |at| {
-            let decoded = self.decode(&at).map_err(|error| error.about(format_args!("chunk {at:?}")))?;
+        let wanted = chunks_of(region, chunk).zip(missing).filter_map(|(at, missing)| missing.then_some((at, true)));
+        share(threads.min(count), wanted.chain(ahead.into_iter().map(|at| (at, false))), |(at, is_wanted)| {
+            let bytes = match self.load(&at) {
+                Ok(bytes) => bytes,
+                Err(error) if is_wanted => return Err(error.about(format_args!("chunk {at:?}"))),
+                // If a read does want it, that fetches it again.
+                Err(_) => return Ok(()),
+            };
             let (extent, (out, kept)) = (extent(&at, chunk), &mut *lock(&shared));
-            let Some(bytes) = decoded else { return paste(Patch::Constant(fill), &extent, out, region) };
-            paste(Patch::Samples(&bytes, order), &extent, out, region)?;
-            kept.extend((unfinished(&extent) && kept.len() < capacity).then_some((at, bytes)));
+            if is_wanted {
+                paste(&bytes, &extent, out)?;
+            }
+            kept.extend(((!is_wanted || unfinished(&extent)) && kept.len() < capacity).then_some((at, bytes)));
             Ok(())
         })?;
         self.cache = std::mem::take(&mut lock(&shared).1);
@@ -184,6 +242,10 @@ impl Source for Reader {
         self.split_budget().ok()?;
         Some(self.chunking.chunk.iter().zip(&self.shape).map(|(&chunk, &side)| chunk.min(side)).collect())
     }
+
+    fn will_read(&mut self, picks: &[Vec<usize>], _: Seal) {
+        self.course.announce(picks, &self.chunking.chunk);
+    }
 }
 
 #[cfg(test)]
@@ -196,13 +258,14 @@ mod tests {
     use ndarray::{ArrayD, Dimension};
 
     use super::*;
-    use crate::volume::{Region, blocks, region_len};
+    use crate::volume::{Region, blocks, region_len, slab_shape};
 
     /// Each sample spells its own position, and every fifth chunk is missing if `holes` is set.
     struct Pattern {
         chunk: Vec<usize>,
         order: Vec<usize>,
         holes: bool,
+        is_remote: bool,
         fetches: Arc<AtomicUsize>,
     }
 
@@ -217,6 +280,10 @@ mod tests {
             let samples = ArrayD::from_shape_fn(&self.chunk[..], |within| value(within.slice()));
             let bytes = samples.permuted_axes(&self.order[..]).iter().flat_map(|value| value.to_ne_bytes()).collect();
             Ok((!self.holes || at.iter().sum::<usize>() % 5 > 0).then_some(Stored { bytes, skipped: 0 }))
+        }
+
+        fn requests_at_once(&self) -> Option<usize> {
+            self.is_remote.then_some(8)
         }
     }
 
@@ -245,7 +312,13 @@ mod tests {
                 if present { spell(at.slice().iter().copied()) } else { 0x0707_0707 }
             });
             let budget_bytes = (4 * chunk.iter().product::<usize>() as u64) << rng.u32(..8);
-            let mut source = open(&shape, Pattern { chunk, order, holes: true, fetches: Arc::default() }, budget_bytes);
+            let is_remote = rng.bool();
+            let budget_bytes = budget_bytes + u64::from(is_remote) * rng.u64(..20) * REQUEST_BYTES;
+            let store = Pattern { chunk, order, holes: true, is_remote, fetches: Arc::default() };
+            let mut source = open(&shape, store, budget_bytes);
+            for region in blocks(&shape, &slab_shape(&shape, rng.usize(1..200))) {
+                assert_eq!(read(&mut *source, &region).unwrap(), read(&mut model.view(), &region).unwrap());
+            }
             for _ in 0..6 {
                 let range = |&side: &usize| Some(rng.usize(..side)).map(|start| start..rng.usize(start..=side));
                 let region: Region = shape.iter().filter_map(range).collect();
@@ -255,11 +328,22 @@ mod tests {
     }
 
     #[test]
+    fn a_sweep_asks_a_server_for_many_chunks_at_once_and_for_each_once() {
+        let (shape, fetches) = ([40, 4, 4], Arc::<AtomicUsize>::default());
+        let (chunk, order) = (vec![1, 4, 4], vec![0, 1, 2]);
+        let mut source = open(&shape, Pattern { chunk, order, holes: true, is_remote: true, fetches: fetches.clone() }, 8 << 20);
+        let so_far = |region: Region| read(&mut *source, &region).map(|_| fetches.load(Ordering::Relaxed)).unwrap();
+        let mut totals = Vec::from_iter(blocks(&shape, &[1, 2, 4]).map(so_far));
+        totals.dedup();
+        assert_eq!(totals, [1, 9, 17, 25, 33, 40]);
+    }
+
+    #[test]
     fn slabs_decode_each_chunk_once_if_a_layer_fits() {
         let (shape, chunk_bytes) = ([20, 16, 16], 8 * 8 * 8 * 4);
         let fetches = |slab: [usize; 3], budget_bytes| {
             let fetches = Arc::<AtomicUsize>::default();
-            let store = Pattern { chunk: vec![8; 3], order: vec![0, 1, 2], holes: false, fetches: fetches.clone() };
+            let store = Pattern { chunk: vec![8; 3], order: vec![0, 1, 2], holes: false, is_remote: false, fetches: fetches.clone() };
             let mut source = open(&shape, store, budget_bytes);
             blocks(&shape, &slab).try_for_each(|region| read(&mut *source, &region).map(drop))?;
             Result::<_>::Ok(fetches.load(Ordering::Relaxed))

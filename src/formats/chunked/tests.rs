@@ -10,7 +10,7 @@ use ndarray::{ArrayD, Slice};
 
 use crate::{
     DType, Result, Samples, Source,
-    formats::{self, Header, ReadOptions, Target, WriteOptions, zarr::write},
+    formats::{self, Header, ReadOptions, Target, WriteOptions, zarr},
     volume::{Region, region_len, slab_shape, whole},
 };
 
@@ -49,20 +49,15 @@ fn an_hdf5_draft_keeps_its_voxels_when_it_is_created_again() {
 #[test]
 fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
     let (folder, (header, values)) = (tempfile::tempdir().unwrap(), example(&[70, 70, 129]));
-    let (target, path) = (Target::for_name("a.OME.zarr".as_ref()).unwrap(), folder.path().join("a.OME.zarr"));
+    let path = folder.path().join("a.OME.zarr");
+    let target = Target::for_name(&path).unwrap();
+    let store = target.as_store(&header, folder.path(), false);
     let write_part = |slices: std::ops::Range<usize>| {
         let mut source = values.slice_axis(ndarray::Axis(0), Slice::from(slices.clone()));
         let encoding = WriteOptions { buffer_bytes: 8 << 20, threads: 2, tick: &mut |_| Ok(()) };
-        write::write_chunks(
-            target.as_store(),
-            write::Placing { folder: folder.path(), unfinished: folder.path(), keeps_chunks: false },
-            &header,
-            &[slices, 0..70, 0..129],
-            &mut source,
-            encoding,
-        )
+        store.write_region(&[slices, 0..70, 0..129], &mut source, encoding)
     };
-    let cut = write::chunk_shape(&header).unwrap()[0];
+    let cut = zarr::chunk_shape(&header).unwrap()[0];
     assert!(write_part(0..cut - 1).is_err());
     std::thread::scope(|scope| {
         for slices in [cut..70, 0..cut, cut..70] {
@@ -70,7 +65,7 @@ fn a_store_is_written_in_parts_and_opens_only_once_it_has_its_metadata() {
         }
     });
     assert!(formats::open(&path, &ReadOptions::default()).is_err_and(|error| error.to_string().contains("unfinished")));
-    write::write_metadata(target.as_store(), folder.path(), &header).unwrap();
+    store.write_metadata().unwrap();
     assert_holds(&path, &values);
     assert_eq!(files(&path).len(), 2 + 2 * 2 * 2);
 }

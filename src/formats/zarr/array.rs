@@ -1,8 +1,9 @@
 //! An array's metadata, in either version.
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use zarrs::array::ChunkKeyEncoding;
 
-use super::store::{Keys, Sharding};
+use super::store::Sharding;
 use crate::{
     DType, Error,
     error::{Result, ensure, err},
@@ -20,7 +21,7 @@ pub(super) struct Array {
     pub header: Header,
     /// Of the innermost chunks.
     pub chunking: Chunking,
-    pub keys: Keys,
+    pub keys: ChunkKeyEncoding,
     /// Outermost first.
     pub shards: Vec<Sharding>,
 }
@@ -73,7 +74,7 @@ fn version_2(metadata: &Value, shape: Vec<usize>) -> Result<Array> {
     for step in list(&metadata["filters"]).iter().chain([&metadata["compressor"]]).filter(|step| !step.is_null()) {
         chunking.codecs.extend(codec(step["id"].as_str().unwrap_or_default(), step)?);
     }
-    let keys = Keys { prefixed: false, separator: separator(&metadata["dimension_separator"], '.')? };
+    let keys = keys("v2", &metadata["dimension_separator"])?;
     Ok(Array { header: Header::bare(shape, dtype), chunking, keys, shards: Vec::new() })
 }
 
@@ -89,11 +90,7 @@ fn version_3(metadata: &Value, shape: Vec<usize>) -> Result<Array> {
     if let Some(transformer) = list(&metadata["storage_transformers"]).first() {
         return Err(unsupported("storage transformer", &name(transformer).into()));
     }
-    let keys = match name(encoding) {
-        "default" => Keys { prefixed: true, separator: separator(&encoding["configuration"]["separator"], '/')? },
-        "v2" => Keys { prefixed: false, separator: separator(&encoding["configuration"]["separator"], '.')? },
-        _ => return Err(damaged("chunk_key_encoding")),
-    };
+    let keys = keys(name(encoding), &encoding["configuration"]["separator"])?;
     let chunk = sides(&grid["configuration"], "chunk_shape")?;
     let (mut chunking, mut shards) = (Chunking::plain(chunk, fill(&metadata["fill_value"], dtype)?), Vec::new());
     let mut steps = metadata["codecs"].as_array().ok_or_else(|| damaged("codecs"))?.iter();
@@ -172,13 +169,11 @@ fn codec(name: &str, settings: &Value) -> Result<Option<Codec>> {
     }))
 }
 
-fn separator(value: &Value, default: char) -> Result<char> {
-    match value.as_str() {
-        None => Ok(default),
-        Some("/") => Ok('/'),
-        Some(".") => Ok('.'),
-        _ => Err(damaged("separator")),
-    }
+/// How a place in the grid becomes a file's name.
+fn keys(name: &str, separator: &Value) -> Result<ChunkKeyEncoding> {
+    let settings = if separator.is_string() { json!({"separator": separator}) } else { json!({}) };
+    let metadata = serde_json::from_value(json!({"name": name, "configuration": settings})).ok();
+    metadata.and_then(|metadata| ChunkKeyEncoding::from_metadata(&metadata).ok()).ok_or_else(|| damaged("chunk_key_encoding"))
 }
 
 fn fill(value: &Value, dtype: DType) -> Result<Vec<u8>> {

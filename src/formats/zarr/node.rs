@@ -1,12 +1,17 @@
 //! The metadata of a group or an array.
 
-use std::{fs, path::Path};
-
 use serde_json::Value;
 
-use crate::error::{Error, Result, ensure, err};
+use crate::{
+    error::{Result, err},
+    formats::location::{Location, is_refusal},
+};
 
-const MAX_METADATA_BYTES: u64 = 32 << 20;
+const MAX_METADATA_BYTES: usize = 32 << 20;
+/// Any of these makes a folder an array or a group.
+pub(super) const METADATA: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
+/// Where version 2 keeps the attributes.
+pub(super) const ATTRIBUTES: &str = ".zattrs";
 
 /// An array or a group.
 pub(super) struct Node {
@@ -15,15 +20,39 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub fn at(folder: &Path) -> Result<Option<Self>> {
-        let Some(name) = METADATA.into_iter().find(|name| folder.join(name).is_file()) else { return Ok(None) };
-        let (mut metadata, beside) = (read_json(&folder.join(name))?, folder.join(".zattrs"));
+    /// Some servers refuse a name that they lack, so a refusal is an error only if no other name is there.
+    pub fn at(folder: &Location) -> Result<Option<Self>> {
+        let mut refused = Ok(None);
+        for name in METADATA {
+            match read_json(&folder.join(name)) {
+                Ok(Some(metadata)) => return Self::with_attributes(folder, metadata).map(Some),
+                Ok(None) => {}
+                Err(error) if is_refusal(&error) => refused = refused.and(Err(error)),
+                Err(error) => return Err(error),
+            }
+        }
+        refused
+    }
+
+    /// As [`at`](Self::at), for a folder that is only tried, and that a server need not share.
+    pub fn if_shared(folder: &Location) -> Result<Option<Self>> {
+        Self::at(folder).or_else(|error| if is_refusal(&error) { Ok(None) } else { Err(error) })
+    }
+
+    fn with_attributes(folder: &Location, mut metadata: Value) -> Result<Self> {
+        let is_version_3 = metadata["zarr_format"] == 3;
         let attributes = match metadata.get_mut("attributes") {
             Some(attributes) => attributes.take(),
-            None if beside.is_file() => read_json(&beside)?,
-            None => Value::Null,
+            None if is_version_3 && folder.is_remote() => Value::Null,
+            None => match read_json(&folder.join(ATTRIBUTES)) {
+                Err(error) if is_refusal(&error) => {
+                    log::info!("the server will not send {ATTRIBUTES} for {folder}, so it is read without attributes");
+                    Value::Null
+                }
+                found => found?.unwrap_or_default(),
+            },
         };
-        Ok(Some(Self { metadata, attributes }))
+        Ok(Self { metadata, attributes })
     }
 
     pub fn is_array(&self) -> bool {
@@ -31,13 +60,11 @@ impl Node {
     }
 }
 
-pub(super) fn read_json(path: &Path) -> Result<Value> {
-    let (unreadable, shown) = (|cause| Error::file("read", path, cause), path.display());
-    let len = path.metadata().map_err(unreadable)?.len();
-    ensure!(len <= MAX_METADATA_BYTES, InvalidData, "{shown} has {len} bytes, which is too many for metadata");
-    let bytes = fs::read(path).map_err(unreadable)?;
+fn read_json(file: &Location) -> Result<Option<Value>> {
+    let Some(bytes) = file.look_for(MAX_METADATA_BYTES)? else { return Ok(None) };
     serde_json::from_str(&quote_non_finite(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
-        .map_err(|cause| err!(InvalidData, "{shown} is damaged: {cause}"))
+        .map(Some)
+        .map_err(|cause| err!(InvalidData, "{file} is damaged: {cause}"))
 }
 
 /// Python writes `NaN` and `Infinity` bare, which JSON does not allow.
@@ -55,5 +82,3 @@ fn quote_non_finite(mut text: &str) -> String {
     }
     out
 }
-
-pub(super) const METADATA: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];

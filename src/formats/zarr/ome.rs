@@ -1,44 +1,70 @@
 //! OME-Zarr: a group whose `multiscales` attribute describes a pyramid of arrays.
 
-use std::path::Path;
+use serde_json::{Map, Value, json};
 
-use serde_json::{Value, json};
-
-use super::node::Node;
+use super::{
+    layout::StoreKind,
+    node::Node,
+    omero,
+    pyramid::{Level, axes_of},
+};
 use crate::{
+    error::Result,
     formats::{
-        Header,
+        Header, Provenance,
         chunked::geometry::{self, Scale},
+        location::Location,
     },
-    volume::Axes,
 };
 
-/// The path of the only level that we write.
-pub(super) const LEVEL: &str = "0";
 /// How far above an array its pyramid's group is looked for.
 const MAX_HEIGHT: usize = 4;
+/// What our pyramids give as the method that made their levels.
+const METHOD: &str = "stillvox";
 
-fn pyramids(attributes: &Value) -> &[Value] {
-    attributes.get("ome").unwrap_or(attributes)["multiscales"].as_array().map_or(&[], Vec::as_slice)
+/// Version 0.5 keeps its attributes under a key of their own.
+fn own(attributes: &Value) -> &Value {
+    attributes.get("ome").unwrap_or(attributes)
 }
 
-pub(super) fn finest_level(attributes: &Value) -> Option<&str> {
-    pyramids(attributes).first()?["datasets"][0]["path"].as_str().map(|path| path.trim_matches('/'))
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// If the array in `folder` is a level of a pyramid, takes its geometry from there and says so.
-pub(super) fn describe(header: &mut Header, folder: &Path) -> bool {
-    for group in folder.ancestors().skip(1).take(MAX_HEIGHT) {
-        let Ok(Some(node)) = Node::at(group) else { continue };
-        for pyramid in pyramids(&node.attributes) {
-            let is_ours = |level: &&Value| level["path"].as_str().is_some_and(|path| group.join(path) == folder);
-            if let Some(level) = pyramid["datasets"].as_array().and_then(|levels| levels.iter().find(is_ours)) {
-                read(header, pyramid, level);
-                return true;
+/// The paths of the first pyramid's levels, finest first.
+pub(super) fn level_paths(attributes: &Value) -> Vec<&str> {
+    let levels = list(&own(attributes)["multiscales"][0]["datasets"]).iter();
+    levels.map_while(|level| level["path"].as_str()).map(|path| path.trim_matches('/')).collect()
+}
+
+pub(super) fn is_ours(attributes: &Value) -> bool {
+    own(attributes)["multiscales"][0]["metadata"]["method"] == METHOD
+}
+
+/// If the array in `folder` is a level of a pyramid, takes its geometry and its channels from there and says so.
+pub(super) fn describe(header: &mut Header, folder: &Location) -> Result<bool> {
+    for group in std::iter::successors(folder.parent(), Location::parent).take(MAX_HEIGHT) {
+        // A server that fails may be hiding the spacing. A damaged file above the array is not the array's fault.
+        let node = match Node::if_shared(&group) {
+            Ok(Some(node)) => node,
+            Err(error) if group.is_remote() && error.kind() == crate::ErrorKind::Io => return Err(error),
+            _ => continue,
+        };
+        for pyramid in list(&own(&node.attributes)["multiscales"]) {
+            let levels = list(&pyramid["datasets"]);
+            let is_this = |level: &Value| level["path"].as_str().is_some_and(|path| group.join(path) == *folder);
+            let Some(index) = levels.iter().position(is_this) else { continue };
+            read(header, pyramid, &levels[index]);
+            omero::read(header, &own(&node.attributes)["omero"]);
+            header.extras.levels = Some(levels.len() - index);
+            header.extras.provenance = Provenance::from_json(&node.attributes[Provenance::KEY]);
+            if matches!(Node::at(&group.join("labels")), Ok(Some(_))) {
+                header.extras.unkept.push("label images".into());
             }
+            return Ok(true);
         }
     }
-    false
+    Ok(false)
 }
 
 fn read(header: &mut Header, pyramid: &Value, level: &Value) {
@@ -79,9 +105,10 @@ fn read(header: &mut Header, pyramid: &Value, level: &Value) {
     header.extras.frame_seconds = scales.iter().find_map(seconds);
 }
 
-/// The attributes of a version 0.5 group with one level.
-pub(super) fn attributes(header: &Header, axes: &Axes) -> Value {
-    let mut scales = geometry::scales(header, axes);
+/// The attributes of a pyramid's group.
+pub(super) fn attributes(kind: StoreKind, levels: &[Level], omero: Option<Value>) -> Result<Map<String, Value>> {
+    let header = &levels[0].header;
+    let mut scales = geometry::scales(header, &axes_of(header)?);
     scales.iter_mut().filter(|axis| axis.0 == "t").for_each(|axis| axis.1.step = header.extras.frame_seconds);
     let axis =
         |(name, scale): &(String, Scale)| match (name.as_str(), scale.unit.as_deref().and_then(geometry::unit_name)) {
@@ -91,14 +118,32 @@ pub(super) fn attributes(header: &Header, axes: &Axes) -> Value {
             (_, None) => json!({"name": name, "type": "space"}),
             (_, Some(unit)) => json!({"name": name, "type": "space", "unit": unit}),
         };
-    let (steps, starts): (Vec<f64>, Vec<f64>) =
-        scales.iter().map(|(_, scale)| (scale.step.unwrap_or(1.0), scale.start.unwrap_or(0.0))).unzip();
-    let mut transformations = vec![json!({"type": "scale", "scale": steps})];
-    transformations.extend(header.placement.as_ref().map(|_| json!({"type": "translation", "translation": starts})));
-    let pyramid = json!({
+    let dataset = |(index, level): (usize, &Level)| {
+        // A coarse voxel's centre lies in the middle of those that it covers.
+        let placed = |((_, scale), &factor): (&(String, Scale), &usize)| {
+            let (step, factor) = (scale.step.unwrap_or(1.0), factor as f64);
+            (step * factor, scale.start.unwrap_or(0.0) + step * (factor - 1.0) / 2.0)
+        };
+        let (steps, starts): (Vec<f64>, Vec<f64>) = scales.iter().zip(&level.factors).map(placed).unzip();
+        let mut transformations = vec![json!({"type": "scale", "scale": steps})];
+        if index > 0 || header.placement.is_some() {
+            transformations.push(json!({"type": "translation", "translation": starts}));
+        }
+        json!({"path": index.to_string(), "coordinateTransformations": transformations})
+    };
+    let mut pyramid = json!({
         "name": "image",
         "axes": scales.iter().map(axis).collect::<Value>(),
-        "datasets": [{"path": LEVEL, "coordinateTransformations": transformations}],
+        "datasets": levels.iter().enumerate().map(dataset).collect::<Value>(),
+        "type": "mean",
+        "metadata": {"method": METHOD},
     });
-    json!({"ome": {"version": "0.5", "multiscales": [pyramid]}})
+    let (version, mut attributes) = (Value::from(kind.ome_version()), Map::new());
+    match kind {
+        StoreKind::Ome04 => pyramid["version"] = version,
+        _ => attributes.extend([("version".into(), version)]),
+    }
+    attributes.insert("multiscales".into(), json!([pyramid]));
+    attributes.extend(omero.map(|omero| ("omero".into(), omero)));
+    Ok(if kind == StoreKind::Ome04 { attributes } else { Map::from_iter([("ome".into(), attributes.into())]) })
 }

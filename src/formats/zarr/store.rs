@@ -1,28 +1,26 @@
 //! Finds a chunk: a file of its own, or a part of a shard.
 
-use std::{collections::HashSet, fs::File, io::ErrorKind, ops::Range, path::PathBuf, sync::Mutex};
+use std::{ops::Range, sync::Arc};
 
+use zarrs::array::ChunkKeyEncoding;
+
+use super::remembered::Remembered;
 use crate::{
-    error::{Result, ensure, lock},
-    formats::chunked::{Store, Stored},
-    volume::Storage,
+    error::{Result, ensure},
+    formats::{
+        chunked::{Store, Stored},
+        location::Location,
+    },
 };
 
 const ENTRY_BYTES: u64 = 16;
 const MAX_REMEMBERED: usize = 4096;
+/// An index that is not kept is checked in pieces of this size.
+const PIECE_BYTES: u64 = 64 << 10;
 
-/// How a place in the grid becomes a file's name.
-pub(super) struct Keys {
-    pub prefixed: bool,
-    pub separator: char,
-}
-
-impl Keys {
-    pub fn name(&self, at: &[usize]) -> String {
-        let parts: Vec<String> =
-            self.prefixed.then(|| "c".into()).into_iter().chain(at.iter().map(usize::to_string)).collect();
-        parts.join(&self.separator.to_string())
-    }
+/// The name of the file for a place in the grid.
+pub(super) fn key_of(keys: &ChunkKeyEncoding, at: impl IntoIterator<Item = usize>) -> String {
+    keys.encode(&Vec::from_iter(at.into_iter().map(|place| place as u64))).as_str().into()
 }
 
 /// Chunks side by side, with an index of the offset and the length of each.
@@ -37,92 +35,134 @@ pub(super) struct Sharding {
     pub checked: bool,
 }
 
+impl Sharding {
+    /// The size of the index, without its checksum.
+    fn entries_bytes(&self) -> u64 {
+        let counts = self.shape.iter().zip(&self.chunk).map(|(side, chunk)| (side / chunk) as u64);
+        counts.fold(ENTRY_BYTES, u64::saturating_mul)
+    }
+
+    /// The entry of the chunk that starts at the voxel `first`.
+    fn entry(&self, first: &[usize]) -> u64 {
+        let Self { shape, chunk, order, .. } = self;
+        order.iter().fold(0, |entry, &axis| {
+            entry * (shape[axis] / chunk[axis]) as u64 + (first[axis] % shape[axis] / chunk[axis]) as u64
+        })
+    }
+}
+
 pub(super) struct Folder {
-    path: PathBuf,
-    keys: Keys,
+    location: Location,
+    keys: ChunkKeyEncoding,
     shards: Vec<Sharding>,
     chunk: Vec<usize>,
-    /// The file and the offset of each index whose checksum is known to be right.
-    verified: Mutex<HashSet<(String, u64)>>,
+    /// Of the shards on a server.
+    lengths: Remembered<String, Option<u64>>,
+    /// By its file and its offset, each index whose checksum is right, with its bytes if they are kept.
+    indexes: Remembered<(String, u64), Option<Arc<Vec<u8>>>>,
+    keeps_indexes: bool,
 }
 
 impl Folder {
-    pub fn new(path: PathBuf, keys: Keys, shards: Vec<Sharding>, chunk: &[usize]) -> Self {
-        Self { path, keys, shards, chunk: chunk.into(), verified: Mutex::default() }
+    /// `index_bytes` is the memory for the shards' indexes.
+    pub fn new(
+        location: Location,
+        keys: ChunkKeyEncoding,
+        shards: Vec<Sharding>,
+        chunk: &[usize],
+        index_bytes: u64,
+    ) -> Self {
+        let room = shards.iter().map(Sharding::entries_bytes).max().map_or(0, |largest| index_bytes / largest);
+        let (keeps_indexes, lengths) = (room > 0, Remembered::new(MAX_REMEMBERED));
+        let indexes = Remembered::new(if keeps_indexes { MAX_REMEMBERED.min(room as usize) } else { MAX_REMEMBERED });
+        Self { location, keys, shards, chunk: chunk.into(), lengths, indexes, keeps_indexes }
     }
 
     /// Where the chunk that starts at the voxel `first` lies, in the shard that lies at `span`.
     fn narrow(
         &self,
-        (file, key): (&mut File, &str),
+        (file, key): (&Location, &str),
         sharding: &Sharding,
         span: Range<u64>,
         first: &[usize],
     ) -> Result<Option<Range<u64>>> {
-        let Sharding { shape, chunk, .. } = sharding;
-        let (mut entry, mut entries) = (0, 1);
-        for &axis in &sharding.order {
-            let count = (shape[axis] / chunk[axis]) as u64;
-            (entry, entries) = (entry * count + (first[axis] % shape[axis] / chunk[axis]) as u64, entries * count);
-        }
-        let (index_bytes, len) = (entries * ENTRY_BYTES + 4 * u64::from(sharding.checked), span.end - span.start);
+        let index_bytes = sharding.entries_bytes().saturating_add(4 * u64::from(sharding.checked));
+        let len = span.end - span.start;
         ensure!(index_bytes <= len, InvalidData, "the shard {key} is truncated; copy it again");
-        let index = if sharding.index_first { span.start } else { span.end - index_bytes };
-        if sharding.checked && !lock(&self.verified).contains(&(key.into(), index)) {
-            let intact = checksum_matches(file, index..index + entries * ENTRY_BYTES)?;
-            ensure!(intact, InvalidData, "the shard {key} is damaged or truncated: its index has the wrong checksum");
-            let mut verified = lock(&self.verified);
-            if verified.len() == MAX_REMEMBERED {
-                verified.clear();
-            }
-            verified.insert((key.into(), index));
-        }
-        let mut numbers = [[0; 8]; 2];
-        file.read_at(index + entry * ENTRY_BYTES, numbers.as_flattened_mut())?;
-        let [offset, bytes] = numbers.map(if sharding.big_endian { u64::from_be_bytes } else { u64::from_le_bytes });
+        let start = if sharding.index_first { span.start } else { span.end - index_bytes };
+        let kept = self.indexes.get((key.into(), start), || {
+            let kept = self.keeps_indexes.then(|| file.read_range(start, index_bytes as usize)).transpose()?;
+            let kept = kept.map(Arc::new);
+            ensure!(
+                !sharding.checked || Index { file, start, kept: kept.clone() }.is_intact(sharding.entries_bytes())?,
+                InvalidData,
+                "the shard {key} is damaged or truncated: its index has the wrong checksum"
+            );
+            Ok(kept)
+        })?;
+        let entry = Index { file, start, kept }.read(sharding.entry(first) * ENTRY_BYTES, ENTRY_BYTES)?;
+        let number = if sharding.big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
+        let [offset, bytes] = [0, 1].map(|which| number(entry.as_chunks().0[which]));
         if [offset, bytes] == [u64::MAX; 2] {
             return Ok(None);
         }
         ensure!(offset.saturating_add(bytes) <= len, InvalidData, "the shard {key} is damaged or truncated");
         Ok(Some(span.start + offset..span.start + offset + bytes))
     }
+
+    fn fetch_from_shard(&self, file: &Location, key: &str, first: &[usize], most: usize) -> Result<Option<Vec<u8>>> {
+        let length = if file.is_remote() { self.lengths.get(key.into(), || file.size()) } else { file.size() };
+        let Some(mut span) = length?.map(|len| 0..len) else { return Ok(None) };
+        for sharding in &self.shards {
+            let Some(inner) = self.narrow((file, key), sharding, span, first)? else { return Ok(None) };
+            span = inner;
+        }
+        let len = span.end - span.start;
+        ensure!(len <= most as u64, InvalidData, "it is damaged: {len} bytes are too many for one chunk");
+        file.read_range(span.start, len as usize).map(Some)
+    }
 }
 
-fn checksum_matches(file: &mut File, span: Range<u64>) -> Result<bool> {
-    let (mut buffer, mut sum, mut stored) = ([0; 16 << 10], 0, [0; 4]);
-    for at in span.clone().step_by(buffer.len()) {
-        let piece = &mut buffer[..(span.end - at).min(16 << 10) as usize];
-        file.read_at(at, piece)?;
-        sum = crc32c::crc32c_append(sum, piece);
+/// A shard's index, in memory or still in its file.
+struct Index<'a> {
+    file: &'a Location,
+    start: u64,
+    kept: Option<Arc<Vec<u8>>>,
+}
+
+impl Index<'_> {
+    fn read(&self, at: u64, len: u64) -> Result<Vec<u8>> {
+        // Shards within shards may overlap in a damaged file, so what is kept may be another index.
+        match self.kept.as_ref().and_then(|kept| kept.get(at as usize..(at + len) as usize)) {
+            Some(bytes) => Ok(bytes.into()),
+            None => self.file.read_range(self.start + at, len as usize),
+        }
     }
-    file.read_at(span.end, &mut stored)?;
-    Ok(sum == u32::from_le_bytes(stored))
+
+    fn is_intact(&self, entries_bytes: u64) -> Result<bool> {
+        let mut sum = 0;
+        for at in (0..entries_bytes).step_by(PIECE_BYTES as usize) {
+            sum = crc32c::crc32c_append(sum, &self.read(at, PIECE_BYTES.min(entries_bytes - at))?);
+        }
+        Ok(self.read(entries_bytes, 4)? == sum.to_le_bytes())
+    }
 }
 
 impl Store for Folder {
     fn fetch(&self, at: &[usize], most: usize) -> Result<Option<Stored>> {
         let first: Vec<usize> = at.iter().zip(&self.chunk).map(|(at, side)| at * side).collect();
         let outer = self.shards.first().map_or(&self.chunk, |sharding| &sharding.shape);
-        let key = self.keys.name(&first.iter().zip(outer).map(|(first, side)| first / side).collect::<Vec<_>>());
-        let path = self.path.join(&key);
-        let metadata = match path.metadata() {
-            // A link that leads nowhere stands for data that was not fetched, as in git-annex.
-            Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => {
-                ensure!(self.path.is_dir(), Io, "the store is no longer there; was it moved, or its disk unmounted?");
-                return Ok(None);
-            }
-            found => found?,
-        };
-        ensure!(metadata.is_file(), InvalidData, "{key} is not an ordinary file");
-        let (mut file, mut span) = (File::open(path)?, 0..metadata.len());
-        for sharding in &self.shards {
-            let Some(inner) = self.narrow((&mut file, &key), sharding, span, &first)? else { return Ok(None) };
-            span = inner;
+        let key = key_of(&self.keys, first.iter().zip(outer).map(|(first, side)| first / side));
+        let file = self.location.join(&key);
+        let found =
+            if self.shards.is_empty() { file.read(most) } else { self.fetch_from_shard(&file, &key, &first, most) }?;
+        if let (None, Location::Local(folder)) = (&found, &self.location) {
+            ensure!(folder.is_dir(), Io, "the store is no longer there; was it moved, or its disk unmounted?");
         }
-        let len = span.end - span.start;
-        ensure!(len <= most as u64, InvalidData, "it is damaged: {len} bytes are too many for one chunk");
-        let mut bytes = vec![0; len as usize];
-        file.read_at(span.start, &mut bytes)?;
-        Ok(Some(Stored { bytes, skipped: 0 }))
+        Ok(found.map(|bytes| Stored { bytes, skipped: 0 }))
+    }
+
+    fn requests_at_once(&self) -> Option<usize> {
+        self.location.requests_at_once()
     }
 }
