@@ -62,7 +62,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay", type=float, default=0.05, help="seconds added to each request")
     SlowHandler.delay_seconds, binary, ratios = parser.parse_args().delay, build(), []
-    with tempfile.TemporaryDirectory() as name, Server(("127.0.0.1", 0), partial(SlowHandler, directory=name)) as server:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        Server(("127.0.0.1", 0), partial(SlowHandler, directory=name)) as server,
+    ):
         folder, port = Path(name), server.server_port
         threading.Thread(target=server.serve_forever, daemon=True).start()
         for store, (shape, chunks) in STORES.items():
@@ -73,7 +76,9 @@ def main() -> int:
         for store in STORES:
             for run, options in RUNS.items():
                 remote, local = folder / "remote.npy", folder / "local.npy"
-                seconds = best_seconds(partial(denoise, binary, f"http://127.0.0.1:{port}/{store}.zarr", remote, options))
+                seconds = best_seconds(
+                    partial(denoise, binary, f"http://127.0.0.1:{port}/{store}.zarr", remote, options)
+                )
                 denoise(binary, str(folder / f"{store}.zarr"), local, options)
                 if not np.array_equal(np.load(remote), np.load(local)):
                     sys.exit(f"{store}, {run}: the result differs from that of the same store on the disk")

@@ -57,7 +57,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         ("spacing", spacing_text.trim_end().into()),
     ];
     if let Some(made) = provenance {
-        let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:=/+".contains(c));
+        let is_plain =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.,:=/+".contains(c));
         let words = made.arguments.iter().map(|word| if is_plain(word) { word.clone() } else { console::quoted(word) });
         rows.push(("made by", printable(&format!("stillvox {}, from {}", made.version, made.input))));
         rows.push(("with", printable(&Vec::from_iter(words).join(" "))));

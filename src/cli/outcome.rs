@@ -30,5 +30,7 @@ pub(super) fn table(rows: &[(&str, String)]) -> String {
 
 /// Text from a file or its name, with nothing in it that a terminal would act on.
 pub(super) fn printable(text: &str) -> String {
-    text.chars().map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() }).collect()
+    text.chars()
+        .map(|letter| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() })
+        .collect()
 }

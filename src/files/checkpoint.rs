@@ -142,7 +142,9 @@ impl Checkpoint {
                 Ok(true) => self.save()?,
                 Err(error) if error.kind() == ErrorKind::Io => return Err(error),
                 Err(error) => {
-                    log::warn!("the output's header has another length than when the run began, and {error}; starting again");
+                    log::warn!(
+                        "the output's header has another length than when the run began, and {error}; starting again"
+                    );
                     self.begin(&parameters)?;
                 }
             }

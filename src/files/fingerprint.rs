@@ -13,7 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::file_totals::{FileTotals, for_each_file};
 use crate::{
     error::{Error, Result},
-    formats::{disk::UNFINISHED, location::{Location, is_address, is_refusal}, zarr},
+    formats::{
+        disk::UNFINISHED,
+        location::{Location, is_address, is_refusal},
+        zarr,
+    },
 };
 
 /// The sample is this many pieces, spread evenly over the files as if they were one. Up to 4 MiB, that is all.
@@ -66,7 +70,12 @@ impl Fingerprint {
                 versions = versions.wrapping_add(crc32c::crc32c(entry.as_bytes()));
             });
             match listed {
-                Ok(()) => return Ok(Self { totals: format!("{objects} objects, {bytes} bytes"), sample: format!("{versions:08x}") }),
+                Ok(()) => {
+                    return Ok(Self {
+                        totals: format!("{objects} objects, {bytes} bytes"),
+                        sample: format!("{versions:08x}"),
+                    });
+                }
                 Err(error) if is_refusal(&error) => {}
                 Err(error) => return Err(store.failed_to("list", error)),
             }

@@ -3,7 +3,10 @@
 use std::{fmt, path::PathBuf};
 
 use super::part::Part;
-use crate::{DType, Result, formats::{ReadOptions, WriteOptions, location::shown}};
+use crate::{
+    DType, Result,
+    formats::{ReadOptions, WriteOptions, location::shown},
+};
 
 /// Denoises one file into another, within the denoiser's memory budgets.
 ///
@@ -122,7 +125,11 @@ impl Job {
     }
 
     /// The means to write an output, once the denoiser has let go of its memory.
-    pub(super) fn encoding<'a>(&self, host_budget: u64, tick: &'a mut dyn FnMut(f64) -> Result<()>) -> WriteOptions<'a> {
+    pub(super) fn encoding<'a>(
+        &self,
+        host_budget: u64,
+        tick: &'a mut dyn FnMut(f64) -> Result<()>,
+    ) -> WriteOptions<'a> {
         WriteOptions { buffer_bytes: host_budget / 2, threads: self.options.threads, tick }
     }
 }
@@ -130,6 +137,9 @@ impl Job {
 /// An address may hold a password, which must not reach a log.
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job").field("input", &shown(&self.input)).field("output", &shown(&self.output)).finish_non_exhaustive()
+        f.debug_struct("Job")
+            .field("input", &shown(&self.input))
+            .field("output", &shown(&self.output))
+            .finish_non_exhaustive()
     }
 }

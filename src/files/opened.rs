@@ -159,7 +159,15 @@ fn hint_at_slices(file: &Header) {
         (1, _, 2..) => (log::Level::Info, 'T', "separate images"),
         _ => return,
     };
-    let swapped = |own| if own == letter { 'Z' } else if own == 'Z' { letter } else { own };
+    let swapped = |own| {
+        if own == letter {
+            'Z'
+        } else if own == 'Z' {
+            letter
+        } else {
+            own
+        }
+    };
     let axes = String::from_iter(letters.chars().map(swapped));
     log::log!(
         level,

@@ -11,7 +11,12 @@ use super::{
 use crate::{
     denoise::Certificate,
     error::{Result, lock},
-    formats::{Header, location::{Location, is_refusal}, threads::share, zarr::{self, StoreKind}},
+    formats::{
+        Header,
+        location::{Location, is_refusal},
+        threads::share,
+        zarr::{self, StoreKind},
+    },
     kernel::InOut,
     volume::{Axes, checked_len},
 };

@@ -20,12 +20,7 @@ use crate::{
     Source,
     denoise::{Certificate, RunParameters},
     error::{Error, Result, ensure},
-    formats::{
-        Header, Provenance, Target, WriteOptions,
-        disk::UNFINISHED,
-        location::Location,
-        zarr,
-    },
+    formats::{Header, Provenance, Target, WriteOptions, disk::UNFINISHED, location::Location, zarr},
     volume::{Axes, Region, show_shape},
 };
 

@@ -12,8 +12,8 @@ use ndarray::{Array2, Array3, ArrayView3, s};
 
 use super::output::PendingOutput;
 use crate::{
-    formats::location::{is_address, shown},
     error::{Error, Result, ensure},
+    formats::location::{is_address, shown},
     formats::{Format, Target, disk::resolved},
 };
 

@@ -83,7 +83,13 @@ impl PreparedJob {
             self.denoiser.settle_parameters(&mut *input.source, checkpoint)?;
         }
         if self.copies.of_input {
-            self.copies.copy_input(input, self.reach.clone(), &self.scratch, budget, &mut ticks(observer, "reading"))?;
+            self.copies.copy_input(
+                input,
+                self.reach.clone(),
+                &self.scratch,
+                budget,
+                &mut ticks(observer, "reading"),
+            )?;
         }
         Ok(self.opened.recipe.provenance(self.denoiser.settle_parameters(&mut *input.source, checkpoint)?.weight))
     }

@@ -6,7 +6,10 @@ use super::part_status::PartStatus;
 use crate::{
     DType, ErrorKind, Samples, Source,
     error::{Result, err},
-    formats::{self, Header, Input, ReadOptions, location::{is_address, shown}},
+    formats::{
+        self, Header, Input, ReadOptions,
+        location::{is_address, shown},
+    },
     volume::{Seal, SourceBlock, check_access, volume_len},
 };
 
@@ -26,7 +29,9 @@ pub struct Reader {
 impl Reader {
     pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
         let check_parts = || match PartStatus::of(path)?.filter(|status| !status.missing.is_empty()) {
-            Some(status) => Err(err!(InvalidData, "{} is unfinished; run its parts {}", shown(path), status.missing_ranges())),
+            Some(status) => {
+                Err(err!(InvalidData, "{} is unfinished; run its parts {}", shown(path), status.missing_ranges()))
+            }
             None => Ok(()),
         };
         let input = if is_address(path) {

@@ -38,7 +38,9 @@ fn copy_written(old: &Path, sink: &mut dyn Sink, header: &Header, written: &[Reg
     ensure!(long_axes(header)? == long_axes(&old.header)?, InvalidData, "its format gives it back with other axes");
     let in_old = |block: &[Range<usize>]| {
         let mut long = block.iter().zip(&header.shape).filter(|&(_, &side)| side > 1).map(|(range, _)| range.clone());
-        Region::from_iter(old.header.shape.iter().map(|&side| if side > 1 { long.next() } else { None }.unwrap_or(0..1)))
+        Region::from_iter(
+            old.header.shape.iter().map(|&side| if side > 1 { long.next() } else { None }.unwrap_or(0..1)),
+        )
     };
     // A format that lacks the type has a wider one, through which the values come back exactly.
     let most = (BLOCK_BYTES.min(budget / 4) / 8) as usize;
@@ -51,7 +53,8 @@ fn copy_written(old: &Path, sink: &mut dyn Sink, header: &Header, written: &[Reg
             continue;
         }
         samples.set_len(stored.len());
-        let values: Vec<f64> = with_element!(stored.dtype(), T => stored.as_slice::<T>()?.iter().map(|value| value.widen()).collect());
+        let values: Vec<f64> =
+            with_element!(stored.dtype(), T => stored.as_slice::<T>()?.iter().map(|value| value.widen()).collect());
         with_element!(header.dtype, T => samples.as_mut_slice::<T>()?.iter_mut().zip(values).for_each(|(to, value)| *to = T::nearest(value)));
         sink.write(&block, &samples)?;
     }

@@ -62,7 +62,8 @@ pub(super) fn run(
             identity.check_input_is_unchanged()?;
             store_part.write(&mut results, job.encoding(budget, &mut ticks(observer, "writing"))).map(|()| report)
         };
-        let report = work().map_err(|error| keep_for_resuming(error, identity, &mut checkpoint, &mut store_part.work))?;
+        let report =
+            work().map_err(|error| keep_for_resuming(error, identity, &mut checkpoint, &mut store_part.work))?;
         (report, checkpoint.sums())
     };
     let tick = &mut ticks(observer, "writing");

@@ -56,7 +56,8 @@ impl Run<'_> {
         let direct = target.in_place() && !prepared.copies.of_output;
         let results = if direct { pending.drafts_path() } else { pending.work().plain_file() };
         let mut checkpoint = prepared.checkpoint(job, identity, pending.work(), &results)?;
-        let (resumed, was_complete, drafts) = (checkpoint.samples() > 0, self.is_complete(&checkpoint), pending.drafts()?);
+        let (resumed, was_complete, drafts) =
+            (checkpoint.samples() > 0, self.is_complete(&checkpoint), pending.drafts()?);
 
         let work = || {
             self.header.extras.provenance = Some(prepared.begin(&mut checkpoint, observer)?);

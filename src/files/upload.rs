@@ -51,7 +51,8 @@ pub(super) fn work_path(folder: &Path, store: &Location, part: Option<usize>) ->
     let address = store.name();
     let name = address.file_name().unwrap_or_default().to_string_lossy();
     let part = part.map(|index| format!("-{index}")).unwrap_or_default();
-    folder.join(work_name(format!("{name}-{:016x}{part}", cache::hash(address.as_os_str().as_encoded_bytes())).as_ref()))
+    folder
+        .join(work_name(format!("{name}-{:016x}{part}", cache::hash(address.as_os_str().as_encoded_bytes())).as_ref()))
 }
 
 impl Upload {

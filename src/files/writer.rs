@@ -1,6 +1,11 @@
 //! A file as a sink.
 
-use std::{fmt, fs::File, ops::Range, path::{Path, PathBuf}};
+use std::{
+    fmt,
+    fs::File,
+    ops::Range,
+    path::{Path, PathBuf},
+};
 
 use super::{boxes::Boxes, checkpoint, disk_space, output::PendingOutput, upload::Upload, work_folder::WorkFolder};
 use crate::{
@@ -75,7 +80,9 @@ impl Writer {
             upload.claim(false)?;
         }
         let destination = match &output {
-            Output::Disk(pending) if target.in_place() => Destination::Draft(target.create(&pending.drafts()?, &header)?),
+            Output::Disk(pending) if target.in_place() => {
+                Destination::Draft(target.create(&pending.drafts()?, &header)?)
+            }
             _ => Destination::Plain(RawVolume::named(&plain_file, &header.shape, header.dtype)?),
         };
         Ok(Self { destination, output, name: target.name, header, written: Boxes::default(), buffer_bytes, threads })
@@ -104,7 +111,9 @@ impl Writer {
                 encoded.and_then(|()| pending.publish())
             }
             (Output::Server(mut upload), Destination::Plain(mut plain)) => upload.send(&header, &mut plain, encoding),
-            (Output::Server(_), Destination::Draft(_)) => Err(err!(InvalidArgument, "only Zarr is written to a server")),
+            (Output::Server(_), Destination::Draft(_)) => {
+                Err(err!(InvalidArgument, "only Zarr is written to a server"))
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Volumes in files, read and written by region so that size never matters.
 
 mod arrangement;
+mod bmp;
 mod channel;
 mod chunked;
 mod convert;
@@ -9,6 +10,8 @@ pub(crate) mod disk;
 mod dropped;
 mod encoding;
 mod flat;
+mod folder;
+mod foreign;
 mod format;
 mod geometry;
 mod hdf5;
@@ -17,6 +20,7 @@ mod input;
 pub(crate) mod location;
 mod names;
 mod open;
+mod pictures;
 mod pieces;
 mod png;
 mod provenance;

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::{
-    dicom,
-    flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw},
+    bmp, dicom,
+    flat::{Start, find_beside, metaimage, mrc, nifti, npy, nrrd, raw, vgi},
+    foreign,
     format::{Format, stem, suffix},
     hdf5,
     input::{Input, ReadOptions},
@@ -56,28 +57,40 @@ fn open_file(path: &Path, options: &ReadOptions) -> Result<Input> {
         |suffix: &str| find_beside(path, &format!("{}.{suffix}", stem(path))).ok().filter(|found| found != path);
     // Either half of a pair names both.
     if let Some(header) = (suffix(path) == "img").then(|| beside("hdr").or_else(|| beside("hdr.gz"))).flatten() {
-        let mut input = nifti::open(&Start::read(&header)?, options)?;
+        let start = Start::read(&header)?;
+        let unread = foreign::refusal(&header, &start.bytes).filter(|_| !nifti::is_start(&start.bytes));
+        let mut input = unread.map_or_else(|| nifti::open(&start, options), Err)?;
         input.companions = vec![header];
         return Ok(input);
+    }
+    // Bare voxels can start with any bytes, so their header is looked for before their content is.
+    let vgi_header = || beside("vgi").or_else(|| beside(&format!("{}.vgi", suffix(path))));
+    if let Some(header) = matches!(suffix(path).as_str(), "vol" | "raw").then(vgi_header).flatten() {
+        return vgi::open(&header, path, options);
     }
     let file = Start::read(path)?;
     ensure!(!file.bytes.is_empty(), InvalidData, "the file is empty");
     let Some(format) = detect(path, &file.bytes) else {
-        return Err(match beside("mhd").or_else(|| beside("nhdr")) {
-            Some(header) => err!(InvalidData, "it has no header of its own; name {} instead", header.display()),
-            None => err!(
+        return match (foreign::refusal(path, &file.bytes), vgi_header(), beside("mhd").or_else(|| beside("nhdr"))) {
+            (Some(refusal), ..) => Err(refusal),
+            (_, Some(header), _) => vgi::open(&header, path, options),
+            (.., Some(header)) => {
+                Err(err!(InvalidData, "it has no header of its own; name {} instead", header.display()))
+            }
+            _ => Err(err!(
                 InvalidData,
                 [raw = "SHAPE:TYPE"],
                 "it is in no format that stillvox reads; if it is bare voxels, describe them"
-            ),
-        });
+            )),
+        };
     };
-    if options.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5 | Format::Tiff) {
+    if options.dataset.is_some() && !matches!(format, Format::Dicom | Format::Hdf5 | Format::Tiff | Format::Vgi) {
         advise!(Warn, [dataset], "{} holds one volume, so the choice of one is ignored", path.display());
     }
     match format {
         Format::Npy => npy::open(&file, options),
-        Format::Mrc => mrc::open(&file, options),
+        Format::Mrc if mrc::is_start(&file.bytes) => mrc::open(&file, options),
+        Format::Mrc => mrc::open(&file, options).map_err(|error| foreign::instead_of_mrc(path, &file.bytes, error)),
         Format::Nifti => nifti::open(&file, options),
         _ if file.is_compressed() => {
             Err(err!(InvalidData, "it is a compressed {} file; unpack it first", format.name()))
@@ -86,6 +99,8 @@ fn open_file(path: &Path, options: &ReadOptions) -> Result<Input> {
         Format::Nrrd => nrrd::open(path, options),
         Format::MetaImage => metaimage::open(path, options),
         Format::Png => png::open(path, vec![path.into()], options),
+        Format::Bmp => bmp::open(path, vec![path.into()], options),
+        Format::Vgi => vgi::open(path, path, options),
         Format::Dicom => dicom::open(path, &[path.into()], options),
         _ => tiff::open(path, options),
     }
@@ -102,6 +117,8 @@ fn detect(path: &Path, start: &[u8]) -> Option<Format> {
         _ if suffix(path) == "ome" => Format::Tiff,
         _ if start.starts_with(npy::MAGIC) => Format::Npy,
         _ if start.starts_with(png::MAGIC) => Format::Png,
+        _ if bmp::is_start(start) => Format::Bmp,
+        _ if suffix(path) == "vgi" => Format::Vgi,
         _ if text.trim_ascii_start().starts_with(b"NRRD") => Format::Nrrd,
         _ if hdf5::recognises(path) => Format::Hdf5,
         _ if metaimage::is_start(start) => Format::MetaImage,

@@ -10,34 +10,36 @@ use std::{
 use png::{BitDepth, ColorType, Decoder, DecodingError, Limits, Reader};
 
 use super::{
-    Access, Format, Header, Input, ReadOptions, WriteOptions,
+    Format, Header, Input, Provenance, ReadOptions, WriteOptions,
     convert::BIG_ENDIAN,
-    pieces::{self, CODEC_BYTES, Joined, Piece, Pieces, undecodable},
+    pictures::{self, Palette, Picture},
+    pieces::{self, CODEC_BYTES, undecodable},
     slabs::for_each_slab,
     threads::{share, threads_within},
     tiff::unpack,
 };
 use crate::{
-    DType, Size, Source,
+    DType, Source,
     error::{Error, Result, ensure, err, lock},
-    volume::{RawVolume, show_shape, swap_bytes},
+    volume::{show_shape, swap_bytes},
 };
 
 pub(super) const MAGIC: &[u8] = b"\x89PNG";
 const COLOURS: [ColorType; 4] = [ColorType::Grayscale, ColorType::GrayscaleAlpha, ColorType::Rgb, ColorType::Rgba];
 
-struct Picture {
+struct Png {
     reader: Reader<BufReader<File>>,
     header: Header,
-    /// The samples of each index: one if all the colours are grey, or else three.
-    palette: Option<Vec<Vec<u8>>>,
+    palette: Option<Palette>,
 }
 
 fn io_error(cause: DecodingError) -> io::Error {
     if let DecodingError::IoError(cause) = cause { cause } else { io::Error::other(cause) }
 }
 
-impl Picture {
+impl Picture for Png {
+    const FORMATS: [Format; 2] = [Format::Png, Format::PngSlices];
+
     fn open(path: &Path) -> Result<Self> {
         let file = File::open(path)?;
         let length = file.metadata()?.len();
@@ -52,19 +54,23 @@ impl Picture {
             InvalidData,
             "it is truncated or damaged: {length} bytes cannot unpack to the {stored} that its header calls for"
         );
-        let palette = (info.color_type == ColorType::Indexed).then(|| {
-            let colours = info.palette.as_deref().unwrap_or_default().chunks_exact(3);
-            let grey = colours.clone().all(|colour| colour == [colour[0]; 3]);
-            colours.map(|colour| colour[..if grey { 1 } else { 3 }].to_vec()).collect::<Vec<_>>()
-        });
-        let samples = palette.as_ref().and_then(|palette| palette.first()).map_or(info.color_type.samples(), Vec::len);
-        let axes = [('Y', info.height as usize), ('X', info.width as usize), ('C', samples)];
+        let colours = info.palette.as_deref().unwrap_or_default().as_chunks().0;
+        let palette = (info.color_type == ColorType::Indexed).then(|| Palette::new(colours.into()));
+        let samples = palette.as_ref().map_or(info.color_type.samples(), Palette::samples);
         let dtype = if info.bit_depth == BitDepth::Sixteen { DType::U16 } else { DType::U8 };
-        let header = Header::labelled(axes.into_iter().take(if samples > 1 { 3 } else { 2 }), dtype);
+        let header = pictures::header([info.height as usize, info.width as usize, samples], dtype);
         Ok(Self { reader, header, palette })
     }
 
-    /// What decoding it takes. An interlaced picture has no whole row until its last pass.
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// An interlaced picture has no whole row until its last pass.
+    fn why_whole(&self) -> Option<&'static str> {
+        self.reader.info().interlaced.then_some("interlaced")
+    }
+
     fn buffer_bytes(&self) -> u64 {
         let info = self.reader.info();
         info.raw_row_length() as u64 * if info.interlaced { info.height.into() } else { 8 }
@@ -93,9 +99,7 @@ impl Picture {
                 row.extend_from_slice(stored);
             }
             if let Some(palette) = &palette {
-                for index in std::mem::take(row) {
-                    row.extend(palette.get(usize::from(index)).ok_or_else(|| io::Error::other("no such colour"))?);
-                }
+                palette.apply(row)?;
             }
             // The last checksum comes behind the last row.
             if numbers.is_empty() && whole.is_empty() {
@@ -106,60 +110,21 @@ impl Picture {
     }
 }
 
-struct Pictures {
-    files: Vec<PathBuf>,
-    header: Header,
-    buffer_bytes: u64,
-}
-
-impl Pieces for Pictures {
-    fn open(&self, index: usize) -> Result<Piece> {
-        let picture = Picture::open(&self.files[index])?;
-        ensure!(picture.header == self.header, InvalidData, "it changed while it was being read");
-        ensure!(
-            !picture.reader.info().interlaced || picture.buffer_bytes() <= self.buffer_bytes.max(CODEC_BYTES),
-            BudgetTooSmall,
-            [host_memory],
-            "it is interlaced, so all its {} must fit the reader's share of memory; allow more memory",
-            Size::from(picture.buffer_bytes())
-        );
-        Ok(Piece::Decoded(picture.into_rows()?, 0))
-    }
-
-    fn name(&self, index: usize) -> Option<String> {
-        (self.files.len() > 1).then(|| self.files[index].display().to_string())
-    }
-}
-
 /// `name` is the one file, or the folder that has them all.
 pub(super) fn open(name: &Path, files: Vec<PathBuf>, options: &ReadOptions) -> Result<Input> {
-    let (mut slice, mut most, single) = (None::<Header>, 0, files == [name]);
-    for path in &files {
-        let picture = Picture::open(path).map_err(|error| if single { error } else { error.about(path.display()) })?;
-        let first = slice.get_or_insert_with(|| picture.header.clone());
-        let [this, others] = [&picture.header, first].map(|of| format!("{} {}", show_shape(&of.shape), of.dtype));
-        ensure!(this == others, InvalidData, "{} is {this}, but the slices before it are {others}", path.display());
-        most = most.max(picture.buffer_bytes());
+    // Text is read apart from the pixels, so that a fault in it does not refuse the picture.
+    let first = files.first().and_then(|path| Decoder::new(BufReader::new(File::open(path).ok()?)).read_info().ok());
+    let mut input = pictures::open::<Png>(name, files, options)?;
+    if let Some(info) = first.as_ref().map(Reader::info) {
+        let record = info.uncompressed_latin1_text.iter().find(|chunk| chunk.keyword == Provenance::KEY);
+        input.header.extras.provenance = record.and_then(|chunk| Provenance::from_line(&chunk.text));
+        if let Some(count @ 2..) = info.animation_control.map(|animation| animation.num_frames) {
+            log::warn!(
+                "it is an animated PNG of {count} frames, and only the first is read; save the frames as slices"
+            );
+        }
     }
-    let slice = slice.ok_or_else(|| err!(InvalidData, "there are no slices"))?;
-    let own = slice.axes.iter().flat_map(|axes| axes.as_str().chars()).zip(slice.shape.iter().copied());
-    let header = Header::labelled((files.len() > 1).then_some(('Z', files.len())).into_iter().chain(own), slice.dtype);
-    header.bytes()?;
-    let (access, threads) = match files.len() {
-        1 => (Access::InOrder, 1),
-        _ => (Access::Slices, options.threads_of(most + CODEC_BYTES)),
-    };
-    let slice_bytes = slice.bytes()?;
-    let voxels =
-        Joined::new(Pictures { files, header: slice, buffer_bytes: options.buffer_bytes }, slice_bytes, threads);
-    let source = Box::new(RawVolume::new(voxels, name.display(), &header.shape, header.dtype, 0, !BIG_ENDIAN));
-    Ok(Input {
-        header,
-        format: if single { Format::Png } else { Format::PngSlices },
-        access,
-        source,
-        companions: Vec::new(),
-    })
+    Ok(input)
 }
 
 /// The height, the width and the colours of a picture, which a `stack` has for each of its first axis.
@@ -212,6 +177,11 @@ pub(super) fn encode(
         encoder.set_color(colour);
         encoder.set_depth(if header.dtype == DType::U16 { BitDepth::Sixteen } else { BitDepth::Eight });
         encoder.set_deflate_compression(::png::DeflateCompression::Level(3));
+        if let Some(record) = &header.extras.provenance {
+            encoder
+                .add_text_chunk(Provenance::KEY.into(), record.to_line())
+                .map_err(|cause| unwritten(cause.into()))?;
+        }
         let mut writer = encoder.write_header().map_err(|cause| unwritten(cause.into()))?;
         let mut rows = writer.stream_writer_with_size(1 << 16).map_err(|cause| unwritten(cause.into()))?;
         let mut done = 0.0;
@@ -235,4 +205,20 @@ pub(super) fn encode(
         (encoding.tick)(end as f64 / paths.len() as f64)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_picture_keeps_its_provenance() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut header) = (folder.path().join("a.png"), pictures::header([1, 2, 1], DType::U8));
+        header.extras.provenance = Some(Provenance::new("é\n🙂.tif".into(), vec!["--weight".into(), "2".into()]));
+        let encoding = WriteOptions { buffer_bytes: 1 << 20, threads: 1, tick: &mut |_| Ok(()) };
+        let (paths, values) = (vec![path.clone()], ndarray::array![[1u8, 2]]);
+        encode(&paths, false, &path, &header, &mut values.view(), encoding).unwrap();
+        assert_eq!(open(&path, paths, &ReadOptions::default()).unwrap().header, header);
+    }
 }

@@ -3,76 +3,40 @@
 use std::{
     ffi::OsStr,
     fs::{self, File},
-    io::Read,
     ops::Range,
     path::{Path, PathBuf},
 };
 
-use super::{Format, Header, Input, ReadOptions, dicom, disk, names, png, tiff};
+use super::{
+    Header, Input, ReadOptions, bmp, dicom,
+    folder::{self, Kind},
+    names, png, tiff,
+};
 use crate::{
     DType, Samples, Sink,
-    error::{Error, Result, ensure},
+    error::{Error, Result, advise, ensure},
     volume::{check_access, region_len, show_shape},
 };
 
-/// An exported study has its files this far down: patient, study, series and the like.
-const MAX_DICOM_DEPTH: usize = 6;
-/// After this many files that are not DICOM, no more subfolders are searched.
-const MAX_OTHER_FILES: usize = 10_000;
-
 /// Hidden files, and those that are not slices such as a scanner's log, are passed over.
 pub(super) fn open(folder: &Path, options: &ReadOptions) -> Result<Input> {
-    let entries = visible(folder)?;
-    let of = |format| {
-        Vec::from_iter(
-            entries.iter().filter(|path| Format::from_suffix(path) == Some(format) && !path.is_dir()).cloned(),
-        )
-    };
-    let (tiffs, pngs) = (of(Format::Tiff), of(Format::Png));
-    let dicoms = dicom_files(&entries, if tiffs.is_empty() && pngs.is_empty() { MAX_DICOM_DEPTH } else { 0 }, &mut 0)?;
-    let mut kinds = [("TIFF", tiffs), ("PNG", pngs), ("DICOM", dicoms)];
-    kinds.sort_by_key(|kind| std::cmp::Reverse(kind.1.len()));
-    let [(kind, files), (next, others), _] = kinds;
-    ensure!(!files.is_empty(), InvalidData, "the folder holds no .tif, .png or DICOM slices");
-    if !others.is_empty() {
-        let counts = format!("{} {kind} files and {} {next}", files.len(), others.len());
-        ensure!(others.len() * 2 <= files.len(), InvalidData, "the folder holds {counts}; move one kind out");
-        log::info!("the folder holds {counts}, and the {kind} files are taken as the slices");
-    }
-    let input = match kind {
-        "DICOM" => dicom::open(folder, &files, options),
-        "PNG" => png::open(folder, names::sort(&files, options.dataset.as_deref())?, options),
-        _ => tiff::open_folder(&files, options),
-    };
-    Ok(Input { companions: files, ..input? })
-}
-
-fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = disk::entries(folder).map_err(|cause| Error::file("read", folder, cause))?;
-    paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
-    paths.sort();
-    Ok(paths)
-}
-
-/// They often have no suffix. `others` counts the files that were looked at in vain.
-fn dicom_files(entries: &[PathBuf], depth: usize, others: &mut usize) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in entries {
-        let (suffix, mut start) = (Format::from_suffix(path), Vec::new());
-        let is_index = path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("DICOMDIR"));
-        if path.is_file() && suffix.is_none() && !is_index {
-            let read = File::open(path).and_then(|file| file.take(132).read_to_end(&mut start));
-            read.map_err(|cause| Error::file("read", path, cause))?;
-        }
-        if path.is_file() && (suffix == Some(Format::Dicom) || dicom::is_start(&start)) {
-            files.push(path.clone());
-        } else if depth > 0 && path.is_dir() && !path.is_symlink() && *others < MAX_OTHER_FILES {
-            files.extend(dicom_files(&visible(path).unwrap_or_default(), depth - 1, others)?);
-        } else {
-            *others += 1;
+    let (kind, files, dataset) = folder::find_slices(folder, options.dataset.as_deref())?;
+    let options = &ReadOptions { dataset, ..options.clone() };
+    let sorted = || names::sort(&files, options.dataset.as_deref());
+    let mut input = match kind {
+        Kind::Dicom => dicom::open(folder, &files, options),
+        Kind::Png => png::open(folder, sorted()?, options),
+        Kind::Bmp => bmp::open(folder, sorted()?, options),
+        Kind::Tiff => tiff::open_folder(&files, options),
+    }?;
+    if kind != Kind::Dicom && matches!(input.header.axes(), Some("ZYX" | "ZYXC")) {
+        let pattern = options.dataset.clone().unwrap_or_else(|| names::largest_series(&files).0);
+        if let Some(counted) = names::counted_besides_depth(&pattern) {
+            advise!(Warn, [axes], "the names, {pattern}, seem to count {counted}, but the files are stacked along Z");
         }
     }
-    Ok(files)
+    input.companions.extend(files);
+    Ok(input)
 }
 
 pub(super) fn slice_name(index: usize, count: usize, suffix: &str) -> String {

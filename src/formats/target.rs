@@ -49,10 +49,16 @@ impl Target {
 
     fn for_address(name: &Path) -> Result<Self> {
         let location = Location::of(name)?;
-        ensure!(location.is_writable(), InvalidArgument, "{location} is on a web server, which is only read; use s3://");
+        ensure!(
+            location.is_writable(),
+            InvalidArgument,
+            "{location} is on a web server, which is only read; use s3://"
+        );
         match Format::from_suffix(name).filter(|format| format.is_store() && !is_packed(name)) {
             Some(format) => Ok(Self { location, ..Self::new(format, name) }),
-            None => Err(err!(InvalidArgument, "only Zarr is written to a server; end {location} in .zarr or .ome.zarr")),
+            None => {
+                Err(err!(InvalidArgument, "only Zarr is written to a server; end {location} in .zarr or .ome.zarr"))
+            }
         }
     }
 
@@ -138,7 +144,8 @@ impl Target {
     pub fn could_have_written(&self, entries: &[PathBuf]) -> bool {
         if self.is_store() {
             let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let (folder, names) = (entries.first().and_then(|entry| entry.parent()), Vec::from_iter(entries.iter().map(name)));
+            let (folder, names) =
+                (entries.first().and_then(|entry| entry.parent()), Vec::from_iter(entries.iter().map(name)));
             return folder.is_some_and(|folder| zarr::could_have_written(&folder.into(), &names).unwrap_or(false));
         }
         let suffix = if self.format == Format::PngSlices { "png" } else { "tif" };

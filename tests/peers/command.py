@@ -45,4 +45,8 @@ def contents(path):
     """The bytes of a file, or of each file under a folder but for the records of parts."""
     path = Path(path)
     files = [file for file in path.rglob("*") if file.is_file() and "stillvox-parts" not in file.parts]
-    return path.read_bytes() if path.is_file() else {file.relative_to(path).as_posix(): file.read_bytes() for file in files}
+    return (
+        path.read_bytes()
+        if path.is_file()
+        else {file.relative_to(path).as_posix(): file.read_bytes() for file in files}
+    )

@@ -8,7 +8,19 @@ import pytest
 import zarr
 from command import contents, copy, info, noise, run
 
-WITH_TEXT = ["a.tif", "a.ome.tif", "slices/", "a.nii", "a.nii.gz", "a.nrrd", "a.nhdr", "a.mha", "a.mrc", "a.h5", "a.nxs"]
+WITH_TEXT = [
+    "a.tif",
+    "a.ome.tif",
+    "slices/",
+    "a.nii",
+    "a.nii.gz",
+    "a.nrrd",
+    "a.nhdr",
+    "a.mha",
+    "a.mrc",
+    "a.h5",
+    "a.nxs",
+]
 WITH_TEXT += ["a.zarr", "a.ome.zarr", "pictures.png/"]
 AWKWARD = "-a <b>&\"c\" 'd'\nsizes: 1 = µ\x1b[2J.npy"
 

@@ -48,7 +48,18 @@ def test_each_level_is_the_mean_of_the_one_before_at_any_budget(version, dtype):
     values = noise(2, 21, 261, 303, dtype=dtype)
     if dtype == "float32":
         values[0, :4, :9, 5:40] = np.nan
-    options = ["--axes", "CZYX", "--spacing", "2,0.5,0.5", "--nan", "keep", "--levels", "4", "--ome-zarr-version", version]
+    options = [
+        "--axes",
+        "CZYX",
+        "--spacing",
+        "2,0.5,0.5",
+        "--nan",
+        "keep",
+        "--levels",
+        "4",
+        "--ome-zarr-version",
+        version,
+    ]
     write(values, "a.ome.zarr", *options)
     attributes, levels = validated("a.ome.zarr", version)
     assert [level.shape[1:] for level in levels] == [(21, 261, 303), (21, 131, 152), (21, 66, 76), (11, 33, 38)]

@@ -1,6 +1,7 @@
 """Stores on a web server and on a real S3 server, both on the loopback address."""
 
 import base64
+import importlib.util
 import json
 import os
 import re
@@ -21,10 +22,14 @@ VOLUME = noise(66, 66, 66, dtype="float64")
 SETTINGS = ["--iterations", "3", "--levels", "3"]
 
 
+def skip(reason):
+    (pytest.fail if os.environ.get("STILLVOX_TEST_STRICT") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="module")
 def running_s3(tmp_path_factory):
     if not (program := shutil.which("weed")):
-        (pytest.fail if os.environ.get("STILLVOX_TEST_STRICT") else pytest.skip)("SeaweedFS's `weed` is not installed")
+        skip("SeaweedFS's `weed` is not installed")
     with s3_server(program, tmp_path_factory.mktemp("s3")) as server:
         yield server
 
@@ -151,7 +156,10 @@ def test_a_password_and_a_token_reach_the_server_and_nothing_else(monkeypatch):
         ran.append(run("info", address))
         web.fault = lambda request: 401
         ran += [run("info", address, code=1), run("denoise", "a.zarr", address, code=2)]
-        ran += [run("info", address.replace("%2F", "/"), code=2), run("info", address.replace("a.zarr", "a.tif"), code=2)]
+        ran += [
+            run("info", address.replace("%2F", "/"), code=2),
+            run("info", address.replace("a.zarr", "a.tif"), code=2),
+        ]
     assert_array_equal(zarr.open_array("out.zarr")[...], values)
     assert info("out.zarr")["provenance"]["input"] == f"{web.address}/a.zarr"
     said = "".join(each.stdout + each.stderr for each in ran) + str(contents("out.zarr")) + str(contents("all"))
@@ -263,9 +271,14 @@ def test_a_batch_goes_into_a_bucket_and_skips_what_is_there(s3):
 
 
 def test_python_reads_and_writes_stores_on_servers(s3):
-    stillvox = pytest.importorskip("stillvox") if not os.environ.get("STILLVOX_TEST_STRICT") else __import__("stillvox")
+    if not importlib.util.find_spec("stillvox"):
+        skip("the Python package is not installed")
+    import stillvox
+
     for part in range(2):
-        stillvox.denoise_file("in.npy", "s3://data/python.ome.zarr", 0, levels=2, ome_zarr_version=0.4, part=(part, 2), device="cpu")
+        stillvox.denoise_file(
+            "in.npy", "s3://data/python.ome.zarr", 0, levels=2, ome_zarr_version=0.4, part=(part, 2), device="cpu"
+        )
     assert_array_equal(stillvox.open("s3://data/python.ome.zarr")[3:9, 65], VOLUME[3:9, 65])
     array = stillvox.open(f"http://127.0.0.1:{s3.port}/data/python.ome.zarr?token=abc123", dataset="1")
     assert array.shape == (33, 33, 33) and "abc123" not in repr(array)

@@ -113,7 +113,7 @@ fn slices_come_in_natural_order_among_other_files() {
     sandbox.refuses("info colours", 1, "--dataset 'z#_ch0'  2 files");
     assert_eq!(sandbox.json("info colours --dataset z#_ch1")["shape"], json!([2, 2, 3]));
     sandbox.write("scän/preview.tif", slice(0));
-    sandbox.refuses("info scän", 1, "--dataset 'slice #'  6 files");
+    sandbox.refuses("info scän", 1, "passing over preview.tif; the slices are the 6 files named slice #");
     sandbox.write("empty/notes.txt", "");
     sandbox.refuses("info empty", 1, "holds no .tif");
 }

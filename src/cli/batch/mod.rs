@@ -172,14 +172,18 @@ impl Row<'_> {
 
 fn table(rows: &[Row<'_>]) -> String {
     let heading = ["input", "status", "weight", "change", "time", "output, or the error"].map(String::from);
-    let lines = Vec::from_iter([heading].into_iter().chain(rows.iter().map(|row| row.cells().map(|cell| printable(&cell)))));
-    let widths: [usize; 6] = std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
+    let lines =
+        Vec::from_iter([heading].into_iter().chain(rows.iter().map(|row| row.cells().map(|cell| printable(&cell)))));
+    let widths: [usize; 6] =
+        std::array::from_fn(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0));
     let line = |cells: &[String; 6]| {
         let padded = String::from_iter(cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")));
         format!("{}\n", padded.trim_end())
     };
     let counts = ["done", "skipped", "failed", "cancelled"].into_iter().filter_map(|status| {
-        Some(rows.iter().filter(|row| row.status() == status).count()).filter(|&count| count > 0).map(|count| format!("{count} {status}"))
+        Some(rows.iter().filter(|row| row.status() == status).count())
+            .filter(|&count| count > 0)
+            .map(|count| format!("{count} {status}"))
     });
     format!("{}\n{}\n", String::from_iter(lines.iter().map(line)), Vec::from_iter(counts).join(", "))
 }

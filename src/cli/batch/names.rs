@@ -39,16 +39,17 @@ fn split_name(input: &Path) -> (OsString, String) {
 
 /// The input's own extension if that can be written, or else that of the nearest format.
 fn own_extension(extension: &str, format: Option<Format>) -> &str {
-    let writes = |extension: &str| Target::for_name(format!("out{extension}").as_ref()).ok().map(|target| target.format);
+    let writes =
+        |extension: &str| Target::for_name(format!("out{extension}").as_ref()).ok().map(|target| target.format);
     match (format, writes(extension)) {
         (Some(Format::Dicom), _) => ".nii.gz",
         (Some(Format::OmeZarr), Some(Format::OmeZarr)) | (Some(Format::Zarr), Some(Format::Zarr)) => extension,
         (Some(Format::OmeZarr), _) => ".ome.zarr",
         (Some(Format::Zarr), _) => ".zarr",
-        (Some(Format::Nifti), Some(Format::Slices)) | (Some(Format::Nifti), None) => ".nii.gz",
-        (Some(Format::Mrc), Some(Format::Slices)) | (Some(Format::Mrc), None) => ".mrc",
-        (Some(Format::Hdf5), Some(Format::Slices)) | (Some(Format::Hdf5), None) => ".h5",
-        (Some(Format::Slices | Format::PngSlices), _) => "/",
+        (Some(Format::Nifti), Some(Format::Slices) | None) => ".nii.gz",
+        (Some(Format::Mrc), Some(Format::Slices) | None) => ".mrc",
+        (Some(Format::Hdf5), Some(Format::Slices) | None) => ".h5",
+        (Some(Format::Slices | Format::PngSlices | Format::BmpSlices), _) => "/",
         (_, Some(Format::Slices) | None) => ".ome.tif",
         (_, Some(_)) => extension,
     }
@@ -60,7 +61,8 @@ pub(super) fn output_of(input: &Path, into: &Path, suffix: &str, format: impl Fn
     let (mut name, extension) = split_name(input);
     let names_format = |text: &str| Format::from_suffix(format!("out{text}").as_ref()).is_some();
     // `tif` and `nii.gz` are extensions that lack their dot.
-    let is_bare_extension = suffix.split('.').next().is_some_and(|first| first == "ome" || names_format(&format!(".{first}")));
+    let is_bare_extension =
+        suffix.split('.').next().is_some_and(|first| first == "ome" || names_format(&format!(".{first}")));
     if is_bare_extension {
         name.push(".");
     }
@@ -97,10 +99,17 @@ pub(super) fn check_distinct(inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<
         let (own, wanted) = (shown(input), shown(output));
         if let Some(other) = all_inputs.get(&key(output)) {
             let other = shown(other);
-            return Err(err!(InvalidArgument, [into, suffix], "the output of {own} would replace the input {other}; name it otherwise"));
+            return Err(err!(
+                InvalidArgument,
+                [into, suffix],
+                "the output of {own} would replace the input {other}; name it otherwise"
+            ));
         }
         if let Some(other) = taken.insert(key(output), own.clone()) {
-            return Err(err!(InvalidArgument, "{other} and {own} would both become {wanted}; run them into different folders"));
+            return Err(err!(
+                InvalidArgument,
+                "{other} and {own} would both become {wanted}; run them into different folders"
+            ));
         }
     }
     Ok(())

@@ -64,7 +64,8 @@ impl Chunking {
         header.bytes()?;
         let (chunk, shape) = (show_shape(&self.chunk), show_shape(&header.shape));
         let len = checked_len(&self.chunk).filter(|&len| len > 0 && self.chunk.len() == header.shape.len());
-        let len = len.ok_or_else(|| err!(InvalidData, "it is damaged: chunks of {chunk} do not suit the shape {shape}"))?;
+        let len =
+            len.ok_or_else(|| err!(InvalidData, "it is damaged: chunks of {chunk} do not suit the shape {shape}"))?;
         Ok(len * header.dtype.bytes() as u64)
     }
 }
@@ -173,7 +174,12 @@ impl Reader {
         self.course.follow(region);
         let Chunking { chunk, order, fill, .. } = &self.chunking;
         let paste = |bytes: &[u8], extent: &[Range<usize>], out: &mut [u8]| {
-            paste(if bytes.is_empty() { Patch::Constant(fill) } else { Patch::Samples(bytes, order) }, extent, out, region)
+            paste(
+                if bytes.is_empty() { Patch::Constant(fill) } else { Patch::Samples(bytes, order) },
+                extent,
+                out,
+                region,
+            )
         };
         // Regions move forwards, so one that holds a chunk's last sample is the last to want it.
         let unfinished = |extent: &[Range<usize>]| {
@@ -331,7 +337,8 @@ mod tests {
     fn a_sweep_asks_a_server_for_many_chunks_at_once_and_for_each_once() {
         let (shape, fetches) = ([40, 4, 4], Arc::<AtomicUsize>::default());
         let (chunk, order) = (vec![1, 4, 4], vec![0, 1, 2]);
-        let mut source = open(&shape, Pattern { chunk, order, holes: true, is_remote: true, fetches: fetches.clone() }, 8 << 20);
+        let mut source =
+            open(&shape, Pattern { chunk, order, holes: true, is_remote: true, fetches: fetches.clone() }, 8 << 20);
         let so_far = |region: Region| read(&mut *source, &region).map(|_| fetches.load(Ordering::Relaxed)).unwrap();
         let mut totals = Vec::from_iter(blocks(&shape, &[1, 2, 4]).map(so_far));
         totals.dedup();
@@ -343,7 +350,13 @@ mod tests {
         let (shape, chunk_bytes) = ([20, 16, 16], 8 * 8 * 8 * 4);
         let fetches = |slab: [usize; 3], budget_bytes| {
             let fetches = Arc::<AtomicUsize>::default();
-            let store = Pattern { chunk: vec![8; 3], order: vec![0, 1, 2], holes: false, is_remote: false, fetches: fetches.clone() };
+            let store = Pattern {
+                chunk: vec![8; 3],
+                order: vec![0, 1, 2],
+                holes: false,
+                is_remote: false,
+                fetches: fetches.clone(),
+            };
             let mut source = open(&shape, store, budget_bytes);
             blocks(&shape, &slab).try_for_each(|region| read(&mut *source, &region).map(drop))?;
             Result::<_>::Ok(fetches.load(Ordering::Relaxed))

@@ -3,60 +3,20 @@
 //! `dicom-object` is not used: it holds all the frames of a file in memory.
 
 use std::{
-    collections::HashMap,
     fs::File,
     io::{self, BufReader, Read, Seek, SeekFrom},
     path::Path,
 };
 
+use super::{
+    tag::{self, FRAME_GROUPS, GROUPS, LISTS, SHARED_GROUPS},
+    values::{Value, Values},
+};
 use crate::{
     error::{Result, ensure, err},
     formats::pieces::{Stream, skip, undecodable},
 };
 
-macro_rules! tags {
-    ($($name:ident = $number:expr,)+) => {
-        pub(super) mod tag {
-            $(pub const $name: u32 = $number;)+
-            pub const KEPT: &[u32] = &[$($name),+];
-        }
-    };
-}
-
-tags! {
-    TRANSFER_SYNTAX = 0x0002_0010,
-    IMAGE_TYPE = 0x0008_0008,
-    SERIES_DESCRIPTION = 0x0008_103e,
-    THICKNESS = 0x0018_0050,
-    SLICE_SPACING = 0x0018_0088,
-    FRAME_TIME = 0x0018_1063,
-    IMAGER_SPACING = 0x0018_1164,
-    INSTANCE_UID = 0x0008_0018,
-    SERIES_UID = 0x0020_000e,
-    SERIES_NUMBER = 0x0020_0011,
-    INSTANCE_NUMBER = 0x0020_0013,
-    POSITION = 0x0020_0032,
-    ORIENTATION = 0x0020_0037,
-    SAMPLES = 0x0028_0002,
-    PHOTOMETRIC = 0x0028_0004,
-    PLANAR = 0x0028_0006,
-    FRAMES = 0x0028_0008,
-    ROWS = 0x0028_0010,
-    COLUMNS = 0x0028_0011,
-    PIXEL_SPACING = 0x0028_0030,
-    BITS_ALLOCATED = 0x0028_0100,
-    BITS_STORED = 0x0028_0101,
-    SIGNED = 0x0028_0103,
-    INTERCEPT = 0x0028_1052,
-    SLOPE = 0x0028_1053,
-    FRAME_OFFSETS = 0x3004_000c,
-    DOSE_SCALING = 0x3004_000e,
-}
-
-const SHARED_GROUPS: u32 = 0x5200_9229;
-const FRAME_GROUPS: u32 = 0x5200_9230;
-/// The sequences, within those two, that have positions, orientations, spacings and slopes.
-const GROUPS: [u32; 4] = [0x0020_9113, 0x0020_9116, 0x0028_9110, 0x0028_9145];
 pub(super) const FLOAT_PIXELS: [u32; 2] = [0x7fe0_0008, 0x7fe0_0009];
 const PIXELS: u32 = 0x7fe0_0010;
 pub(super) const ITEM: u32 = 0xfffe_e000;
@@ -65,33 +25,14 @@ const SEQUENCE_END: u32 = 0xfffe_e0dd;
 pub(super) const UNDEFINED: u32 = u32::MAX;
 
 const MAX_DEPTH: usize = 32;
-const MAX_VALUE_BYTES: u32 = 1 << 16;
+const MAX_VALUE_BYTES: u32 = 1 << 20;
 const MAX_FRAMES: usize = 1 << 20;
+const MAX_ITEMS: usize = 1 << 10;
 
 pub(super) mod syntax {
     pub const PREFIX: &str = "1.2.840.10008.1.2";
     pub const BIG_ENDIAN: &str = ".2";
     pub const DEFLATED: &str = ".1.99";
-}
-
-/// Each as text, which is how the file has all but a few small integers.
-#[derive(Clone, Default)]
-pub(super) struct Values(HashMap<u32, String>);
-
-impl Values {
-    pub fn text(&self, tag: u32) -> &str {
-        self.0.get(&tag).map_or("", String::as_str)
-    }
-
-    /// Empty unless all are numbers. Some scanners write the decimal comma of their locale.
-    pub fn numbers(&self, tag: u32) -> Vec<f64> {
-        let number = |word: &str| word.trim().replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite());
-        self.text(tag).split('\\').map(number).collect::<Option<_>>().unwrap_or_default()
-    }
-
-    pub fn number(&self, tag: u32) -> Option<f64> {
-        self.numbers(tag).first().copied()
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -209,11 +150,14 @@ impl Walker {
     fn value(&mut self, element: Element, mut into: Option<&mut Values>, depth: usize) -> Result<()> {
         let Element { tag, kind, length } = element;
         let wanted = into.is_some()
-            && (matches!(tag, ITEM | SHARED_GROUPS | FRAME_GROUPS) || (depth > 0 && GROUPS.contains(&tag)));
+            && (matches!(tag, ITEM | SHARED_GROUPS | FRAME_GROUPS)
+                || LISTS.contains(&tag)
+                || (depth > 0 && GROUPS.contains(&tag)));
         if wanted || length == UNDEFINED {
             ensure!(depth < MAX_DEPTH, InvalidData, "its header is damaged: its sequences nest without end");
             let (end, explicit) = ((length != UNDEFINED).then(|| self.at + u64::from(length)), self.explicit);
             self.explicit &= kind != *b"UN";
+            let mut items = Vec::new();
             while end.is_none_or(|end| self.at < end) {
                 let inner = self.element()?.ok_or_else(|| undecodable(io::ErrorKind::UnexpectedEof.into()))?;
                 if matches!(inner.tag, ITEM_END | SEQUENCE_END) {
@@ -223,24 +167,36 @@ impl Walker {
                     self.value(inner, Some(&mut frame), depth + 1)?;
                     ensure!(self.found.frames.len() < MAX_FRAMES, InvalidData, "it has over {MAX_FRAMES} frames");
                     self.found.frames.push(frame);
+                } else if LISTS.contains(&tag) && wanted && items.len() < MAX_ITEMS {
+                    let mut item = Values::default();
+                    self.value(inner, Some(&mut item), depth + 1)?;
+                    items.push(item);
                 } else {
-                    self.value(inner, into.as_deref_mut().filter(|_| wanted), depth + 1)?;
+                    self.value(inner, into.as_deref_mut().filter(|_| wanted && items.is_empty()), depth + 1)?;
                 }
             }
             self.explicit = explicit;
-        } else if let Some(into) = into.filter(|_| length <= MAX_VALUE_BYTES && tag::KEPT.contains(&tag)) {
-            let mut bytes = vec![0; length as usize];
-            self.fill(&mut bytes)?;
-            let text = match tag {
-                tag::SAMPLES | tag::PLANAR | tag::ROWS | tag::COLUMNS | tag::BITS_ALLOCATED..=tag::SIGNED => {
-                    self.number(&bytes).to_string()
+            if let Some(into) = into.filter(|_| !items.is_empty()) {
+                into.insert(tag, Value::Items(items));
+            }
+            return Ok(());
+        }
+        let place = self.at..self.at + u64::from(length);
+        match into.zip(tag::kind(tag)) {
+            Some((into, usual)) if usual != b"OB" && length <= MAX_VALUE_BYTES => {
+                let mut bytes = vec![0; length as usize];
+                self.fill(&mut bytes)?;
+                // A file may choose among the kinds of number, as for a value with a sign.
+                let is_chosen = matches!(&kind, b"US" | b"SS" | b"UL" | b"SL" | b"FL" | b"FD" | b"DS" | b"IS");
+                into.insert(tag, Value::new(if is_chosen { &kind } else { usual }, bytes, self.found.big_endian));
+            }
+            kept => {
+                self.at = place.end;
+                skip(&mut self.stream, length.into()).map_err(undecodable)?;
+                if let Some((into, _)) = kept {
+                    into.insert(tag, Value::Place(place));
                 }
-                _ => String::from_utf8_lossy(&bytes).trim_matches([' ', '\0']).into(),
-            };
-            into.0.insert(tag, text);
-        } else {
-            self.at += u64::from(length);
-            skip(&mut self.stream, length.into()).map_err(undecodable)?;
+            }
         }
         Ok(())
     }

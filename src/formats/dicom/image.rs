@@ -8,15 +8,17 @@ use std::{
 };
 
 use super::{
-    elements::{self, Elements, FLOAT_PIXELS, ITEM, UNDEFINED, missing, syntax, tag},
+    elements::{self, Elements, FLOAT_PIXELS, ITEM, UNDEFINED, missing, syntax},
     form::Form,
-    jpeg, whole,
+    jpeg,
+    mapping::Mapping,
+    tag, whole,
 };
 use crate::{
     DType,
     error::{Result, ensure, err},
     formats::{
-        convert::{BIG_ENDIAN, Scale, convert},
+        convert::BIG_ENDIAN,
         input::check_length,
         pieces::{self, Stream, undecodable},
         tiff::PackBits,
@@ -26,7 +28,7 @@ use crate::{
 
 enum Coding {
     /// The frames follow each other from `start`.
-    Plain { start: u64, planar: bool, big_endian: bool, deflated_from: Option<u64> },
+    Plain { start: u64, planar: bool },
     /// The fragments of each frame.
     Packed(Packing, Vec<Vec<Range<u64>>>),
 }
@@ -38,12 +40,23 @@ enum Packing {
     Whole(fn(&[u8], Form) -> io::Result<Vec<u8>>),
 }
 
+/// A rectangle of a frame's pixels.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub top: usize,
+    pub left: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
 pub(super) struct Image {
     pub path: PathBuf,
     pub form: Form,
     /// How many of a sample's lowest bits are its value.
     pub bits: u32,
     pub frames: usize,
+    big_endian: bool,
+    deflated_from: Option<u64>,
     /// An error here matters only if this file is chosen, and not another series beside it.
     coding: Result<Coding>,
 }
@@ -69,11 +82,11 @@ impl Image {
         let bits = count(tag::BITS_STORED, None, allocated as f64, "").ok().filter(|_| family != 'f');
         let frames = count(tag::FRAMES, None, f64::MAX, "").unwrap_or(1);
 
+        let Elements { big_endian, deflated_from, .. } = *elements;
         let coding = || {
             ensure!(dtype.is_some(), InvalidData, "samples of {allocated} bits are not supported");
             ensure!(frames <= 1 << 20, InvalidData, "its header is damaged: it claims {frames} frames");
             let (length, needed) = (path.metadata()?.len(), form.bytes() * frames as u64);
-            let Elements { big_endian, deflated_from, .. } = *elements;
             if pixels.length != UNDEFINED {
                 let subsampled = values.text(tag::PHOTOMETRIC).ends_with("422");
                 ensure!(!subsampled, InvalidData, "subsampled colour is not supported; convert it to RGB");
@@ -82,7 +95,7 @@ impl Image {
                 check_length(start + u64::from(pixels.length), start + needed)?;
                 check_length(length.saturating_mul(deflated_from.map_or(1, |_| 1032)), start + needed)?;
                 let planar = values.number(tag::PLANAR) == Some(1.0);
-                return Ok(Coding::Plain { start, planar, big_endian, deflated_from });
+                return Ok(Coding::Plain { start, planar });
             }
             let name = values.text(tag::TRANSFER_SYNTAX);
             let packing = match name.strip_prefix(syntax::PREFIX).unwrap_or(name) {
@@ -99,7 +112,7 @@ impl Image {
             Ok(Coding::Packed(packing, fragments(path, start, frames)?))
         };
         let bits = bits.unwrap_or(allocated) as u32;
-        Ok(Some(Self { path: path.into(), form, bits, frames, coding: coding() }))
+        Ok(Some(Self { path: path.into(), form, bits, frames, big_endian, deflated_from, coding: coding() }))
     }
 
     /// Why its pixels cannot be read, if they cannot.
@@ -113,14 +126,25 @@ impl Image {
         if matches!(self.coding, Ok(Coding::Packed(Packing::Whole(_), _))) { samples * whole::SAMPLE_BYTES } else { 0 }
     }
 
-    /// A frame's values as `dtype`, with any colours interleaved.
-    pub fn decode(&self, frame: usize, scale: Scale, dtype: DType) -> Result<Stream> {
+    /// The bytes of an element whose place was kept.
+    pub fn read(&self, place: Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (place.end - place.start) as usize];
+        elements::stream(&self.path, self.deflated_from, place.start)?.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    /// The values in a window of a frame as `dtype`, with any colours interleaved.
+    pub fn decode(&self, frame: usize, window: Window, mapping: &Mapping, dtype: DType) -> Result<Stream> {
         let (form, bits, bytes) = (self.form, self.bits, self.form.dtype.bytes());
+        let convert =
+            mapping.converter([form.dtype, dtype], self.big_endian, |place| self.read(place)).map_err(undecodable)?;
         let (mut lanes, big_endian) = self.lanes(frame).map_err(undecodable)?;
         let pixel_bytes = form.samples * bytes;
         let lane_bytes = pixel_bytes / lanes.len();
         let (mut lane, mut stored) = (vec![0; form.columns * lane_bytes], vec![0; form.columns * pixel_bytes]);
-        let mut numbers = 0..form.rows;
+        for stream in &mut lanes {
+            pieces::skip(stream, window.top as u64 * lane.len() as u64).map_err(undecodable)?;
+        }
+        let mut numbers = 0..window.rows;
         Ok(pieces::rows(move |row| {
             if numbers.next().is_none() {
                 return Ok(());
@@ -135,10 +159,11 @@ impl Image {
                     }
                 }
             }
-            swap_bytes(&mut stored, if big_endian == BIG_ENDIAN { 1 } else { bytes });
-            keep_low_bits(&mut stored, form.dtype, bits);
+            let stored = &mut stored[window.left * pixel_bytes..][..window.columns * pixel_bytes];
+            swap_bytes(stored, if big_endian == BIG_ENDIAN { 1 } else { bytes });
+            keep_low_bits(stored, form.dtype, bits);
             row.resize(stored.len() / bytes * dtype.bytes(), 0);
-            convert(&stored, form.dtype, row, dtype, scale);
+            convert(stored, row);
             Ok(())
         }))
     }
@@ -147,11 +172,11 @@ impl Image {
     fn lanes(&self, frame: usize) -> io::Result<(Vec<Stream>, bool)> {
         let (path, form) = (&self.path, self.form);
         Ok(match self.coding.as_ref().map_err(|error| io::Error::other(error.to_string()))? {
-            &Coding::Plain { start, planar, big_endian, deflated_from } => {
+            &Coding::Plain { start, planar } => {
                 let count = if planar { form.samples as u64 } else { 1 };
                 let at = |plane| start + frame as u64 * form.bytes() + plane * (form.bytes() / count);
-                let planes = (0..count).map(|plane| elements::stream(path, deflated_from, at(plane)));
-                (planes.collect::<io::Result<_>>()?, big_endian)
+                let planes = (0..count).map(|plane| elements::stream(path, self.deflated_from, at(plane)));
+                (planes.collect::<io::Result<_>>()?, self.big_endian)
             }
             Coding::Packed(Packing::RunLength, frames) => {
                 let mut table = [0; 64];

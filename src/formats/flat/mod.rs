@@ -12,6 +12,7 @@ pub(super) mod npy;
 pub(super) mod nrrd;
 pub(super) mod raw;
 mod text;
+pub(super) mod vgi;
 
 pub(super) use body::Start;
 pub(super) use layout::Layout;

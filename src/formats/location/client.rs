@@ -81,7 +81,8 @@ fn bucket(rest: &str) -> Result<(Arc<dyn ObjectStore>, Root, String)> {
 /// Refuses the values that `object_store` would panic on as it signs a request.
 fn check_environment(builder: &AmazonS3Builder) -> Result<()> {
     use AmazonS3ConfigKey::{AccessKeyId, Endpoint, Region, S3Endpoint, Token};
-    for (setting, variable) in [(AccessKeyId, "AWS_ACCESS_KEY_ID"), (Token, "AWS_SESSION_TOKEN"), (Region, "AWS_REGION")]
+    for (setting, variable) in
+        [(AccessKeyId, "AWS_ACCESS_KEY_ID"), (Token, "AWS_SESSION_TOKEN"), (Region, "AWS_REGION")]
     {
         let is_word = builder.get_config_value(&setting).is_none_or(|text| text.bytes().all(|b| b.is_ascii_graphic()));
         ensure!(is_word, InvalidArgument, "{variable} holds a space, a line break or a letter that is not ASCII");

@@ -169,12 +169,12 @@ impl Location {
     /// Of several processes that do this at once, the first one's file stays.
     pub fn put_if_absent(&self, bytes: Vec<u8>) -> Result<()> {
         match self {
-            Self::Local(path) => match disk::draft(folder_of(path), |file| file.write_all(&bytes))?
-                .persist_noclobber(path)
-            {
-                Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),
-                _ => Ok(()),
-            },
+            Self::Local(path) => {
+                match disk::draft(folder_of(path), |file| file.write_all(&bytes))?.persist_noclobber(path) {
+                    Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),
+                    _ => Ok(()),
+                }
+            }
             Self::Remote(server, key) => server.put(key, bytes, false),
         }
     }

@@ -52,7 +52,7 @@ fn exercise(path: &Path, seed: u64) -> Result<()> {
 #[test]
 fn no_damage_makes_a_reader_panic() {
     let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(7));
-    let names = samples::write_all(folder.path()).1.into_iter().chain(["a.png/slice_0000.png"]);
+    let names = samples::write_all(folder.path()).1.into_iter().chain(["a.png/slice_0000.png", "runs.bmp"]);
     let more = env::var_os("STILLVOX_FUZZ_FILES").into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let paths = names.map(|name| folder.path().join(name)).chain(more.map(|entry| entry.unwrap().path()));
     let seeds: Vec<_> = paths.filter_map(|path| Some((path.file_name()?.to_owned(), fs::read(path).ok()?))).collect();

@@ -60,7 +60,15 @@ pub fn write_all(folder: &Path) -> (ArrayD<u16>, Vec<&'static str>) {
         let start = "\u{feff}NDims = 3\nDimSize = 5 3 4\nElementType = MET_USHORT\nElementByteOrderMSB = True\n";
         [format!("{start}{rest}\n").as_bytes(), data].concat()
     };
+    let vgi = "{volume1}\n[file1]\nSize = 5 3 4\nName = big.vol\nDatatype = unsigned integer\nBitsPerElement = 16\n\
+               ByteOrder = big\n{volumeprimitive1}\n[geometry]\nresolution = 1 1 2\n";
+    fs::write(folder.join("big.vol"), &big).unwrap();
+    // Only the fuzz test reads this, since a bitmap cannot hold the volume.
+    let words = [0, 0, 62, 40, 5, 2, 0x8_0001, 1, 0, 0, 0, 2, 0, 0, 0xff_ffff].map(u32::to_le_bytes).concat();
+    fs::write(folder.join("runs.bmp"), [b"BM", &words[..], &[2, 1, 0, 3, 1, 0, 1, 0, 0, 0, 5, 1, 0, 1]].concat())
+        .unwrap();
     for (name, bytes) in [
+        ("big.vgi", vgi.into()),
         ("gzip.nrrd", nrrd("gz\nbyte skip: 4", &gzip)),
         ("last.nrrd", nrrd("gzip\nbyteskip: -1", &gzip)),
         ("bzip2.nrrd", nrrd("bz2", &bzip2)),

@@ -173,7 +173,9 @@ fn codec(name: &str, settings: &Value) -> Result<Option<Codec>> {
 fn keys(name: &str, separator: &Value) -> Result<ChunkKeyEncoding> {
     let settings = if separator.is_string() { json!({"separator": separator}) } else { json!({}) };
     let metadata = serde_json::from_value(json!({"name": name, "configuration": settings})).ok();
-    metadata.and_then(|metadata| ChunkKeyEncoding::from_metadata(&metadata).ok()).ok_or_else(|| damaged("chunk_key_encoding"))
+    metadata
+        .and_then(|metadata| ChunkKeyEncoding::from_metadata(&metadata).ok())
+        .ok_or_else(|| damaged("chunk_key_encoding"))
 }
 
 fn fill(value: &Value, dtype: DType) -> Result<Vec<u8>> {

@@ -34,7 +34,8 @@ impl Source for Halved<'_> {
         let (dtype, sides) = (self.dtype(), self.finer.shape().to_vec());
         check_access(&self.shape, dtype, region, out)?;
         let factors = Vec::from_iter(sides.iter().zip(&self.shape).map(|(finer, own)| 1 + usize::from(finer != own)));
-        let covered = |axis: usize| region[axis].start * factors[axis]..sides[axis].min(region[axis].end * factors[axis]);
+        let covered =
+            |axis: usize| region[axis].start * factors[axis]..sides[axis].min(region[axis].end * factors[axis]);
         let covered = Region::from_iter((0..sides.len()).map(covered));
         let most = self.buffer_bytes as usize / dtype.bytes();
         let (longest, blocks) = cheap_blocks(&covered, Some(&self.finer_chunk), most);

@@ -21,4 +21,3 @@ pub(crate) use pyramid::Levels;
 pub(crate) use read::checksum_of_sample;
 pub(super) use read::{open, recognises};
 pub(crate) use write::{NewStore, has_chunks};
-

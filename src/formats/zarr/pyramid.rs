@@ -25,7 +25,9 @@ impl FromStr for Levels {
         match text.trim().parse() {
             Ok(count @ 1..) => Ok(Self::Count(count)),
             _ if text.trim().eq_ignore_ascii_case("auto") => Ok(Self::Auto),
-            _ => Err(err!(InvalidArgument, setting = levels, "`{text}` is no count of levels; give 1 or more, or auto")),
+            _ => {
+                Err(err!(InvalidArgument, setting = levels, "`{text}` is no count of levels; give 1 or more, or auto"))
+            }
         }
     }
 }
@@ -42,7 +44,8 @@ impl fmt::Display for Levels {
 impl Levels {
     pub fn count_for(self, header: &Header) -> Result<usize> {
         let (all, spatial) = (all_levels(header)?, Vec::from_iter(axes_of(header)?.spatial()));
-        let is_large = |level: &&Level| level.header.shape.iter().zip(&spatial).any(|(&n, &is)| is && n > COARSEST_SIDE);
+        let is_large =
+            |level: &&Level| level.header.shape.iter().zip(&spatial).any(|(&n, &is)| is && n > COARSEST_SIDE);
         let Self::Count(count) = self else { return Ok(all.iter().take_while(is_large).count() + 1) };
         ensure!(
             count <= all.len(),
@@ -76,7 +79,8 @@ pub(super) fn levels(header: &Header) -> Result<Vec<Level>> {
 
 /// Down to one voxel. Each halves the axes along which the voxels are shortest, so that they come closer to cubes.
 fn all_levels(header: &Header) -> Result<Vec<Level>> {
-    let spatial = axes_of(header)?.spatial().enumerate().filter_map(|(axis, is)| is.then_some(axis)).collect::<Vec<_>>();
+    let spatial =
+        axes_of(header)?.spatial().enumerate().filter_map(|(axis, is)| is.then_some(axis)).collect::<Vec<_>>();
     let mut levels = vec![Level { header: header.clone(), factors: vec![1; header.shape.len()] }];
     loop {
         let Level { header: last, factors } = &levels[levels.len() - 1];

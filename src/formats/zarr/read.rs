@@ -79,7 +79,8 @@ pub(crate) fn checksum_of_sample(folder: &Location) -> Result<u32> {
     let checksum = Mutex::new(crc32c::crc32c(format!("{}{}", node.metadata, node.attributes).as_bytes()));
     let picks = spread(&all, SAMPLED_CHUNKS.min(all.len()), 1);
     share(threads_within(SAMPLING_BYTES, most as u64, SAMPLED_CHUNKS), picks, |index| {
-        let found = store.fetch(&unravel(index as u64, &counts), most).map_err(|error| folder.failed_to("read", error))?;
+        let found =
+            store.fetch(&unravel(index as u64, &counts), most).map_err(|error| folder.failed_to("read", error))?;
         let sum = found.map_or(0, |stored| crc32c::crc32c_append(index as u32, &stored.bytes));
         let mut checksum = lock(&checksum);
         *checksum = checksum.wrapping_add(sum);

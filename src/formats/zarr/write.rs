@@ -60,7 +60,8 @@ impl NewStore<'_> {
         let levels = self.levels()?;
         let samples = |level: &Level| volume_len(&whole(&level.header.shape)) as f64;
         let finest_share = samples(&levels[0]) / levels.iter().map(samples).sum::<f64>();
-        encoding.for_span(0.0..finest_share, |encoding| self.write_region(&whole(&self.header.shape), source, encoding))?;
+        encoding
+            .for_span(0.0..finest_share, |encoding| self.write_region(&whole(&self.header.shape), source, encoding))?;
         encoding.for_span(finest_share..1.0, |encoding| self.write_coarser_levels(Some(source), encoding))
     }
 
@@ -78,7 +79,9 @@ impl NewStore<'_> {
             on_edge(range.start) && on_edge(range.end)
         };
         ensure!(
-            region.len() == chunk.len() && region.iter().enumerate().all(aligned) && source.shape() == region_shape(region),
+            region.len() == chunk.len()
+                && region.iter().enumerate().all(aligned)
+                && source.shape() == region_shape(region),
             InvalidArgument,
             "the region {region:?} is not whole chunks of {chunk:?}, or not its source's shape"
         );
@@ -189,7 +192,8 @@ impl NewStore<'_> {
     }
 
     fn put(&self, file: &Location, bytes: Vec<u8>) -> Result<()> {
-        file.put(bytes, self.unfinished).map_err(|error| error.about(format_args!("cannot write {}", self.name.display())))
+        file.put(bytes, self.unfinished)
+            .map_err(|error| error.about(format_args!("cannot write {}", self.name.display())))
     }
 
     /// On a disk, flushes the folders from the one that holds the store down to these files.
