@@ -20,7 +20,16 @@ pub(super) fn dropped_by(format: Format, header: &Header) -> Vec<String> {
         (*levels > Some(1) && format != Format::OmeZarr, "coarser levels of the pyramid, which .ome.zarr would have"),
         (is_bare && frame_seconds.is_some() && header.axes().is_some_and(|axes| axes.contains('T')), "time step"),
     ];
-    let own = own_fields.iter().filter(|own| own.format != format).flat_map(|own| &own.names);
+    let own = own_fields.iter().filter(|own| family(own.format) != family(format)).flat_map(|own| &own.names);
     let general = general.into_iter().filter(|(is_dropped, _)| *is_dropped).map(|(_, name)| name.to_owned());
     own.chain(unkept).cloned().chain(general).collect()
+}
+
+/// Formats that hold each other's own fields.
+fn family(format: Format) -> Format {
+    match format {
+        Format::Nexus => Format::Hdf5,
+        Format::OmeZarr => Format::Zarr,
+        other => other,
+    }
 }

@@ -24,7 +24,7 @@ pub(super) fn for_each_slab(
 }
 
 /// A source or a sink behind a reference or a box, for what takes one by value.
-pub(super) struct ByReference<P>(pub P);
+pub(crate) struct ByReference<P>(pub P);
 
 impl<P: DerefMut<Target: Source> + Send> Source for ByReference<P> {
     fn shape(&self) -> &[usize] {

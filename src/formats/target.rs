@@ -167,7 +167,9 @@ impl Target {
             log::info!("{shown} cannot hold the axes {axes}, so it gets them in the order {stored}");
         }
         if !lost.is_empty() {
-            log::warn!("{shown} cannot hold the {}; .nrrd and .nii hold the most", lost.join(" or the "));
+            let is_geometry = lost.iter().any(|lost| ["orientation", "origin", "spacing"].contains(lost));
+            let advice = if is_geometry { "; .nrrd and .nii hold the most" } else { "" };
+            log::warn!("{shown} cannot hold the {}{advice}", lost.join(" or the "));
         }
         let dropped = dropped_by(self.format, header);
         if !dropped.is_empty() {
@@ -212,8 +214,8 @@ impl Target {
             Format::Slices => tiff::check(&slices::slice_header(header)?, false).map(|()| of_first(1)),
             Format::Png | Format::PngSlices => png::form(header, self.is_folder()).map(|_| of_first(3)),
             Format::Npy | Format::Raw => Ok(of_first(3)),
-            Format::Hdf5 | Format::Nexus | Format::Zarr => Ok(Vec::new()),
-            Format::OmeZarr => zarr::check(header).map(|()| Vec::new()),
+            Format::Hdf5 | Format::Nexus => Ok(hdf5::losses(header)),
+            Format::Zarr | Format::OmeZarr => zarr::losses(self.store_kind, header),
             _ => {
                 let Layout { dtype, lost, .. } = self.layout(header)?;
                 if dtype != header.dtype {

@@ -78,6 +78,16 @@ impl Samples {
         self.len = len;
     }
 
+    /// Lets `fill` use the start of the same bytes as `len` samples of a type, which must fit.
+    #[cfg(feature = "files")]
+    pub(crate) fn lend<R>(&mut self, dtype: DType, len: usize, fill: impl FnOnce(&mut Self) -> R) -> R {
+        let own = (std::mem::replace(&mut self.dtype, dtype), self.len);
+        self.set_len(len);
+        let result = fill(self);
+        (self.dtype, self.len) = own;
+        result
+    }
+
     /// All the bytes that were allocated.
     pub(crate) fn as_scratch(&mut self) -> &mut [u8] {
         &mut self.block

@@ -145,3 +145,16 @@ def test_force_replaces_our_pyramids_and_nobody_elses():
     group = zarr.open_group("a.ome.zarr", mode="r+")
     group.attrs["multiscales"] = [{**group.attrs["multiscales"][0], "metadata": {}}]
     assert "never replaced" in copy("source.npy", "a.ome.zarr", code=1)
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.ome.zarr"])
+def test_attributes_go_from_store_to_store_and_packed_values_are_unpacked(name):
+    stored = noise(4, 5, 6, dtype="int16")
+    attributes = {"scale_factor": 0.5, "add_offset": 3, "energy": {"keV": 30}, "center": 2, "PatientName": "Doe^J"}
+    zarr.create_array("in.zarr", data=stored, attributes=attributes)
+    assert "identify a person" in copy("in.zarr", name)
+    array = zarr.open_array(f"{name}/0" if "ome" in name else name)
+    assert_array_equal(array[...], stored * 0.5 + 3)
+    assert {key: array.attrs[key] for key in attributes if key in array.attrs} == {"energy": {"keV": 30}, "center": 2}
+    assert "own grid" in copy("in.zarr", name, "--region", "1:,:,:")
+    assert "Zarr attributes (energy, center)" in copy("in.zarr", "out.npy")

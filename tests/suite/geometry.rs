@@ -27,7 +27,8 @@ fn a_spacing_that_is_given_shapes_the_smoothing_and_leaves_the_calibration() {
         let [input, output] = ["in", "out"].map(|name| format!("{name}.{suffix}"));
         save(&sandbox, &input, &header.clone().with_spacing(&[0.4, 0.094, 0.094], Some("µm")).unwrap());
         sandbox.json(&format!("denoise {input} {output} {flags}"));
-        let [before, after] = [&input, &output].map(|name| sandbox.json(&format!("info {name}")));
+        let [before, mut after] = [&input, &output].map(|name| sandbox.json(&format!("info {name}")));
+        assert_eq!(after["provenance"].take()["input"], json!(input));
         assert!(before == after && after["unit"].is_string(), "{before} {after}");
         assert_eq!(sandbox.values(&output), sandbox.values("bare.nrrd"));
     }

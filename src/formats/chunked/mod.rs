@@ -6,6 +6,7 @@ mod codec;
 mod course;
 pub(super) mod geometry;
 mod grid;
+pub(super) mod packed;
 mod packing;
 mod reader;
 mod shuffle;

@@ -114,6 +114,15 @@ impl<'a> Start<'a> {
         Ok(self.codec.decode(self.path, 0)?)
     }
 
+    /// As many of `len` bytes as can be read. A fault in the file is reported when the voxels are read.
+    pub(super) fn bytes_at(&self, offset: u64, len: u64) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        if let Ok(mut stream) = self.stream() {
+            let _ = pieces::skip(&mut stream, offset).and_then(|()| stream.take(len).read_to_end(&mut bytes));
+        }
+        bytes
+    }
+
     /// The voxels, which come `skip` bytes into this file.
     pub(super) fn body(&self, skip: u64, big_endian: bool) -> Body {
         let files = vec![(self.path.into(), 0)];

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::gzip;
+use super::{gzip, statistics::Statistics};
 use crate::{
     DType, Sink, Source,
     error::{Error, Result, err},
@@ -28,12 +28,15 @@ pub(crate) struct Layout {
     pub dtype: DType,
     /// What the format cannot hold of this volume.
     pub lost: Vec<&'static str>,
+    /// For a format whose header has statistics of the voxels.
+    pub(super) put_statistics: Option<fn(&mut [u8], &Statistics)>,
 }
 
 impl Layout {
     /// The axes and the type as they are.
     pub(super) fn plain(header: &Header, head: Vec<u8>) -> Self {
-        Self { head, order: (0..header.shape.len()).collect(), dtype: header.dtype, lost: Vec::new() }
+        let order = (0..header.shape.len()).collect();
+        Self { head, order, dtype: header.dtype, lost: Vec::new(), put_statistics: None }
     }
 
     /// `detached` is the file for the voxels, if that is not `path`. Voxels that are there are kept.
@@ -53,7 +56,16 @@ impl Layout {
     }
 
     /// Writes the header and the voxels as one gzip file.
-    pub fn encode(self, path: &Path, name: &Path, source: &mut dyn Source, encoding: WriteOptions<'_>) -> Result<()> {
+    pub fn encode(
+        mut self,
+        path: &Path,
+        name: &Path,
+        source: &mut dyn Source,
+        encoding: WriteOptions<'_>,
+    ) -> Result<()> {
+        if let Some(put) = self.put_statistics {
+            put(&mut self.head, &Statistics::of(source, encoding.buffer_bytes, &mut |_| (encoding.tick)(0.0))?);
+        }
         let unwritten = |cause| Error::file("write", name, cause);
         let encoder =
             File::create(path).and_then(|file| gzip::Encoder::new(file, encoding.buffer_bytes / 2, encoding.threads));

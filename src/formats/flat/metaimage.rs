@@ -6,15 +6,18 @@ use super::{
     Layout,
     body::{Body, Codec},
     layout::code_for,
-    text::{Fields, Lines, invalid, join},
+    notes::{Notes, in_pieces},
+    text::{Fields, Lines, invalid, join, plain},
 };
 use crate::{
     DType,
     error::{Result, err},
     formats::{
-        Format, Header, Input, Placement, ReadOptions,
+        Format, Header, Input, Placement, Provenance, ReadOptions,
         convert::{BIG_ENDIAN, Scale},
         geometry::Grid,
+        header::OwnFields,
+        own_fields::listed,
         units,
         vector::{UPRIGHT, vector},
     },
@@ -35,6 +38,16 @@ const TYPES: [(&str, DType); 12] = [
     ("MET_DOUBLE", DType::F64),
 ];
 
+/// An output has its own of these, or they are about the input's samples. In lower case.
+const REPLACED: &str = "objecttype ndims dimsize binarydata binarydatabyteordermsb elementbyteordermsb compresseddata \
+    compresseddatasize compressionlevel headersize transformmatrix rotation orientation offset position origin \
+    distanceunits elementspacing elementnumberofchannels elementtype elementdatafile elementmin elementmax \
+    elementnbits elementtointensityfunctionslope elementtointensityfunctionoffset";
+/// These have an entry for each axis. ITK writes the first two into every header.
+const OF_THE_AXES: [&str; 4] = ["anatomicalorientation", "centerofrotation", "elementsize", "sequenceid"];
+/// Older versions of ITK cannot read a header with a value of 500 bytes.
+const MAX_VALUE_BYTES: usize = 480;
+
 /// It has no magic number, but every header has this key.
 pub(crate) fn is_start(bytes: &[u8]) -> bool {
     let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -42,11 +55,14 @@ pub(crate) fn is_start(bytes: &[u8]) -> bool {
 }
 
 pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
-    let (mut lines, mut fields) = (Lines::open(path)?, Fields::default());
+    let (mut lines, mut fields, mut notes) = (Lines::open(path)?, Fields::default(), Vec::new());
     while fields.get("ElementDataFile").is_none()
         && let Some(line) = lines.next()?
     {
-        line.split_once(['=', ':']).into_iter().for_each(|(key, value)| fields.insert(key, value));
+        if let Some((key, value)) = line.split_once(['=', ':']) {
+            fields.insert(key, value);
+            notes.push((key.trim().into(), value.trim().into()));
+        }
     }
     let flag = |keys: &str| match fields.get(keys).map(str::to_lowercase).as_deref() {
         None => Ok(None),
@@ -57,7 +73,8 @@ pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let name = fields.need("ElementType")?.to_uppercase();
     let dtype = TYPES.iter().find(|known| known.0 == name.trim_end_matches("_ARRAY")).map(|known| known.1);
     let dtype = dtype.ok_or_else(|| err!(InvalidData, "its type `{name:.40}` is not supported; save it as numbers"))?;
-    let header = describe(&fields, dtype)?;
+    let mut header = describe(&fields, dtype)?;
+    gather(&mut header, &fields, notes);
 
     let codec = match (flag("BinaryData")?, flag("CompressedData")?) {
         (_, Some(true)) => Codec::Deflate,
@@ -113,10 +130,43 @@ fn describe(fields: &Fields, dtype: DType) -> Result<Header> {
     Ok(header)
 }
 
+/// The key of one piece of the record of a run.
+fn provenance_key(index: usize) -> String {
+    if index == 0 { Provenance::KEY.into() } else { format!("{}_{}", Provenance::KEY, index + 1) }
+}
+
+/// Sets the header's own fields and its provenance.
+fn gather(header: &mut Header, fields: &Fields, mut notes: Vec<(String, String)>) {
+    let line: String = (0..).map_while(|index| fields.get(&provenance_key(index))).collect();
+    header.extras.provenance = Provenance::from_line(&line);
+    let has_spacing = fields.get("ElementSpacing").is_some();
+    notes.retain(|(key, value)| {
+        let key = plain(key);
+        !value.is_empty() && !REPLACED.split(' ').any(|known| known == key) && (has_spacing || key != "elementsize")
+    });
+    let notes = Notes::select(notes, header);
+    let keys = notes.0.iter().map(|note| &note.0).filter(|key| !OF_THE_AXES[..2].contains(&plain(key).as_str()));
+    let names = listed("MetaImage fields", keys).into_iter().collect();
+    OwnFields::set(header, Format::MetaImage, names, &(fields.get("NDims"), notes));
+}
+
+/// The input's fields that hold for an output with `count` dimensions, and whether others that say something do not.
+fn kept(header: &Header, count: usize) -> (Notes, bool) {
+    let own = OwnFields::of::<(String, Notes)>(header, Format::MetaImage);
+    let Some((own, (own_count, notes))) = own else { return Default::default() };
+    let (of_axes, others) = notes.0.into_iter().partition(|note| OF_THE_AXES.contains(&plain(&note.0).as_str()));
+    let mut notes = Notes(others);
+    let has_lost = notes.retain_for(own, header);
+    if own.has_axes_of(header) && own_count == count.to_string() {
+        notes.0.splice(..0, of_axes);
+    }
+    (notes, has_lost)
+}
+
 pub(crate) fn layout(header: &Header, data_file: Option<&str>) -> Result<Layout> {
     let (mut grid, (name, dtype)) = (Grid::new(header)?, code_for(&TYPES, header.dtype)?);
     let count = if grid.axes.as_str().contains('T') { 4 } else { grid.rank.max(1) };
-    let lost = Vec::from_iter(grid.flatten(count.min(3)).then_some("place of a flat image in space"));
+    let mut lost = Vec::from_iter(grid.flatten(count.min(3)).then_some("place of a flat image in space"));
     let list = |[x, y, z]: [f64; 3], time: f64| join(&[x, y, z, time][..count], " ");
 
     let order = if BIG_ENDIAN { "True" } else { "False" };
@@ -132,6 +182,11 @@ pub(crate) fn layout(header: &Header, data_file: Option<&str>) -> Result<Layout>
     }
     text += &format!("DimSize = {}\n", list(grid.sides.map(|side| side as f64), grid.frames as f64));
     text.extend((grid.channels > 1).then(|| format!("ElementNumberOfChannels = {}\n", grid.channels)));
+    let (notes, has_lost) = kept(header, count);
+    lost.extend(has_lost.then_some("fields that describe the input's own grid"));
+    let record = header.extras.provenance.iter().flat_map(|made| in_pieces(&made.to_line(), MAX_VALUE_BYTES));
+    let record = record.enumerate().map(|(index, piece)| (provenance_key(index), piece));
+    text.extend(notes.0.into_iter().chain(record).map(|(key, value)| format!("{key} = {value}\n")));
     text += &format!("ElementType = {name}\nElementDataFile = {}\n", data_file.unwrap_or("LOCAL"));
-    Ok(Layout { head: text.into(), order: grid.order("T*C"), dtype, lost })
+    Ok(Layout { order: grid.order("T*C"), dtype, lost, ..Layout::plain(header, text.into()) })
 }

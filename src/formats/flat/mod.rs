@@ -8,9 +8,11 @@ mod layout;
 pub(super) mod metaimage;
 pub(super) mod mrc;
 pub(super) mod nifti;
+mod notes;
 pub(super) mod npy;
 pub(super) mod nrrd;
 pub(super) mod raw;
+mod statistics;
 mod text;
 pub(super) mod vgi;
 

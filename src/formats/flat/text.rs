@@ -9,6 +9,7 @@ use std::{
     str::FromStr,
 };
 
+use super::binary::as_text;
 use crate::error::{Error, Result, ensure, err};
 
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -26,8 +27,7 @@ impl Lines {
         let mut line = Vec::new();
         let count = self.0.read_until(b'\n', &mut line)?;
         ensure!(self.0.limit() > 0, InvalidData, "its header is damaged: it has no end");
-        let line =
-            String::from_utf8(line).unwrap_or_else(|not| not.as_bytes().iter().map(|&byte| byte as char).collect());
+        let line = String::from_utf8(line).unwrap_or_else(|not| as_text(not.as_bytes()));
         Ok((count > 0).then(|| line.trim_start_matches('\u{feff}').trim().into()))
     }
 
@@ -90,7 +90,7 @@ pub(crate) fn find_beside(path: &Path, name: &str) -> Result<PathBuf> {
 #[derive(Default)]
 pub(super) struct Fields(HashMap<String, String>);
 
-fn plain(key: &str) -> String {
+pub(super) fn plain(key: &str) -> String {
     key.to_lowercase().split_whitespace().collect()
 }
 

@@ -3,11 +3,13 @@
 use std::fs::File;
 
 use hdf5_reader::{
+    error::Error as Failure,
     io::Cursor,
     messages::{HdfMessage, filter_pipeline::FilterDescription, layout::DataLayout},
 };
 
 use super::{
+    bits::Bits,
     index::Index,
     messages,
     node::{Node, explain},
@@ -16,7 +18,7 @@ use super::{
     virtual_dataset::VirtualDataset,
 };
 use crate::{
-    DType, Source,
+    Source,
     error::{Result, ensure, err},
     formats::{
         Access, Format, Header, Input, ReadOptions,
@@ -27,21 +29,29 @@ use crate::{
     volume::{RawVolume, slab_shape, swap_bytes},
 };
 
-const VIRTUAL: u8 = 3;
-
-/// The library reports only a type's size, and so would take bfloat16 for float16.
-fn has_usual_bits(description: &[u8], dtype: DType) -> bool {
-    let bits = 8 * dtype.bytes() as u8;
-    match *description {
-        [class, _, _, _, _, _, _, _, offset, _, precision, _, ref rest @ ..] if class & 15 < 2 => match dtype {
-            DType::F16 => rest.get(1) == Some(&5),
-            _ => offset == 0 && (precision == bits || dtype.family() == 'u'),
-        },
-        _ => true,
+/// A layout of version 1 or 2, from HDF5 before 1.6.3, which the library misreads.
+fn old_layout(body: &[u8], offset_bytes: u8) -> Result<DataLayout, Failure> {
+    const COMPACT: u8 = 0;
+    const CONTIGUOUS: u8 = 1;
+    const CHUNKED: u8 = 2;
+    let mut cursor = Cursor::new(body);
+    // The version comes first, and five spare bytes last.
+    let start = cursor.read_bytes(8)?;
+    let (count, class) = (start[1], start[2]);
+    let address = if class == COMPACT { 0 } else { cursor.read_offset(offset_bytes)? };
+    let dims: Vec<u32> = (0..count).map(|_| cursor.read_u32_le()).collect::<Result<_, _>>()?;
+    match class {
+        COMPACT => {
+            let len = cursor.read_u32_le()?;
+            Ok(DataLayout::Compact { data: cursor.read_bytes(len as usize)?.into() })
+        }
+        CONTIGUOUS => Ok(DataLayout::Contiguous { address, size: 0 }),
+        CHUNKED => Ok(DataLayout::Chunked { address, dims, element_size: 0, chunk_indexing: None }),
+        _ => Err(Failure::UnsupportedLayoutClass(class)),
     }
 }
 
-/// `nesting` counts the virtual datasets that it is a source of.
+/// A single number is an array of one. `nesting` counts the virtual datasets that it is a source of.
 pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result<Input> {
     let Node { path, file, .. } = node;
     let ((space, datatype), shape) =
@@ -49,16 +59,16 @@ pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result
     let stored = messages::scan(file, node.address).map_err(explain)?;
     let stored = |kind: u8| stored.iter().find(|found| found.0 == u16::from(kind)).map_or(&[][..], |found| &found.1);
     let (dtype, swapped) = number(datatype)
-        .filter(|&(dtype, _)| has_usual_bits(stored(message::DATATYPE), dtype))
         .ok_or_else(|| err!(InvalidData, "its type is not supported; save it as plain integers or real numbers"))?;
-    ensure!(!shape.is_empty(), InvalidData, "it holds one number, not an array");
+    let bits = Bits::of(stored(message::DATATYPE), dtype)?;
+    let shape = if shape.is_empty() { vec![1] } else { shape };
     let header = Header::bare(shape.clone(), dtype);
     let bytes = header.bytes()?;
 
     let (mut layout, mut filters, mut fill) = (None, &[][..], Vec::new());
     for message in node.messages.iter() {
         match message {
-            HdfMessage::DataLayout(message) => layout = Some(&message.layout),
+            HdfMessage::DataLayout(message) => layout = Some(message.layout.clone()),
             HdfMessage::FilterPipeline(pipeline) => filters = &pipeline.filters,
             HdfMessage::FillValue(message) => fill = message.value.clone().unwrap_or(fill),
             HdfMessage::ExternalFiles(_) => {
@@ -73,15 +83,19 @@ pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result
     ensure!(fill.len() == dtype.bytes(), InvalidData, "it is damaged: its fill value is not a {dtype}");
     swap_bytes(&mut fill, if swapped { dtype.bytes() } else { 1 });
     // A layout starts with its version and its class, and a chunked one goes on with flags.
-    if let layout @ [4 | 5, VIRTUAL, ..] = stored(message::LAYOUT) {
+    if let layout @ [4 | 5, message::VIRTUAL_CLASS, ..] = stored(message::LAYOUT) {
         let virtual_dataset = VirtualDataset::new(node, layout, &header, fill, options, nesting, open)?;
         let (companions, source) = (virtual_dataset.files(), Box::new(virtual_dataset));
         return Ok(Input { header, format: Format::Hdf5, access: Access::Slices, source, companions });
     }
 
+    if let old @ [1 | 2, ..] = stored(message::LAYOUT) {
+        layout = Some(old_layout(old, node.sizes().0).map_err(explain)?);
+    }
+
     let (name, base) = (path.display(), file.superblock().base_address);
     let unwritten = |address| Cursor::is_undefined_offset(address, file.superblock().offset_size);
-    let (access, source): (_, Box<dyn Source>) = match *layout.ok_or_else(|| err!(InvalidData, "it has no layout"))? {
+    let (access, source): (_, Box<dyn Source>) = match layout.ok_or_else(|| err!(InvalidData, "it has no layout"))? {
         DataLayout::Compact { ref data } => {
             check_length(data.len() as u64, bytes)?;
             let mut block = Block::new(data.len() as u64)?;
@@ -98,7 +112,7 @@ pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result
             (Access::Any, Box::new(RawVolume::new(File::open(path)?, name, &shape, dtype, base + address, swapped)))
         }
         DataLayout::Chunked { address, ref dims, ref chunk_indexing, .. } => {
-            // Newer files add the size of a sample as a last axis.
+            // The size of a sample may follow, as a last axis.
             let chunk: Vec<u32> = dims.iter().copied().take(shape.len()).collect();
             let chunking = Chunking {
                 swapped,
@@ -117,12 +131,13 @@ pub(super) fn open(node: &Node, options: &ReadOptions, nesting: usize) -> Result
                 sample_bytes: dtype.bytes(),
                 plain_edges: matches!(stored(message::LAYOUT), [4 | 5, _, flags, ..] if flags & 1 != 0),
             };
-            let fits =
-                index.max_shape.len() == shape.len() && index.shape.iter().zip(&index.max_shape).all(|(a, b)| a <= b);
+            let fits = [&index.shape, &index.max_shape].iter().all(|sides| sides.len() == shape.len())
+                && index.shape.iter().zip(&index.max_shape).all(|(a, b)| a <= b);
             ensure!(fits, InvalidData, "it is damaged: its shape is larger than its maximum");
             chunked::reader(name, &header, chunking, index, options)?
         }
     };
+    let source = bits.into_iter().fold(source, |source, bits| bits.widen(source));
     Ok(Input { header, format: Format::Hdf5, access, source, companions: Vec::new() })
 }
 

@@ -1,15 +1,27 @@
 //! An object's messages as they are stored, for what the library leaves out of its own account.
 
-use hdf5_reader::{Hdf5File, error::Error as Failure, io::Cursor};
+use hdf5_reader::{
+    Hdf5File,
+    error::Error as Failure,
+    io::Cursor,
+    messages::shared::{self, SharedMessage},
+};
+
+use super::object::message;
 
 const CONTINUATION: u16 = 16;
 /// The flag of a message that only says where the real one is.
 const SHARED: u8 = 2;
 const MAX_BYTES: u64 = 16 << 20;
-const MAX_BLOCKS: usize = 1024;
+const MAX_BLOCKS: usize = 1 << 16;
 
-/// The kind and the body of each message that is not shared with other objects.
+/// The kind and the body of each message, but for those other than its type that it shares with other objects.
 pub(super) fn scan(file: &Hdf5File, address: u64) -> Result<Vec<(u16, Vec<u8>)>, Failure> {
+    scan_header(file, address, true)
+}
+
+/// `follows` says whether to fetch a named type, which lies in another object.
+fn scan_header(file: &Hdf5File, address: u64, follows: bool) -> Result<Vec<(u16, Vec<u8>)>, Failure> {
     let (storage, sizes) = (file.storage(), file.superblock());
     let start = storage.read_range(address, storage.len().saturating_sub(address).min(40) as usize)?;
     let mut cursor = Cursor::new(&start);
@@ -44,6 +56,12 @@ pub(super) fn scan(file: &Hdf5File, address: u64) -> Result<Vec<(u16, Vec<u8>)>,
                 blocks.push((at.saturating_add(frame_bytes), len.saturating_sub(2 * frame_bytes)));
             } else if flags & SHARED == 0 {
                 messages.push((kind, body.into()));
+            } else if follows && kind == u16::from(message::DATATYPE) && messages.iter().all(|found| found.0 != kind) {
+                let place =
+                    shared::parse(&mut Cursor::new(body), kind, sizes.offset_size, sizes.length_size, body.len());
+                if let Ok(SharedMessage::SharedInOhdr { address, .. }) = place {
+                    messages.extend(scan_header(file, address, false)?.into_iter().find(|found| found.0 == kind));
+                }
             }
         }
     }

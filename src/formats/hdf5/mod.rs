@@ -1,14 +1,29 @@
 //! HDF5 and NeXus. `hdf5-reader` parses the file's structure, and the samples are read here, so that
 //! they stay within a budget.
 
+mod attributes;
+mod bigdataviewer;
+mod bits;
 mod btree;
+mod chosen;
+mod cil;
+mod conventions;
+mod coordinates;
 mod dataset;
+mod emd;
+mod gather;
+mod imaris;
 mod index;
+mod kept;
 mod messages;
+mod minc;
 mod nexus;
 mod node;
 mod numbers;
+mod nxtomo;
 mod object;
+mod signs;
+mod spim_data;
 mod virtual_dataset;
 mod write;
 
@@ -21,23 +36,29 @@ use std::{
 use hdf5_reader::superblock::HDF5_MAGIC;
 use serde_json::Value;
 
-use self::node::{Node, join};
+use self::{
+    chosen::Chosen,
+    node::{MAX_OBJECTS, Node, join},
+};
 use super::{
-    Format, Input, ReadOptions,
-    chunked::{Candidate, choose, geometry},
+    Input, ReadOptions,
+    chunked::{Candidate, choose},
+    flat::find_beside,
 };
 use crate::{
-    error::{Result, advise, ensure, err},
+    error::{Result, advise, ensure},
     volume::Storage,
 };
 
-pub(super) use write::create;
+pub(super) use write::{create, losses};
 
-/// Every object that is looked at stays in the library's cache.
-const MAX_OBJECTS: usize = 50_000;
+/// Whether it is HDF5, or the XML that BigDataViewer keeps beside such a file.
+pub(super) fn recognises(path: &Path) -> bool {
+    has_signature(path) || spim_data::described_by(path).is_some()
+}
 
 /// The signature comes first, or after a user block of 512 bytes times a power of two.
-pub(super) fn recognises(path: &Path) -> bool {
+fn has_signature(path: &Path) -> bool {
     let Some(mut file) = path.is_file().then(|| File::open(path).ok()).flatten() else { return false };
     let read = |at| {
         let mut magic = [0; 8];
@@ -47,32 +68,39 @@ pub(super) fn recognises(path: &Path) -> bool {
 }
 
 pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
-    let root = Node::root(path)?;
-    let find = |path: &str| root.find(path).map_err(|error| error.about(path));
     let start = options.dataset.as_deref().unwrap_or_default().trim_matches('/');
-    let chosen = match find(start)? {
+    let described = spim_data::described_by(path).map(|name| find_beside(path, &name)).transpose()?;
+    let root = Node::root(described.as_deref().unwrap_or(path))?;
+    let mut input = open_at(&root, start, described.is_some().then_some(path), options)?;
+    input.companions.extend(described);
+    input.companions.retain(|file| file != path);
+    input.companions.sort();
+    input.companions.dedup();
+    Ok(input)
+}
+
+/// `xml` is BigDataViewer's, if that is what the user named.
+fn open_at(root: &Node, start: &str, xml: Option<&Path>, options: &ReadOptions) -> Result<Input> {
+    // These two spread one volume over many datasets.
+    if let Some(input) = imaris::open(root, start, options)? {
+        return Ok(input);
+    }
+    if let Some(input) = bigdataviewer::open(root, start, xml, options)? {
+        return Ok(input);
+    }
+    let path = match root.find(start).map_err(|error| error.about(start))? {
         Some(node) if node.array().is_some() => start.into(),
-        Some(group) => pick(&root, start, group)?,
+        Some(group) => pick(root, start, group)?,
         None => choose(survey("", root.clone())?.0, Some(start))?,
     };
-    let node = find(&chosen)?.ok_or_else(|| err!(InvalidData, [dataset], "its signal `{chosen}` is missing"))?;
-    let Input { mut header, access, source, mut companions, .. } =
-        dataset::open(&node, options, 0).map_err(|error| error.about(&chosen))?;
-    companions.push(node.path.to_path_buf());
-    companions.retain(|file| file != path);
-    companions.sort();
-    companions.dedup();
-    let attributes = node.attributes();
-    let plot = nexus::Plot::around(&root, &chosen, &attributes);
-    geometry::read_axes(&mut header, &attributes);
-    plot.iter().for_each(|plot| geometry::label(&mut header, &plot.axes));
-    geometry::read_scales(&mut header, &attributes);
-    plot.iter().for_each(|plot| plot.measure(&mut header));
-    Ok(Input { header, format: if plot.is_some() { Format::Nexus } else { Format::Hdf5 }, access, source, companions })
+    conventions::open(&Chosen::new(root, &path)?, path == start, options)
 }
 
 /// The path of the dataset that is meant, under the group at `start`.
 fn pick(root: &Node, start: &str, group: Node) -> Result<String> {
+    if let Some(image) = minc::pick(root, start).or(emd::pick_velox(root, start)?) {
+        return Ok(image);
+    }
     if let Some(signal) = nexus::default_signal(root, start) {
         advise!(Info, [dataset], "using {signal}, the file's default");
         return Ok(signal);

@@ -3,23 +3,17 @@
 use serde_json::Value;
 
 use super::{
-    dataset,
+    chosen::Chosen,
+    coordinates,
     node::{Node, join},
-    numbers,
 };
-use crate::{
-    Samples,
-    formats::{
-        Header, Input, ReadOptions,
-        chunked::geometry::{self, Scale},
-    },
+use crate::formats::{
+    Header,
+    chunked::geometry::{self, Scale},
+    convert,
 };
 
 const MAX_DEFAULTS: usize = 16;
-const MAX_COORDINATES: usize = 1 << 18;
-const COORDINATES_BUDGET_BYTES: u64 = 8 << 20;
-/// How far a coordinate may stray from even spacing, in steps. Motors report what they reached.
-const TOLERANCE: f64 = 0.1;
 
 /// Whether a member is the subject of the group with these attributes. Before 2014 it was the
 /// member's `own` attributes that said so.
@@ -50,18 +44,16 @@ pub(super) struct Plot {
 }
 
 impl Plot {
-    /// The plot whose signal is at `path`, and has these attributes.
-    pub fn around(root: &Node, path: &str, own: &Value) -> Option<Self> {
-        let (group, name) = path.rsplit_once('/').unwrap_or(("", path));
-        let group = root.find(group).ok()??;
+    /// The plot whose signal this is.
+    pub fn around(Chosen { group, name, attributes: own, .. }: &Chosen<'_>) -> Option<Self> {
         let attributes = group.attributes();
         let axes = geometry::names(&attributes["axes"]).or_else(|| geometry::names(&own["axes"])).unwrap_or_default();
-        is_signal(&attributes, name, || own.clone()).then_some(Self { group, axes })
+        is_signal(&attributes, name, || own.clone()).then(|| Self { group: group.clone(), axes })
     }
 
     pub fn measure(&self, header: &mut Header) {
         if header.spacing.is_none() && self.axes.len() == header.shape.len() {
-            let scale = |(name, &side): (&String, _)| coordinates(&self.group, name, side).unwrap_or_default();
+            let scale = |(name, &side): (&String, _)| scale_along(&self.group, name, side).unwrap_or_default();
             let scales: Vec<Scale> = self.axes.iter().zip(&header.shape).map(scale).collect();
             geometry::measure(header, &scales);
         }
@@ -69,21 +61,33 @@ impl Plot {
 }
 
 /// From the centres of `side` samples, or from their edges.
-fn coordinates(group: &Node, name: &str, side: usize) -> Option<Scale> {
-    let node = group.find(name).ok()??;
-    let options = ReadOptions { buffer_bytes: COORDINATES_BUDGET_BYTES, threads: 1, ..ReadOptions::default() };
-    let Input { header, mut source, .. } = dataset::open(&node, &options, 0).ok()?;
-    let edges = header.shape == [side + 1];
-    let len = (edges || header.shape == [side]).then(|| header.shape[0].min(MAX_COORDINATES))?;
-    let mut samples = Samples::new(header.dtype, len).ok()?;
-    source.read(std::slice::from_ref(&(0..len)), &mut samples).ok()?;
-    let values = numbers::widen(samples.as_bytes(), header.dtype, false);
-    let step = (values[len - 1] - values[0]) / (len - 1) as f64;
-    let on_grid =
-        |(index, value): (usize, &f64)| (value - values[0] - index as f64 * step).abs() <= TOLERANCE * step.abs();
-    Some(Scale {
-        step: Some(if values.iter().enumerate().all(on_grid) { step } else { f64::NAN }),
-        start: Some(values[0] + if edges { step / 2.0 } else { 0.0 }),
-        unit: node.attributes()["units"].as_str().map(Into::into),
-    })
+fn scale_along(group: &Node, name: &str, side: usize) -> Option<Scale> {
+    let node = group.member(name)?;
+    let [len] = node.shape()?[..] else { return None };
+    let mut scale = (len == side || len == side + 1).then(|| coordinates::scale(&node))??;
+    if len > side {
+        scale.start = scale.start.zip(scale.step).map(|(edge, step)| edge + step / 2.0);
+    }
+    Some(scale)
+}
+
+/// In an NXdata group, the values of a field are `(stored + offset) × scaling_factor`.
+pub(super) fn packing(chosen: &Chosen<'_>) -> Option<convert::Scale> {
+    let attributes = chosen.group.attributes();
+    let is_signal = is_signal(&attributes, chosen.name, || chosen.attributes.clone());
+    let field = |name: &str| {
+        let own = chosen.group.member(&format!("{}_{name}", chosen.name));
+        let node = own.or_else(|| chosen.group.member(name).filter(|_| is_signal))?;
+        let number = coordinates::values(&node).filter(|values| values.len() == 1).map(|values| values[0]);
+        if number.is_none() {
+            log::warn!("its NeXus `{name}` is not one number, so it is not applied; apply it to the output");
+        }
+        number
+    };
+    match (attributes["NX_class"] == "NXdata").then(|| (field("scaling_factor"), field("offset")))? {
+        (None, None) => None,
+        (factor, offset) => {
+            Some(convert::Scale::new(factor.unwrap_or(1.0), offset.unwrap_or(0.0) * factor.unwrap_or(1.0)))
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use hdf5_reader::{
-    Attribute, Datatype, Hdf5File, VarLenKind, btree_v1,
+    Datatype, Hdf5File, btree_v1,
     btree_v2::{BTreeV2Header, BTreeV2Record, collect_btree_v2_records_storage},
     error::Error as Failure,
     fractal_heap::{FractalHeap, FractalHeapDirectBlockCache},
@@ -14,24 +14,24 @@ use hdf5_reader::{
     io::Cursor,
     local_heap::LocalHeap,
     messages::{
-        HdfMessage, attribute,
+        HdfMessage,
         dataspace::DataspaceMessage,
         link::{self, LinkTarget},
         parse_message,
     },
     symbol_table::SymbolTableNode,
 };
-use serde_json::Value;
 
-use super::{messages, numbers, object::message};
+use super::{messages, object::message};
 use crate::{
     error::{Error, Result, ensure, err},
     formats::input::check_length,
 };
 
+/// Every object that is looked at stays in the library's cache.
+pub(super) const MAX_OBJECTS: usize = 50_000;
 const MAX_HOPS: usize = 32;
 const MAX_MEMBERS: usize = 1 << 20;
-const MAX_ATTRIBUTE_ITEMS: usize = 128;
 const SOFT_LINK: u32 = 2;
 
 #[derive(Clone)]
@@ -66,15 +66,20 @@ impl Node {
         (self.file.superblock().offset_size, self.file.superblock().length_size)
     }
 
-    fn at(&self, address: u64) -> Result<Self, Failure> {
+    pub fn at(&self, address: u64) -> Result<Self, Failure> {
         let (offsets, lengths) = self.sizes();
-        let messages = match self.file.get_or_parse_header(address) {
-            // The library gives up on the whole of a virtual dataset.
-            Err(Failure::UnsupportedLayoutClass(3)) => (messages::scan(&self.file, address)?.iter())
-                .filter(|(kind, _)| *kind != u16::from(message::LAYOUT))
+        let is_layout = |kind: u16| kind == u16::from(message::LAYOUT);
+        let stored = messages::scan(&self.file, address)?;
+        // The library misreads a layout from before HDF5 1.6.3, and gives up on the whole of a virtual dataset.
+        let is_beyond_it = |(kind, body): &(u16, Vec<u8>)| {
+            is_layout(*kind) && matches!(body[..], [1 | 2, ..] | [_, message::VIRTUAL_CLASS, ..])
+        };
+        let messages = if stored.iter().any(is_beyond_it) {
+            (stored.iter().filter(|(kind, _)| !is_layout(*kind)))
                 .map(|(kind, body)| parse_message(*kind, body.len(), &mut Cursor::new(body), offsets, lengths))
-                .collect::<Result<_, _>>()?,
-            header => header?.messages[..].into(),
+                .collect::<Result<_, _>>()?
+        } else {
+            self.file.get_or_parse_header(address)?.messages[..].into()
         };
         Ok(Self { address, messages, ..self.clone() })
     }
@@ -82,6 +87,30 @@ impl Node {
     /// What lies at a path, from this group or from the top of its file.
     pub fn find(&self, path: &str) -> Result<Option<Self>> {
         self.walk(path, &mut 0)
+    }
+
+    /// As [`find`](Self::find), for what a file need not have.
+    pub fn member(&self, path: &str) -> Option<Self> {
+        self.find(path).ok()?
+    }
+
+    /// The members whose names are a prefix and a number, in the order of those numbers.
+    pub fn numbered(&self, prefix: &str) -> Result<Vec<(usize, Self)>> {
+        let mut members = Vec::new();
+        for (name, target) in self.links()? {
+            let Some(number) = name.strip_prefix(prefix).and_then(|rest| rest.parse().ok()) else { continue };
+            ensure!(members.len() < MAX_OBJECTS, InvalidData, "it has too many objects to look through");
+            members.extend(self.follow(&target, &mut 0).map_err(|error| error.about(&name))?.map(|it| (number, it)));
+        }
+        members.sort_by_key(|member| member.0);
+        Ok(members)
+    }
+
+    /// The name that this group has for an object of the same file.
+    pub fn name_of(&self, other: &Self) -> Option<String> {
+        let leads_there =
+            |target: &LinkTarget| matches!(target, LinkTarget::Hard { address } if *address == other.address);
+        self.links().ok()?.into_iter().find(|link| leads_there(&link.1)).map(|link| link.0)
     }
 
     fn walk(&self, path: &str, hops: &mut usize) -> Result<Option<Self>> {
@@ -181,7 +210,7 @@ impl Node {
     }
 
     /// Links or attributes that were too many for the header, and so lie in a heap with an index.
-    fn dense(&self, heap: u64, index: u64) -> Result<Vec<Vec<u8>>, Failure> {
+    pub fn dense(&self, heap: u64, index: u64) -> Result<Vec<Vec<u8>>, Failure> {
         let (storage, (offsets, lengths)) = (self.file.storage(), self.sizes());
         if Cursor::is_undefined_offset(heap, offsets) {
             return Ok(Vec::new());
@@ -206,43 +235,6 @@ impl Node {
         let heap = GlobalHeapCollection::parse_at_storage(self.file.storage(), address, offsets, lengths)?;
         let found = heap.objects.into_iter().find(|object| u32::from(object.index) == index);
         found.map(|object| object.data).ok_or_else(|| Failure::InvalidData("a heap lacks an object".into()))
-    }
-
-    /// Those that are strings or short lists of numbers and can be read, as Zarr would hold them.
-    pub fn attributes(&self) -> Value {
-        let ((offsets, lengths), mut found) = (self.sizes(), Vec::new());
-        for message in self.messages.iter() {
-            match message {
-                HdfMessage::Attribute(attribute) => found.push(attribute.clone()),
-                HdfMessage::AttributeInfo(info) => {
-                    let all = self.dense(info.fractal_heap_address, info.btree_name_index_address).unwrap_or_default();
-                    let parse =
-                        |bytes: &Vec<u8>| attribute::parse(&mut Cursor::new(bytes), offsets, lengths, bytes.len());
-                    found.extend(all.iter().flat_map(parse));
-                }
-                _ => {}
-            }
-        }
-        let entry = |attribute: Attribute| Some((attribute.name.clone(), self.value(&attribute)?));
-        found.into_iter().map(Attribute::from_message).filter_map(entry).collect()
-    }
-
-    fn value(&self, attribute: &Attribute) -> Option<Value> {
-        attribute.num_elements().ok().filter(|&count| count <= MAX_ATTRIBUTE_ITEMS as u64)?;
-        let bytes = &attribute.raw_data;
-        let mut items: Vec<Value> = match (&attribute.datatype, numbers::number(&attribute.datatype)) {
-            (_, Some((dtype, swapped))) => numbers::widen(bytes, dtype, swapped).into_iter().map(Value::from).collect(),
-            (Datatype::VarLen { kind: VarLenKind::String, .. }, _) => {
-                // Each is a length and then a reference, which for an empty string leads nowhere.
-                let text = |item: &[u8]| self.global(&mut Cursor::new(&item[4..])).unwrap_or_default();
-                let texts = bytes.chunks_exact(8 + usize::from(self.sizes().0)).map(text);
-                texts.map(|text| String::from_utf8_lossy(&text).trim_end_matches('\0').into()).collect()
-            }
-            _ => attribute.read_strings().ok()?.into_iter().map(Value::from).collect(),
-        };
-        // Many writers store one string as a list of one.
-        let single = items.len() == 1 && (attribute.shape.is_empty() || items[0].is_string());
-        if single { items.pop() } else { Some(items.into()) }
     }
 }
 

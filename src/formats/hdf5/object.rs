@@ -6,7 +6,7 @@
 use hdf5_reader::{checksum::jenkins_lookup3, superblock::HDF5_MAGIC};
 use serde_json::{Map, Value};
 
-use crate::{DType, formats::chunked::geometry};
+use crate::DType;
 
 const SUPERBLOCK_BYTES: usize = 48;
 const MIN_HEAP_BYTES: usize = 4096;
@@ -23,6 +23,10 @@ pub(super) mod message {
     pub const LAYOUT: u8 = 8;
     pub const GROUP_INFO: u8 = 10;
     pub const ATTRIBUTE: u8 = 12;
+    pub const ATTRIBUTE_INFO: u8 = 21;
+
+    /// The second byte of the layout of a virtual dataset.
+    pub const VIRTUAL_CLASS: u8 = 3;
 }
 
 type Messages = Vec<(u8, Vec<u8>)>;
@@ -80,6 +84,8 @@ impl Structure {
     }
 
     fn object(&mut self, mut messages: Messages, attributes: &Map<String, Value>) -> u64 {
+        // Without this, HDF5 counts no attributes.
+        messages.push((message::ATTRIBUTE_INFO, [&[0, 0][..], &UNDEFINED, &UNDEFINED].concat()));
         messages.extend(attributes.iter().map(|(name, value)| (message::ATTRIBUTE, self.attribute(name, value))));
         let framed =
             |(kind, body): &(u8, Vec<u8>)| [&[*kind][..], &(body.len() as u16).to_le_bytes(), &[0], body].concat();
@@ -96,14 +102,17 @@ impl Structure {
             shape.push(items.len());
             first = &first[0];
         }
-        let numbers = geometry::numbers(value).unwrap_or_default().into_iter();
-        let (datatype, data): (_, Vec<u8>) = if first.is_string() {
-            let texts = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            (STRING.into(), texts.iter().flat_map(|text| self.string(text.as_str().unwrap_or_default())).collect())
-        } else if first.is_u64() {
-            (datatype(DType::I64), numbers.flat_map(|number| (number as i64).to_ne_bytes()).collect())
-        } else {
-            (datatype(DType::F64), numbers.flat_map(f64::to_ne_bytes).collect())
+        let items = leaves(value);
+        let integers: Option<Vec<i64>> = items.iter().map(|item| item.as_i64()).collect();
+        let (datatype, data): (_, Vec<u8>) = match integers {
+            _ if first.is_string() => {
+                (STRING.into(), items.iter().flat_map(|text| self.string(text.as_str().unwrap_or_default())).collect())
+            }
+            Some(integers) => (datatype(DType::I64), integers.into_iter().flat_map(i64::to_ne_bytes).collect()),
+            None => {
+                let numbers = items.iter().map(|item| item.as_f64().unwrap_or(f64::NAN));
+                (datatype(DType::F64), numbers.flat_map(f64::to_ne_bytes).collect())
+            }
         };
         let dataspace = dataspace(&shape);
         let sizes = [name.len() + 1, datatype.len(), dataspace.len()].map(|size| (size as u16).to_le_bytes());
@@ -119,6 +128,17 @@ impl Structure {
         let [len, index] = [text.len() as u32, self.strings.into()].map(u32::to_le_bytes);
         [&len[..], &(SUPERBLOCK_BYTES as u64).to_le_bytes(), &index].concat()
     }
+}
+
+/// The items of nested lists, in order.
+fn leaves(value: &Value) -> Vec<&Value> {
+    value.as_array().map_or(vec![value], |items| items.iter().flat_map(leaves).collect())
+}
+
+/// What the strings of these attributes take in the heap.
+pub(super) fn text_bytes(attributes: &Map<String, Value>) -> usize {
+    let texts = attributes.values().flat_map(leaves).filter_map(Value::as_str);
+    texts.map(|text| 16 + text.len().next_multiple_of(8)).sum()
 }
 
 fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {

@@ -43,8 +43,8 @@ fn exercise(path: &Path, seed: u64) -> Result<()> {
         }
     }
     input.header.axes = Some(Axes::resolve(input.header.axes.as_ref(), &input.header.shape)?);
-    for name in ["a.tif", "a.ome.tif", "a/", "a.png", "a.png/", "a.nrrd", "a.mha", "a.mrc", "a.nii"] {
-        let _ = Target::for_name(name.as_ref())?.check(&input.header);
+    for name in ["a.tif", "a.ome.tif", "a/", "a.png", "a.png/", "a.nrrd", "a.mha", "a.mrc", "a.nii", "a.ome.zarr"] {
+        let _ = Target::for_name(name.as_ref())?.fitted_to(&input.header);
     }
     Ok(())
 }

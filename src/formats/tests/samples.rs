@@ -7,7 +7,7 @@ use ndarray::ArrayD;
 use super::{read, whole};
 use crate::{
     DType,
-    formats::{Header, Placement, Target, WriteOptions},
+    formats::{Header, Placement, Provenance, Target, WriteOptions},
 };
 
 const SHAPE: [usize; 3] = [4, 3, 5];
@@ -20,12 +20,13 @@ fn packed(mut encoder: impl Write, bytes: &[u8]) {
 pub fn write_all(folder: &Path) -> (ArrayD<u16>, Vec<&'static str>) {
     let mut rng = fastrand::Rng::with_seed(3);
     let volume = ArrayD::from_shape_simple_fn(&SHAPE[..], || rng.u16(..));
-    let header = Header {
+    let mut header = Header {
         spacing: Some(vec![2.0, 0.5, 0.25]),
         unit: Some("µm".into()),
         placement: Some(Placement::upright([1.0, -2.0, 3.0], 3)),
         ..Header::labelled("ZYX".chars().zip(SHAPE), DType::U16)
     };
+    header.extras.provenance = Some(Provenance::new("in.tif".into(), vec!["--weight".into(), "2".into()]));
     let ours =
         "a.npy a.npy.gz a.tif a.ome.tif tiffs/ a.png/ a.nrrd b.nhdr a.mha c.mhd a.mrc a.map.gz a.nii a.nii.gz d.hdr";
     let mut names: Vec<&str> = ours.split(' ').collect();

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{
+    kept::Kept,
     layout::{COMPRESSION_LEVEL, PARTS, StoreKind, chunk_shape},
     node::{ATTRIBUTES, METADATA, Node},
     ome,
@@ -13,17 +14,17 @@ use crate::{
     formats::{Header, Provenance, chunked::geometry, convert::BIG_ENDIAN, location::Location},
 };
 
-/// Refuses what OME-Zarr cannot hold.
-pub(in crate::formats) fn check(header: &Header) -> Result<()> {
+/// Refuses what a store cannot hold, and names what it loses.
+pub(in crate::formats) fn losses(kind: StoreKind, header: &Header) -> Result<Vec<&'static str>> {
     let axes = axes_of(header)?;
     let space = axes.as_str().trim_start_matches('T').trim_start_matches('C');
     ensure!(
-        space.len() > 1 && !space.contains(['T', 'C', 'S']),
+        kind == StoreKind::Array || (space.len() > 1 && !space.contains(['T', 'C', 'S'])),
         InvalidArgument,
         "OME-Zarr holds time, channels, and two or three axes of space, and these axes are {axes}; \
          end the name in .zarr without .ome"
     );
-    Ok(())
+    Ok(Vec::from_iter(Kept::of(header).1.then_some("attributes that describe the input's own grid")))
 }
 
 /// An array's metadata, without its attributes.
@@ -82,10 +83,12 @@ pub(super) fn files(
         }
     };
     let provenance = levels[0].header.extras.provenance.as_ref().map(|made| (Provenance::KEY.into(), made.to_json()));
+    let Kept { of_array: mut of_finest, of_group } = Kept::of(&levels[0].header).0;
     for (index, Level { header, .. }) in levels.iter().enumerate() {
-        let mut attributes = geometry::attributes(header);
+        let mut attributes = std::mem::take(&mut of_finest);
+        attributes.extend(geometry::attributes(header));
         match kind {
-            StoreKind::Array => attributes.extend(provenance.clone()),
+            StoreKind::Array => attributes.extend(of_group.clone().into_iter().chain(provenance.clone())),
             // xarray's place for what version 3 calls `dimension_names`.
             StoreKind::Ome04 => attributes.extend([("_ARRAY_DIMENSIONS".into(), dimension_names(header)?)]),
             StoreKind::Ome05 => {}
@@ -94,7 +97,7 @@ pub(super) fn files(
     }
     if kind != StoreKind::Array {
         let mut attributes = ome::attributes(kind, levels, omero)?;
-        attributes.extend(provenance);
+        attributes.extend(of_group.into_iter().chain(provenance));
         let group = match kind {
             StoreKind::Ome04 => json!({"zarr_format": 2}),
             _ => json!({"zarr_format": 3, "node_type": "group"}),

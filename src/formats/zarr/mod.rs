@@ -2,6 +2,7 @@
 
 mod array;
 mod halved;
+mod kept;
 mod layout;
 mod metadata;
 mod node;
@@ -15,7 +16,7 @@ mod store;
 mod write;
 
 pub(crate) use layout::{PARTS, StoreKind, chunk_shape};
-pub(super) use metadata::check;
+pub(super) use metadata::losses;
 pub(crate) use metadata::{could_have_written, is_complete, withdraw};
 pub(crate) use pyramid::Levels;
 pub(crate) use read::checksum_of_sample;

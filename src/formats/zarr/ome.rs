@@ -41,8 +41,9 @@ pub(super) fn is_ours(attributes: &Value) -> bool {
     own(attributes)["multiscales"][0]["metadata"]["method"] == METHOD
 }
 
-/// If the array in `folder` is a level of a pyramid, takes its geometry and its channels from there and says so.
-pub(super) fn describe(header: &mut Header, folder: &Location) -> Result<bool> {
+/// If the array in `folder` is a level of a pyramid, takes its geometry and its channels from there, and returns
+/// the attributes of the pyramid's group.
+pub(super) fn describe(header: &mut Header, folder: &Location) -> Result<Option<Value>> {
     for group in std::iter::successors(folder.parent(), Location::parent).take(MAX_HEIGHT) {
         // A server that fails may be hiding the spacing. A damaged file above the array is not the array's fault.
         let node = match Node::if_shared(&group) {
@@ -61,10 +62,10 @@ pub(super) fn describe(header: &mut Header, folder: &Location) -> Result<bool> {
             if matches!(Node::at(&group.join("labels")), Ok(Some(_))) {
                 header.extras.unkept.push("label images".into());
             }
-            return Ok(true);
+            return Ok(Some(node.attributes));
         }
     }
-    Ok(false)
+    Ok(None)
 }
 
 fn read(header: &mut Header, pyramid: &Value, level: &Value) {

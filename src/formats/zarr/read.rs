@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     array::{self, Array},
+    kept,
     node::{METADATA, Node},
     ome,
     search::find_array,
@@ -15,7 +16,10 @@ use crate::{
     error::{Result, err, lock},
     formats::{
         Format, Input, Provenance, ReadOptions,
-        chunked::{self, Store, geometry},
+        chunked::{
+            self, Store, geometry,
+            packed::{self, Packed},
+        },
         format::suffix,
         location::{Location, shown},
         threads::{share, threads_within},
@@ -47,13 +51,17 @@ pub(in crate::formats) fn open(name: &Path, named: Location, options: &ReadOptio
     let mut input = open_array(&shown(name), &folder, &node.metadata, options)?;
     let header = &mut input.header;
     header.extras.provenance = Provenance::from_json(&node.attributes[Provenance::KEY]);
-    if ome::describe(header, &folder)? {
+    let of_group = ome::describe(header, &folder)?;
+    if of_group.is_some() {
         input.format = Format::OmeZarr;
     }
     geometry::label(header, &geometry::names(&node.metadata["dimension_names"]).unwrap_or_default());
     geometry::read_axes(header, &node.attributes);
     geometry::read_scales(header, &node.attributes);
-    Ok(input)
+    let packed = Packed::from_attributes(header.dtype, &node.attributes, None, &node.metadata["fill_value"])?;
+    let applied = if packed.changes_values() { &packed::KEYS[..] } else { &[] };
+    kept::gather(header, &node.attributes, &of_group.unwrap_or_default(), applied);
+    Ok(packed.unpack(input))
 }
 
 /// The samples of the array in `folder`, with a bare header. `name` is what errors call it.

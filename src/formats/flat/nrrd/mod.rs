@@ -1,44 +1,36 @@
 //! NRRD. Its lists have an entry for each axis, fastest first.
 
+mod fields;
+mod kept;
+mod write;
+
 use std::path::Path;
 
+use self::fields::{TYPES, quoted, to_lps, vectors};
 use super::{
-    Layout,
     body::{Body, Codec},
-    layout::code_for,
-    text::{Fields, Lines, invalid, join},
+    text::{Fields, Lines, invalid},
 };
 use crate::{
     DType,
     error::{Result, advise, ensure, err},
     formats::{
         Format, Header, Input, Placement, ReadOptions,
-        convert::{BIG_ENDIAN, Scale},
-        geometry::Grid,
+        convert::Scale,
         units,
-        vector::{UPRIGHT, Vector, alike, flip_xy, length, times, unit, vector},
+        vector::{UPRIGHT, Vector, alike, length, unit},
     },
 };
 
-/// The first spelling is the one that is written.
-const TYPES: [(&[&str], DType); 10] = [
-    (&["int8", "signed char", "char"], DType::I8),
-    (&["uint8", "uchar", "unsigned char"], DType::U8),
-    (&["int16", "short", "short int", "signed short", "signed short int"], DType::I16),
-    (&["uint16", "ushort", "unsigned short", "unsigned short int"], DType::U16),
-    (&["int32", "int", "signed int"], DType::I32),
-    (&["uint32", "uint", "unsigned int"], DType::U32),
-    (&["int64", "longlong", "long long", "long long int", "signed long long", "signed long long int"], DType::I64),
-    (&["uint64", "ulonglong", "unsigned long long", "unsigned long long int"], DType::U64),
-    (&["float", "float32"], DType::F32),
-    (&["double", "float64"], DType::F64),
-];
+pub(crate) use write::layout;
 
 pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
-    let (mut lines, mut fields) = (Lines::open(path)?, Fields::default());
+    let (mut lines, mut fields, mut notes) = (Lines::open(path)?, Fields::default(), Vec::new());
     while let Some(line) = lines.next()?.filter(|line| !line.is_empty()) {
         // `key:=value` is a note of the writer's own.
-        if let Some((key, value)) = line.split_once(':').filter(|pair| !pair.1.starts_with('=')) {
+        if let Some((key, value)) = line.split_once(":=").filter(|pair| !pair.0.contains(": ")) {
+            notes.extend((!key.starts_with('#')).then(|| (key.into(), value.into())));
+        } else if let Some((key, value)) = line.split_once(':') {
             fields.insert(key, value);
         }
         if fields.get("data file").is_some_and(|name| name.split_whitespace().next() == Some("LIST")) {
@@ -48,7 +40,8 @@ pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
     let name = fields.need("type")?.to_lowercase();
     let dtype = TYPES.iter().find(|known| known.0.contains(&name.trim_end_matches("_t"))).map(|known| known.1);
     let dtype = dtype.ok_or_else(|| err!(InvalidData, "its type `{name:.40}` is not supported; save it as numbers"))?;
-    let header = describe(&fields, dtype)?;
+    let mut header = describe(&fields, dtype)?;
+    kept::gather(&mut header, &fields, notes);
     let codec = match fields.need("encoding")?.to_lowercase().as_str() {
         "raw" => Codec::None,
         "gzip" | "gz" => Codec::Deflate,
@@ -88,22 +81,6 @@ pub(crate) fn open(path: &Path, options: &ReadOptions) -> Result<Input> {
         Format::Nrrd,
         options,
     )
-}
-
-/// Entries such as `(1, 0, 0)`, and `none`.
-fn vectors(fields: &Fields, key: &str, count: usize) -> Result<Option<Vec<Option<Vec<f64>>>>> {
-    let Some(value) = fields.get(key) else { return Ok(None) };
-    let marked = value.to_lowercase().replace("none", "()");
-    let parse = |entry: &str| match entry.trim().strip_prefix('(')? {
-        "" => Some(None),
-        parts => parts.split(',').map(|part| part.trim().parse().ok()).collect::<Option<Vec<f64>>>().map(Some),
-    };
-    let entries = marked.split_terminator(')').map(parse).collect::<Option<Vec<_>>>();
-    entries.filter(|entries| entries.len() == count).map(Some).ok_or_else(|| invalid(key, value))
-}
-
-fn quoted<'a>(fields: &'a Fields, key: &str) -> Vec<&'a str> {
-    fields.get(key).unwrap_or_default().split('"').skip(1).step_by(2).collect()
 }
 
 /// A letter for each axis. `placed` says which have a direction or a spacing, if any do.
@@ -159,14 +136,7 @@ fn describe(fields: &Fields, dtype: DType) -> Result<Header> {
         return Ok(header);
     };
     let space = fields.get("space").unwrap_or_default().to_lowercase();
-    let to_ours = |parts: &[f64]| -> Vector {
-        let [x, y, z] = vector(parts);
-        match space.trim_end_matches("-time") {
-            "right-anterior-superior" | "ras" | "rast" => flip_xy([x, y, z]),
-            "left-anterior-superior" | "las" | "last" => [x, 0.0 - y, z],
-            _ => [x, y, z],
-        }
-    };
+    let to_ours = |parts: &[f64]| to_lps(&space, parts);
     let steps: Vec<Vector> = spatial.iter().map(|&axis| to_ours(steps[axis].as_deref().unwrap_or_default())).collect();
     header.spacing = Some(steps.iter().rev().map(|&step| length(step)).collect());
     header.unit = quoted(fields, "space units").first().map(|&unit| unit.into());
@@ -176,46 +146,4 @@ fn describe(fields: &Fields, dtype: DType) -> Result<Header> {
         header.placement = Some(Placement::along(to_ours(&origin.unwrap_or_default()), &steps));
     }
     Ok(header)
-}
-
-pub(crate) fn layout(header: &Header, data_file: Option<&str>) -> Result<Layout> {
-    let (mut grid, (names, dtype)) = (Grid::new(header)?, code_for(&TYPES, header.dtype)?);
-    // ITK refuses an image whose space has more dimensions than it has.
-    let lost = Vec::from_iter(grid.flatten(grid.rank).then_some("place of a flat image in space"));
-    let axes: Vec<(char, usize)> = grid.axes.as_str().chars().rev().zip(header.shape.iter().rev().copied()).collect();
-    let for_each =
-        |entry: &mut dyn FnMut(char, usize) -> String| join(axes.iter().map(|axis| entry(axis.0, axis.1)), " ");
-    let show = |vector: Vector| format!("({})", join(&vector[..grid.rank], ","));
-
-    let mut text = format!("NRRD0004\ntype: {}\ndimension: {}\n", names[0], axes.len());
-    text += &format!("sizes: {}\n", for_each(&mut |_, side| side.to_string()));
-    let mut kind = |letter, side| match (letter, side) {
-        // ITK takes the kind `time` for a direction in space.
-        ('T', _) => "list".into(),
-        ('C' | 'S', 3) if dtype == DType::U8 => "RGB-color".into(),
-        ('C' | 'S', _) => "vector".into(),
-        _ => "domain".into(),
-    };
-    text += &format!("kinds: {}\n", for_each(&mut kind));
-    text += &format!("labels: {}\n", for_each(&mut |letter, _| format!("\"{}\"", letter.to_ascii_lowercase())));
-    if grid.rank > 0 && (grid.placed || header.spacing.is_some()) {
-        text += &match grid.rank {
-            3 if grid.placed => "space: left-posterior-superior\n".into(),
-            rank => format!("space dimension: {rank}\n"),
-        };
-        let mut steps = grid.directions.iter().zip(grid.spacing).map(|(&along, size)| show(times(along, size)));
-        let mut step = |letter, _| "XYZ".contains(letter).then(|| steps.next()).flatten().unwrap_or("none".into());
-        text += &format!("space directions: {}\n", for_each(&mut step));
-        text.extend(grid.placed.then(|| format!("space origin: {}\n", show(grid.origin))));
-        if let Some(unit) = &header.unit {
-            text += &format!("space units:{}\n", format!(" \"{}\"", units::plain(unit)).repeat(grid.rank));
-        }
-    }
-    if let Some(seconds) = header.extras.frame_seconds.filter(|_| grid.frames > 1) {
-        let mut step = |letter, _| if letter == 'T' { seconds.to_string() } else { "nan".into() };
-        text += &format!("spacings: {}\n", for_each(&mut step));
-    }
-    text += &format!("endian: {}\nencoding: raw\n", if BIG_ENDIAN { "big" } else { "little" });
-    text += &data_file.map_or("\n".into(), |name| format!("data file: {name}\n"));
-    Ok(Layout { dtype, lost, ..Layout::plain(header, text.into()) })
 }
