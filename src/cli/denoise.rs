@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG or .npy, a folder of slices, or the s3:// or
+    /// TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG, BMP, .vgi or .npy, a folder of slices, or the s3:// or
     /// https:// address of a Zarr store
     #[arg(value_name = "IN")]
     input: PathBuf,

@@ -1,5 +1,5 @@
-//! Volumes in files: TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG, `.npy`, bare voxels, and
-//! folders of slices. It needs the `files` feature.
+//! Volumes in files: TIFF, NIfTI, NRRD, MetaImage, MRC, HDF5, Zarr, DICOM, PNG, BMP, VGStudio, `.npy`, bare voxels,
+//! and folders of slices. It needs the `files` feature.
 //!
 //! [`open`] gives a [`Source`](crate::Source), and [`create`] a [`Sink`](crate::Sink). Both go a region at a
 //! time, so a file may be far larger than memory. A [`Job`] does all that `stillvox denoise` does: it takes the

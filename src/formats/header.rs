@@ -184,7 +184,7 @@ impl Header {
 
     /// 1 where there is no axis of channels.
     pub(crate) fn channel_count(&self) -> usize {
-        self.channel_axis().map_or(1, |axis| self.shape[axis])
+        self.channel_axis().and_then(|axis| self.shape.get(axis).copied()).unwrap_or(1)
     }
 
     /// Labels the axes, and drops what was said of channels that are now something else.

@@ -17,6 +17,7 @@ mod geometry;
 mod hdf5;
 mod header;
 mod input;
+mod jpeg;
 pub(crate) mod location;
 mod names;
 mod open;

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
-from command import contents, copy, info, noise, read, run, write
+from command import BINARY, contents, copy, info, noise, read, run, write
 from numpy.testing import assert_array_equal
 from servers import KEY, SECRET, s3_server, web_server
 
@@ -268,6 +269,22 @@ def test_a_batch_goes_into_a_bucket_and_skips_what_is_there(s3):
         ran = run("batch", "in.npy", "--into", "s3://data/cohort", "--suffix", ".zarr", "--weight", "0", "--json")
         assert [row["status"] for row in json.loads(ran.stdout)["files"]] == [status]
     assert_array_equal(read("s3://data/cohort/in.zarr"), VOLUME)
+
+
+def test_rust_reads_and_writes_stores_on_servers(s3):
+    example = Path(BINARY).parent / "examples" / "convert"
+    if not example.exists():
+        skip("the examples are not built")
+    copy("in.npy", "in.ome.zarr", "--levels", "2")
+    with web_server(".") as web:
+        subprocess.run([example, f"{web.address}/in.ome.zarr", "s3://data/rust.ome.zarr"], check=True)
+    chunks = [
+        {key: data for key, data in store.items() if "/c/" in key}
+        for store in [s3.objects("rust.ome.zarr"), contents("in.ome.zarr")]
+    ]
+    assert chunks[0] == chunks[1] and "1/c/0/0/0" in chunks[0]
+    assert info("s3://data/rust.ome.zarr")["provenance"] is None
+    assert not list(Path().glob("*.partial"))
 
 
 def test_python_reads_and_writes_stores_on_servers(s3):

@@ -78,6 +78,7 @@ fn the_keys_of_the_quick_subcommands_are_as_they_were() {
         "plan --shape 4,5",
         "tune in.npy t.png --weight 1",
         "info in.npy",
+        "batch in.npy --into all --suffix .tif --weight 1",
         "completions bash",
     ] {
         pin_keys(line.split(' ').next().unwrap(), &sandbox.json(line));
@@ -85,6 +86,7 @@ fn the_keys_of_the_quick_subcommands_are_as_they_were() {
     for line in ["info missing.npy --json", "info --json --unheard-of"] {
         pin_keys("failure", &serde_json::from_str(&sandbox.run(line).stdout).unwrap());
     }
+    pin_keys("provenance", &sandbox.json("info all/in.tif")["provenance"]);
     pin_keys("parts", &sandbox.json("denoise in.npy out.zarr --weight 1 --part 0/1")["parts"]);
     for (name, file) in [("run.json", "run.json"), ("I.json", "0.json")] {
         pin_keys(name, &serde_json::from_slice(&sandbox.read(&format!("out.zarr/stillvox-parts/{file}"))).unwrap());

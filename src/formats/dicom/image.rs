@@ -9,10 +9,8 @@ use std::{
 
 use super::{
     elements::{self, Elements, FLOAT_PIXELS, ITEM, UNDEFINED, missing, syntax},
-    form::Form,
-    jpeg,
     mapping::Mapping,
-    tag, whole,
+    tag,
 };
 use crate::{
     DType,
@@ -20,6 +18,7 @@ use crate::{
     formats::{
         convert::BIG_ENDIAN,
         input::check_length,
+        jpeg::{form::Form, lossless, whole},
         pieces::{self, Stream, undecodable},
         tiff::PackBits,
     },
@@ -196,7 +195,7 @@ impl Image {
                 (vec![Box::new(io::Cursor::new(decode(&packed, form)?))], false)
             }
             Coding::Packed(Packing::LosslessJpeg, frames) => {
-                (vec![jpeg::decode(joined(path, &frames[frame], 0)?, form)?], false)
+                (vec![lossless::decode(joined(path, &frames[frame], 0)?, form)?], false)
             }
         })
     }
@@ -245,7 +244,7 @@ fn fragments(path: &Path, mut at: u64, count: usize) -> Result<Vec<Vec<Range<u64
         let range = at + 8..at + 8 + u64::from(u32::from_le_bytes(size));
         at = range.end;
         check_length(length, at)?;
-        items.push((range, [jpeg::START, [whole::CODESTREAM[0], whole::CODESTREAM[1]]].contains(&[first, second])));
+        items.push((range, [lossless::START, [whole::CODESTREAM[0], whole::CODESTREAM[1]]].contains(&[first, second])));
     }
     // The first item is a table of offsets, which may be empty.
     let mut frames: Vec<Vec<Range<u64>>> = Vec::new();

@@ -2,10 +2,8 @@
 
 mod dialects;
 mod elements;
-mod form;
 mod frame;
 mod image;
-mod jpeg;
 mod keys;
 mod mapping;
 mod mosaic;
@@ -17,7 +15,6 @@ mod tag;
 mod timing;
 mod values;
 mod volume;
-mod whole;
 
 use std::path::{Path, PathBuf};
 

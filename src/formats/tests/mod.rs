@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod samples;
+mod tiff_samples;
 
 use std::{fs, ops::Range, path::Path};
 

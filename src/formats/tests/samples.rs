@@ -82,7 +82,10 @@ pub fn write_all(folder: &Path) -> (ArrayD<u16>, Vec<&'static str>) {
         ("plain.dcm", dicom(".1", values, |_| Vec::new())),
         ("rle.dcm", dicom(".5", values, run_length)),
         ("jpeg.dcm", dicom(".4.70", values, jpeg)),
-    ] {
+    ]
+    .into_iter()
+    .chain(super::tiff_samples::all(values))
+    {
         fs::write(folder.join(name), bytes).unwrap();
         names.push(name);
     }

@@ -5,7 +5,11 @@ use std::{
     ops::Range,
 };
 
-use super::page::{Codec, Page, Predictor};
+use super::{
+    coding::{Codec, Predictor},
+    page::Page,
+    pictures,
+};
 use crate::{
     error::{Result, err},
     volume::swap_bytes,
@@ -30,7 +34,8 @@ struct Cursor {
 impl PageReader {
     pub fn new(page: Page) -> Self {
         let row = vec![0; page.chunk_width * page.form.samples * page.form.dtype.bytes()];
-        Self { stored: vec![0; page.row_bytes()], row, page, cursor: None }
+        let stored_bytes = if matches!(page.codec, Codec::Picture(_)) { row.len() } else { page.row_bytes() };
+        Self { stored: vec![0; stored_bytes], row, page, cursor: None }
     }
 
     /// Fills `out` with these planes, rows, columns and samples.
@@ -76,19 +81,24 @@ impl PageReader {
         let on_the_way = |cursor: &Cursor| {
             cursor.chunk == chunk && (cursor.row == row || (cursor.row < row && page.codec != Codec::None))
         };
-        let mut cursor = self.cursor.take().filter(on_the_way).unwrap_or_else(|| open(page, chunk, row));
+        let mut cursor = self.cursor.take().filter(on_the_way).map_or_else(|| open(page, chunk, row), Ok)?;
         while cursor.row <= row {
             cursor.stream.read_exact(&mut self.stored)?;
             cursor.row += 1;
         }
-        if page.codec == Codec::Deflate && cursor.row == page.rows_in(chunk) {
+        if matches!(page.codec, Codec::Deflate | Codec::Zstd) && cursor.row == page.rows_in(chunk) {
             // The checksum is at the very end, behind any rows that only pad a tile.
             io::copy(&mut cursor.stream, &mut io::sink())?;
         }
         self.cursor = Some(cursor);
 
         let (bytes, samples) = (page.form.dtype.bytes(), page.form.samples);
-        if page.bits != 8 * bytes {
+        if let Codec::Picture(_) = page.codec {
+            std::mem::swap(&mut self.row, &mut self.stored);
+            if cfg!(target_endian = "big") {
+                swap_bytes(&mut self.row, bytes);
+            }
+        } else if page.bits != 8 * bytes {
             unpack(&self.stored, page.bits, &mut self.row, bytes);
         } else if page.predictor == Predictor::Float {
             // Differences of bytes, over a row stored as planes from the most significant byte down.
@@ -113,7 +123,7 @@ impl PageReader {
 }
 
 /// A cursor at or before `row`.
-fn open(page: &Page, chunk: usize, row: usize) -> Cursor {
+fn open(page: &Page, chunk: usize, row: usize) -> io::Result<Cursor> {
     let (file, offset) = (&page.directory.file, page.offsets[chunk]);
     let buffered = |skip: u64, length: u64| {
         BufReader::with_capacity(length.min(BUFFER_BYTES as u64) as usize, file.reader(offset + skip).take(length))
@@ -122,16 +132,18 @@ fn open(page: &Page, chunk: usize, row: usize) -> Cursor {
     let stream: Box<dyn Read + Send> = match page.codec {
         Codec::None => {
             let bytes = |rows: usize| rows as u64 * page.row_bytes() as u64;
-            return Cursor { chunk, row, stream: Box::new(buffered(bytes(row), bytes(page.chunk_height - row))) };
+            return Ok(Cursor { chunk, row, stream: Box::new(buffered(bytes(row), bytes(page.chunk_height - row))) });
         }
         Codec::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(packed())),
+        Codec::Zstd => Box::new(zstd::Decoder::with_buffer(packed())?.single_frame()),
+        Codec::Picture(picture) => pictures::decode(picture, page, chunk, Box::new(packed()))?,
         Codec::PackBits => Box::new(PackBits::new(packed())),
         Codec::Lzw => {
             let configuration = weezl::decode::Configuration::with_tiff_size_switch(weezl::BitOrder::Msb, 8);
             Box::new(Lzw { packed: packed(), decoder: configuration.with_yield_on_full_buffer(true).build() })
         }
     };
-    Cursor { chunk, row: 0, stream }
+    Ok(Cursor { chunk, row: 0, stream })
 }
 
 /// Undoes differencing: adds to each integer of `bytes` the one that is `distance` before it.

@@ -23,6 +23,7 @@ pub(super) mod tag {
     pub const FILL_ORDER: u16 = 266;
     pub const DESCRIPTION: u16 = 270;
     pub const STRIP_OFFSETS: u16 = 273;
+    pub const ORIENTATION: u16 = 274;
     pub const SAMPLES: u16 = 277;
     pub const ROWS_PER_STRIP: u16 = 278;
     pub const STRIP_BYTES: u16 = 279;
@@ -30,18 +31,28 @@ pub(super) mod tag {
     pub const Y_RESOLUTION: u16 = 283;
     pub const PLANAR: u16 = 284;
     pub const RESOLUTION_UNIT: u16 = 296;
+    pub const SOFTWARE: u16 = 305;
     pub const PREDICTOR: u16 = 317;
+    pub const COLOUR_MAP: u16 = 320;
     pub const TILE_WIDTH: u16 = 322;
     pub const TILE_HEIGHT: u16 = 323;
     pub const TILE_OFFSETS: u16 = 324;
     pub const TILE_BYTES: u16 = 325;
+    pub const SUB_DIRECTORIES: u16 = 330;
     pub const EXTRA_SAMPLES: u16 = 338;
     pub const SAMPLE_FORMAT: u16 = 339;
+    pub const JPEG_TABLES: u16 = 347;
     pub const DEPTH: u16 = 32997;
+    pub const STK_SETTINGS: u16 = 33628;
+    pub const STK_PLANES: u16 = 33629;
+    pub const LSM_INFO: u16 = 34412;
+    pub const IMAGEJ_LENGTHS: u16 = 50838;
+    pub const IMAGEJ_BLOCKS: u16 = 50839;
 }
 
 /// The types of value, by their numbers.
 pub(super) mod kind {
+    pub const BYTE: u16 = 1;
     pub const ASCII: u16 = 2;
     pub const SHORT: u16 = 3;
     pub const LONG: u16 = 4;
@@ -60,6 +71,8 @@ pub(super) struct TiffFile {
     /// Bytes in an offset: 4, or 8 in a BigTIFF.
     word: usize,
     pub first_directory: u64,
+    /// Whether Zeiss's LSM software wrote it, which departs from TIFF in several ways.
+    pub is_lsm: bool,
 }
 
 /// A position of its own in a file that others also read.
@@ -82,12 +95,19 @@ pub(super) struct Directory {
     pub next: u64,
 }
 
+pub(super) struct Pointer {
+    pub kind: u16,
+    pub count: u64,
+    pub at: u64,
+}
+
 impl TiffFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path)?;
         let len = file.metadata()?.len();
         ensure!(len > 0, InvalidData, "the file is empty");
-        let mut tiff = Self { file: Arc::new(file), len, big_endian: false, word: 4, first_directory: 0 };
+        let mut tiff =
+            Self { file: Arc::new(file), len, big_endian: false, word: 4, first_directory: 0, is_lsm: false };
         (tiff.big_endian, tiff.word) = match &tiff.bytes(0, 4)?[..] {
             b"II*\0" => (false, 4),
             b"MM\0*" => (true, 4),
@@ -112,7 +132,7 @@ impl TiffFile {
         Reader { file: self.file.clone(), position }
     }
 
-    fn bytes(&self, at: u64, count: u64) -> Result<Vec<u8>> {
+    pub fn bytes(&self, at: u64, count: u64) -> Result<Vec<u8>> {
         check_length(self.len, at.saturating_add(count))?;
         ensure!(count <= MAX_VALUE_BYTES, InvalidData, "its header is damaged: a tag claims {count} bytes");
         let mut bytes = vec![0; count as usize];
@@ -120,9 +140,14 @@ impl TiffFile {
         Ok(bytes)
     }
 
-    fn number(&self, bytes: &[u8]) -> u64 {
+    pub fn number(&self, bytes: &[u8]) -> u64 {
         let append = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
         if self.big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rev().fold(0, append) }
+    }
+
+    /// The `count` numbers of 32 bits that start at a place.
+    pub fn longs(&self, at: u64, count: u64) -> Result<Vec<u64>> {
+        Ok(self.bytes(at, count.saturating_mul(4))?.chunks_exact(4).map(|bytes| self.number(bytes)).collect())
     }
 
     fn entry_bytes(&self) -> usize {
@@ -145,14 +170,28 @@ impl TiffFile {
 }
 
 impl Directory {
+    fn entry(&self, tag: u16) -> Option<&[u8]> {
+        self.table.chunks_exact(self.file.entry_bytes()).find(|entry| self.file.number(&entry[..2]) == u64::from(tag))
+    }
+
+    pub fn has(&self, tag: u16) -> bool {
+        self.entry(tag).is_some()
+    }
+
+    /// A tag's entry as it stands, for the dialects whose type and count do not give the size of the values.
+    pub fn pointer(&self, tag: u16) -> Option<Pointer> {
+        let (file, entry) = (&self.file, self.entry(tag)?);
+        let (count, place) = entry[4..].split_at(file.word);
+        Some(Pointer { kind: file.number(&entry[2..4]) as u16, count: file.number(count), at: file.number(place) })
+    }
+
     /// The bytes of a tag's values, and the size of each number among them.
     fn value(&self, tag: u16) -> Result<Option<(Vec<u8>, usize)>> {
         let file = &self.file;
-        let mut entries = self.table.chunks_exact(file.entry_bytes());
-        let Some(entry) = entries.find(|entry| file.number(&entry[..2]) == u64::from(tag)) else { return Ok(None) };
+        let Some(entry) = self.entry(tag) else { return Ok(None) };
         let (count, place) = entry[4..].split_at(file.word);
         let (size, numbers) = match file.number(&entry[2..4]) as u16 {
-            1 | kind::ASCII | 6 | 7 => (1, 1),
+            kind::BYTE | kind::ASCII | 6 | 7 => (1, 1),
             kind::SHORT | 8 => (2, 1),
             kind::LONG | 9 | 13 => (4, 1),
             kind::RATIONAL | 10 => (4, 2),
@@ -179,10 +218,19 @@ impl Directory {
         Ok(self.numbers(tag)?.first().copied())
     }
 
-    pub fn text(&self, tag: u16) -> Result<String> {
-        Ok(self
-            .value(tag)?
-            .map(|(bytes, _)| String::from_utf8_lossy(&bytes).trim_end_matches('\0').into())
-            .unwrap_or_default())
+    /// Empty if the tag is absent.
+    pub fn bytes(&self, tag: u16) -> Result<Vec<u8>> {
+        Ok(self.value(tag)?.map(|value| value.0).unwrap_or_default())
     }
+
+    /// Empty if the tag is absent or damaged.
+    pub fn text(&self, tag: u16) -> String {
+        text_of(self.bytes(tag).unwrap_or_default())
+    }
+}
+
+/// Text that is not UTF-8 is taken as Latin-1, in which Windows programs write µ.
+pub(super) fn text_of(mut bytes: Vec<u8>) -> String {
+    while bytes.pop_if(|byte| *byte == 0).is_some() {}
+    String::from_utf8(bytes).unwrap_or_else(|error| error.as_bytes().iter().copied().map(char::from).collect())
 }

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use super::directory::{Directory, tag};
+use super::{
+    coding::{self, Codec, Predictor},
+    directory::{Directory, tag},
+};
 use crate::{
     DType,
     error::{Result, ensure, err},
@@ -11,25 +14,9 @@ use crate::{
 };
 
 const MAX_ROW_BYTES: u64 = 256 << 20;
-/// No supported codec expands its input by more than this.
-const MAX_EXPANSION: u64 = 4096;
+pub(super) const LSM_WRAP: u64 = 1 << 32;
 /// A compressed chunk larger than this is too costly to decode for the sake of a part of it.
 const LARGE_CHUNK_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Codec {
-    None,
-    Lzw,
-    Deflate,
-    PackBits,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Predictor {
-    None,
-    Horizontal,
-    Float,
-}
 
 /// What the pages of a volume must have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +30,15 @@ pub(super) struct Form {
 }
 
 impl Form {
+    pub fn colours(&self) -> usize {
+        self.planes * self.samples
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let sides = [self.planes, self.height, self.width, self.samples];
+        sides.iter().fold(self.dtype.bytes() as u64, |bytes, &side| bytes.saturating_mul(side as u64))
+    }
+
     /// The page's axes, each with its letter.
     pub fn axes(&self) -> Vec<(char, usize)> {
         let all = [('S', self.planes), ('Y', self.height), ('X', self.width), ('S', self.samples)];
@@ -64,6 +60,7 @@ pub(super) struct Page {
     pub bits: usize,
     pub codec: Codec,
     pub predictor: Predictor,
+    pub is_tiled: bool,
     pub chunk_height: usize,
     pub chunk_width: usize,
     pub offsets: Vec<u64>,
@@ -71,7 +68,8 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub fn new(directory: Directory) -> Result<Self> {
+    /// Its samples lie `shift` bytes further on than the directory says.
+    pub fn new(directory: Directory, shift: u64) -> Result<Self> {
         let side = |tag, default: u64, name: &str| {
             let side = directory.number(tag)?.unwrap_or(default);
             ensure!(
@@ -89,11 +87,10 @@ impl Page {
         );
         let colours = side(tag::SAMPLES, 1, "samples in a pixel")?;
         let (planes, samples) = if directory.number(tag::PLANAR)? == Some(2) { (colours, 1) } else { (1, colours) };
-        let (dtype, bits) = sample_type(&directory)?;
-        let (codec, predictor) = coding(&directory, dtype, bits)?;
+        let (dtype, bits) = sample_type(&directory, colours)?;
 
-        let tiled = directory.number(tag::TILE_WIDTH)?.is_some();
-        let (chunk_width, chunk_height, [offsets, lengths]) = if tiled {
+        let is_tiled = directory.has(tag::TILE_WIDTH);
+        let (chunk_width, chunk_height, [offsets, lengths]) = if is_tiled {
             (
                 side(tag::TILE_WIDTH, 0, "tile width")?,
                 side(tag::TILE_HEIGHT, 0, "tile height")?,
@@ -110,9 +107,15 @@ impl Page {
             "its rows claim {row_bytes} bytes each, and the limit is 256 MiB"
         );
 
-        let (offsets, lengths) = (directory.numbers(offsets)?, directory.numbers(lengths)?);
+        let (mut offsets, mut lengths) = (directory.numbers(offsets)?, directory.numbers(lengths)?);
+        offsets.iter_mut().for_each(|offset| *offset = offset.saturating_add(shift));
+        if directory.file.is_lsm {
+            mend_lsm_strips(&mut offsets, &mut lengths, directory.file.len());
+        }
         let form = Form { dtype, planes, height, width, samples };
-        let page = Self { directory, form, bits, codec, predictor, chunk_height, chunk_width, offsets, lengths };
+        let (codec, predictor) = coding::read(&directory, dtype, bits, samples, offsets.first().copied())?;
+        let page =
+            Self { directory, form, bits, codec, predictor, is_tiled, chunk_height, chunk_width, offsets, lengths };
         page.check_chunks()?;
         Ok(page)
     }
@@ -134,7 +137,7 @@ impl Page {
             ensure!(self.offsets[index] > 0, InvalidData, "strip or tile {index} was never written");
             check_length(self.directory.file.len(), self.offsets[index].saturating_add(stored))?;
             ensure!(
-                decoded / MAX_EXPANSION < stored,
+                decoded / self.codec.max_expansion() < stored,
                 InvalidData,
                 "its header is damaged: {stored} bytes cannot unpack to {decoded}"
             );
@@ -158,8 +161,13 @@ impl Page {
         self.chunk_height.min(self.form.height - chunk / across % down * self.chunk_height)
     }
 
-    fn decoded_bytes(&self, chunk: usize) -> u64 {
+    pub fn decoded_bytes(&self, chunk: usize) -> u64 {
         self.rows_in(chunk) as u64 * self.row_bytes() as u64
+    }
+
+    /// Whether the lowest value is shown as white.
+    pub fn is_inverted(&self) -> bool {
+        matches!(self.directory.number(tag::PHOTOMETRIC), Ok(Some(0)))
     }
 
     pub fn has_large_compressed_chunks(&self) -> bool {
@@ -177,9 +185,27 @@ impl Page {
     }
 }
 
+/// LSM's offsets start again from zero at every 4 GiB, and its lengths are those before compression.
+fn mend_lsm_strips(offsets: &mut [u64], lengths: &mut [u64], file_bytes: u64) {
+    for index in 1..offsets.len() {
+        if offsets[index] < offsets[index - 1] && file_bytes > LSM_WRAP {
+            offsets[index] = offsets[index].saturating_add(LSM_WRAP);
+        }
+    }
+    lengths.iter_mut().zip(offsets).for_each(|(length, offset)| *length = file_bytes.saturating_sub(*offset));
+}
+
 /// The type that samples are read as, and their bits in the file.
-fn sample_type(directory: &Directory) -> Result<(DType, usize)> {
-    let all_bits = directory.numbers(tag::BITS)?;
+fn sample_type(directory: &Directory, colours: usize) -> Result<(DType, usize)> {
+    let mut all_bits = directory.numbers(tag::BITS)?;
+    // LSM points to the bits of two channels, though they would fit in the entry.
+    if let (true, &[first, second], Some(pointer)) =
+        (directory.file.is_lsm, &all_bits[..], directory.pointer(tag::BITS))
+        && first != second
+    {
+        all_bits = directory.file.bytes(pointer.at, 4)?.chunks(2).map(|bytes| directory.file.number(bytes)).collect();
+    }
+    all_bits.truncate(colours);
     let bits = all_bits.first().copied().unwrap_or(1);
     let format = directory.number(tag::SAMPLE_FORMAT)?.unwrap_or(1);
     let dtype = match (format, bits) {
@@ -197,31 +223,4 @@ fn sample_type(directory: &Directory) -> Result<(DType, usize)> {
         )
     };
     Ok((dtype.ok_or_else(unsupported)?, bits as usize))
-}
-
-fn coding(directory: &Directory, dtype: DType, bits: usize) -> Result<(Codec, Predictor)> {
-    let unsupported =
-        |what: &str| err!(InvalidData, "{what} is not supported; save it again uncompressed, or with LZW or deflate");
-    let codec = match directory.number(tag::COMPRESSION)?.unwrap_or(1) {
-        1 => Codec::None,
-        5 => Codec::Lzw,
-        8 | 32946 => Codec::Deflate,
-        32773 => Codec::PackBits,
-        6 | 7 => return Err(unsupported("JPEG compression")),
-        50000 => return Err(unsupported("Zstandard compression")),
-        other => return Err(unsupported(&format!("compression {other}"))),
-    };
-    if directory.number(tag::PHOTOMETRIC)? == Some(6) {
-        return Err(unsupported("YCbCr colour"));
-    }
-    if directory.number(tag::FILL_ORDER)? == Some(2) {
-        return Err(unsupported("reversed bit order"));
-    }
-    let predictor = match directory.number(tag::PREDICTOR)?.unwrap_or(1) {
-        predictor if predictor == 1 || codec == Codec::None => Predictor::None,
-        2 if bits == 8 * dtype.bytes() => Predictor::Horizontal,
-        3 if dtype.family() == 'f' => Predictor::Float,
-        other => return Err(unsupported(&format!("predictor {other} on {bits}-bit samples"))),
-    };
-    Ok((codec, predictor))
 }

@@ -1,31 +1,30 @@
 //! Pages, of one file or of many, as one volume.
 
-use std::{
-    collections::HashSet,
-    ops::Range,
-    path::{Path, PathBuf},
-};
+use std::{fs::File, ops::Range, path::Path};
 
 use super::{
+    calibration::{self, SIGNED_OFFSET},
+    coding::Codec,
     decode::PageReader,
-    directory::{TiffFile, tag},
-    metadata,
-    page::{Codec, Form, Page},
+    page::{Form, Page},
+    pictures,
+    place::Place,
 };
 use crate::{
-    DType, Samples, Source,
+    DType, Samples, Size, Source,
     error::{Result, ensure, err},
-    formats::{Access, Format, Header, Input, ReadOptions, pieces::CODEC_BYTES, threads::fill_each},
-    volume::{check_access, for_each_stretch, region_len},
+    formats::{Access, Format, Header, Input, ReadOptions, convert::Scale, pieces::CODEC_BYTES, threads::fill_each},
+    volume::{RawVolume, check_access, for_each_stretch, region_len},
 };
 
-/// Only the place of each page is kept, and its directory is read again when it is wanted.
-#[derive(Default)]
-pub(crate) struct Stack {
-    files: Vec<PathBuf>,
-    /// For each page, its file and the offset of its directory.
-    places: Vec<(usize, u64)>,
-    form: Option<Form>,
+/// Zstandard's usual levels look no further back than this.
+const ZSTD_WINDOW_BYTES: u64 = 8 << 20;
+
+pub(super) struct Stack {
+    places: Vec<Place>,
+    form: Form,
+    /// The type of the values once they are calibrated.
+    shown: DType,
     coarse: bool,
     /// What decoding a compressed page takes, or zero if none is.
     decoder_bytes: u64,
@@ -34,92 +33,98 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
-    pub fn pages(&self) -> usize {
-        self.places.len()
-    }
-
-    /// Checks and adds every page of a file, and returns the first. In errors a page is called
-    /// `name(its number)`, and those before it `plural`.
-    pub(super) fn add(&mut self, path: &Path, name: impl Fn(usize) -> String, plural: &str) -> Result<Page> {
-        let file = TiffFile::open(path)?;
-        let (mut at, mut seen, mut first) = (file.first_directory, HashSet::new(), None);
-        while at != 0 {
-            ensure!(seen.insert(at), InvalidData, "its header is damaged: its pages form a loop");
-            let directory = file.directory(at)?;
-            let place = (self.files.len(), std::mem::replace(&mut at, directory.next));
-            // Thumbnails and the smaller levels of a pyramid are flagged.
-            if directory.number(tag::SUBFILE_TYPE)?.is_some_and(|flags| flags & 1 == 1) && (first.is_some() || at != 0)
-            {
+    /// Checks every page against `first`. Errors name the file of a page unless it is `named`.
+    pub fn new(places: Vec<Place>, first: &Page, named: Option<&Path>, options: &ReadOptions) -> Result<Self> {
+        let (form, shown) = (first.form, calibrated_dtype(&places, first));
+        let mut stack = Self { places: Vec::new(), form, shown, coarse: false, decoder_bytes: 0, strip_rows: 0 };
+        let mut has_mixed_greys = false;
+        for (index, place) in places.iter().enumerate() {
+            if places[..index].last().is_some_and(|last| last.directory == place.directory && last.file == place.file) {
                 continue;
             }
-            let page = Page::new(directory)?;
-            let (form, before) = (*self.form.get_or_insert(page.form), self.pages());
-            let others = if before == 1 {
-                "the one before it is".into()
-            } else {
-                format!("the {before} {plural} before it are")
-            };
-            ensure!(
-                page.form == form,
-                InvalidData,
-                "{} is {}, but {others} {form}; a volume needs {plural} of one size and type",
-                name(before),
-                page.form
-            );
-            self.coarse |= page.has_large_compressed_chunks();
-            if page.codec != Codec::None {
-                self.strip_rows = self.strip_rows.max(page.chunk_height);
-                let tables = 16 * page.offsets.len() as u64;
-                self.decoder_bytes = self.decoder_bytes.max(CODEC_BYTES + tables + 9 * page.row_bytes() as u64);
-            }
-            self.places.push(place);
-            first.get_or_insert(page);
+            let is_named = Some(&*place.file) == named;
+            let checked = place.page().and_then(|page| {
+                has_mixed_greys |= page.is_inverted() != first.is_inverted();
+                check_form(page.form, form, index, is_named)?;
+                stack.allow_for(&page, options)
+            });
+            checked.map_err(|error| if is_named { error } else { error.about(place.file.display()) })?;
         }
-        self.files.push(path.into());
-        first.ok_or_else(|| err!(InvalidData, "it holds no image"))
+        if has_mixed_greys {
+            log::warn!("some pages show zero as white and others as black, and all are read as they are stored");
+        }
+        Ok(Self { places, ..stack })
     }
 
-    /// One page from each file, in the order given.
-    pub fn of_slices(files: &[PathBuf], options: &ReadOptions) -> Result<Input> {
-        let (mut stack, mut header) = (Self::default(), None);
-        for (index, path) in files.iter().enumerate() {
-            let page = stack.add(path, |_| "it".into(), "slices").map_err(|error| error.about(path.display()))?;
-            let pages = stack.pages() - index;
-            ensure!(
-                pages == 1,
-                InvalidData,
-                "{} has {pages} pages, so it is no slice; name that file itself, or move it out of the folder",
-                path.display()
-            );
-            header.get_or_insert_with(|| metadata::of_slices(&page, files.len()));
-        }
-        stack.into_input(header.ok_or_else(|| err!(InvalidData, "there are no slices"))?, Format::Slices, options)
+    /// Notes what decoding a page costs.
+    fn allow_for(&mut self, page: &Page, options: &ReadOptions) -> Result<()> {
+        let state_bytes = match page.codec {
+            Codec::None => return Ok(()),
+            Codec::Zstd => page.decoded_bytes(0).min(ZSTD_WINDOW_BYTES),
+            Codec::Picture(picture) => pictures::decoder_bytes(picture, page),
+            _ => 0,
+        };
+        ensure!(
+            page.codec == Codec::Zstd || state_bytes <= options.buffer_bytes.max(CODEC_BYTES),
+            BudgetTooSmall,
+            [host_memory],
+            "a strip or tile takes {} to decode, which must fit the reader's share of memory; allow more memory",
+            Size::from(state_bytes)
+        );
+        self.coarse |= page.has_large_compressed_chunks();
+        self.strip_rows = self.strip_rows.max(page.chunk_height);
+        let tables = 16 * page.offsets.len() as u64;
+        self.decoder_bytes = self.decoder_bytes.max(CODEC_BYTES + state_bytes + tables + 9 * page.row_bytes() as u64);
+        Ok(())
+    }
+
+    fn is_calibrated(&self) -> bool {
+        self.places.iter().any(|place| place.calibration.is_some())
     }
 
     /// Axes of length 1 aside, the header's last must be those of a page, and the others number the pages.
-    pub(super) fn into_input(self, header: Header, format: Format, options: &ReadOptions) -> Result<Input> {
-        header.bytes()?;
-        let form = self.form.ok_or_else(|| err!(InvalidData, "it holds no image"))?;
+    pub fn into_input(self, mut header: Header, first: &Page, format: Format, options: &ReadOptions) -> Result<Input> {
+        ensure!(
+            header.bytes()? == self.form.bytes().saturating_mul(self.places.len() as u64),
+            InvalidData,
+            "its header is damaged: its axes do not suit its {} pages",
+            self.places.len()
+        );
+        let signed = Some(Scale { slope: 1.0, intercept: -SIGNED_OFFSET });
+        let is_signed = |place: &Place| place.calibration.as_ref().is_some_and(|by| by.scale() == signed);
+        if self.places.iter().all(is_signed) {
+            // This is only ImageJ's way to store int16.
+            header.dtype = self.shown;
+        } else {
+            header.scale_to(self.shown);
+        }
         let access = match (self.coarse, self.decoder_bytes) {
             (true, _) => Access::Slices,
             (false, 0) => Access::Any,
             (false, _) => Access::Strips(self.strip_rows),
         };
-        let threads = if self.decoder_bytes > 0 { options.threads_of(self.decoder_bytes) } else { 1 };
-        let source = Box::new(StackSource { stack: self, threads, form, shape: header.shape.clone(), current: None });
+        let source: Box<dyn Source> = match first.contiguous_start().filter(|_| self.is_one_array()) {
+            Some(start) => {
+                let (path, swapped) = (&self.places[0].file, first.directory.file.swapped());
+                Box::new(RawVolume::new(File::open(path)?, path.display(), &header.shape, header.dtype, start, swapped))
+            }
+            None => {
+                let threads = if self.decoder_bytes > 0 { options.threads_of(self.decoder_bytes) } else { 1 };
+                Box::new(StackSource { stack: self, threads, shape: header.shape.clone(), current: None })
+            }
+        };
         Ok(Input { header, format, access, source, companions: Vec::new() })
     }
-}
 
-struct StackSource {
-    stack: Stack,
-    threads: usize,
-    form: Form,
-    shape: Vec<usize>,
-    current: Option<(usize, PageReader)>,
-}
+    /// Whether the pages follow each other behind one directory, and need no calibration.
+    fn is_one_array(&self) -> bool {
+        let follows = |pair: &[Place]| {
+            (&pair[0].file, pair[0].directory, pair[0].shift + self.form.bytes())
+                == (&pair[1].file, pair[1].directory, pair[1].shift)
+        };
+        self.places.len() > 1 && self.places.windows(2).all(follows) && !self.is_calibrated()
+    }
 
-impl Stack {
     /// `current` is the reader that was last used, which is kept if it is this page's.
     fn read_page(
         &self,
@@ -128,20 +133,51 @@ impl Stack {
         within: &[Range<usize>; 4],
         out: &mut [u8],
     ) -> Result<()> {
-        let (file, at) = self.places[number];
+        let (place, stored) = (&self.places[number], self.form.dtype);
         let mut read = || {
             let mut reader = match current.take() {
                 Some((current, reader)) if current == number => reader,
                 _ => {
-                    let page = Page::new(TiffFile::open(&self.files[file])?.directory(at)?)?;
-                    ensure!(Some(page.form) == self.form, InvalidData, "it changed while it was being read");
+                    let page = place.page()?;
+                    ensure!(page.form == self.form, InvalidData, "it changed while it was being read");
                     PageReader::new(page)
                 }
             };
-            reader.read(within, out).map(|()| *current = Some((number, reader)))
+            reader.read(within, &mut out[..region_len(within) * stored.bytes()])?;
+            if place.calibration.is_some() || self.shown != stored {
+                calibration::apply(place.calibration.as_deref(), out, stored, self.shown);
+            }
+            *current = Some((number, reader));
+            Ok(())
         };
-        read().map_err(|error| error.about(self.files[file].display()))
+        read().map_err(|error| error.about(place.file.display()))
     }
+}
+
+fn check_form(found: Form, form: Form, before: usize, is_page: bool) -> Result<()> {
+    if found == form {
+        return Ok(());
+    }
+    let (name, plural) = if is_page { (format!("page {}", before + 1), "pages") } else { ("it".into(), "slices") };
+    let others =
+        if before == 1 { "the one before it is".into() } else { format!("the {before} {plural} before it are") };
+    Err(err!(InvalidData, "{name} is {found}, but {others} {form}; a volume needs {plural} of one size and type"))
+}
+
+/// A type that holds the values of every page.
+fn calibrated_dtype(places: &[Place], first: &Page) -> DType {
+    let scales = places.iter().map(|place| place.calibration.as_ref().map_or(Some(Scale::NONE), |by| by.scale()));
+    if scales.clone().any(|scale| scale.is_none()) {
+        return DType::F32;
+    }
+    Scale::dtype(scales.flatten(), first.form.dtype, first.bits as u32)
+}
+
+struct StackSource {
+    stack: Stack,
+    threads: usize,
+    shape: Vec<usize>,
+    current: Option<(usize, PageReader)>,
 }
 
 impl Source for StackSource {
@@ -150,15 +186,15 @@ impl Source for StackSource {
     }
 
     fn dtype(&self) -> DType {
-        self.form.dtype
+        self.stack.shown
     }
 
     fn read(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
-        check_access(&self.shape, self.form.dtype, region, out)?;
+        check_access(&self.shape, self.stack.shown, region, out)?;
         // Axes of length 1 may stand anywhere, in the header or on the page.
         let (mut outer_shape, mut outer): (Vec<usize>, Vec<_>) =
             self.shape.iter().copied().zip(region.iter().cloned()).filter(|axis| axis.0 > 1).unzip();
-        let Form { planes, height, width, samples, .. } = self.form;
+        let Form { planes, height, width, samples, .. } = self.stack.form;
         let mut within = [samples, width, height, planes].map(|side| outer.pop_if(|_| side > 1).unwrap_or(0..1));
         within.reverse();
         outer_shape.truncate(outer.len());
@@ -167,7 +203,7 @@ impl Source for StackSource {
             numbers.extend(stretch.starts().flat_map(|first| first as usize..first as usize + stretch.run));
             Ok(())
         })?;
-        let page_bytes = (region_len(&within) * self.form.dtype.bytes()).max(1);
+        let page_bytes = (region_len(&within) * self.stack.shown.bytes()).max(1);
         let (out, stack) = (out.as_bytes_mut(), &self.stack);
         if self.threads > 1 && numbers.len() > 1 {
             let read = |index: usize, out: &mut [u8]| stack.read_page(&mut None, numbers[index], &within, out);

@@ -9,18 +9,22 @@ use std::{
 };
 
 use super::{
-    description,
-    directory::{kind, tag},
+    description::{Dialect, warn_of_imagej},
+    directory::{TiffFile, kind, tag},
+    entry::Entry,
+    output::{Output, page_rank},
 };
 use crate::{
-    error::{Error, Result, ensure},
+    error::{Error, Result, ensure, err},
     formats::{Header, disk},
     volume::{RawVolume, show_shape},
 };
 
 const DATA_START: u64 = 16;
-/// Where the samples start if the only directory comes before them.
+/// Where the samples start if the only directory comes before them, unless that needs more room.
 const IMAGEJ_DATA_START: u64 = 4096;
+/// A directory with the entries that every page has is smaller than this, apart from its lists of samples.
+const DIRECTORY_BYTES: u64 = 512;
 const CLASSIC_BYTES: u64 = u32::MAX as u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,47 +34,68 @@ enum Container {
     ImageJ,
 }
 
-/// How many of the last axes make up a page. Channels that come last are interleaved samples.
-pub(crate) fn page_rank(header: &Header) -> usize {
-    let interleaved = header.axes.as_ref().is_some_and(|axes| axes.as_str().ends_with(['C', 'S']));
-    match header.shape[..] {
-        [.., _, _, 2..=0xffff] if interleaved => 3,
-        _ => header.shape.len().min(2),
-    }
-}
-
 struct Pages {
     count: u64,
-    height: u64,
-    width: u64,
-    samples: u64,
     bytes: u64,
-    description: String,
+    dialect: Dialect,
+    /// The entries that every page has, and those that only the first has.
+    common_entries: Vec<Entry>,
+    first_entries: Vec<Entry>,
     container: Container,
 }
 
-struct Entry {
-    tag: u16,
-    kind: u16,
-    count: usize,
-    value: Vec<u8>,
-}
-
-impl Entry {
-    fn new<T: bytemuck::Pod>(tag: u16, kind: u16, values: &[T]) -> Self {
-        Self { tag, kind, count: values.len(), value: bytemuck::cast_slice(values).into() }
+impl Pages {
+    fn data_start(&self) -> u64 {
+        match self.container {
+            Container::ImageJ => match DIRECTORY_BYTES + entry_bytes(&self.first_entries) {
+                ..=IMAGEJ_DATA_START => IMAGEJ_DATA_START,
+                // A coarse step keeps the samples in their place when the description changes a little.
+                bytes => bytes.next_multiple_of(1 << 20),
+            },
+            _ => DATA_START,
+        }
     }
 }
 
+fn entry_bytes(entries: &[Entry]) -> u64 {
+    entries.iter().map(|entry| 24 + entry.value.len() as u64).sum()
+}
+
+/// Refuses a volume that the file cannot hold, and warns of what ImageJ will not find in it.
 pub(crate) fn check(header: &Header, ome: bool) -> Result<()> {
-    pages(header, ome).map(drop)
+    let (pages, output) = (pages(header, ome)?, Output::new(header));
+    pages.dialect.warn_of_dropped_fields(&output);
+    let is_big = pages.container == Container::Big;
+    if !ome && (is_big || pages.dialect == Dialect::Shaped) {
+        warn_of_imagej(&output, is_big);
+    }
+    Ok(())
 }
 
 pub(crate) fn create(path: &Path, name: &Path, header: &Header, ome: bool) -> Result<RawVolume<File>> {
-    let pages = pages(header, ome)?;
+    let mut pages = pages(header, ome)?;
+    // A draft that is being resumed has samples already, which must stay where they are.
+    match draft_start(path) {
+        Some(DATA_START) if pages.container == Container::ImageJ => pages.container = Container::Big,
+        Some(start) if start != pages.data_start() => {
+            return Err(err!(
+                InvalidData,
+                "the unfinished {} was laid out by another version of stillvox; finish it with that one, or start \
+                 again",
+                name.display()
+            ));
+        }
+        _ => {}
+    }
     let file = disk::open_kept(path).map_err(|cause| Error::file("write", name, cause))?;
-    let start = lay_out(&file, header, &pages).map_err(|cause| Error::file("write", name, cause))?;
-    Ok(RawVolume::new(file, name.display(), &header.shape, header.dtype, start, false))
+    lay_out(&file, &pages).map_err(|cause| Error::file("write", name, cause))?;
+    Ok(RawVolume::new(file, name.display(), &header.shape, header.dtype, pages.data_start(), false))
+}
+
+/// Where the samples start in a file that was laid out before.
+fn draft_start(path: &Path) -> Option<u64> {
+    let file = TiffFile::open(path).ok()?;
+    file.directory(file.first_directory).ok()?.number(tag::STRIP_OFFSETS).ok()?
 }
 
 /// The samples of a file of one page that [`create`] made.
@@ -93,29 +118,25 @@ fn pages(header: &Header, ome: bool) -> Result<Pages> {
         show_shape(page)
     );
     let count: u64 = outer.iter().map(|&side| side as u64).product();
-    let (rank, bytes) = (page_rank(header), header.bytes()? / count);
-    let imagej = description::imagej(header, rank).filter(|text| !ome && text.len() < 2048);
-    let one_directory = imagej.is_some() && count > 1 && bytes <= CLASSIC_BYTES / 2;
-    let description = match imagej {
-        Some(text) => text,
-        None if ome => description::ome(header, rank)?,
-        None => description::shaped(header, rank),
-    } + "\0";
-    let container = match count * (bytes + 512 + 8 * samples) + description.len() as u64 {
+    let (output, bytes) = (Output::new(header), header.bytes()? / count);
+    let plain_bytes = count.saturating_mul(bytes + DIRECTORY_BYTES + 8 * samples);
+    let dialect = if ome { Dialect::Ome } else { Dialect::for_plain_name(&output, plain_bytes >= CLASSIC_BYTES) };
+    let first_entries = dialect.first_entries(&output)?;
+    let container = match plain_bytes.saturating_add(entry_bytes(&first_entries)) {
         ..CLASSIC_BYTES => Container::Classic,
-        _ if one_directory => Container::ImageJ,
+        _ if dialect == Dialect::ImageJ && count > 1 && bytes <= CLASSIC_BYTES / 2 => Container::ImageJ,
         _ => Container::Big,
     };
-    Ok(Pages { count, height, width, samples, bytes, description, container })
+    let mut common_entries = sample_entries(header, [height, width, samples]);
+    common_entries.extend(dialect.resolution_entries(&output));
+    Ok(Pages { count, bytes, dialect, common_entries, first_entries, container })
 }
 
-/// Returns where the samples start.
-fn lay_out(file: &File, header: &Header, pages: &Pages) -> io::Result<u64> {
-    let (big, description, all_bytes) =
-        (pages.container == Container::Big, &pages.description, pages.count * pages.bytes);
-    let (start, mut at, directories) = match pages.container {
-        Container::ImageJ => (IMAGEJ_DATA_START, 8, 1),
-        _ => (DATA_START, (DATA_START + all_bytes).next_multiple_of(8), pages.count),
+fn lay_out(file: &File, pages: &Pages) -> io::Result<()> {
+    let (big, start, all_bytes) = (pages.container == Container::Big, pages.data_start(), pages.count * pages.bytes);
+    let (mut at, directories) = match pages.container {
+        Container::ImageJ => (8, 1),
+        _ => ((start + all_bytes).next_multiple_of(8), pages.count),
     };
     // A draft never shrinks, or a run that was killed here would find it cut short.
     file.set_len(file.metadata()?.len().max(start + all_bytes))?;
@@ -133,9 +154,9 @@ fn lay_out(file: &File, header: &Header, pages: &Pages) -> io::Result<u64> {
             count: 1,
             value: word(number),
         };
-        let mut entries = common_entries(header, pages);
+        let mut entries = pages.common_entries.clone();
         entries.extend([offset(tag::STRIP_OFFSETS, start + page * pages.bytes), offset(tag::STRIP_BYTES, pages.bytes)]);
-        entries.extend((page == 0).then(|| Entry::new(tag::DESCRIPTION, kind::ASCII, description.as_bytes())));
+        entries.extend(pages.first_entries.iter().filter(|_| page == 0).cloned());
         entries.sort_by_key(|entry| entry.tag);
 
         // Values too long for their entry follow the table.
@@ -155,35 +176,26 @@ fn lay_out(file: &File, header: &Header, pages: &Pages) -> io::Result<u64> {
         at = values_at + values.len() as u64;
         out.write_all(&[table, word(if page + 1 < directories { at } else { 0 }), values].concat())?;
     }
-    out.flush().map(|()| start)
+    out.flush()
 }
 
-fn common_entries(header: &Header, pages: &Pages) -> Vec<Entry> {
+fn sample_entries(header: &Header, [height, width, samples]: [u64; 3]) -> Vec<Entry> {
     let long = |tag, number: u64| Entry::new(tag, kind::LONG, &[number as u32]);
     let shorts = |tag, number: u64, count: u64| Entry::new(tag, kind::SHORT, &vec![number as u16; count as usize]);
-    let colour = matches!(pages.samples, 3 | 4);
+    let colour = matches!(samples, 3 | 4);
     let format = 1 + "uif".find(header.dtype.family()).unwrap_or(0) as u64;
     let mut entries = vec![
-        long(tag::WIDTH, pages.width),
-        long(tag::HEIGHT, pages.height),
-        long(tag::ROWS_PER_STRIP, pages.height),
-        shorts(tag::BITS, 8 * header.dtype.bytes() as u64, pages.samples),
-        shorts(tag::SAMPLE_FORMAT, format, pages.samples),
-        shorts(tag::SAMPLES, pages.samples, 1),
+        long(tag::WIDTH, width),
+        long(tag::HEIGHT, height),
+        long(tag::ROWS_PER_STRIP, height),
+        shorts(tag::BITS, 8 * header.dtype.bytes() as u64, samples),
+        shorts(tag::SAMPLE_FORMAT, format, samples),
+        shorts(tag::SAMPLES, samples, 1),
         shorts(tag::COMPRESSION, 1, 1),
-        shorts(tag::PHOTOMETRIC, if colour { 2 } else { 1 }, 1),
-        shorts(tag::RESOLUTION_UNIT, 1, 1),
+        shorts(tag::PHOTOMETRIC, if colour { 2 } else { (!header.extras.is_inverted).into() }, 1),
     ];
-    let extra = pages.samples - if colour { 3 } else { 1 };
+    let extra = samples - if colour { 3 } else { 1 };
     entries.extend((extra > 0).then(|| shorts(tag::EXTRA_SAMPLES, 0, extra)));
-    let sizes = header.spacing.iter().flatten().rev().copied().chain([1.0; 2]);
-    for (tag, size) in [tag::X_RESOLUTION, tag::Y_RESOLUTION].into_iter().zip(sizes) {
-        // Pixels over units. The smaller is rounded first, so that the error falls on the one with nine digits.
-        let smaller = (size.min(1.0 / size) * 1e9).round().max(1.0);
-        let parts = if size < 1.0 { [smaller / size, smaller] } else { [smaller, smaller * size] };
-        let [pixels, units] = parts.map(|part| part.round() as u32);
-        entries.push(Entry { count: 1, ..Entry::new(tag, kind::RATIONAL, &[pixels, units]) });
-    }
     entries
 }
 
@@ -192,14 +204,13 @@ mod tests {
     use ::tiff::decoder::{Decoder, DecodingResult};
 
     use super::*;
-    use crate::{DType, Samples, Sink};
+    use crate::{DType, Samples, Sink, formats::Channel};
 
     #[test]
     fn another_reader_takes_the_bigtiff_layout() {
         let header = Header::bare(vec![3, 2, 5], DType::U16);
         let file = tempfile::NamedTempFile::new().unwrap();
-        lay_out(file.as_file(), &header, &Pages { container: Container::Big, ..pages(&header, false).unwrap() })
-            .unwrap();
+        lay_out(file.as_file(), &Pages { container: Container::Big, ..pages(&header, false).unwrap() }).unwrap();
         let mut values = Samples::new(DType::U16, 30).unwrap();
         values.as_mut_slice().unwrap().iter_mut().zip(0u16..).for_each(|(value, index)| *value = index);
         samples(file.reopen().unwrap(), file.path(), &header).write(&[0..3, 0..2, 0..5], &values).unwrap();
@@ -209,5 +220,23 @@ mod tests {
         decoder.seek_to_image(2).unwrap();
         assert!(matches!(decoder.read_image().unwrap(), DecodingResult::U16(page) if page == Vec::from_iter(20..30)));
         assert_eq!(crate::formats::open(file.path(), &Default::default()).unwrap().header.shape, header.shape);
+    }
+
+    #[test]
+    #[cfg_attr(not(unix), ignore = "it needs sparse files")]
+    fn a_stack_over_4_gb_has_room_for_its_channels_and_a_draft_keeps_its_layout() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut header = Header::labelled("ZCYX".chars().zip([1100, 2, 1024, 1024]), DType::I16);
+        let channel = Channel { name: Some("GFP".into()), colour: Some([0, 255, 0]), range: Some([-5.0, 9.0]) };
+        header.extras.channels = vec![channel; 2];
+        let path = folder.path().join("new.tif");
+        create(&path, &path, &header, false).unwrap().write_bytes(&[0..1, 0..1, 0..1, 0..1024], &[7; 2048]).unwrap();
+        assert_eq!(crate::formats::open(&path, &Default::default()).unwrap().header, header);
+
+        let path = folder.path().join("old.tif");
+        let as_big = Pages { container: Container::Big, ..pages(&header, false).unwrap() };
+        lay_out(&File::create(&path).unwrap(), &as_big).unwrap();
+        create(&path, &path, &header, false).unwrap();
+        assert_eq!(draft_start(&path), Some(DATA_START));
     }
 }

@@ -8,9 +8,12 @@ use std::{
 
 use crate::error::{Error, Result, lock};
 
+/// Empty until the answer is found.
+type Slot<V> = Arc<Mutex<Option<Result<V>>>>;
+
 /// It forgets everything when it is full.
 pub(super) struct Remembered<K, V> {
-    answers: Mutex<HashMap<K, Arc<Mutex<Option<Result<V>>>>>>,
+    answers: Mutex<HashMap<K, Slot<V>>>,
     capacity: usize,
 }
 

@@ -7,20 +7,20 @@ use hayro_jpeg2000::{DecodeSettings, DecoderContext, Image};
 use super::form::Form;
 
 /// What either decoder may need for each sample of a frame.
-pub(super) const SAMPLE_BYTES: u64 = 24;
+pub(in crate::formats) const SAMPLE_BYTES: u64 = 24;
 /// The markers that open a JPEG 2000 codestream.
-pub(super) const CODESTREAM: [u8; 4] = [0xff, 0x4f, 0xff, 0x51];
+pub(in crate::formats) const CODESTREAM: [u8; 4] = [0xff, 0x4f, 0xff, 0x51];
 
 fn bytes(samples: impl Iterator<Item = i32>, form: Form) -> Vec<u8> {
     samples.flat_map(|sample| sample.to_le_bytes().into_iter().take(form.dtype.bytes())).collect()
 }
 
-pub(super) fn jpeg_ls(frame: &[u8], form: Form) -> io::Result<Vec<u8>> {
+pub(in crate::formats) fn jpeg_ls(frame: &[u8], form: Form) -> io::Result<Vec<u8>> {
     let (samples, ..) = jpegls::decode(frame, form.columns as u32, form.rows as u32).map_err(io::Error::other)?;
     Ok(bytes(samples.into_iter().map(i32::from), form))
 }
 
-pub(super) fn jpeg_2000(frame: &[u8], form: Form) -> io::Result<Vec<u8>> {
+pub(in crate::formats) fn jpeg_2000(frame: &[u8], form: Form) -> io::Result<Vec<u8>> {
     // Some writers wrap the codestream in a JP2 file.
     let frame = &frame[frame.windows(4).position(|markers| markers == CODESTREAM).unwrap_or(0)..];
     let mismatch = || io::Error::other("a JPEG 2000 frame has another size than the file gives");

@@ -4,7 +4,7 @@ use crate::DType;
 
 /// What the frames of a volume must have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Form {
+pub(in crate::formats) struct Form {
     pub rows: usize,
     pub columns: usize,
     pub samples: usize,

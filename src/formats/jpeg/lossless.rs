@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Bytes, Read};
 use super::form::Form;
 use crate::formats::pieces::{self, Stream};
 
-pub(super) const START: [u8; 2] = [0xff, 0xd8];
+pub(in crate::formats) const START: [u8; 2] = [0xff, 0xd8];
 const LOSSLESS_FRAME: u8 = 0xc3;
 const TABLES: u8 = 0xc4;
 const SCAN: u8 = 0xda;
@@ -131,7 +131,7 @@ fn read_header(bits: &mut Bits, form: Form) -> io::Result<Scan> {
 }
 
 /// Gives little-endian samples.
-pub(super) fn decode(frame: BufReader<Stream>, form: Form) -> io::Result<Stream> {
+pub(in crate::formats) fn decode(frame: BufReader<Stream>, form: Form) -> io::Result<Stream> {
     let mut bits = Bits { bytes: frame.bytes(), window: 0, held: 0 };
     let Scan { tables, precision, predictor, shift, restart_rows } = read_header(&mut bits, form)?;
     let (step, mut numbers) = (form.samples, 0..form.rows);
