@@ -16,6 +16,7 @@ from common import build
 from numpy.typing import NDArray
 
 NAMES = "a.npy a.raw a.tif a.ome.tif tiffs/ a.png a.png/ a.nrrd a.mha a.mrc a.nii a.nii.gz a.h5 a.zarr dicom".split()
+NAMES += ["a.ome.zarr"]
 SIDE = 256
 # Of the time for twice the voxels.
 MOST_GROWTH = 2.5
@@ -56,7 +57,8 @@ def trial(binary: str, name: str, shape: tuple[int, int, int], options: str) -> 
             save_dicom(folder / name, volume)
         else:
             np.save(folder / "in.npy", volume.reshape(-1, shape[2]) if name == "a.png" else volume)
-            results["write"] = measure(binary, folder, f"in.npy {name} {options}")
+            levels = "--levels 4" if name == "a.ome.zarr" else ""
+            results["write"] = measure(binary, folder, f"in.npy {name} {options} {levels}")
             (folder / "in.npy").unlink()
         raw = f"--raw {','.join(map(str, shape))}:u16" if name == "a.raw" else ""
         results["read"] = measure(binary, folder, f"{name} out.npy {options} {raw}")

@@ -130,7 +130,7 @@ def open(
 ) -> FileArray:
     """Opens a file or a folder in any format that `denoise_file` reads. No voxel is read until it is sliced.
 
-    A Zarr store may also be named by its s3://, https:// or http:// address, as a string.
+    A Zarr store may also be named by its s3://, https:// or http:// address.
 
     Args:
         dataset: Which array or series to read, in a file or a folder that has several.

@@ -21,7 +21,11 @@ use std::{ffi::OsString, io::Write};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::outcome::{Outcome, failure};
-use crate::{Error, ErrorKind, error::err};
+use crate::{
+    Error, ErrorKind,
+    error::err,
+    formats::location::{is_address, shown},
+};
 
 /// Total-variation denoising of volumes of any size, on any GPU or on the CPU
 #[derive(Parser)]
@@ -65,9 +69,12 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
-            let _ = error.print();
+            // The parser's message may quote an address with its password.
+            let hide = |text: String, word: &OsString| text.replace(&*word.to_string_lossy(), &shown(word.as_ref()));
+            let text = arguments.iter().filter(|word| is_address(word.as_ref())).fold(error.to_string(), hide);
+            let _ = if text == error.to_string() { error.print() } else { write!(std::io::stderr(), "{text}") };
             if error.use_stderr() && arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json") {
-                let _ = writeln!(std::io::stdout(), "{}", failure(&misuse(&error)));
+                let _ = writeln!(std::io::stdout(), "{}", failure(&misuse(&text)));
             }
             return if error.use_stderr() { 2 } else { 0 };
         }
@@ -105,7 +112,6 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 }
 
 /// The first paragraph of the parser's message.
-fn misuse(error: &clap::Error) -> Error {
-    let text = error.to_string();
+fn misuse(text: &str) -> Error {
     err!(InvalidArgument, "{}", text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
 }

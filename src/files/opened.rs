@@ -11,8 +11,8 @@ use super::{
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, Plan,
     denoise::ProblemSettings,
-    error::{Result, advise},
-    formats::{Access, Header, Input, ReadOptions},
+    error::{Result, advise, ensure},
+    formats::{Access, Header, Input, ReadOptions, location::is_address},
     kernel::InOut,
     memory::{self, MemoryKind},
     number,
@@ -37,6 +37,8 @@ pub(super) struct OpenedJob {
 
 impl OpenedJob {
     pub fn new(job: &Job, settings: &DenoiserBuilder, devices: &[Device]) -> Result<Self> {
+        let is_on_disk = !settings.scratch.as_deref().is_some_and(is_address);
+        ensure!(is_on_disk, InvalidArgument, [scratch], "the scratch folder must be on a disk, and not on a server");
         let given_axes = settings.problem.parsed_axes()?;
         let crop = job.region.as_deref().map(str::parse).transpose()?.or(settings.region.as_deref().map(Crop::of));
         let host_budget = memory::host_budget(settings.host_memory)?;

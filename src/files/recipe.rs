@@ -1,5 +1,7 @@
 //! The flags that repeat a job, which its output records.
 
+use std::path::Path;
+
 use super::{crop, job::Job};
 use crate::{
     denoise::{ProblemSettings, SETTINGS},
@@ -20,15 +22,20 @@ pub(super) struct Recipe {
     others: Vec<(&'static str, Option<String>)>,
 }
 
+/// Without the folders above it, which say more of its owner than of the file. A path into a store keeps the store's name.
+fn name_of(input: &Path) -> String {
+    if is_address(input) {
+        return shown(input);
+    }
+    let path = if input.file_name().is_some() { input.into() } else { resolved(input) };
+    let names = Vec::from_iter(path.iter().map(|name| name.to_string_lossy()));
+    let store = names.iter().rposition(|name| name.to_lowercase().ends_with(".zarr"));
+    names[store.unwrap_or(names.len().saturating_sub(1))..].join("/")
+}
+
 impl Recipe {
     /// `given` has the settings as the user gave them, and `crop` is the region if one was asked for.
     pub fn new(job: &Job, given: &ProblemSettings, crop: Option<&Region>) -> Self {
-        // The folders above a file say more of its owner than of the file.
-        let input = match job.input.file_name() {
-            _ if is_address(&job.input) => shown(&job.input),
-            Some(name) => name.to_string_lossy().into(),
-            None => resolved(&job.input).file_name().unwrap_or_default().to_string_lossy().into(),
-        };
         // The default count may change in a later version.
         let iterations = given.tolerance.is_none().then(|| given.iterations());
         let others = vec![
@@ -39,7 +46,7 @@ impl Recipe {
             ("levels", job.levels.clone()),
             ("ome-zarr-version", job.ome_zarr_version.clone()),
         ];
-        Self { input, problem: ProblemSettings { iterations, ..given.clone() }, others }
+        Self { input: name_of(&job.input), problem: ProblemSettings { iterations, ..given.clone() }, others }
     }
 
     pub fn provenance(&self, weight: f64) -> Provenance {

@@ -82,7 +82,8 @@ impl Upload {
                 [force = "true"],
                 "another run is writing {store}, or was stopped as it did; wait for it, or take the store over"
             );
-            if objects != Objects::Untouched {
+            // A claim may have outlived its run, and the store have been finished or written by another program since.
+            if objects != Objects::Untouched && names.iter().all(|name| zarr::could_be_unfinished(name)) {
                 return Ok(if owner == self.owner { objects } else { Objects::Leftovers });
             }
         }

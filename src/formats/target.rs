@@ -158,7 +158,10 @@ impl Target {
         let axes = Axes::resolve(header.axes.as_ref(), &header.shape)?;
         let fitted = self.losses(header).map(|lost| (None, lost)).or_else(|refusal| {
             let fit = |order: Vec<usize>| self.losses(&reordered(header, &order)).ok().map(|lost| (Some(order), lost));
-            usual_orders(&axes).find_map(fit).ok_or(refusal)
+            // The colours of one picture are no stack of slices.
+            let is_slices = self.is_folder() && !self.is_store();
+            let stacks_channels = |order: &Vec<usize>| is_slices && Some(order[0]) == header.channel_axis();
+            usual_orders(&axes).filter(|order| !stacks_channels(order)).find_map(fit).ok_or(refusal)
         });
         let (order, lost) = fitted.map_err(|error| error.about(self.name.display()))?;
         self.order = order;

@@ -54,12 +54,15 @@ def test_a_shared_weight_is_the_median_of_the_automatic_ones():
     ("words", "message"),
     [
         ("a.nii.gz --into .", "would replace the input"),
-        ("a.nii.gz ./a.nii.gz --into out", "would both become"),
+        ("a.nii.gz ./a.nii.gz --into out", "would both write"),
+        ("scan.mhd scan.nhdr --into out", "would both write out/scan.raw"),
         ("a.nii.gz --into out --suffix /../x.tif", "only at its end"),
         ("a.nii.gz --into out --shared-weight --weight 2", "only one"),
         ("a.nii.gz --into out --iterations 0", "iterations"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(words, message):
+    for name in ["scan.mhd", "scan.nhdr"]:
+        write(noise(2, 3, 4), name)
     assert message in run("batch", *words.split(), code=2).stderr
     assert not Path("out").exists()

@@ -62,3 +62,6 @@ def test_an_output_records_its_own_run_and_info_shows_no_control_character(tmp_p
     assert "\x1b" not in run("info", "first.zarr").stdout
     copy("first.zarr", "second.zarr")
     assert info("second.zarr")["provenance"]["input"] == "first.zarr"
+    copy("first.zarr", "third.ome.zarr")
+    copy(tmp_path / "third.ome.zarr/0", "second.zarr")
+    assert info("second.zarr")["provenance"]["input"] == "third.ome.zarr/0"

@@ -89,6 +89,25 @@ def test_channels_and_levels_go_from_store_to_store_and_follow_a_crop(version):
     assert not Path("out.ome.zarr/1").exists()
 
 
+def test_an_images_name_and_its_other_settings_for_a_viewer_are_kept():
+    with_channels("in.ome.zarr", noise(2, 4, 20, 30))
+    attributes = zarr.open_group("in.ome.zarr", mode="r+").attrs
+    omero = {**attributes["omero"], "name": "Embryo 7", "rdefs": {"defaultZ": 3}}
+    omero["channels"][0] |= {"active": False, "inverted": True, "window": {"min": 0, "max": 4095, "start": 1, "end": 2}}
+    omero["channels"][1] |= {"active": True, "inverted": False}
+    attributes.update(omero=omero, multiscales=[{**attributes["multiscales"][0], "name": "Embryo 7"}])
+    copy("in.ome.zarr", "out.ome.zarr")
+    written = validated("out.ome.zarr", "0.5")[0]
+    assert (written["multiscales"][0]["name"], written["omero"]) == ("Embryo 7", omero)
+
+
+def test_a_colour_picture_stays_in_colour():
+    tifffile.imwrite("in.tif", noise(5, 20, 30, 3, dtype="uint8"), photometric="rgb")
+    copy("in.tif", "out.ome.zarr")
+    channels = validated("out.ome.zarr", "0.5")[0]["omero"]["channels"]
+    assert [channel["color"] for channel in channels] == ["FF0000", "00FF00", "0000FF"]
+
+
 def test_tifffile_finds_the_channels_of_a_store_and_they_come_back():
     with_channels("in.ome.zarr", noise(2, 4, 20, 30))
     assert "coarser levels" in copy("in.ome.zarr", "out.ome.tif")

@@ -111,6 +111,18 @@ def test_a_server_that_hides_the_pyramids_group_behind_an_error_does_not_lose_th
         assert "408" in run("info", f"{web.address}/a.ome.zarr/0", code=1).stderr
 
 
+@pytest.mark.parametrize(("status", "code"), [(403, 0), (401, 1), (400, 1)])
+def test_metadata_that_is_refused_is_never_passed_over_in_silence(status, code):
+    sparse_store(zarr_format=2, attributes={"scale_factor": 0.5})
+    write(VOLUME, "a.ome.zarr", "--spacing", "2,1,1")
+    with web_server(
+        ".", lambda request: status if request.path in ["/a.zarr/.zattrs", "/a.ome.zarr/zarr.json"] else None
+    ) as web:
+        for name in ["a.zarr", "a.ome.zarr/0"]:
+            messages = run("info", f"{web.address}/{name}", code=code).stderr
+            assert re.search(f"(warning|error): .*{status}", messages)
+
+
 def test_chunks_are_fetched_many_at_once_for_the_weight_and_for_the_sweep():
     zarr.create_array("a.zarr", data=noise(400, 16, 16), chunks=(1, 16, 16))
     waiting, crowded, lock = set(), [], threading.Condition()
@@ -153,6 +165,8 @@ def test_a_password_and_a_token_reach_the_server_and_nothing_else(monkeypatch):
     with web_server(".", check) as web:
         address = web.address.replace("//", "//me:hunter%2F2@") + "/a.zarr?token=abc123"
         ran = [run("denoise", address, "out.zarr", "--weight", "0", "--json"), run("batch", address, "--into", "all")]
+        ran += [run("info", address.replace("//", "/")), run("info", "a.zarr", address, "--json", code=2)]
+        ran.append(run("denoise", "a.zarr", "out.npy", "--scratch", address, code=2))
         web.fault = first_time("drop")
         ran.append(run("info", address))
         web.fault = lambda request: 401
@@ -244,6 +258,18 @@ def test_the_chunks_of_an_abandoned_upload_are_not_kept_by_another_run(s3, monke
         web.fault = lambda request: None
         run("denoise", "in.npy", "s3://data/abandoned.ome.zarr", "--weight", "0")
         assert_array_equal(read("s3://data/abandoned.ome.zarr"), VOLUME)
+
+
+def test_a_claim_that_has_outlived_its_run_gives_no_right_to_delete(s3, monkeypatch):
+    target = "s3://data/stale.ome.zarr"
+    with web_server(s3, lambda request: 403 if request.command == "PUT" and "/1/c/" in request.path else None) as web:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", web.address)
+        run("denoise", "in.npy", target, *SETTINGS, code=1)
+        web.fault = lambda request: None
+        assert s3.put("stale.ome.zarr/.zgroup", b'{"zarr_format": 2}')
+        before = s3.objects("stale.ome.zarr")
+        assert "never replaced" in copy("in.npy", target, code=1)
+    assert s3.objects("stale.ome.zarr") == before
 
 
 def test_s3s_refusals_name_the_way_out_and_no_secret(s3, monkeypatch):

@@ -37,7 +37,7 @@ fn only_an_earlier_store_is_replaced() {
         sandbox.write(&format!("{name}/labels/zarr.json"), "{}");
         sandbox.refuses(&format!("denoise small.npy {name} --weight 0 --force"), 1, "never replaced");
     }
-    sandbox.refuses("denoise small.npy b.ome.zarr --weight 0 --axes YXC", 2, "without .ome");
+    sandbox.refuses("denoise small.npy b.ome.zarr --weight 0 --axes TCX", 2, "without .ome");
 }
 
 #[test]

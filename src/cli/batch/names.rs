@@ -95,7 +95,16 @@ pub(super) fn check_distinct(inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<
     };
     let all_inputs: HashMap<String, &PathBuf> = inputs.iter().map(|input| (key(input), input)).collect();
     let mut taken = HashMap::new();
-    for (input, output) in inputs.iter().zip(outputs) {
+    // A detached header has its voxels beside it.
+    let with_companions = |output: &PathBuf| {
+        let companions = Target::for_name(output).map(|target| target.companions()).unwrap_or_default();
+        Vec::from_iter(companions.into_iter().map(|name| output.with_file_name(name)).chain([output.clone()]))
+    };
+    let all_outputs = inputs
+        .iter()
+        .zip(outputs)
+        .flat_map(|(input, output)| with_companions(output).into_iter().map(move |file| (input, file)));
+    for (input, ref output) in all_outputs {
         let (own, wanted) = (shown(input), shown(output));
         if let Some(other) = all_inputs.get(&key(output)) {
             let other = shown(other);
@@ -108,7 +117,7 @@ pub(super) fn check_distinct(inputs: &[PathBuf], outputs: &[PathBuf]) -> Result<
         if let Some(other) = taken.insert(key(output), own.clone()) {
             return Err(err!(
                 InvalidArgument,
-                "{other} and {own} would both become {wanted}; run them into different folders"
+                "{other} and {own} would both write {wanted}; run them into different folders"
             ));
         }
     }

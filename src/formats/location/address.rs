@@ -4,7 +4,10 @@ use std::path::Path;
 
 /// What comes before and after `://`, if this is an address.
 pub(super) fn split(name: &Path) -> Option<(String, &str)> {
-    let (scheme, rest) = name.to_str()?.split_once("://")?;
+    let (scheme, rest) = name.to_str()?.trim_start().split_once(":/")?;
+    // Python's `pathlib` drops one of the slashes.
+    let is_known = ["s3", "http", "https"].iter().any(|known| known.eq_ignore_ascii_case(scheme));
+    let rest = rest.strip_prefix('/').or(is_known.then_some(rest))?;
     // One letter is a drive on Windows.
     let is_scheme = scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+');
     is_scheme.then(|| (scheme.to_ascii_lowercase(), rest))
@@ -36,6 +39,7 @@ mod tests {
     fn an_address_is_shown_without_its_secrets_and_a_path_as_it_is() {
         for (name, expected) in [
             ("https://me:secret@host:80/a@b.zarr?token=secret#x", "https://host:80/a@b.zarr"),
+            (" https:/me:secret@host/a.zarr?token=secret", "https://host/a.zarr"),
             ("HTTP://me:sec@ret@[::1]:80/a.zarr", "http://[::1]:80/a.zarr"),
             ("http://[::1]/a@b.zarr", "http://[::1]/a@b.zarr"),
             ("s3://KEY:sec/r?et@bucket/a.zarr", "s3://bucket/a.zarr"),

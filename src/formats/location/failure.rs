@@ -47,5 +47,9 @@ pub(super) fn explain(error: &object_store::Error, is_s3: bool) -> Error {
     };
     let code = code(last).map(|code| format!(" ({code})")).unwrap_or_default();
     let error = err!(Io, "the server answered {status}{code}; {way_out}");
-    if matches!(status.as_u16(), 400 | 401 | 403 | 405) { error.with_source(Refusal) } else { error }
+    if matches!(status.as_u16(), 400 | 401 | 403 | 405) {
+        error.with_source(Refusal { status: status.as_u16() })
+    } else {
+        error
+    }
 }

@@ -10,4 +10,4 @@ mod server;
 
 pub(crate) use address::{is_address, shown};
 pub(crate) use place::Location;
-pub(crate) use server::is_refusal;
+pub(crate) use server::{is_refusal, may_be_absent};

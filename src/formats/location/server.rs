@@ -45,11 +45,13 @@ pub(crate) trait Server: Send + Sync {
 /// The cause of an error in which a server understood a request and would not serve it.
 #[derive(Debug)]
 #[cfg_attr(not(feature = "remote"), allow(dead_code, reason = "only a client makes one"))]
-pub(super) struct Refusal;
+pub(super) struct Refusal {
+    pub status: u16,
+}
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the server refused the request")
+        write!(f, "the server refused the request with the status {}", self.status)
     }
 }
 
@@ -57,5 +59,14 @@ impl std::error::Error for Refusal {}
 
 /// Whether a server refused. Some answer so for anything that is not there, or that lies outside what they share.
 pub(crate) fn is_refusal(error: &Error) -> bool {
-    std::error::Error::source(error).is_some_and(|cause| cause.is::<Refusal>())
+    refusal(error).is_some()
+}
+
+/// Whether a server answered 403, as S3 does for an absent object to someone who may not list the bucket.
+pub(crate) fn may_be_absent(error: &Error) -> bool {
+    refusal(error).is_some_and(|refusal| refusal.status == 403)
+}
+
+fn refusal(error: &Error) -> Option<&Refusal> {
+    std::error::Error::source(error)?.downcast_ref()
 }

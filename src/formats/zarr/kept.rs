@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::ome;
 use crate::formats::{
     Format, Header, Provenance,
     header::OwnFields,
@@ -19,6 +20,10 @@ const REPLACED: &str = "spacing spacing_unit origin directions frame_seconds ele
 pub(super) struct Kept {
     pub of_array: Map<String, Value>,
     pub of_group: Map<String, Value>,
+    /// The pyramid's.
+    pub name: Option<String>,
+    /// All of OME's settings for a viewer, of which a header has only some.
+    pub omero: Map<String, Value>,
 }
 
 /// Sets the header's own fields, and names what no output gets. `applied` are the attributes that the values were
@@ -40,12 +45,19 @@ pub(super) fn gather(header: &mut Header, of_array: &Value, of_group: &Value, ap
         }
         kept
     };
-    let kept = Kept { of_array: copy(of_array), of_group: copy(of_group) };
+    let (of_image, of_array, of_group) = (ome::own(of_group), copy(of_array), copy(of_group));
+    let mut name = of_image["multiscales"][0]["name"].as_str().map(String::from);
+    let mut omero = of_image["omero"].as_object().cloned().unwrap_or_default();
+    omero.retain(|key, _| !["version", "id"].contains(&key.as_str()));
+    is_private |= name.take_if(|name| is_personal("title", name)).is_some();
+    if omero.get("name").is_some_and(|name| is_personal("title", &name.to_string())) {
+        is_private |= omero.shift_remove("name").is_some();
+    }
+    let kept = Kept { of_array, of_group, name, omero };
     header.extras.unkept.extend(listed("attributes", &too_long));
     header.extras.unkept.extend(is_private.then(|| PERSONAL_FIELDS.into()));
-    if let Some(names) = listed("Zarr attributes", kept.of_array.keys().chain(kept.of_group.keys())) {
-        OwnFields::set(header, Format::Zarr, vec![names], &kept);
-    }
+    let names = listed("Zarr attributes", kept.of_array.keys().chain(kept.of_group.keys()));
+    OwnFields::set(header, Format::Zarr, Vec::from_iter(names), &kept);
 }
 
 impl Kept {
@@ -55,6 +67,10 @@ impl Kept {
         let count = kept.of_array.len() + kept.of_group.len();
         for attributes in [&mut kept.of_array, &mut kept.of_group] {
             attributes.retain(|name, _| own.holds_for(name, header));
+        }
+        // Those settings are listed by channel, and name a slice and a time point.
+        if !own.is_whole_along("TCZ", header) {
+            kept.omero.clear();
         }
         let has_lost = kept.of_array.len() + kept.of_group.len() < count;
         (kept, has_lost)

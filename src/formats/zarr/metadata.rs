@@ -6,7 +6,7 @@ use super::{
     kept::Kept,
     layout::{COMPRESSION_LEVEL, PARTS, StoreKind, chunk_shape},
     node::{ATTRIBUTES, METADATA, Node},
-    ome,
+    ome, omero,
     pyramid::{Level, axes_of},
 };
 use crate::{
@@ -83,7 +83,7 @@ pub(super) fn files(
         }
     };
     let provenance = levels[0].header.extras.provenance.as_ref().map(|made| (Provenance::KEY.into(), made.to_json()));
-    let Kept { of_array: mut of_finest, of_group } = Kept::of(&levels[0].header).0;
+    let Kept { of_array: mut of_finest, of_group, name, omero: own_omero } = Kept::of(&levels[0].header).0;
     for (index, Level { header, .. }) in levels.iter().enumerate() {
         let mut attributes = std::mem::take(&mut of_finest);
         attributes.extend(geometry::attributes(header));
@@ -96,7 +96,7 @@ pub(super) fn files(
         add(kind.array(store, index), ".zarray", of_array(kind, header)?, attributes);
     }
     if kind != StoreKind::Array {
-        let mut attributes = ome::attributes(kind, levels, omero)?;
+        let mut attributes = ome::attributes(kind, levels, omero.map(|new| omero::merged(own_omero, &new)), name)?;
         attributes.extend(of_group.into_iter().chain(provenance));
         let group = match kind {
             StoreKind::Ome04 => json!({"zarr_format": 2}),
@@ -119,6 +119,11 @@ pub(crate) fn withdraw(store: &Location) -> Result<()> {
     let levels = store.names()?.unwrap_or_default().into_iter().filter(|name| name.parse::<u8>().is_ok());
     folders.extend(levels.map(|name| store.join(&name)));
     folders.iter().try_for_each(|folder| METADATA.iter().try_for_each(|name| folder.join(name).delete()))
+}
+
+/// Whether a store of ours can have an entry of this name while it is being written or deleted.
+pub(crate) fn could_be_unfinished(name: &str) -> bool {
+    ["c", ATTRIBUTES, PARTS].contains(&name) || name.parse::<u8>().is_ok()
 }
 
 /// Whether these are the entries of a pyramid of ours, or of a store with one array that is laid out as we do it.

@@ -17,7 +17,7 @@ mod write;
 
 pub(crate) use layout::{PARTS, StoreKind, chunk_shape};
 pub(super) use metadata::losses;
-pub(crate) use metadata::{could_have_written, is_complete, withdraw};
+pub(crate) use metadata::{could_be_unfinished, could_have_written, is_complete, withdraw};
 pub(crate) use pyramid::Levels;
 pub(crate) use read::checksum_of_sample;
 pub(super) use read::{open, recognises};

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     error::{Result, err},
-    formats::location::{Location, is_refusal},
+    formats::location::{Location, is_refusal, may_be_absent},
 };
 
 const MAX_METADATA_BYTES: usize = 32 << 20;
@@ -45,8 +45,11 @@ impl Node {
             Some(attributes) => attributes.take(),
             None if is_version_3 && folder.is_remote() => Value::Null,
             None => match read_json(&folder.join(ATTRIBUTES)) {
-                Err(error) if is_refusal(&error) => {
-                    log::info!("the server will not send {ATTRIBUTES} for {folder}, so it is read without attributes");
+                Err(error) if may_be_absent(&error) => {
+                    log::warn!(
+                        "the server answers 403 for {ATTRIBUTES} in {folder}, which may only mean that there is none; \
+                         if there is, any spacing and any scale of the values in it are missed"
+                    );
                     Value::Null
                 }
                 found => found?.unwrap_or_default(),

@@ -9,11 +9,12 @@ use super::{
     pyramid::{Level, axes_of},
 };
 use crate::{
-    error::Result,
+    ErrorKind,
+    error::{Result, advise},
     formats::{
         Header, Provenance,
         chunked::geometry::{self, Scale},
-        location::Location,
+        location::{Location, is_refusal, may_be_absent},
     },
 };
 
@@ -23,7 +24,7 @@ const MAX_HEIGHT: usize = 4;
 const METHOD: &str = "stillvox";
 
 /// Version 0.5 keeps its attributes under a key of their own.
-fn own(attributes: &Value) -> &Value {
+pub(super) fn own(attributes: &Value) -> &Value {
     attributes.get("ome").unwrap_or(attributes)
 }
 
@@ -45,11 +46,23 @@ pub(super) fn is_ours(attributes: &Value) -> bool {
 /// the attributes of the pyramid's group.
 pub(super) fn describe(header: &mut Header, folder: &Location) -> Result<Option<Value>> {
     for group in std::iter::successors(folder.parent(), Location::parent).take(MAX_HEIGHT) {
-        // A server that fails may be hiding the spacing. A damaged file above the array is not the array's fault.
-        let node = match Node::if_shared(&group) {
+        let node = match Node::at(&group) {
             Ok(Some(node)) => node,
-            Err(error) if group.is_remote() && error.kind() == crate::ErrorKind::Io => return Err(error),
-            _ => continue,
+            Ok(None) => continue,
+            // A server need not share what lies outside the store.
+            Err(error) if is_refusal(&error) && !group.to_string().contains(".zarr") => continue,
+            Err(error) if group.is_remote() && error.kind() == ErrorKind::Io && !may_be_absent(&error) => {
+                return Err(error);
+            }
+            // A damaged file above the array is not the array's fault.
+            Err(error) => {
+                advise!(
+                    Warn,
+                    [axes, spacing],
+                    "{error}; if the array is a level of a pyramid, its axes and spacing are missed"
+                );
+                continue;
+            }
         };
         for pyramid in list(&own(&node.attributes)["multiscales"]) {
             let levels = list(&pyramid["datasets"]);
@@ -107,7 +120,12 @@ fn read(header: &mut Header, pyramid: &Value, level: &Value) {
 }
 
 /// The attributes of a pyramid's group.
-pub(super) fn attributes(kind: StoreKind, levels: &[Level], omero: Option<Value>) -> Result<Map<String, Value>> {
+pub(super) fn attributes(
+    kind: StoreKind,
+    levels: &[Level],
+    omero: Option<Value>,
+    name: Option<String>,
+) -> Result<Map<String, Value>> {
     let header = &levels[0].header;
     let mut scales = geometry::scales(header, &axes_of(header)?);
     scales.iter_mut().filter(|axis| axis.0 == "t").for_each(|axis| axis.1.step = header.extras.frame_seconds);
@@ -133,7 +151,7 @@ pub(super) fn attributes(kind: StoreKind, levels: &[Level], omero: Option<Value>
         json!({"path": index.to_string(), "coordinateTransformations": transformations})
     };
     let mut pyramid = json!({
-        "name": "image",
+        "name": name.as_deref().unwrap_or("image"),
         "axes": scales.iter().map(axis).collect::<Value>(),
         "datasets": levels.iter().enumerate().map(dataset).collect::<Value>(),
         "type": "mean",

@@ -1,6 +1,6 @@
 //! The names, colours and display ranges of an OME-Zarr image's channels.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::pyramid::axes_of;
 use crate::{
@@ -54,6 +54,27 @@ pub(super) fn attributes(header: &Header, coarsest: &mut dyn Source) -> Result<O
         channels.push(entry);
     }
     Ok(Some(json!({"channels": channels})))
+}
+
+/// The input's own settings, with the colours and the ranges of `new`, which are sure to be valid.
+pub(super) fn merged(mut own: Map<String, Value>, new: &Value) -> Value {
+    let old = own.get("channels").cloned().unwrap_or_default();
+    let merge = |(index, new): (usize, &Value)| {
+        let mut entry = new.clone();
+        for (key, value) in old[index].as_object().into_iter().flatten() {
+            match key.as_str() {
+                "color" | "label" => {}
+                "window" => ["min", "max"]
+                    .into_iter()
+                    .filter(|end| value[end].is_number())
+                    .for_each(|end| entry[key][end] = value[end].clone()),
+                _ => entry[key] = value.clone(),
+            }
+        }
+        entry
+    };
+    own.insert("channels".into(), new["channels"].as_array().into_iter().flatten().enumerate().map(merge).collect());
+    own.into()
 }
 
 /// The ends of a viewer's slider, for the types whose whole range is in use.
