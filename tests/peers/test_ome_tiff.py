@@ -170,3 +170,12 @@ def test_the_instrument_and_the_planes_are_kept():
 def test_xml_that_cannot_be_parsed_is_named():
     save("in.ome.tif", VOLUME[0, 0], ome("<Image>"))
     assert "OME-XML cannot be parsed" in copy("in.ome.tif", "out.npy")
+
+
+def test_axes_that_do_not_end_in_a_page_are_reordered_with_their_spacing():
+    np.save("in.npy", noise(9, 8, 2, 7))
+    options = ["--axes", "XYCZ", "--spacing", "1,2,3", "--weight", "300", "--iterations", "4"]
+    run("denoise", "in.npy", "plain.npy", *options)
+    assert "in the order CZYX" in run("denoise", "in.npy", "out.ome.tif", *options).stderr
+    assert_array_equal(tifffile.imread("out.ome.tif"), np.load("plain.npy").transpose(2, 3, 1, 0))
+    assert info("out.ome.tif")["spacing"] == [None, 3, 2, 1]

@@ -291,7 +291,7 @@ fn an_output_says_what_it_cannot_hold() {
         ("b.png/ --axes YXC", "is no stack"),
         ("b.dcm", "only read"),
         ("b.tif.gz", "cannot be compressed"),
-        ("b.ome.tif --axes XYZ", "end in YX"),
+        ("b.ome.tif --axes TCX", "end in YX"),
     ] {
         sandbox.refuses(&format!("denoise in.nrrd {output} --weight 0"), 2, message);
     }
