@@ -1,5 +1,6 @@
 """Python's keywords, against the library's table of settings and the command's flags."""
 
+import json
 import re
 import subprocess
 import sys
@@ -27,9 +28,10 @@ def test_every_flag_of_the_command_is_a_keyword_of_denoise_file(
         "dataset": "any", "device": "cpu", "device-memory": "1MiB", "host-memory": "50%", "threads": "1",
         "kernel": "plain", "scratch": ".", "preview": "out.png", "force": True, "resume": True, "json": True,
     }  # fmt: skip
+    pyramid = {"levels": "2", "ome-zarr-version": "0.4"}
     command = [sys.executable, "-m", "stillvox", "denoise"]
     manual = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True).stdout
-    assert set(re.findall(r"^ +--([a-z-]+)", manual, re.M)) == {*flags, "tolerance", "part"}
+    assert set(re.findall(r"^ +--([a-z-]+)", manual, re.M)) == {*flags, *pyramid, "tolerance", "part"}
 
     arguments = [f"--{name}" if value is True else f"--{name}={value}" for name, value in flags.items()]
     subprocess.run([*command, "in.raw", "command.npy", *arguments], capture_output=True, check=True)
@@ -37,6 +39,9 @@ def test_every_flag_of_the_command_is_a_keyword_of_denoise_file(
     assert_array_equal(np.load("python.npy"), np.load("command.npy"), strict=True)
     assert stillvox.denoise_file("python.npy", "out.npy", 0.1, tolerance="0.01")["rms_error_bound"] <= 0.01
     assert stillvox.denoise_file("python.npy", "out.zarr", 0.1, part="0/1")["parts"]["missing"] == []
+    stillvox.denoise_file("python.npy", "out.ome.zarr", 0.1, **pyramid)
+    [image] = json.loads(Path("out.ome.zarr/.zattrs").read_text())["multiscales"]
+    assert (len(image["datasets"]), image["version"]) == (2, "0.4")
 
 
 @pytest.mark.parametrize(

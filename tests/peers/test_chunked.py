@@ -86,7 +86,9 @@ def test_peers_read_geometry_and_it_comes_back() -> None:
         back = zarr.open_array("back.zarr")
         np.testing.assert_array_equal(back[...], data)
         assert back.metadata.dimension_names == tuple("czyx")
-        assert dict(back.attrs) == {**attributes, "spacing_unit": "millimeter" if "ome" in name else "mm"}
+        found = dict(back.attrs)
+        assert found.pop("stillvox_provenance")["input"] == name
+        assert found == {**attributes, "spacing_unit": "millimeter" if "ome" in name else "mm"}
 
     # Opened for change, so that HDF5 has to extend our structures too.
     with h5py.File("out.h5", "r+") as file:
