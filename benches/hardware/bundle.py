@@ -7,6 +7,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 FACTS = "bundle.json"
 BINARY = "bin/stillvox"
-WHEELS = "wheels"
+# The Python packages, unpacked.
+SITE = "site"
 # By the kind of cargo target that each is built from.
 TEST_EXECUTABLES = {"test": "bin/suite", "lib": "bin/unit-tests"}

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import lzma
 import platform
 import re
 import shutil
@@ -13,10 +14,12 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .bundle import BINARY, FACTS, ROOT, TEST_EXECUTABLES, WHEELS
+from .bundle import BINARY, FACTS, ROOT, SITE, TEST_EXECUTABLES
 
 NAME = "stillvox-hardware"
 MOST_BYTES = 32 << 20
+# The programs share most of their code. The dictionary is long enough to reach from each to the one before.
+XZ_FILTERS = [{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 128 << 20}]
 # workers/peer_rate.py calls this version's PD_TV.
 CCPI = "ccpi-regularisation-cupy==24.1.0"
 FROM_THE_CHECKOUT = [
@@ -53,10 +56,14 @@ def add_executables(folder: Path) -> None:
             call("strip", "-o", folder / TEST_EXECUTABLES[message["target"]["kind"][0]], message["executable"])
 
 
-def add_wheels(folder: Path) -> None:
-    call("maturin", "build", "--release", "--locked", "--compatibility", "linux", "--out", folder / WHEELS)
+def add_packages(folder: Path, wheels: Path) -> None:
+    """The wheels are unpacked, since the archive could not compress them any further."""
+    call("maturin", "build", "--release", "--locked", "--compatibility", "linux", "--out", wheels)
     options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:"]
-    call(sys.executable, "-m", "pip", "download", *options, "--dest", folder / WHEELS, CCPI)
+    call(sys.executable, "-m", "pip", "download", *options, "--dest", wheels, CCPI)
+    for path in wheels.iterdir():
+        with zipfile.ZipFile(path) as wheel:
+            wheel.extractall(folder / SITE)
 
 
 def add_checkout_files(folder: Path) -> None:
@@ -71,10 +78,7 @@ def add_checkout_files(folder: Path) -> None:
 
 def glibc_needed(folder: Path) -> str:
     """The newest version of a glibc symbol that any of the programs names."""
-    programs = [path.read_bytes() for path in (folder / BINARY).parent.iterdir()]
-    for path in (folder / WHEELS).iterdir():
-        with zipfile.ZipFile(path) as wheel:
-            programs += [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
+    programs = [path.read_bytes() for path in [*(folder / BINARY).parent.iterdir(), *(folder / SITE).rglob("*.so")]]
     minors = [int(minor) for program in programs for minor in re.findall(rb"\0GLIBC_2\.(\d+)", program)]
     return f"2.{max(minors, default=0)}"
 
@@ -102,7 +106,7 @@ def main() -> None:
         folder, draft = Path(scratch, NAME), Path(scratch, "draft.tar.xz")
         folder.mkdir()
         add_checkout_files(folder)
-        add_wheels(folder)
+        add_packages(folder, Path(scratch, "wheels"))
         add_executables(folder)
         facts = {
             "version": call(folder / BINARY, "--version"),
@@ -111,7 +115,7 @@ def main() -> None:
             "glibc": glibc_needed(folder),
         }
         (folder / FACTS).write_text(json.dumps(facts, indent=1) + "\n")
-        with tarfile.open(draft, "w:xz") as tar:
+        with lzma.open(draft, "wb", filters=XZ_FILTERS) as packed, tarfile.open(fileobj=packed, mode="w") as tar:
             tar.add(folder, NAME, filter=without_owner)
         size = draft.stat().st_size
         if size > MOST_BYTES:

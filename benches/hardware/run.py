@@ -8,10 +8,9 @@ import sys
 import tempfile
 import time
 import traceback
-import zipfile
 from pathlib import Path
 
-from .bundle import FACTS, ROOT, WHEELS
+from .bundle import FACTS, ROOT
 from .correctness import run_correctness
 from .machine import Machine
 from .record import StageRecord, Step
@@ -42,9 +41,6 @@ def run_stage(name: str, facts: dict[str, str], report: Report) -> bool:
     with tempfile.TemporaryDirectory(prefix="stillvox-hardware-", ignore_cleanup_errors=True) as scratch:
         stage = Stage(record, Path(scratch), report.save)
         try:
-            for path in (ROOT / WHEELS).iterdir():
-                with zipfile.ZipFile(path) as wheel:
-                    wheel.extractall(stage.scratch / "site")
             STAGES[name](stage, Machine(stage))
             record.finished = True
         except Exception as error:

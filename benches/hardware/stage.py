@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .bundle import BINARY, ROOT
+from .bundle import BINARY, ROOT, SITE
 from .process import Finished, run_limited
 from .record import Outcome, StageRecord, Step
 from .workers import SKIP_CODE
@@ -62,7 +62,7 @@ class Stage:
         self.record, self.scratch, self.save = record, scratch, save
         self.started = time.monotonic()
         self.binary = str(ROOT / BINARY)
-        python_path = [str(scratch / "site"), str(ROOT / "benches"), os.environ.get("PYTHONPATH")]
+        python_path = [str(ROOT / SITE), str(ROOT / "benches"), os.environ.get("PYTHONPATH")]
         # A test that lacks its data must skip, and no test may rewrite a snapshot.
         unwanted = ("STILLVOX_TEST_STRICT", "STILLVOX_TEST_BLESS")
         self.environment = {name: value for name, value in os.environ.items() if name not in unwanted} | {
