@@ -3,10 +3,20 @@
 
 var<workgroup> sums: array<vec2<f32>, WORKGROUP>;
 
-fn certify(site: Site) -> vec2<f32> {
-    let p = dual_at(vec3(site.here));
-    let next = vec3(u[site.next.x], u[site.next.y], u[site.next.z]);
-    return certificate_terms(u[site.here], f[site.single], next, p, rise_at(site, p));
+// The channels share one alignment, which is counted with the first.
+fn certify(site: Site, is_first_channel: bool) -> vec2<f32> {
+    var alignment = 0.0;
+    if CHANNELS == 1u || is_first_channel {
+        var sizes = vec3(0.0);
+        for (var channel = 0u; channel < CHANNELS; channel++) {
+            let own = in_channel(site, channel);
+            let next = vec3(u[own.next.x], u[own.next.y], u[own.next.z]);
+            sizes += slope_sizes(u[own.here], next, dual_at(vec3(own.here)));
+        }
+        alignment = alignment_term(sizes);
+    }
+    let terms = fit_terms(u[site.here], f[site.single], rise_at(site, dual_at(vec3(site.here))));
+    return vec2(2.0 * alignment + terms.x, terms.y);
 }
 
 // A result's bits as it lies in the outbox. An integer is rounded to nearest, and saturates.
@@ -21,7 +31,7 @@ fn encode(value: f32) -> u32 {
 
 fn save(field: u32, i: u32, value: f32) {
     let start = select(sample_words() + 2u * params.groups, 0u, CARRY == STATE);
-    outbox[start + field * window_voxels() + i] = bitcast<u32>(value);
+    outbox[start + field * window_samples() + i] = bitcast<u32>(value);
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -30,8 +40,8 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sum = vec2(0.0);
     for (var word = group.x * WORKGROUP + invocation; word < sample_words(); word += params.groups * WORKGROUP) {
         var packed_samples = 0u;
-        for (var i = word * per_word; i < min((word + 1u) * per_word, window_voxels()); i++) {
-            let site = site_at(unpack(i));
+        for (var i = word * per_word; i < min((word + 1u) * per_word, window_samples()); i++) {
+            let site = site_of_sample(i);
             if CARRY >= DUAL {
                 save(0u, i, px[site.here]);
                 save(1u, i, pz[site.here]);
@@ -46,7 +56,7 @@ fn emit(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 }
             } else {
                 packed_samples |= encode(u[site.here] * params.scale) << (i % per_word * SAMPLE_BITS);
-                sum += certify(site);
+                sum += certify(site, i < window_voxels());
             }
         }
         if CARRY != STATE {

@@ -1,17 +1,41 @@
 // One iteration over a window, as two launches. Each writes only its own voxel, in fields that it
 // does not read at any other, so both work in place. `dual` only runs on the ring's first copy.
 
-fn offset_of(group: vec3<u32>, invocation: u32) -> vec3<u32> {
-    let log2_side = params.group_log2;
-    let shift = vec3(0u, log2_side.x, log2_side.x + log2_side.y);
-    return (group << log2_side) + ((vec3(invocation) >> shift) & ((vec3(1u) << log2_side) - 1u));
-}
-
 fn ahead_at(index: u32) -> f32 {
     if NO_AHEAD {
         return u[index];
     }
     return ahead[index];
+}
+
+fn ahead_beyond(site: Site) -> vec3<f32> {
+    return vec3(ahead_at(site.next.x), ahead_at(site.next.y), ahead_at(site.next.z));
+}
+
+// The channels' p are projected together, as one long vector.
+fn coupled_dual(site: Site) {
+    var risen: array<vec3<f32>, 4>;
+    var squared = 0.0;
+    for (var channel = 0u; channel < CHANNELS; channel++) {
+        let own = in_channel(site, channel);
+        let p = ascend(dual_at(vec3(own.here)), ahead_at(own.here), ahead_beyond(own), params.phases[0].sigma);
+        risen[channel] = p;
+        squared += dot(p, p);
+    }
+    let shrink = shrink_factor(squared, params.pointwise.weight);
+    for (var channel = 0u; channel < CHANNELS; channel++) {
+        set_dual(in_channel(site, channel).here, risen[channel] * shrink);
+    }
+}
+
+fn primal_at(site: Site) {
+    let rise = rise_at(site, dual_at(vec3(site.here)));
+    let old = u[site.here];
+    let moved = primal_step(old, f[site.single], rise, params.phases[0].b);
+    u[site.here] = moved;
+    if !NO_AHEAD {
+        ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
+    }
 }
 
 @compute @workgroup_size(WORKGROUP)
@@ -21,7 +45,11 @@ fn dual(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let site = site_at(offset);
-    let next = vec3(ahead_at(site.next.x), ahead_at(site.next.y), ahead_at(site.next.z));
+    if CHANNELS > 1u {
+        coupled_dual(site);
+        return;
+    }
+    let next = ahead_beyond(site);
     set_dual(site.here, dual_step(dual_at(vec3(site.here)), ahead_at(site.here), next, params.phases[0].sigma));
 }
 
@@ -32,11 +60,7 @@ fn primal(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_ind
         return;
     }
     let site = site_at(offset);
-    let rise = rise_at(site, dual_at(vec3(site.here)));
-    let old = u[site.here];
-    let moved = primal_step(old, f[site.single], rise, params.phases[0].b);
-    u[site.here] = moved;
-    if !NO_AHEAD {
-        ahead[site.single] = extrapolate(moved, old, params.thetas[0]);
+    for (var channel = 0u; channel < CHANNELS; channel++) {
+        primal_at(in_channel(site, channel));
     }
 }

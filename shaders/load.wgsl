@@ -12,7 +12,7 @@ fn sample_at(i: u32) -> f32 {
 }
 
 fn restored(field: u32, i: u32) -> f32 {
-    return bitcast<f32>(inbox[sample_words() + field * window_voxels() + i]);
+    return bitcast<f32>(inbox[sample_words() + field * window_samples() + i]);
 }
 
 fn start_or_restore(i: u32, here: u32, data: f32) {
@@ -37,8 +37,8 @@ fn start_or_restore(i: u32, here: u32, data: f32) {
 
 @compute @workgroup_size(WORKGROUP)
 fn load(@builtin(global_invocation_id) id: vec3<u32>) {
-    for (var i = id.x; i < window_voxels(); i += params.groups * WORKGROUP) {
-        let here = site_at(unpack(i)).here;
+    for (var i = id.x; i < window_samples(); i += params.groups * WORKGROUP) {
+        let here = site_of_sample(i).here;
         let data = sample_at(i) * params.scale;
         f[here] = data;
         if !OPENING {

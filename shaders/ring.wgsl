@@ -48,6 +48,11 @@ struct Params {
     phases: array<Phase, 4>,
     thetas: vec4<f32>,
     pointwise: Pointwise,
+    // For TGV: the dual step, which is not over the spacing, and the step of v.
+    sigma: f32,
+    v_step: f32,
+    // The channels that share one norm.
+    channels: u32,
 }
 
 const WORKGROUP = 256u;
@@ -59,13 +64,9 @@ const STATE = 2u;
 override HAS_Y: bool;
 override CARRY: u32;
 override SAMPLE_BITS: u32;
+override CHANNELS: u32;
 
-@group(0) @binding(0) var<storage, read_write> f: array<f32>;
-@group(0) @binding(1) var<storage, read_write> u: array<f32>;
-@group(0) @binding(2) var<storage, read_write> ahead: array<f32>;
-@group(0) @binding(3) var<storage, read_write> px: array<f32>;
-@group(0) @binding(4) var<storage, read_write> pz: array<f32>;
-@group(0) @binding(5) var<storage, read_write> py: array<f32>;
+// The six buffers before these hold the model's fields.
 @group(0) @binding(6) var<storage, read_write> inbox: array<u32>;
 @group(0) @binding(7) var<storage, read_write> outbox: array<u32>;
 @group(0) @binding(8) var<uniform> params: Params;
@@ -79,8 +80,19 @@ struct Site {
     previous: vec3<u32>,
 }
 
+fn ring_floats() -> u32 {
+    return params.ring_slices * params.slice;
+}
+
 fn slice_start(slot: u32) -> u32 {
     return select(slot, slot - params.ring_slices, slot >= params.ring_slices) * params.slice;
+}
+
+// An invocation's place in the window, in a launch that has one for each voxel.
+fn offset_of(group: vec3<u32>, invocation: u32) -> vec3<u32> {
+    let log2_side = params.group_log2;
+    let shift = vec3(0u, log2_side.x, log2_side.x + log2_side.y);
+    return (group << log2_side) + ((vec3(invocation) >> shift) & ((vec3(1u) << log2_side) - 1u));
 }
 
 // `offset` is the voxel's place in the window.
@@ -110,29 +122,12 @@ fn window_voxels() -> u32 {
     return params.extent.x * params.extent.y * params.extent.z;
 }
 
+fn window_samples() -> u32 {
+    return window_voxels() * CHANNELS;
+}
+
 // Words that the window's samples take in the inbox or outbox.
 fn sample_words() -> u32 {
     let per_word = 32u / SAMPLE_BITS;
-    return (window_voxels() + per_word - 1u) / per_word;
-}
-
-fn dual_at(index: vec3<u32>) -> vec3<f32> {
-    var p = vec3(px[index.x], 0.0, pz[index.z]);
-    if HAS_Y {
-        p.y = py[index.y];
-    }
-    return p;
-}
-
-fn set_dual(index: u32, p: vec3<f32>) {
-    px[index] = p.x;
-    pz[index] = p.z;
-    if HAS_Y {
-        py[index] = p.y;
-    }
-}
-
-// Over the spacing, these sum to the divergence of the dual field.
-fn rise_at(site: Site, p: vec3<f32>) -> vec3<f32> {
-    return p - select(dual_at(site.previous), vec3(0.0), site.previous == vec3(site.here));
+    return (window_samples() + per_word - 1u) / per_word;
 }

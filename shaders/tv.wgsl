@@ -7,6 +7,7 @@ struct Pointwise {
     lower: f32,
     upper: f32,
     flags: u32,
+    ratio: f32,
 }
 
 // The flags again, fixed when a pipeline is built.
@@ -40,15 +41,23 @@ fn on_edges(v: vec3<f32>, here: f32, next: vec3<f32>) -> vec3<f32> {
 // The steps below leave a compiler no product to fuse with a sum and no sum to reorder, so that
 // every kernel that calls them gives the same bits.
 
+fn ascend(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: vec3<f32>) -> vec3<f32> {
+    return on_edges(fma(next - here, sigma, old), here, next);
+}
+
+// The factor that brings a vector of this squared length within the radius.
+fn shrink_factor(squared: f32, radius: f32) -> f32 {
+    return select(1.0, min(radius * inverseSqrt(squared), 1.0), squared > radius * radius);
+}
+
 // The new p of a voxel, from `ahead` there and at its three next neighbours.
 fn dual_step(old: vec3<f32>, here: f32, next: vec3<f32>, sigma: vec3<f32>) -> vec3<f32> {
-    let p = on_edges(fma(next - here, sigma, old), here, next);
+    let p = ascend(old, here, next, sigma);
     let w = params.pointwise.weight;
     if ANISOTROPIC {
         return clamp(p, vec3(-w), vec3(w));
     }
-    let squared = fma(p.z, p.z, fma(p.y, p.y, p.x * p.x));
-    let shrink = select(1.0, min(w * inverseSqrt(squared), 1.0), squared > w * w);
+    let shrink = shrink_factor(fma(p.z, p.z, fma(p.y, p.y, p.x * p.x)), w);
     // With fast math, as on Metal, a bare product would be fused with the next phase's subtraction.
     return fma(p, vec3(shrink), vec3(params.negative_zero));
 }
@@ -67,14 +76,23 @@ fn extrapolate(moved: f32, old: f32, theta: f32) -> f32 {
     return fma(theta, moved - old, moved);
 }
 
-// Twice a voxel's share of the duality gap, and its squared change. src/denoise/certificate.rs derives them.
-fn certificate_terms(value: f32, data: f32, next: vec3<f32>, p: vec3<f32>, rise: vec3<f32>) -> vec2<f32> {
-    let slope = on_edges((next - value) * params.pointwise.inverse_spacing, value, next);
-    let squared = dot(slope, slope);
-    let by_sum = ANISOTROPIC || squared < UNDERFLOW;
-    let variation = params.pointwise.weight * select(sqrt(squared), dot(abs(slope), vec3(1.0)), by_sum);
-    let alignment = max(variation - dot(slope, p), 0.0) + ROUNDING * variation;
+// Twice a voxel's share of the duality gap is twice its alignment, plus its fit. src/denoise/certificate.rs
+// derives them.
 
+// The slope's squared length, the sum of its magnitudes, and its product with p. Coupled channels add theirs up.
+fn slope_sizes(value: f32, next: vec3<f32>, p: vec3<f32>) -> vec3<f32> {
+    let slope = on_edges((next - value) * params.pointwise.inverse_spacing, value, next);
+    return vec3(dot(slope, slope), dot(abs(slope), vec3(1.0)), dot(slope, p));
+}
+
+fn alignment_term(sizes: vec3<f32>) -> f32 {
+    let by_sum = ANISOTROPIC || sizes.x < UNDERFLOW;
+    let variation = params.pointwise.weight * select(sqrt(sizes.x), sizes.y, by_sum);
+    return max(variation - sizes.z, 0.0) + f32(CHANNELS) * ROUNDING * variation;
+}
+
+// The fit and the squared change; then the slope and the curvature of the fit as p shrinks, which only TGV needs.
+fn fit_terms(value: f32, data: f32, rise: vec3<f32>) -> vec4<f32> {
     let terms = rise * params.pointwise.inverse_spacing;
     let divergence = terms.x + terms.y + terms.z;
     let change = value - data;
@@ -83,6 +101,7 @@ fn certificate_terms(value: f32, data: f32, next: vec3<f32>, p: vec3<f32>, rise:
     let clipped = clamp(0.0, least, (params.pointwise.upper - data) - divergence);
     let slack = ROUNDING * (abs(change) + dot(abs(terms), vec3(1.0)));
     let fit = (abs(residual - clipped) + slack) * (abs(residual + clipped) + slack);
+    let fit_slope = 2.0 * ((residual - clipped) * divergence + slack * abs(divergence));
 
-    return select(vec2(2.0 * alignment + fit, change * change), vec2(0.0), is_outside(data));
+    return select(vec4(fit, change * change, fit_slope, divergence * divergence), vec4(0.0), is_outside(data));
 }

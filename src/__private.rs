@@ -29,6 +29,12 @@ pub fn weight_sample(denoiser: &Denoiser, shape: &[usize]) -> Result<Vec<Vec<usi
     denoiser.weight_sample(shape)
 }
 
+/// What a run on `source` would choose, as the name and the text of each setting that repeats it.
+pub fn choose_settings(denoiser: &Denoiser, source: &mut dyn crate::Source) -> Result<Vec<(&'static str, String)>> {
+    let chosen = denoiser.choose_settings(source)?;
+    Ok(SETTINGS.iter().filter_map(|setting| Some((setting.name, (setting.print)(&chosen)?))).collect())
+}
+
 /// The offset that a run on `source` subtracts, or zero.
 pub fn choose_offset(denoiser: &Denoiser, source: &mut dyn crate::Source) -> Result<f64> {
     denoiser.choose_offset(source)

@@ -87,7 +87,9 @@ mod cli;
 pub mod __private;
 
 pub use backend::{DeviceInfo, DeviceKind};
-pub use denoise::{Denoiser, DenoiserBuilder, Method, Norm, Plan, Progress, Report, StageSeconds, denoise};
+pub use denoise::{
+    Denoiser, DenoiserBuilder, Method, Model, Noise, Norm, Plan, Progress, Report, StageSeconds, denoise,
+};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use half;

@@ -1,13 +1,19 @@
 // The twin of emit.wgsl.
 
-INLINE Sums certify(const Ring& ring, const Params& params, const Site& site) {
-    float data = ring.f[site.single], value = ring.u[site.here];
-    if (is_outside(params.pointwise.flags, data)) {
-        return {0.0f, 0.0f};
+INLINE Sums certify(const Ring& ring, const Params& params, u32 channels, const Site& site, bool is_first_channel) {
+    float alignment = 0.0f;
+    if (channels == 1 || is_first_channel) {
+        Vec3 sizes = splat(0.0f);
+        for (u32 channel = 0; channel < channels; channel++) {
+            Site own = in_channel(params, site, channel);
+            Vec3 p = dual_at(ring, params.has_y, own.here);
+            sizes = sizes + slope_sizes(params.pointwise, ring.u[own.here], neighbours(ring.u, own), p);
+        }
+        alignment = alignment_term(params.pointwise, channels, sizes);
     }
-    Vec3 p = dual_at(ring, params.has_y, site.here);
-
-    return certificate_terms(params.pointwise, value, data, neighbours(ring.u, site), p, rise_at(ring, site, p));
+    Vec3 rise = rise_at(ring, site, dual_at(ring, params.has_y, site.here));
+    Fit terms = fit_terms(params.pointwise, ring.u[site.here], ring.f[site.single], rise);
+    return {2.0f * alignment + terms.fit, terms.squared_change};
 }
 
 INLINE u32 encode(const Params& params, float value) {
@@ -19,17 +25,16 @@ INLINE u32 encode(const Params& params, float value) {
     return int(rintf(clamp(value, least, least + all_set))) & all_set;
 }
 
-// Unless told that four blocks at once will do, ptxas spills to make room for eight.
-extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Params params) {
+INLINE void emit_window(const Ring& ring, const Params& params, u32 channels) {
     __shared__ Sums sums[WORKGROUP];
-    u32 n = window_voxels(params), invocation = threadIdx.x;
-    u32 words = sample_words(params), per_word = 32 / params.sample_bits;
+    u32 n = window_voxels(params) * channels, invocation = threadIdx.x;
+    u32 words = sample_words(params, n), per_word = 32 / params.sample_bits;
     u32 saved = params.carry == STATE ? 0 : words + 2 * params.groups;
     Sums sum = {0.0f, 0.0f};
     for (u32 word = blockIdx.x * WORKGROUP + invocation; word < words; word += params.groups * WORKGROUP) {
         u32 packed_samples = 0;
         for (u32 i = word * per_word; i < (word + 1) * per_word && i < n; i++) {
-            Site site = site_at(params, unpack(params, i));
+            Site site = site_of_sample(params, channels, i);
             auto save = [&](u32 field, float value) { ring.outbox[saved + field * n + i] = __float_as_uint(value); };
             if (params.carry >= DUAL) {
                 save(0, ring.px[site.here]);
@@ -45,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Param
                 }
             } else {
                 packed_samples |= encode(params, ring.u[site.here] * params.scale) << (i % per_word * params.sample_bits);
-                Sums own = certify(ring, params, site);
+                Sums own = certify(ring, params, channels, site, i < window_voxels(params));
                 sum = {sum.twice_gap + own.twice_gap, sum.squared_change + own.squared_change};
             }
         }
@@ -70,3 +75,6 @@ extern "C" __global__ void __launch_bounds__(WORKGROUP, 4) emit(Ring ring, Param
         ring.outbox[words + 2 * blockIdx.x + 1] = __float_as_uint(sums[0].squared_change);
     }
 }
+
+KERNEL_OF_FEW_BLOCKS(4) emit(Ring ring, Params params) { emit_window(ring, params, 1); }
+KERNEL_OF_FEW_BLOCKS(2) coupled_emit(Ring ring, Params params) { emit_window(ring, params, params.channels); }

@@ -1,18 +1,5 @@
 // The twin of iterate.wgsl.
 
-// Returns false for a thread that lies outside the window.
-INLINE bool find_site(const Params& params, Site& site) {
-    Index3 log2_side = params.group_log2;
-    u32 invocation = threadIdx.x;
-    Index3 offset = {
-        (blockIdx.x << log2_side.x) + (invocation & ((1u << log2_side.x) - 1)),
-        (blockIdx.y << log2_side.y) + ((invocation >> log2_side.x) & ((1u << log2_side.y) - 1)),
-        (blockIdx.z << log2_side.z) + (invocation >> (log2_side.x + log2_side.y)),
-    };
-    site = site_at(params, offset);
-    return offset.x < params.extent.x && offset.y < params.extent.y && offset.z < params.extent.z;
-}
-
 KERNEL dual(Ring ring, Params params) {
     Site site;
     if (!find_site(params, site)) {
@@ -24,11 +11,31 @@ KERNEL dual(Ring ring, Params params) {
     set_dual(ring, params.has_y, site.here, p);
 }
 
-KERNEL primal(Ring ring, Params params) {
+KERNEL_OF_FEW_BLOCKS(4) coupled_dual(Ring ring, Params params) {
     Site site;
     if (!find_site(params, site)) {
         return;
     }
+    Global<float> ahead = params.pointwise.flags & NO_AHEAD ? ring.u : ring.ahead;
+    Vec3 risen[MOST_COUPLED] = {};
+    float squared = 0.0f;
+    UNROLL for (u32 channel = 0; channel < MOST_COUPLED; channel++) {
+        if (channel < params.channels) {
+            Site own = in_channel(params, site, channel);
+            Vec3 old = dual_at(ring, params.has_y, own.here), next = neighbours(ahead, own);
+            risen[channel] = ascend(params.pointwise.flags, old, ahead[own.here], next, params.phases[0].sigma);
+            squared += dot(risen[channel], risen[channel]);
+        }
+    }
+    float shrink = shrink_factor(squared, params.pointwise.weight);
+    UNROLL for (u32 channel = 0; channel < MOST_COUPLED; channel++) {
+        if (channel < params.channels) {
+            set_dual(ring, params.has_y, in_channel(params, site, channel).here, risen[channel] * shrink);
+        }
+    }
+}
+
+INLINE void primal_at(const Ring& ring, const Params& params, const Site& site) {
     Vec3 rise = rise_at(ring, site, dual_at(ring, params.has_y, site.here));
     float old = ring.u[site.here];
     u32 flags = params.pointwise.flags;
@@ -36,5 +43,21 @@ KERNEL primal(Ring ring, Params params) {
     ring.u[site.here] = moved;
     if (!(flags & NO_AHEAD)) {
         ring.ahead[site.single] = extrapolate(flags, moved, old, params.thetas[0]);
+    }
+}
+
+KERNEL primal(Ring ring, Params params) {
+    Site site;
+    if (find_site(params, site)) {
+        primal_at(ring, params, site);
+    }
+}
+
+KERNEL_OF_FEW_BLOCKS(4) coupled_primal(Ring ring, Params params) {
+    Site site;
+    if (find_site(params, site)) {
+        ROLLED for (u32 channel = 0; channel < params.channels; channel++) {
+            primal_at(ring, params, in_channel(params, site, channel));
+        }
     }
 }

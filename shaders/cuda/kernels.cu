@@ -8,4 +8,6 @@
 #include "emit.cu"
 #include "iterate.cu"
 #include "load.cu"
+#include "tgv.cu"
+#include "tgv_kernels.cu"
 #include "unpack.cu"

@@ -9,11 +9,11 @@ INLINE float sample_at(const Ring& ring, const Params& params, u32 i) {
     return int((bits - params.sample_min) & ((1u << params.sample_bits) - 1)) + params.sample_min;
 }
 
-KERNEL load(Ring ring, Params params) {
-    u32 n = window_voxels(params);
+INLINE void load_window(const Ring& ring, const Params& params, u32 channels) {
+    u32 n = window_voxels(params) * channels;
     for (u32 i = blockIdx.x * WORKGROUP + threadIdx.x; i < n; i += params.groups * WORKGROUP) {
-        auto restored = [&](u32 field) { return __uint_as_float(ring.inbox[sample_words(params) + field * n + i]); };
-        u32 here = site_at(params, unpack(params, i)).here;
+        auto restored = [&](u32 field) { return __uint_as_float(ring.inbox[sample_words(params, n) + field * n + i]); };
+        u32 here = site_of_sample(params, channels, i).here;
         float data = sample_at(ring, params, i) * params.scale;
         ring.f[here] = data;
         if (params.pointwise.flags & OPENING) {
@@ -31,3 +31,6 @@ KERNEL load(Ring ring, Params params) {
         }
     }
 }
+
+KERNEL load(Ring ring, Params params) { load_window(ring, params, 1); }
+KERNEL coupled_load(Ring ring, Params params) { load_window(ring, params, params.channels); }

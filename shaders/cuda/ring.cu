@@ -1,4 +1,4 @@
-// The twin of ring.wgsl, which documents the fields.
+// The twin of ring.wgsl, which documents the fields, and of tv_fields.wgsl.
 
 struct Phase {
     Vec3 sigma;
@@ -29,6 +29,9 @@ struct Params {
     Phase phases[4];
     float thetas[4];
     Pointwise pointwise;
+    float sigma;
+    float v_step;
+    u32 channels;
 };
 
 struct Ring {
@@ -43,6 +46,10 @@ struct Site {
 
 #define DUAL 1u
 #define STATE 2u
+
+INLINE u32 ring_floats(const Params& params) {
+    return params.ring_slices * params.slice;
+}
 
 INLINE u32 slice_start(const Params& params, u32 slot) {
     return (slot >= params.ring_slices ? slot - params.ring_slices : slot) * params.slice;
@@ -67,6 +74,19 @@ INLINE Site site_at(const Params& params, Index3 offset) {
     return {here - params.copy_start, here, next, previous};
 }
 
+// Returns false for a thread that lies outside the window.
+INLINE bool find_site(const Params& params, Site& site) {
+    Index3 log2_side = params.group_log2;
+    u32 invocation = threadIdx.x;
+    Index3 offset = {
+        (blockIdx.x << log2_side.x) + (invocation & ((1u << log2_side.x) - 1)),
+        (blockIdx.y << log2_side.y) + ((invocation >> log2_side.x) & ((1u << log2_side.y) - 1)),
+        (blockIdx.z << log2_side.z) + (invocation >> (log2_side.x + log2_side.y)),
+    };
+    site = site_at(params, offset);
+    return offset.x < params.extent.x && offset.y < params.extent.y && offset.z < params.extent.z;
+}
+
 INLINE Index3 unpack(const Params& params, u32 index) {
     u32 row = index / params.extent.x;
     return {index % params.extent.x, row % params.extent.y, row / params.extent.y};
@@ -76,9 +96,24 @@ INLINE u32 window_voxels(const Params& params) {
     return params.extent.x * params.extent.y * params.extent.z;
 }
 
-INLINE u32 sample_words(const Params& params) {
+INLINE u32 sample_words(const Params& params, u32 samples) {
     u32 per_word = 32 / params.sample_bits;
-    return (window_voxels(params) + per_word - 1) / per_word;
+    return (samples + per_word - 1) / per_word;
+}
+
+INLINE Site in_channel(const Params& params, const Site& site, u32 channel) {
+    u32 shift = channel * ring_floats(params);
+    auto shifted = [&](Index3 index) { return Index3{index.x + shift, index.y + shift, index.z + shift}; };
+    return {site.single + shift, site.here + shift, shifted(site.next), shifted(site.previous)};
+}
+
+// The kernels for a single channel pass a constant 1, so that they pay nothing for the others.
+INLINE Site site_of_sample(const Params& params, u32 channels, u32 index) {
+    if (channels == 1) {
+        return site_at(params, unpack(params, index));
+    }
+    u32 voxels = window_voxels(params);
+    return in_channel(params, site_at(params, unpack(params, index % voxels)), index / voxels);
 }
 
 INLINE Vec3 dual_at(const Ring& ring, bool has_y, u32 index) {

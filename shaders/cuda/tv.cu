@@ -6,18 +6,24 @@ struct Pointwise {
     float lower;
     float upper;
     u32 flags;
+    float ratio;
 };
 
 #define ANISOTROPIC 1u
 #define MASKED 2u
 #define NO_AHEAD 4u
 #define OPENING 8u
+#define MOST_COUPLED 4u
 #define OUTSIDE_FROM 1e20f
 #define ROUNDING 4.7683716e-7f
 #define UNDERFLOW 1e-30f
 
 struct Sums {
     float twice_gap, squared_change;
+};
+
+struct Fit {
+    float fit, squared_change, slope, curvature;
 };
 
 INLINE float sum_of_magnitudes(Vec3 v) {
@@ -40,21 +46,24 @@ INLINE Vec3 on_edges(u32 flags, Vec3 v, float here, Vec3 next) {
     };
 }
 
-INLINE Vec3 over_spacing(const Pointwise& pointwise, Vec3 v) {
-    Vec3 h = pointwise.inverse_spacing;
-    return {v.x * h.x, v.y * h.y, v.z * h.z};
+INLINE Vec3 ascend(u32 flags, Vec3 old, float here, Vec3 next, Vec3 sigma) {
+    Vec3 p = {fmaf(next.x - here, sigma.x, old.x), fmaf(next.y - here, sigma.y, old.y), fmaf(next.z - here, sigma.z, old.z)};
+    return on_edges(flags, p, here, next);
+}
+
+INLINE float shrink_factor(float squared, float radius) {
+    return fminf(radius * inverse_sqrt(squared), 1.0f);
 }
 
 // `flags` are those of `pointwise`. They are passed apart, so that a kernel can fix them when it is compiled.
 INLINE Vec3 dual_step(const Pointwise& pointwise, u32 flags, Vec3 old, float here, Vec3 next, Vec3 sigma) {
-    Vec3 p = {fmaf(next.x - here, sigma.x, old.x), fmaf(next.y - here, sigma.y, old.y), fmaf(next.z - here, sigma.z, old.z)};
-    p = on_edges(flags, p, here, next);
+    Vec3 p = ascend(flags, old, here, next, sigma);
     float w = pointwise.weight;
     if (flags & ANISOTROPIC) {
         return {clamp(p.x, -w, w), clamp(p.y, -w, w), clamp(p.z, -w, w)};
     }
     // `__fmul_rn` is never fused with a sum that follows.
-    float shrink = fminf(w * inverse_sqrt(fmaf(p.z, p.z, fmaf(p.y, p.y, p.x * p.x))), 1.0f);
+    float shrink = shrink_factor(fmaf(p.z, p.z, fmaf(p.y, p.y, p.x * p.x)), w);
     return {__fmul_rn(p.x, shrink), __fmul_rn(p.y, shrink), __fmul_rn(p.z, shrink)};
 }
 
@@ -68,22 +77,29 @@ INLINE float extrapolate(u32 flags, float moved, float old, float theta) {
     return flags & NO_AHEAD ? moved : fmaf(theta, moved - old, moved);
 }
 
-// For a voxel within the image.
-INLINE Sums certificate_terms(const Pointwise& pointwise, float value, float data, Vec3 next, Vec3 p, Vec3 rise) {
-    Vec3 slope = over_spacing(pointwise, {next.x - value, next.y - value, next.z - value});
-    slope = on_edges(pointwise.flags, slope, value, next);
-    float squared = dot(slope, slope);
-    bool by_sum = (pointwise.flags & ANISOTROPIC) || squared < UNDERFLOW;
-    float variation = pointwise.weight * (by_sum ? sum_of_magnitudes(slope) : sqrtf(squared));
-    float alignment = fmaxf(variation - dot(slope, p), 0.0f) + ROUNDING * variation;
+INLINE Vec3 slope_sizes(const Pointwise& pointwise, float value, Vec3 next, Vec3 p) {
+    Vec3 slope = on_edges(pointwise.flags, (next - splat(value)) * pointwise.inverse_spacing, value, next);
+    return {dot(slope, slope), sum_of_magnitudes(slope), dot(slope, p)};
+}
 
-    Vec3 terms = over_spacing(pointwise, rise);
+INLINE float alignment_term(const Pointwise& pointwise, u32 channels, Vec3 sizes) {
+    bool by_sum = (pointwise.flags & ANISOTROPIC) || sizes.x < UNDERFLOW;
+    float variation = pointwise.weight * (by_sum ? sizes.y : sqrtf(sizes.x));
+    return fmaxf(variation - sizes.z, 0.0f) + channels * ROUNDING * variation;
+}
+
+INLINE Fit fit_terms(const Pointwise& pointwise, float value, float data, Vec3 rise) {
+    if (is_outside(pointwise.flags, data)) {
+        return {0.0f, 0.0f, 0.0f, 0.0f};
+    }
+    Vec3 terms = rise * pointwise.inverse_spacing;
     float divergence = terms.x + terms.y + terms.z;
     float change = value - data;
     float residual = change - divergence;
     float clipped = clamp(0.0f, (pointwise.lower - data) - divergence, (pointwise.upper - data) - divergence);
     float slack = ROUNDING * (fabsf(change) + sum_of_magnitudes(terms));
     float fit = (fabsf(residual - clipped) + slack) * (fabsf(residual + clipped) + slack);
+    float fit_slope = 2.0f * ((residual - clipped) * divergence + slack * fabsf(divergence));
 
-    return {2.0f * alignment + fit, change * change};
+    return {fit, change * change, fit_slope, divergence * divergence};
 }

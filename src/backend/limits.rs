@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::DeviceKind;
-use crate::kernel::{Blocking, GpuKernel, RingLayout};
+use crate::kernel::{Blocking, Fields, GpuKernel, RingLayout};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Limits {
@@ -19,8 +19,9 @@ pub(crate) struct Limits {
     pub queue: QueueDepth,
     /// Threads that copy to the staging buffers, and as many again that copy from them.
     pub copy_threads: usize,
-    /// Rows are padded to a multiple of this many floats, unless they are shorter than that.
+    /// Rows are padded to a multiple of this many floats, unless they are shorter than that and may be packed.
     pub row_align: usize,
+    pub packs_short_rows: bool,
     /// Whether strides are padded so that neighbouring rows and slices use different cache sets.
     pub avoids_aliasing: bool,
     /// A step gains nothing from being larger than both of these.
@@ -90,6 +91,7 @@ impl Limits {
             queue: QueueDepth { steps: 1, submissions: if is_discrete { 32 } else { 4 } },
             copy_threads: Self::copy_threads_for(default_threads()),
             row_align: 1,
+            packs_short_rows: true,
             avoids_aliasing: false,
             slab_voxels,
             slab_slices: 1,
@@ -127,9 +129,25 @@ impl Limits {
         }
     }
 
+    /// The limits for a problem with these fields. An iteration takes about as long as moving them all.
+    pub fn for_fields(self, fields: Fields) -> Self {
+        if fields.is_plain_tv() {
+            return self;
+        }
+        let slowdown = fields.rings(false).count().div_ceil(6);
+        let Costs { transfer, level, step, shallow } = self.costs;
+        let [transfer, level, step] = [transfer, level, step].map(|price| price / slowdown as f64);
+        Self {
+            packs_short_rows: false,
+            submission_work: self.submission_work / slowdown as u64,
+            costs: Costs { transfer, level, step, shallow },
+            ..self
+        }
+    }
+
     /// How a ring of slices of `rows` by `columns` is laid out.
     pub fn layout(&self, ring_slices: usize, rows: usize, columns: usize) -> RingLayout {
-        if columns < self.row_align {
+        if columns < self.row_align && self.packs_short_rows {
             return RingLayout {
                 pitch: columns,
                 slice: rows.saturating_mul(columns),

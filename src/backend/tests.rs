@@ -2,9 +2,9 @@
 
 use super::{Buffer, Command, Direction, Span, Staging, Transfer, block_on};
 use crate::{
-    Device, ErrorKind, Method,
+    Device, ErrorKind,
     denoise::tuning::{TrialProblem, kernels},
-    kernel::{Carry, INBOX, Kernel, OUTBOX, Step},
+    kernel::{Carry, Constants, Fields, INBOX, Kernel, OUTBOX, Step},
     support::on_every_backend,
 };
 
@@ -62,15 +62,19 @@ fn a_command_that_passes_the_end_of_a_buffer_is_refused(device: &Device) {
 
 /// Each carried field gets numbers of its own, and a pass of no iterations hands them on.
 fn fields_are_loaded_and_emitted_as_the_table_says(device: &Device) {
-    for (size, method) in
-        [[3, 2, 16], [3, 1, 16]].into_iter().flat_map(|size| [(size, Method::Accelerated), (size, Method::Ramp)])
+    let models = |has_y| {
+        let coupled = |extrapolates| Fields { channels: 3, ..Fields::tv(has_y, extrapolates) };
+        [Fields::tv(has_y, true), Fields::tv(has_y, false), coupled(true), coupled(false), Fields::tgv(has_y)]
+    };
+    for (size, fields) in
+        [[3, 2, 16], [3, 1, 16]].into_iter().flat_map(|size| models(size[1] > 1).map(|own| (size, own)))
     {
         let (backend, has_y, voxels) = (device.backend(), size[1] > 1, size.iter().product::<usize>());
-        for gpu_kernel in kernels(device, has_y) {
-            let step = TrialProblem { size, method, ..TrialProblem::default() }
-                .step(&backend.limits().with(gpu_kernel, has_y));
-            let step = Step { restores: Carry::State, saves: Carry::State, ..step };
-            let (layout, fields) = (step.layout, step.constants.fields);
+        for gpu_kernel in kernels(device, has_y).into_iter().take(if fields.is_plain_tv() { usize::MAX } else { 1 }) {
+            let step = TrialProblem { size, ..TrialProblem::default() }.step(&backend.limits().with(gpu_kernel, has_y));
+            let constants = Constants { fields, ..step.constants };
+            let step = Step { restores: Carry::State, saves: Carry::State, constants, ..step };
+            let (layout, samples) = (step.layout, voxels * fields.channels);
             let sizes = layout
                 .field_bytes(fields)
                 .into_iter()
@@ -81,11 +85,11 @@ fn fields_are_loaded_and_emitted_as_the_table_says(device: &Device) {
             complete(device, Command::Run { kernel: Kernel::Sweep(step), buffers: buffers.clone() }).unwrap();
 
             let carried = fields.rings(layout.is_blocked()).filter(|ring| ring.travels_with(Carry::State));
-            for (ring, sent) in carried.zip(inbox[voxels..].chunks(voxels)) {
+            for (ring, sent) in carried.zip(inbox[samples..].chunks(voxels)) {
                 let held = floats_in(device, &buffers[ring.buffer]);
                 assert_eq!(held[ring.position * layout.ring_slices * layout.slice..][..voxels], *sent, "{ring:?}");
             }
-            assert_eq!(floats_in(device, &buffers[OUTBOX]), inbox[voxels..]);
+            assert_eq!(floats_in(device, &buffers[OUTBOX]), inbox[samples..]);
         }
     }
 }

@@ -9,8 +9,9 @@ use super::{
     plan,
 };
 use crate::{
-    DenoiserBuilder, Result, Size, StageSeconds,
-    files::{Job, Part, Summary, json},
+    DenoiserBuilder, Model, Result, Size, StageSeconds,
+    denoise::ProblemSettings,
+    files::{Job, Part, Summary, json, recipe, summary},
     number,
     volume::show_shape,
 };
@@ -56,6 +57,15 @@ fn show_stages(stages @ StageSeconds { read, device, write }: &StageSeconds) -> 
     stages.slowest().map(show).unwrap_or_default()
 }
 
+/// What was chosen from the data as flags, if that is more than the weights.
+pub(super) fn chosen_flags(given: &ProblemSettings, used: &ProblemSettings) -> Option<String> {
+    const CHOSEN: [&str; 7] = ["model", "tgv-ratio", "noise", "camera", "weight", "iterations", "method"];
+    let chose_more = given.model == Model::Auto
+        || (used.camera != given.camera)
+        || (used.tgv_ratio != given.tgv_ratio && given.weight.is_none());
+    chose_more.then(|| recipe::flags(used, |flag| CHOSEN.contains(&flag)).join(" "))
+}
+
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let job = args.pyramid.apply(args.flags.job(&args.input, &args.output)).force(args.force).resume(args.resume);
     let job = args.preview.iter().fold(job, Job::preview);
@@ -76,9 +86,9 @@ pub(super) fn perform(job: &Job, settings: &DenoiserBuilder, resources: &Resourc
     } else {
         format!("{error} (an estimate, as this is not the whole)")
     };
-    let mut text = table(&[
+    let mut rows = vec![
         ("wrote", format!("{} ({volume})", job.output.display())),
-        ("weight", format!("{}, {} iterations", number::exact(report.weight), report.iterations)),
+        ("weight", format!("{}, {}", summary::show_weights(report), summary::show_solver(report))),
         ("change", format!("{} RMS", number::rounded(report.rms_change))),
         ("error", error),
         (
@@ -87,7 +97,9 @@ pub(super) fn perform(job: &Job, settings: &DenoiserBuilder, resources: &Resourc
         ),
         ("memory", format!("{} on the device; {}", Size::from(report.peak_device_bytes), plan::cut(&report.plan))),
         ("time", format!("{seconds:.2} s on {}{}", report.devices.join(", "), show_stages(&report.stage_seconds))),
-    ]);
+    ];
+    rows.splice(2..2, chosen_flags(&settings.problem, &report.settings).map(|flags| ("chosen", flags)));
+    let mut text = table(&rows);
     text.extend(parts.as_ref().map(info::describe_parts));
     Ok(Outcome::new(text, json::of_job(job, &summary, seconds)))
 }

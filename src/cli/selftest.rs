@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{devices, outcome::Outcome};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, DeviceInfo, Report, Result, Size, cli::phantom, denoise::tuning, error::ensure,
-    kernel::GpuKernel, reference::Reference,
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Model, Report, Result, Size, cli::phantom, denoise::tuning,
+    error::ensure, kernel::GpuKernel, reference::Reference,
 };
 
 #[derive(clap::Args)]
@@ -30,6 +30,8 @@ struct Case {
     settings: DenoiserBuilder,
     expected: ArrayD<f64>,
     expected_bound: f64,
+    /// TGV and coupled channels have no blocked kernel.
+    is_plain_tv: bool,
 }
 
 fn cases() -> Vec<Case> {
@@ -38,9 +40,15 @@ fn cases() -> Vec<Case> {
         let method = reference.method.parse().unwrap_or_default();
         let settings = Denoiser::builder().weight(reference.weight).iterations(reference.iterations).method(method);
         let spacing = if reference.spacing.is_empty() { &[1.0; 3][..] } else { &reference.spacing };
-        let settings = settings.spacing(spacing).min(reference.bounds[0]).max(reference.bounds[1]);
+        let settings = match reference.tgv_ratio {
+            Some(ratio) => settings.model(Model::Tgv).tgv_ratio(ratio).spacing(spacing),
+            None if reference.coupled => settings.couple_channels(true).axes("CYX"),
+            None => settings.spacing(spacing),
+        };
+        let settings = settings.min(reference.bounds[0]).max(reference.bounds[1]);
         let (expected, expected_bound) = reference.solve(&input);
-        Case { name, input, settings, expected, expected_bound }
+        let is_plain_tv = reference.tgv_ratio.is_none() && !reference.coupled;
+        Case { name, input, settings, expected, expected_bound, is_plain_tv }
     };
     let constrained =
         Reference { method: "tigre", spacing: vec![2.0, 1.0, 1.5], bounds: [0.0, 0.9], ..Reference::new(0.07, 32) };
@@ -49,6 +57,8 @@ fn cases() -> Vec<Case> {
         case("image", [1, 301, 523], Reference::new(0.07, 30)),
         case("ramp", [33, 58, 41], Reference { method: "ramp", ..Reference::new(0.07, 25) }),
         case("tigre, spacing, bounds", [45, 38, 41], constrained),
+        case("tgv", [25, 38, 41], Reference { tgv_ratio: Some(1.5), ..Reference::new(0.07, 20) }),
+        case("coupled channels", [3, 130, 211], Reference { method: "ramp", coupled: true, ..Reference::new(0.1, 15) }),
     ]
 }
 
@@ -87,7 +97,8 @@ impl Case {
             let results = pinned.check(device, gpu_kernel, &mut plain);
             results.into_iter().map(move |result| (self.name, Some(tuning::kernel_name(device, gpu_kernel)), result))
         };
-        tuning::kernels(device, self.input.shape()[0] > 1).into_iter().flat_map(check).collect()
+        let kernels = tuning::kernels(device, self.input.shape()[0] > 1).into_iter();
+        kernels.filter(|&gpu_kernel| self.is_plain_tv || gpu_kernel == GpuKernel::Plain).flat_map(check).collect()
     }
 
     /// The plain kernel comes first, and leaves its result in `plain` for the others to match.

@@ -16,9 +16,12 @@ fn flag(setting: &'static Setting<ProblemSettings>) -> Arg {
         .value_parser(check);
     match setting.kind {
         ValueKind::Number => flag.allow_hyphen_values(true),
+        // A second `--weight` has always been refused, so it must not become the weight of a second channel.
+        ValueKind::Numbers if setting.default_text.is_some() => flag.allow_hyphen_values(true),
         ValueKind::Numbers => flag.allow_hyphen_values(true).value_delimiter(',').action(ArgAction::Append),
         ValueKind::Count => flag.allow_negative_numbers(true),
         ValueKind::Word => flag,
+        ValueKind::Present => flag.num_args(0).value_name(None).default_missing_value("true"),
         ValueKind::Switch { on } => {
             let words = PossibleValuesParser::new(setting.default_text.into_iter().chain([on]));
             flag.value_parser(words).ignore_case(true).hide_possible_values(true)

@@ -6,10 +6,11 @@ use serde_json::json;
 
 use super::{
     console,
+    denoise::chosen_flags,
     options::JobFlags,
     outcome::{Outcome, table},
 };
-use crate::{Report, Result, number};
+use crate::{Report, Result, files::summary, number};
 
 #[derive(clap::Args)]
 #[command(mut_arg("weight", |flag| flag.help("The weight in the middle, or auto to choose it from the noise")))]
@@ -37,18 +38,19 @@ pub(super) fn run(Args { input, picture, force, flags }: &Args) -> Result<Outcom
     let each = |value: fn(&Report) -> f64| tuning.reports.iter().map(value).collect::<Vec<_>>();
     let weights = each(|report| report.weight);
     let origin = if flags.problem.table.0.weight.is_some() { "as given" } else { "automatic" };
-    let text = table(&[
+    let mut rows = vec![
         ("wrote", picture.display().to_string()),
         ("region", tuning.region.clone()),
-        ("weight", format!("{} ({origin})", number::exact(tuning.weight))),
+        ("weight", format!("{} ({origin})", summary::show_weights(tuning.middle()))),
         ("shown", weights.iter().copied().map(number::exact).collect::<Vec<_>>().join(", ")),
-    ]);
+    ];
+    rows.extend(chosen_flags(&flags.problem.table.0, &tuning.settings).map(|flags| ("chosen", flags)));
     let json = json!({
         "picture": picture.to_string_lossy(),
         "region": tuning.region,
-        "weight": tuning.weight,
+        "weight": tuning.middle().weight,
         "weights": weights,
         "rms_changes": each(|report| report.rms_change),
     });
-    Ok(Outcome::new(text, json))
+    Ok(Outcome::new(table(&rows), json))
 }

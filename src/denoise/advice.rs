@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Method, certificate::Accuracy, problem_settings::ProblemSettings};
+use super::{Method, Model, Report, certificate::Accuracy, problem_settings::ProblemSettings, weight::Chosen};
 use crate::{error::advise, number};
 
 /// Which warnings have been given.
 #[derive(Default)]
 pub(super) struct Advice {
     no_noise: AtomicBool,
+    model: AtomicBool,
     precision: AtomicBool,
     output_type: AtomicBool,
     iterations: AtomicBool,
@@ -25,17 +26,27 @@ impl Advice {
         self.iterations.store(true, Ordering::Relaxed);
     }
 
-    pub fn on_no_noise(&self) {
-        if is_first(&self.no_noise) {
-            advise!(
-                Warn,
-                [weight],
-                "found no noise in a sample of the input, so the weight is 0; to smooth it, give one"
-            );
+    /// For a choice that was made from the data.
+    pub fn on_choice(&self, problem: &ProblemSettings, chosen: &Chosen) {
+        let weights = &chosen.choice.weights;
+        let silent: Vec<usize> = (0..weights.len()).filter(|&channel| weights[channel] == 0.0).collect();
+        if problem.weight.is_none() && !silent.is_empty() && is_first(&self.no_noise) {
+            let what =
+                if silent.len() == weights.len() { "the input".into() } else { format!("the channels {silent:?}") };
+            advise!(Warn, [weight], "found no noise in a sample of {what}, so the weight is 0; to smooth it, give one");
+        }
+        let is_default_run = problem.model == Model::Tv && problem.noise.is_none() && problem.camera.is_none();
+        let finding = match (chosen.sees_shot_noise, chosen.changes_little) {
+            (true, _) => "the noise grows with the brightness, as shot noise does, so no one weight suits all of it",
+            (_, true) => "the automatic weight changes almost nothing",
+            _ => return,
+        };
+        if is_default_run && is_first(&self.model) {
+            advise!(Warn, [model = "auto"], "{finding}; another model may do better");
         }
     }
 
-    pub fn on_result(&self, problem: &ProblemSettings, iterations: usize, accuracy: &Accuracy) {
+    pub fn on_result(&self, problem: &ProblemSettings, report: &Report, accuracy: &Accuracy) {
         if let Some(dtype) = accuracy.unfit_output.filter(|_| is_first(&self.output_type)) {
             advise!(
                 Warn,
@@ -46,7 +57,7 @@ impl Advice {
                 number::rounded(accuracy.rms_change)
             );
         }
-        if accuracy.converged() {
+        if accuracy.converged {
             return;
         }
         let (bound, change) = (number::rounded_up(accuracy.rms_error_bound), number::rounded(accuracy.rms_change));
@@ -62,14 +73,17 @@ impl Advice {
             return;
         }
         // Whoever gives a tolerance has said how close is close enough, and a flat image gains nothing.
-        if problem.tolerance.is_some() || accuracy.rms_change == 0.0 || !is_first(&self.iterations) {
+        // TGV's bound is too loose to warn from, and a count that was chosen is as large as helps the picture.
+        let is_moot = report.model == Model::Tgv || (problem.model == Model::Auto && problem.iterations.is_none());
+        if is_moot || problem.tolerance.is_some() || accuracy.rms_change == 0.0 || !is_first(&self.iterations) {
             return;
         }
+        let iterations = report.iterations;
         let advice = format!(
             "after {iterations} iterations the error may be as much as {bound} RMS, beside a change of {change}; more \
              iterations would come closer"
         );
-        if problem.method == Method::Accelerated {
+        if report.method == Method::Accelerated {
             log::warn!(
                 iterations = "", tolerance = "", hint_at = advice.len(), method = "";
                 "{advice}, and the ramp method needs about half as many"

@@ -3,7 +3,7 @@
 use std::{ops::Range, path::PathBuf};
 
 use super::{
-    Method, Norm,
+    Method, Model, Noise, Norm,
     method::Nan,
     overrides::Overrides,
     problem_settings::{ProblemSettings, builder_methods},
@@ -49,9 +49,15 @@ pub(super) struct Settings {
 impl DenoiserBuilder {
     builder_methods!();
 
+    /// In place of one [`weight`](Self::weight): one for each channel of the source, in order.
+    pub fn weights(mut self, weights: &[f64]) -> Self {
+        self.problem.weight = Some(weights.into());
+        self
+    }
+
     /// Whether each run starts from the dual field that the last one of the same shape ended with.
     /// Where the inputs are alike, as in an iterative reconstruction, it needs fewer iterations.
-    /// The field takes 24 bytes a voxel, in a scratch file if that is over half the host budget.
+    /// The field takes 24 bytes a voxel, or 96 with TGV, in a scratch file if that is over half the host budget.
     pub fn warm_start(mut self, warm: bool) -> Self {
         self.warm_start = warm;
         self
@@ -86,7 +92,8 @@ impl DenoiserBuilder {
     }
 
     /// Pins the kernel that GPUs iterate with: `plain`, `blocked` or `blocked-large`. The CPU has
-    /// only its own. The default is `STILLVOX_KERNEL`, or else `auto`: the first large job times
+    /// only its own, and TGV and coupled channels have only `plain`.
+    /// The default is `STILLVOX_KERNEL`, or else `auto`: the first large job times
     /// them, and the winner is remembered in the user's cache folder, or `STILLVOX_CACHE_DIR`.
     pub fn kernel(mut self, name: &str) -> Self {
         self.kernel = Some(name.into());

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, f32x16, prelude::*, u32x16};
 
+use super::choice::Choice;
 use crate::{
     DType,
     backend::ByteWriter,
@@ -36,8 +37,17 @@ impl Scale {
         Self { factor: f64::from_bits((2046 - biased_exponent) << 52), offset: 0.0 }
     }
 
+    /// The scale of the sums that a run adds up over all its channels.
+    pub fn of_certificate(choice: &Choice, is_copy: bool) -> Self {
+        if is_copy || choice.largest_weight() == 0.0 { Self::NONE } else { Self::for_weight(choice.largest_weight()) }
+    }
+
     pub fn with_offset(self, offset: f64) -> Self {
         Self { offset, ..self }
+    }
+
+    pub fn offset(self) -> f64 {
+        self.offset
     }
 
     /// For a difference of samples, such as the weight.
@@ -131,7 +141,7 @@ impl Scale {
                 }),
             })),
         };
-        Delivery { outside, squared_rounding }
+        Delivery { outside, squared_rounding, squared_slope: 0.0 }
     }
 
     /// As [`deliver`], and returns the sum of the squares of how far `convert` moved the values.
@@ -161,14 +171,16 @@ impl Scale {
 pub(super) struct Delivery {
     /// How many lie outside the image.
     pub outside: usize,
-    /// As in a [`Certificate`](super::certificate::Certificate).
+    /// These two are as in a [`Certificate`](super::certificate::Certificate).
     pub squared_rounding: f64,
+    pub squared_slope: f64,
 }
 
 impl std::ops::AddAssign for Delivery {
     fn add_assign(&mut self, other: Self) {
         self.outside += other.outside;
         self.squared_rounding += other.squared_rounding;
+        self.squared_slope += other.squared_slope;
     }
 }
 
@@ -255,6 +267,19 @@ fn deliver_f32<S: Simd>(simd: S, values: &[f32], masked: bool, out: ByteWriter<'
 /// The error for the first sample of `reach`, in C order, that `unusable` refuses.
 /// Searching afresh gives the same index whichever tile met one first.
 pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], unusable: impl Fn(f64) -> bool) -> Error {
+    find_unusable(source, reach, unusable).unwrap_or_else(changed_while_read)
+}
+
+pub(super) fn changed_while_read() -> Error {
+    err!(InvalidData, "the input changed while it was being read")
+}
+
+/// As [`first_unusable`], if there is such a sample or the source fails.
+pub(super) fn find_unusable(
+    source: &mut dyn Source,
+    reach: &[Range<usize>],
+    unusable: impl Fn(f64) -> bool,
+) -> Option<Error> {
     let mut search = || {
         let shape = region_shape(reach);
         let block = slab_shape(&shape, 1 << 16);
@@ -289,11 +314,11 @@ pub(super) fn first_unusable(source: &mut dyn Source, reach: &[Range<usize>], un
                         "the input holds {value} at index {at:?}; replace every infinity with a number or a NaN"
                     )
                 };
-                return Ok(error.at_sample(&at));
+                return Ok(Some(error.at_sample(&at)));
             }
             passed += samples.len() as u64;
         }
-        Ok(err!(InvalidData, "the input changed while it was being read"))
+        Ok(None)
     };
-    search().unwrap_or_else(|error: Error| error)
+    search().unwrap_or_else(Some)
 }

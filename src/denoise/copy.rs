@@ -2,7 +2,8 @@
 //! samples keep every bit.
 
 use super::{
-    Progress, builder::Settings, certificate::Certificate, convert::first_unusable, report::Observer, run::Endpoints,
+    Progress, builder::Settings, certificate::Certificate, convert::first_unusable, problem::Problem, report::Observer,
+    run::Endpoints,
 };
 use crate::{
     error::Result,
@@ -24,6 +25,7 @@ fn split(sample: impl Number) -> (f64, i16) {
 
 pub(super) fn run(
     settings: &Settings,
+    problem: &Problem,
     host_budget: u64,
     wanted: &Region,
     Endpoints { source, output: destination }: &mut Endpoints<'_>,
@@ -54,10 +56,11 @@ pub(super) fn run(
         }
         with_element!(output.dtype(), T => {
             for (out, &(value, low_bits)) in output.as_mut_slice::<T>()?.iter_mut().zip(&values) {
-                let clamped = value.clamp(settings.problem.min, settings.problem.max);
-                let moved = value < settings.problem.min || value > settings.problem.max;
+                let is_filled = Some(value) == problem.conversions[0].fill && low_bits == 0;
+                let moved = !is_filled && (value < settings.problem.min || value > settings.problem.max);
+                let clamped = if moved { value.clamp(settings.problem.min, settings.problem.max) } else { value };
                 sums.squared_change += if moved { (clamped - value).powi(2) } else { 0.0 };
-                sums.samples += u64::from(!value.is_nan());
+                sums.samples += u64::from(!value.is_nan() && !is_filled);
                 if !same_type || moved {
                     let low_bits = if moved { 0.0 } else { f64::from(low_bits) };
                     *out = if low_bits == 0.0 { T::nearest(clamped) } else { T::nearest_sum(clamped, low_bits) };
@@ -65,7 +68,9 @@ pub(super) fn run(
                 }
             }
         });
-        destination.write(&region, &output, sums)?;
+        let sums = sums.in_units(problem.unit);
+        destination.write(&region, &output)?;
+        destination.journal.written(&region, sums)?;
         total.merge(sums);
         progress.done += input.len() as f64;
         progress.tell(observer)?;

@@ -18,7 +18,7 @@ use super::{
     problem::wanted_region,
     report::{Observer, Progress, Report},
     solve::Solver,
-    weight,
+    weight::{self, Chosen},
 };
 use crate::{
     DType, Device, Element, Sink, Source,
@@ -64,7 +64,7 @@ pub fn denoise<T: Element, D: Dimension>(
     outcome.map(|_| clean)
 }
 
-/// Minimises `½‖u − f‖² + w·TV(u)` for volumes of any size, within fixed memory budgets.
+/// Minimises `½‖u − f‖² + w·TV(u)`, or another [`Model`](crate::Model), for volumes of any size, within fixed memory budgets.
 ///
 /// On one device the result has the same bits whatever the budgets and the number of threads. A
 /// denoiser keeps its buffers, so further runs on volumes of the same shape allocate nothing.
@@ -96,7 +96,8 @@ impl Denoiser {
     }
 
     /// How a run from a source of type `input` to a sink of type `output` would be cut. It
-    /// allocates nothing. With a tolerance, it is the plan for the default iterations. On a GPU whose
+    /// allocates nothing. With a tolerance, it is the plan for the default iterations, and with
+    /// [`Model::Auto`](crate::Model::Auto) the plan for TGV, which needs the most. On a GPU whose
     /// [kernels](DenoiserBuilder::kernel) have yet to be timed, it is the plain one's.
     ///
     /// # Errors
@@ -107,28 +108,47 @@ impl Denoiser {
         self.solver.plan_for(&self.solver.typical_problem(shape, dtypes)?, dtypes, false)
     }
 
-    /// The weight that a run on `source` uses: the one that was set, or else one that suits the
-    /// noise. That is judged from a fixed sample of blocks of the whole source, so it is quick at
+    /// The first of [`choose_weights`](Self::choose_weights), which is the only one unless there are several channels.
+    ///
+    /// # Errors
+    ///
+    /// As for that.
+    pub fn choose_weight(&self, source: &mut dyn Source) -> Result<f64> {
+        match &self.solver.settings.problem.weight {
+            Some(weights) => Ok(weights[0]),
+            None => Ok(self.choose(source)?.choice.weight(0)),
+        }
+    }
+
+    /// The weight that a run on `source` uses for each channel: the one that was set, or else one that suits the
+    /// channel's noise. That is judged from a fixed sample of blocks of the whole source, so it is quick at
     /// any size, and the same for every device, budget and region.
     ///
     /// # Errors
     ///
     /// If the settings do not suit the source, or reading it fails.
-    pub fn choose_weight(&self, source: &mut dyn Source) -> Result<f64> {
-        if let Some(weight) = self.solver.settings.problem.weight {
-            return Ok(weight);
+    pub fn choose_weights(&self, source: &mut dyn Source) -> Result<Vec<f64>> {
+        let (problem, channels) = (&self.solver.settings.problem, self.solver.channels(source.shape())?.count());
+        let choice = if problem.weight.is_some() { problem.typical_choice() } else { self.choose(source)?.choice };
+        choice.check(channels)?;
+        Ok((0..channels).map(|channel| choice.weight(channel)).collect())
+    }
+
+    /// What was given, and the rest from the data.
+    fn choose(&self, source: &mut dyn Source) -> Result<Chosen> {
+        let settings = &self.solver.settings;
+        if let Some(choice) = settings.problem.given_choice() {
+            return Ok(Chosen { choice, iterations: None, sees_shot_noise: false, changes_little: false });
         }
         self.solver.typical_problem(source.shape(), InOut::both(source.dtype()))?;
-        let chosen = weight::choose(&self.solver.settings, self.sampling_bytes(), source)?;
-        Ok(chosen.unwrap_or_else(|| {
-            self.advice.on_no_noise();
-            0.0
-        }))
+        let chosen = weight::choose(settings, self.sampling_bytes(), source)?;
+        self.advice.on_choice(&settings.problem, &chosen);
+        Ok(chosen)
     }
 
     /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
     pub fn reset(&mut self) {
-        self.solver.warm_start = None;
+        self.solver.warm_starts.clear();
     }
 
     /// Denoises `source` into `sink`, which must have its shape, or else the region's.
@@ -188,7 +208,7 @@ impl Denoiser {
         self.solver.check_endpoints(source, sink)?;
         let parameters = self.settle_parameters(source, journal)?;
         let (report, accuracy) = self.solver.run(parameters, source, sink, journal, observer).await?;
-        self.advice.on_result(&self.solver.settings.problem, report.iterations, &accuracy);
+        self.advice.on_result(&self.solver.settings.problem, &report, &accuracy);
         Ok(Report { elapsed: started.elapsed(), ..report })
     }
 
@@ -208,9 +228,11 @@ impl Denoiser {
 
     /// The parameters of a run's first attempt.
     pub(crate) fn choose_parameters(&self, source: &mut dyn Source) -> Result<RunParameters> {
-        let weight = self.choose_weight(source)?;
-        let offset = if weight == 0.0 { 0.0 } else { self.choose_offset(source)? };
-        Ok(self.solver.first_parameters(weight, offset))
+        let Chosen { choice, iterations, .. } = self.choose(source)?;
+        // The transform of shot noise subtracts the camera's offset instead.
+        let needs_offset = choice.largest_weight() > 0.0 && choice.cameras.is_empty();
+        let offset = if needs_offset { self.choose_offset(source)? } else { 0.0 };
+        Ok(self.solver.first_parameters(choice, iterations, offset))
     }
 
     pub(crate) fn choose_offset(&self, source: &mut dyn Source) -> Result<f64> {
@@ -233,10 +255,11 @@ impl Denoiser {
 impl Denoiser {
     /// The part of a source that a run may read, but for choosing the weight and the offset.
     pub(crate) fn reach(&self, shape: &[usize]) -> Result<crate::volume::Region> {
-        match self.solver.settings.problem.tolerance {
-            Some(_) => Ok(crate::volume::whole(shape)),
-            None => Ok(self.solver.typical_problem(shape, InOut::both(DType::F32))?.reach),
+        let problem = &self.solver.settings.problem;
+        if problem.tolerance.is_some() || (problem.model == super::Model::Auto && problem.iterations.is_none()) {
+            return Ok(crate::volume::whole(shape));
         }
+        Ok(self.solver.typical_problem(shape, InOut::both(DType::F64))?.reach)
     }
 
     /// Leaves out the advice to iterate more, for a run that is only a trial.
@@ -250,8 +273,27 @@ impl Denoiser {
         &self.solver.settings.problem
     }
 
-    pub(crate) fn first_parameters(&self, weight: f64, offset: f64) -> RunParameters {
-        self.solver.first_parameters(weight, offset)
+    pub(crate) fn first_parameters(
+        &self,
+        choice: super::Choice,
+        iterations: Option<usize>,
+        offset: f64,
+    ) -> RunParameters {
+        self.solver.first_parameters(choice, iterations, offset)
+    }
+
+    /// The settings with nothing left to choose. They give a run on `source` the result that these give it.
+    #[cfg(feature = "cli")]
+    pub(crate) fn choose_settings(&self, source: &mut dyn Source) -> Result<super::ProblemSettings> {
+        let Chosen { choice, iterations, .. } = self.choose(source)?;
+        let RunParameters { choice, iterations, .. } = self.first_parameters(choice, iterations, 0.0);
+        Ok(self.problem().with_choice(&choice, iterations))
+    }
+
+    /// As [`tuned_plan`](Self::tuned_plan), once the model has been chosen.
+    pub(crate) fn plan_with(&self, shape: &[usize], dtypes: InOut<DType>, parameters: &RunParameters) -> Result<Plan> {
+        let problem = self.solver.largest_problem(shape, dtypes, &parameters.choice, parameters.iterations)?;
+        self.solver.plan_for(&problem, dtypes, true)
     }
 
     /// As [`plan`](Self::plan), but it first times the kernels if need be, so this is the plan that a run will have.
@@ -262,7 +304,7 @@ impl Denoiser {
     /// For each axis, the indices that the automatic weight is chosen from.
     #[cfg(feature = "cli")]
     pub(crate) fn weight_sample(&self, shape: &[usize]) -> Result<Vec<Vec<usize>>> {
-        self.solver.typical_problem(shape, InOut::both(DType::F32))?;
+        self.solver.typical_problem(shape, InOut::both(DType::F64))?;
         weight::sampled_indices(&self.solver.settings, shape)
     }
 

@@ -102,7 +102,7 @@ impl DeviceSet {
         host_budget: u64,
         tunes: bool,
     ) -> DeviceCapacity {
-        let limits = device.backend().limits();
+        let limits = device.backend().limits().for_fields(workload.fields);
         let host_room =
             if limits.shares_host_memory { host_budget.saturating_sub(workload.held.host) } else { u64::MAX };
         let gpu_kernel = self.kernel_choice.choose(device, workload, tunes.then_some(host_room.min(budget_bytes)));

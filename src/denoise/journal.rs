@@ -2,17 +2,17 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{certificate::Certificate, spill::SourceAndSink};
+use super::{certificate::Certificate, choice::Choice, spill::SourceAndSink};
 use crate::{
     error::{Result, err},
     kernel::Window,
     volume::Region,
 };
 
-/// The weight, the offset and the count of iterations that a run has settled on.
+/// The model, the offset and the count of iterations that a run has settled on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RunParameters {
-    pub weight: f64,
+    pub choice: Choice,
     pub offset: f64,
     pub iterations: usize,
     pub shortfalls: Vec<Shortfall>,

@@ -1,10 +1,10 @@
-//! Step sizes. Every method is the same iteration, with its own schedule.
+//! The settings that are chosen by name, and their step sizes. Every method is the same iteration, with its own schedule.
 
 use std::{fmt, str::FromStr};
 
 use crate::{
     error::{Result, err},
-    kernel::StepSizes,
+    kernel::{StepSizes, V_STEP_SHARE},
 };
 
 /// How the step sizes change from one iteration to the next. All methods have the same limit.
@@ -34,6 +34,33 @@ pub enum Norm {
     Anisotropic,
 }
 
+/// What the result is expected to look like.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Model {
+    /// Total variation, for flat regions with sharp edges between them.
+    #[default]
+    Tv,
+    /// Total generalised variation of second order, `‖∇u − v‖ + ratio·‖E v‖` at its least over `v`. It keeps
+    /// smooth slopes, where TV leaves terraces. It needs three times the memory, and far more iterations.
+    Tgv,
+    /// Chooses whatever was not set, from a fixed sample of the input: one of the other two models, the
+    /// [`Noise`], the weights, the ratio and the number of iterations.
+    Auto,
+}
+
+/// The kind of noise in the input.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Noise {
+    /// Noise that is as strong at every brightness.
+    #[default]
+    Gaussian,
+    /// Shot noise, whose variance grows with the brightness. The input is transformed so that its noise has a
+    /// standard deviation of 1 everywhere, and the weight is in that unit.
+    Poisson,
+}
+
 /// What a NaN in the input is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Nan {
@@ -43,10 +70,31 @@ pub(crate) enum Nan {
 }
 
 /// A warm start's first step. It sets `u = ū = clamp(f + div p)`, and brings `p` within the weight.
-pub(super) const WARM_UP: StepSizes = StepSizes { sigma: 0.0, b: 1.0, theta: 0.0 };
+pub(super) const WARM_UP: StepSizes = StepSizes { sigma: 0.0, b: 1.0, theta: 0.0, v_step: 0.0 };
 
 /// A larger step saturates the dual field all the same, and could overflow on the way.
 const MAX_SIGMA: f64 = 1e12;
+
+/// A bound on the squared norm of the gradient, and of the symmetrised gradient.
+fn lipschitz(inverse_spacing: &[f64]) -> f64 {
+    4.0 * inverse_spacing.iter().map(|h| h * h).sum::<f64>()
+}
+
+/// The primal step falls as in the accelerated method, down to a floor, after which this is Chambolle and Pock's plain
+/// method. The last entry is the level that [settles](crate::kernel::Step::settles) the dual point.
+pub(super) fn tgv_schedule(iterations: usize, inverse_spacing: &[f64]) -> Vec<StepSizes> {
+    const LEAST_TAU: f64 = 0.1;
+    let (lipschitz, share, mut tau) = (lipschitz(inverse_spacing), f64::from(V_STEP_SHARE), 1.0_f64);
+    let squared_norm = lipschitz + share / 2.0 + (share * lipschitz + share * share / 4.0).sqrt();
+    let next = |_| {
+        let theta = (1.0 + tau).sqrt().recip().max(LEAST_TAU / tau);
+        let now = [(tau * squared_norm).recip(), tau / (1.0 + tau), theta, tau * share];
+        let [sigma, b, extrapolation, v_step] = now.map(|size| size as f32);
+        tau *= theta;
+        StepSizes { sigma, b, theta: extrapolation, v_step }
+    };
+    (0..iterations).map(next).chain([StepSizes::IDLE]).collect()
+}
 
 impl Method {
     /// `weight` is in the data's units. `inverse_spacing` has an entry for each axis that counts.
@@ -55,10 +103,10 @@ impl Method {
             sigma: sigma.min(MAX_SIGMA) as f32,
             b: b as f32,
             theta: theta as f32,
+            v_step: 0.0,
         };
         let steps = 0..self.steps(iterations);
-        // A bound on the gradient's squared norm.
-        let lipschitz = 4.0 * inverse_spacing.iter().map(|h| h * h).sum::<f64>();
+        let lipschitz = lipschitz(inverse_spacing);
         match self {
             Self::Accelerated => {
                 let (mut tau, mut sigma) = (1.0_f64, lipschitz.recip());
@@ -122,4 +170,6 @@ macro_rules! named {
 
 named!(Method, "method", Accelerated "accelerated", Ramp "ramp", Tigre "tigre");
 named!(Norm, "norm", Isotropic "isotropic", Anisotropic "anisotropic");
+named!(Model, "model", Tv "tv", Tgv "tgv", Auto "auto");
+named!(Noise, "kind of noise", Gaussian "gaussian", Poisson "poisson");
 named!(Nan, "way to treat NaNs", Error "error", Keep "keep");

@@ -4,6 +4,8 @@ mod advice;
 mod allocation;
 mod builder;
 mod certificate;
+mod choice;
+mod conversion;
 mod convert;
 mod copy;
 mod copy_threads;
@@ -25,6 +27,7 @@ mod read;
 mod report;
 mod run;
 mod setting_table;
+mod shot_noise;
 mod solve;
 mod spill;
 mod steps;
@@ -40,18 +43,20 @@ mod write;
 
 pub use builder::DenoiserBuilder;
 pub use denoiser::{Denoiser, denoise};
-pub use method::{Method, Norm};
+pub use method::{Method, Model, Noise, Norm};
 pub use plan::Plan;
 pub use report::{Progress, Report, StageSeconds};
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 pub(crate) use setting_table::Setting;
-#[cfg(feature = "cli")]
+#[cfg(feature = "files")]
 pub use setting_table::ValueKind;
 #[cfg(feature = "files")]
 pub(crate) use {
     certificate::Certificate,
+    choice::Choice,
     journal::{Journal, Leg, RunParameters, Shortfall},
     offset::offset_of,
     problem_settings::{MAX_ITERATIONS, ProblemSettings, SETTINGS},
+    shot_noise::Camera,
     spill::SourceAndSink,
 };

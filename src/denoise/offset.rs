@@ -76,7 +76,7 @@ pub(super) fn choose(
     let mut boxes = vec![&first[..], wanted, &all];
     boxes.dedup();
 
-    let mut extremes = Extremes::OF_NOTHING;
+    let (mut extremes, fill) = (Extremes::OF_NOTHING, problem.fill);
     for part in boxes {
         let (len, regions) = cheap_blocks(part, source.chunk_shape().as_deref(), most);
         let mut samples = Samples::new(dtype, len)?;
@@ -84,7 +84,8 @@ pub(super) fn choose(
             samples.set_len(region_len(&region));
             source.read(&region, &mut samples)?;
             extremes = with_element!(dtype, T => {
-                samples.as_slice::<T>()?.iter().map(|sample| sample.widen()).fold(extremes, Extremes::with)
+                let values = samples.as_slice::<T>()?.iter().map(|sample| sample.widen());
+                values.filter(|&value| Some(value) != fill).fold(extremes, Extremes::with)
             });
             if extremes.rule_out_offset() {
                 return Ok(0.0);

@@ -9,7 +9,8 @@ use crate::kernel::{BusType, Window, voxels};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Content {
-    Samples(BusType),
+    /// Those of one channel of the image, by its number.
+    Samples(BusType, usize),
     /// The certificate's partial sums, which take this many bytes.
     Sums(usize),
     /// One of the fields that are carried, by its number.
@@ -71,7 +72,7 @@ impl Piece {
     /// Whether it holds the first of the step's samples.
     pub fn starts_samples(&self) -> bool {
         let starts = |segment: &Segment| segment.window[0].start == self.step_window[0].start;
-        self.segments.iter().any(|segment| matches!(segment.content, Content::Samples(_)) && starts(segment))
+        self.segments.iter().any(|segment| matches!(segment.content, Content::Samples(_, 0)) && starts(segment))
     }
 
     /// Whether it holds the last of the step's slices of this content.
@@ -94,7 +95,7 @@ impl Content {
     fn fitting(self, slices: usize, slice_voxels: usize, room: usize) -> (usize, usize) {
         let bus_type = match self {
             Self::Sums(bytes) => return (if bytes <= room { slices } else { 0 }, bytes),
-            Self::Samples(bus_type) => bus_type,
+            Self::Samples(bus_type, _) => bus_type,
             Self::Field(_) => BusType::F32,
         };
         let bytes = |slices: usize| 4 * bus_type.words(slices * slice_voxels);

@@ -2,21 +2,34 @@
 //!
 //! That form is a stack of independent *images* of size `[z, y, x]`. Axes of length 1 drop out;
 //! two remaining axes become `[z, 1, x]`, so that a sweep goes through the rows; one is `[1, 1, x]`.
+//! Coupled channels are one image together.
 
 use std::{ops::Range, sync::Arc};
 
-use super::{builder::Settings, convert::Scale, method::WARM_UP};
+use super::{
+    Norm,
+    builder::Settings,
+    choice::Choice,
+    conversion::Conversion,
+    convert::Scale,
+    method::{WARM_UP, tgv_schedule},
+};
 use crate::{
     DType,
     error::{Result, ensure},
-    kernel::{BusType, Constants, Fields, InOut, StepSizes, TV_FIELDS, Window},
-    volume::{Region, checked_len, region_shape, show_shape, unravel, volume_len, whole, within},
+    kernel::{BusType, Constants, Fields, Flags, InOut, MOST_COUPLED, Pointwise, StepSizes, Window},
+    number,
+    volume::{
+        Channels, Number, Region, checked_len, region_shape, show_shape, unravel, volume_len, whole, with_element,
+        within,
+    },
 };
 
 /// What one solve does, once the weight and the iterations are known.
 #[derive(Clone, Debug)]
-pub(super) struct Request {
-    pub weight: f64,
+pub(super) struct Request<'a> {
+    /// If it differs by channel, the region has only one, unless they are coupled.
+    pub choice: &'a Choice,
     pub offset: f64,
     pub iterations: usize,
     /// The samples that are wanted.
@@ -36,6 +49,12 @@ pub(super) struct Problem {
     pub wanted: Window,
     pub images: u64,
     pub scale: Scale,
+    /// One for each channel of an image.
+    pub conversions: Vec<Conversion>,
+    /// The channels, if they are coupled.
+    coupled: Option<Channels>,
+    /// The solver's unit, over that of the certificate, which all the channels of a run share.
+    pub unit: f64,
     pub constants: Constants,
     pub schedule: Arc<[StepSizes]>,
     /// With no weight, or no neighbours, the answer is the clamped input.
@@ -58,8 +77,50 @@ pub(super) fn wanted_region(settings: &Settings, shape: &[usize]) -> Result<Regi
     Ok(region)
 }
 
+/// The channels, if there are several and they are to be coupled.
+fn coupled(settings: &Settings, channels: Channels, region: &[Range<usize>]) -> Result<Option<Channels>> {
+    if !settings.problem.couple_channels || channels.count() == 1 {
+        return Ok(None);
+    }
+    ensure!(
+        channels.count() <= MOST_COUPLED,
+        InvalidArgument,
+        [couple_channels],
+        "the input has {} channels, and at most {MOST_COUPLED} can be coupled; denoise them one by one",
+        channels.count()
+    );
+    ensure!(
+        channels.are_all_in(region),
+        InvalidArgument,
+        [region],
+        "coupled channels are denoised together, so the region must hold all {} of them",
+        channels.count()
+    );
+    Ok(Some(channels))
+}
+
+/// The fill value as the input's type holds it. It fails if no sample could have it, or the output could not keep it.
+pub(super) fn fill_value(fill: Option<f64>, InOut { input, output }: InOut<DType>) -> Result<Option<f64>> {
+    let Some(fill) = fill else { return Ok(None) };
+    let nearest = |dtype: DType, value: f64| with_element!(dtype, T => T::nearest(value).widen());
+    // A float stands for the numbers that round to it, as users see only some of its digits.
+    let holds = |dtype: DType, value: f64| match dtype.family() {
+        'f' => value.abs() <= dtype.limits()[1] * (1.0 + 1e-7),
+        _ => nearest(dtype, value) == value,
+    };
+    let (held, shown) = (nearest(input, fill), number::exact(fill));
+    ensure!(holds(input, fill), InvalidArgument, [fill], "no {input} sample can be {shown}; give the padding's value");
+    ensure!(
+        holds(output, held),
+        InvalidArgument,
+        [dtype],
+        "a {output} output cannot hold the fill value {shown}; choose another type"
+    );
+    Ok(Some(held))
+}
+
 impl Problem {
-    pub fn new(settings: &Settings, shape: &[usize], request: &Request) -> Result<Self> {
+    pub fn new(settings: &Settings, shape: &[usize], request: &Request<'_>) -> Result<Self> {
         let labels = settings.problem.axes_for(shape)?;
         let spatial: Vec<usize> =
             labels.spatial().enumerate().filter_map(|(axis, spatial)| spatial.then_some(axis)).collect();
@@ -78,11 +139,20 @@ impl Problem {
         };
         let axes = places.map(|place| place.map(|place| live[place]));
 
-        let is_copy = request.weight == 0.0 || live.is_empty();
+        let (problem, choice, channels) = (&settings.problem, request.choice, labels.channels(shape));
+        choice.check(channels.count())?;
+        let first_channel = channels.first_in(&request.region);
+        let (weight, coupled) = (choice.weight(first_channel), coupled(settings, channels, &request.region)?);
+        let channels = coupled.as_ref().map_or(1, Channels::count);
+
+        let is_copy = weight == 0.0 || live.is_empty();
         let mut schedule = Vec::new();
         if !is_copy {
             schedule.extend(request.warm.then_some(WARM_UP));
-            schedule.extend(settings.problem.method.schedule(request.iterations, request.weight, &inverse_spacing));
+            schedule.extend(match choice.tgv_ratio {
+                Some(_) => tgv_schedule(request.iterations, &inverse_spacing),
+                None => problem.method().schedule(request.iterations, weight, &inverse_spacing),
+            });
         }
         let mut reach = request.region.clone();
         for &axis in live.iter().filter(|_| !is_copy) {
@@ -93,19 +163,46 @@ impl Problem {
         let wanted =
             |axis: usize| request.region[axis].start - reach[axis].start..request.region[axis].end - reach[axis].start;
 
-        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(request.weight).with_offset(request.offset) };
-        let along_xyz = [2, 1, 0].map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32));
-        let pointwise = settings.problem.pointwise(request.weight, scale, along_xyz, request.dtypes.input);
+        let scale = if is_copy { Scale::NONE } else { Scale::for_weight(weight).with_offset(request.offset) };
+        let (min, max, fill) = (problem.min, problem.max, fill_value(problem.fill, request.dtypes)?);
+        let keeps_nan = problem.keeps_nan() && request.dtypes.input.family() == 'f';
+        let conversion = |channel| Conversion {
+            scale,
+            camera: choice.camera(channel).filter(|_| !is_copy),
+            fill,
+            keeps_nan,
+            bounds: [min, max],
+        };
+        let conversions: Vec<Conversion> = (first_channel..first_channel + channels).map(conversion).collect();
+        // Coupled channels share their bounds on the device. Where their cameras differ those are the widest, and each
+        // result is clamped to the user's bounds as it is restored.
+        let lower = conversions.iter().map(|own| own.bound(min)).fold(f64::INFINITY, f64::min);
+        let upper = conversions.iter().map(|own| own.bound(max)).fold(f64::NEG_INFINITY, f64::max);
+        let [lower, upper] =
+            [lower, upper].map(|bound| (bound as f32).clamp(-Pointwise::UNBOUNDED, Pointwise::UNBOUNDED));
+        let pointwise = Pointwise {
+            inverse_spacing: [2, 1, 0].map(|axis| places[axis].map_or(1.0, |place| inverse_spacing[place] as f32)),
+            weight: scale.apply(weight) as f32,
+            lower,
+            upper,
+            flags: Flags::NONE
+                .with(Flags::ANISOTROPIC, problem.norm == Norm::Anisotropic)
+                .with(Flags::MASKED, keeps_nan || fill.is_some()),
+            ratio: choice.tgv_ratio.unwrap_or(0.0) as f32,
+        };
+        let fields = match choice.tgv_ratio {
+            Some(_) => Fields::tgv(size[1] > 1),
+            None => Fields { channels, ..Fields::tv(size[1] > 1, problem.method().extrapolates()) },
+        };
         ensure!(
-            !pointwise.is_masked() || request.dtypes.output.family() == 'f',
+            !keeps_nan || request.dtypes.output.family() == 'f',
             InvalidArgument,
             [dtype],
             "a {} output cannot keep NaNs; write floats",
             request.dtypes.output
         );
-        let (min, max) = (settings.problem.min, settings.problem.max);
         ensure!(
-            is_copy || (scale.apply_to_sample(min).max(-scale.apply_to_sample(max)) as f32) <= Scale::MAX_MAGNITUDE,
+            is_copy || lower.max(-upper) <= Scale::MAX_MAGNITUDE,
             InvalidArgument,
             "the bounds force values of over 1e15 times the weight, which is past 32-bit arithmetic; use a larger \
              weight, or 0"
@@ -118,23 +215,20 @@ impl Problem {
         if least < lowest || greatest > highest {
             bus_types.output = BusType::F32;
         }
+        if !fields.is_plain_tv() || conversions[0].needs_host() {
+            bus_types = InOut::both(BusType::F32);
+        }
         Ok(Self {
             wanted: axes.map(|axis| axis.map_or(0..1, wanted)),
             axes,
             size,
-            images: volume_len(&reach) / size.iter().map(|&side| side as u64).product::<u64>(),
+            images: volume_len(&reach) / size.iter().map(|&side| side as u64).product::<u64>() / channels as u64,
             reach,
             scale,
-            constants: Constants {
-                fields: Fields {
-                    table: TV_FIELDS,
-                    has_y: size[1] > 1,
-                    extrapolates: settings.problem.method.extrapolates(),
-                },
-                pointwise,
-                bus_types,
-                scales: InOut::both(1.0),
-            },
+            conversions,
+            coupled,
+            unit: Scale::of_certificate(choice, live.is_empty()).apply(scale.undo(1.0)),
+            constants: Constants { fields, pointwise, bus_types, scales: InOut::both(1.0) },
             schedule: schedule.into(),
             is_copy,
         })
@@ -151,15 +245,25 @@ impl Problem {
         self.axes.map(|axis| axis.map_or(0..1, |axis| within[axis].clone()))
     }
 
-    /// Where a window of one image lies in the user's array. Both pack in the same order.
+    /// The part of a region of one image that lies in one of its channels.
+    pub fn in_channel(&self, region: Region, channel: usize) -> Region {
+        self.coupled.as_ref().map_or(region.clone(), |channels| channels.select(&region, channel))
+    }
+
+    /// Where a window of one image lies in the user's array. In each channel, both pack in the same order.
     pub fn region(&self, image: u64, window: &Window) -> Region {
         let place = |axis: usize| self.axes.iter().position(|&own| own == Some(axis));
         let mut stack = region_shape(&self.reach);
-        self.axes.iter().flatten().for_each(|&axis| stack[axis] = 1);
+        let coupled_axes = self.coupled.as_ref().map_or(&[][..], Channels::axes);
+        self.axes.iter().flatten().chain(coupled_axes).for_each(|&axis| stack[axis] = 1);
         let range = |(axis, at): (usize, usize)| {
             let (range, corner) =
                 (place(axis).map_or(at..at + 1, |place| window[place].clone()), self.reach[axis].start);
-            corner + range.start..corner + range.end
+            if coupled_axes.contains(&axis) {
+                self.reach[axis].clone()
+            } else {
+                corner + range.start..corner + range.end
+            }
         };
         unravel(image, &stack).into_iter().enumerate().map(range).collect()
     }

@@ -29,10 +29,10 @@ pub(super) struct Upload {
     pub peak: f32,
 }
 
-/// All the samples of one step.
+/// All the samples of one step, with each channel apart.
 struct Slab<'s> {
     region: Region,
-    samples: &'s mut Samples,
+    samples: &'s mut [Samples],
 }
 
 pub(super) struct Reader<'s, 'r, 'a> {
@@ -43,8 +43,8 @@ pub(super) struct Reader<'s, 'r, 'a> {
     /// A source that offers no blocks is read a step ahead into slabs, on a thread of its own. For
     /// one that does, a slab is only scratch space.
     slab_queue: IoQueue<'s, Slab<'s>>,
-    free_slabs: Vec<&'s mut Samples>,
-    current_slab: Option<&'s mut Samples>,
+    free_slabs: Vec<&'s mut [Samples]>,
+    current_slab: Option<&'s mut [Samples]>,
     is_next_slab_queued: bool,
 }
 
@@ -56,8 +56,11 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
         scope: Option<&'s Scope<'s, '_>>,
     ) -> Self {
         let read = |Slab { region, samples }: &mut Slab<'_>| {
-            samples.set_len(region_len(region));
-            lock(&pass.run.source).read(region, samples)
+            samples.iter_mut().enumerate().try_for_each(|(channel, samples)| {
+                let region = pass.run.problem.in_channel(region.clone(), channel);
+                samples.set_len(region_len(&region));
+                lock(&pass.run.source).read(&region, samples)
+            })
         };
         Self {
             pass,
@@ -65,7 +68,7 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
             threads,
             field_scratch,
             slab_queue: IoQueue::new(scope.filter(|_| !pass.run.source_has_blocks), read),
-            free_slabs: slabs.iter_mut().collect(),
+            free_slabs: slabs.iter_mut().map(Vec::as_mut_slice).collect(),
             current_slab: None,
             is_next_slab_queued: false,
         }
@@ -86,7 +89,9 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
             for segment in &piece.segments {
                 let place = staging.part(segment.bytes.clone());
                 match segment.content {
-                    Content::Samples(bus_type) => *peak = self.fill_samples(piece, segment, bus_type, place)?,
+                    Content::Samples(bus_type, channel) => {
+                        *peak = peak.max(self.fill_samples(piece, segment, bus_type, channel, place)?);
+                    }
                     Content::Field(field) => self.fill_field(piece, segment, field, place)?,
                     Content::Sums(_) => {}
                 }
@@ -113,21 +118,23 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
         piece: &Piece,
         segment: &Segment,
         bus_type: BusType,
+        channel: usize,
         place: ByteWriter<'_>,
     ) -> Result<f32> {
         let run = self.pass.run;
         let format = SampleFormat { dtype: run.dtypes.input, bus_type };
         let ingest = |samples: &[u8], place: ByteWriter<'_>| {
-            run.problem.scale.ingest(&run.constants, format.dtype, samples, place)
+            run.problem.conversions[channel].ingest(&run.constants, format.dtype, samples, place)
         };
         let peaks = if let Some(slab) = &self.current_slab {
             let (size, range) = (format.dtype.bytes(), piece.samples_of(segment));
-            let samples = slab.as_bytes().get(size * range.start..size * range.end).ok_or_else(lost_track)?;
+            let samples = slab[channel].as_bytes().get(size * range.start..size * range.end).ok_or_else(lost_track)?;
             let blocks = samples.chunks(size * BLOCK_SAMPLES).map(SourceBlock::Memory).collect();
             self.threads.fill(blocks, format, &mut [], place, ingest)?
         } else {
-            let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?.as_scratch();
-            let (mut source, region) = (lock(&run.source), run.problem.region(piece.image, &segment.window));
+            let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?[0].as_scratch();
+            let region = run.problem.in_channel(run.problem.region(piece.image, &segment.window), channel);
+            let mut source = lock(&run.source);
             let blocks = source.blocks(&region, format.block_samples(scratch)).ok_or_else(lost_track)?;
             self.threads.fill(blocks, format, scratch, place, ingest)?
         };

@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Plan, certificate::Accuracy, journal::RunParameters};
+use super::{
+    Method, Model, Noise, Plan, certificate::Accuracy, journal::RunParameters, problem_settings::ProblemSettings,
+};
 use crate::error::{Result, ensure};
 
 /// How far a run has come.
@@ -36,20 +38,34 @@ impl Progress {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// The weight that was used.
+    /// The weight that was used, for the first channel.
     pub weight: f64,
+    /// The weight of each of the source's channels.
+    pub weights: Vec<f64>,
+    /// The model that was used, which is never [`Model::Auto`].
+    pub model: Model,
+    /// Its [ratio](crate::DenoiserBuilder::tgv_ratio), if that is TGV.
+    pub tgv_ratio: Option<f64>,
+    /// The noise that was assumed.
+    pub noise: Noise,
+    /// For shot noise, the numbers of the [camera](crate::DenoiserBuilder::camera). Otherwise it is empty.
+    pub camera: Vec<f64>,
+    /// The step sizes that were used.
+    pub method: Method,
     /// The iterations that were run; zero if there was nothing to smooth.
     pub iterations: usize,
     /// A certified upper bound on the RMS distance to the exact solution, in the data's units,
-    /// before any rounding to the output's type. It is typically three times the true distance.
+    /// before any rounding to the output's type. It is typically three times the true distance, and with
+    /// TGV 10 to 100 times.
     pub rms_error_bound: f64,
     /// The same for the samples that were written: it includes rounding and saturating to the output's type.
     /// Both bounds are on the solver's error, and say nothing of how well the weight suits the image.
     pub rms_output_error_bound: f64,
-    /// The RMS difference between the result and the input.
+    /// The RMS difference between the result and the input. With shot noise it is an estimate, from the change in
+    /// the transformed units.
     pub rms_change: f64,
     /// Whether `rms_error_bound` is at most a tenth of the change, or the input is constant and so needs no change.
-    /// Meeting a tolerance does not make it true.
+    /// Meeting a tolerance does not make it true. With shot noise both are taken in the transformed units.
     pub converged: bool,
     /// The [ids](crate::DeviceInfo::id) of the devices that saw the run to its end.
     pub devices: Vec<String>,
@@ -64,6 +80,9 @@ pub struct Report {
     pub stage_seconds: StageSeconds,
     /// How the work was cut.
     pub plan: Plan,
+    /// The settings that repeat the run, with nothing left to choose.
+    #[cfg_attr(not(feature = "files"), allow(dead_code, reason = "only files record them"))]
+    pub(crate) settings: ProblemSettings,
 }
 
 /// The seconds that each stage of a run was busy. The stages work at the same time, so the slowest
@@ -99,14 +118,28 @@ impl StageSeconds {
 
 impl Report {
     /// For a result that took no device and no time, such as one that an earlier run finished.
-    pub(crate) fn of_result(parameters: &RunParameters, accuracy: &Accuracy, plan: Plan) -> Self {
+    pub(crate) fn of_result(
+        given: &ProblemSettings,
+        channels: usize,
+        parameters: &RunParameters,
+        accuracy: &Accuracy,
+        plan: Plan,
+    ) -> Self {
+        let settings = given.with_choice(&parameters.choice, parameters.iterations);
         Self {
-            weight: parameters.weight,
+            weight: parameters.choice.weight(0),
+            weights: (0..channels).map(|channel| parameters.choice.weight(channel)).collect(),
+            model: settings.model,
+            tgv_ratio: settings.tgv_ratio,
+            noise: settings.noise.unwrap_or_default(),
+            camera: settings.camera.clone().unwrap_or_default(),
+            method: settings.method(),
+            settings,
             iterations: if plan.is_copy() { 0 } else { parameters.iterations },
             rms_error_bound: accuracy.rms_error_bound,
             rms_output_error_bound: accuracy.rms_output_error_bound,
             rms_change: accuracy.rms_change,
-            converged: accuracy.converged(),
+            converged: accuracy.converged,
             devices: Vec::new(),
             kernels: Vec::new(),
             peak_device_bytes: 0,

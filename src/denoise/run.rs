@@ -38,9 +38,8 @@ pub(super) struct Output<'a> {
 
 impl Output<'_> {
     /// `region` is in the source's coordinates.
-    pub fn write(&mut self, region: &[Range<usize>], samples: &Samples, sums: Certificate) -> Result<()> {
-        self.sink.write(&within(region, &self.sink_region), samples)?;
-        self.journal.written(region, sums)
+    pub fn write(&mut self, region: &[Range<usize>], samples: &Samples) -> Result<()> {
+        self.sink.write(&within(region, &self.sink_region), samples)
     }
 }
 
@@ -93,10 +92,11 @@ impl<'a> Run<'a> {
         alone: Option<&Device>,
         Endpoints { source, output: Output { sink, sink_region, journal } }: &'a mut Endpoints<'_>,
     ) -> Self {
-        let scales = problem.scale.as_f32().filter(|_| !problem.constants.pointwise.is_masked());
+        let only_scales = matches!(&problem.conversions[..], [only] if !only.needs_host() && !only.keeps_nan);
         // A device takes a copy command for each unbroken run, so runs of one sample go through the host.
         let reachable = |array: &&DeviceArray| {
-            scales.is_some()
+            only_scales
+                && problem.scale.as_f32().is_some()
                 && array.dtype() == DType::F32
                 && problem.has_whole_rows(array.shape())
                 && alone.is_some_and(|device| device.is(array.device()))
@@ -139,7 +139,7 @@ impl<'a> Run<'a> {
             constants,
             span,
             spill,
-            certificate: Mutex::new(certificate),
+            certificate: Mutex::new(certificate.in_units(problem.unit)),
             progress: Mutex::new(Progress { done: 0.0, total }),
             stopped: false.into(),
             met_unusable: false.into(),

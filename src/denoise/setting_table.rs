@@ -2,7 +2,7 @@
 //! field, a builder method and a flag, and how each type of value reads and prints.
 #![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the front ends set values from text"))]
 
-use super::method::{Method, Nan, Norm};
+use super::method::{Method, Model, Nan, Noise, Norm};
 use crate::error::{Result, err};
 
 /// What a setting takes, for front ends that have types of their own.
@@ -16,7 +16,9 @@ pub enum ValueKind {
     Numbers,
     /// A name, such as that of a method.
     Word,
-    /// True or false.
+    /// True if it is given at all.
+    Present,
+    /// True or false, each by a word.
     Switch {
         /// How true is written.
         on: &'static str,
@@ -51,7 +53,7 @@ impl<P> Setting<P> {
         let is_default = self.default_text.is_some_and(|default| text.trim().eq_ignore_ascii_case(default));
         (self.read)(settings, (!is_default).then_some(text)).map_err(|error| {
             match (self.kind, self.default_text) {
-                (ValueKind::Number, Some(default)) => error.then(format!(", or {default}")),
+                (ValueKind::Number | ValueKind::Numbers, Some(default)) => error.then(format!(", or {default}")),
                 _ => error,
             }
             .in_setting(self.name)
@@ -93,14 +95,14 @@ impl Value for usize {
 }
 
 impl Value for bool {
-    const KIND: ValueKind = ValueKind::Switch { on: "true" };
+    const KIND: ValueKind = ValueKind::Present;
 
     fn parse(text: &str) -> Result<Self> {
         text.to_lowercase().parse().map_err(|_| err!(InvalidArgument, "`{text}` will not do; give true or false"))
     }
 
     fn print(&self) -> Option<String> {
-        Some(self.to_string())
+        self.then(|| self.to_string())
     }
 }
 
@@ -157,7 +159,7 @@ macro_rules! words {
     )+};
 }
 
-words!(Method: ValueKind::Word, Norm: ValueKind::Word, Nan: ValueKind::Switch { on: "keep" });
+words!(Method: ValueKind::Word, Model: ValueKind::Word, Noise: ValueKind::Word, Norm: ValueKind::Word, Nan: ValueKind::Switch { on: "keep" });
 
 /// Makes three things from the rows: the struct `ProblemSettings`, the list `SETTINGS`, and the macro
 /// `builder_methods`. A row's doc comment goes on its builder method.

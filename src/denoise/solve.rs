@@ -1,10 +1,13 @@
 //! A run whose weight is known: each count of iterations that is tried, and each region that is left to do.
 
+use std::collections::BTreeMap;
+
 use super::{
     Plan, Progress, Report, StageSeconds,
     allocation::Allocation,
     builder::Settings,
     certificate::{Accuracy, Certificate},
+    choice::Choice,
     copy,
     device_set::DeviceSet,
     journal::{Journal, Leg, RunParameters},
@@ -22,7 +25,7 @@ use crate::{
     backend::IN_BROWSER,
     error::{Result, ensure},
     kernel::{Carry, InOut},
-    volume::{Region, blocks, placed, region_shape, show_shape, volume_len},
+    volume::{Channels, Region, blocks, placed, region_shape, show_shape, volume_len},
 };
 
 /// The solver's fields after some steps of the schedule, as a checkpoint has them.
@@ -48,7 +51,8 @@ pub(super) struct Solver {
     pub settings: Settings,
     pub devices: DeviceSet,
     allocation: Allocation,
-    pub warm_start: Option<WarmStart>,
+    /// Channels that have numbers of their own are solved apart, and each has a warm start under its number.
+    pub warm_starts: BTreeMap<usize, WarmStart>,
     /// Over the current run.
     stage_seconds: StageSeconds,
     /// The most that a leg may have at risk, once the current run has been found to need legs.
@@ -62,17 +66,18 @@ impl Solver {
             settings,
             devices,
             allocation: Allocation::default(),
-            warm_start: None,
+            warm_starts: BTreeMap::new(),
             stage_seconds: StageSeconds::default(),
             most_at_risk: None,
         })
     }
 
-    /// The parameters of a run's first attempt.
-    pub fn first_parameters(&self, weight: f64, offset: f64) -> RunParameters {
+    /// The parameters of a run's first attempt. `iterations` is the count, if that was chosen too.
+    pub fn first_parameters(&self, choice: Choice, iterations: Option<usize>, offset: f64) -> RunParameters {
         let problem = &self.settings.problem;
-        let iterations = if problem.tolerance.is_some() { tolerance::FIRST_COUNT } else { problem.iterations() };
-        RunParameters { weight, offset, iterations, shortfalls: Vec::new() }
+        let count = problem.iterations.or(iterations).unwrap_or_else(|| problem.iterations());
+        let iterations = if problem.tolerance.is_some() { tolerance::FIRST_COUNT } else { count };
+        RunParameters { choice, offset, iterations, shortfalls: Vec::new() }
     }
 
     /// Denoises whatever the journal does not have as done. With a tolerance, it goes on to larger counts.
@@ -85,6 +90,7 @@ impl Solver {
         observer: &mut Observer<'_>,
     ) -> Result<(Report, Accuracy)> {
         let sink_region = self.check_endpoints(source, sink)?;
+        let channels = self.channels(source.shape())?;
         self.devices.follow(source.resident().or(sink.resident()), &self.settings)?;
         (self.stage_seconds, self.most_at_risk) = (StageSeconds::default(), None);
         let mut ends = Endpoints { source, output: Output { sink, sink_region, journal } };
@@ -108,16 +114,32 @@ impl Solver {
                 .collect(),
             peak_device_bytes: peaks.max().unwrap_or(0),
             stage_seconds: self.stage_seconds,
-            ..Report::of_result(&parameters, &accuracy, plan)
+            ..Report::of_result(&self.settings.problem, channels.count(), &parameters, &accuracy, plan)
         };
         Ok((report, accuracy))
     }
 
-    /// The problem with the default iterations, and any weight if none is set. It also checks the shape.
+    pub fn channels(&self, shape: &[usize]) -> Result<Channels> {
+        Ok(self.settings.problem.axes_for(shape)?.channels(shape))
+    }
+
+    /// The most demanding problem that the settings can lead to. It also checks the shape.
     pub fn typical_problem(&self, shape: &[usize], dtypes: InOut<DType>) -> Result<Problem> {
-        let (weight, iterations) = (self.settings.problem.weight.unwrap_or(1.0), self.settings.problem.iterations());
+        self.largest_problem(shape, dtypes, &self.settings.problem.typical_choice(), self.settings.problem.iterations())
+    }
+
+    /// The problem of all that is wanted, if every channel had the largest weight.
+    pub fn largest_problem(
+        &self,
+        shape: &[usize],
+        dtypes: InOut<DType>,
+        choice: &Choice,
+        iterations: usize,
+    ) -> Result<Problem> {
         let region = wanted_region(&self.settings, shape)?;
-        Problem::new(&self.settings, shape, &Request { weight, offset: 0.0, iterations, region, dtypes, warm: false })
+        choice.check(self.channels(shape)?.count())?;
+        let choice = &Choice { weights: vec![choice.largest_weight()], ..choice.clone() };
+        Problem::new(&self.settings, shape, &Request { choice, offset: 0.0, iterations, region, dtypes, warm: false })
     }
 
     /// Returns the region that is wanted.
@@ -146,7 +168,7 @@ impl Solver {
         let (shape, dtypes) =
             (ends.source.shape().to_vec(), InOut { input: ends.source.dtype(), output: ends.output.sink.dtype() });
         let request = |region| Request {
-            weight: parameters.weight,
+            choice: &parameters.choice,
             offset: parameters.offset,
             iterations: parameters.iterations,
             region,
@@ -154,62 +176,79 @@ impl Solver {
             warm: false,
         };
         let (mut sums, left) = ends.output.journal.left(&ends.output.sink_region);
+        let (channels, is_by_channel) = (self.channels(&shape)?, self.is_by_channel(&parameters.choice));
+        let left = if is_by_channel { left.iter().flat_map(|region| channels.split(region)).collect() } else { left };
+        let groups = if is_by_channel { channels.split(&ends.output.sink_region).len() } else { 1 };
+        self.warm_starts.retain(|&channel, _| channel < groups);
         let left = if self.most_at_risk.is_some() { self.single_images(&shape, &left)? } else { left };
         let total: f64 = left.iter().map(|region| volume_len(region) as f64).sum();
         let (mut before, mut plan) = (0.0, None);
         for region in left {
             let voxels = volume_len(&region) as f64;
             let mut overall = |own: Progress| observer(own.within(before..before + voxels, total));
-            let Some((its_plan, its_sums)) = self.solve(request(region), ends, &mut overall).await? else {
+            let Some((its_plan, its_sums)) = self.solve(request(region), groups, ends, &mut overall).await? else {
                 return Ok(None);
             };
             sums.merge(its_sums);
-            (before, plan) = (before + voxels, Some(its_plan));
+            (before, plan) = (before + voxels, Some(its_plan).filter(|plan| !plan.is_copy()).or(plan));
         }
         let plan = match plan {
             Some(plan) => plan,
             None => self.plan_for(
-                &Problem::new(&self.settings, &shape, &request(ends.output.sink_region.clone()))?,
+                &self.largest_problem(&shape, dtypes, &parameters.choice, parameters.iterations)?,
                 dtypes,
                 false,
             )?,
         };
-        let accuracy = sums.accuracy(if plan.is_copy() { 0.0 } else { parameters.weight }, dtypes);
+        let accuracy = sums.accuracy(&parameters.choice, plan.is_copy(), dtypes);
         Ok(Some((plan, accuracy)))
     }
 
-    /// The regions, each cut into its time points and channels.
+    fn is_by_channel(&self, choice: &Choice) -> bool {
+        choice.differs_by_channel() && !self.settings.problem.couple_channels
+    }
+
+    /// The regions, each cut into its time points, and its channels unless they are coupled.
     fn single_images(&self, shape: &[usize], regions: &[Region]) -> Result<Vec<Region>> {
-        let spatial: Vec<bool> = self.settings.problem.axes_for(shape)?.spatial().collect();
+        let mut is_whole: Vec<bool> = self.settings.problem.axes_for(shape)?.spatial().collect();
+        self.channels(shape)?.axes().iter().for_each(|&axis| is_whole[axis] = self.settings.problem.couple_channels);
         let images = |region: &Region| {
-            let image = region.iter().zip(&spatial).map(|(range, &spatial)| if spatial { range.len() } else { 1 });
+            let image = region.iter().zip(&is_whole).map(|(range, &is_whole)| if is_whole { range.len() } else { 1 });
             Vec::from_iter(blocks(&region_shape(region), &Vec::from_iter(image)).map(|image| placed(&image, region)))
         };
         Ok(regions.iter().flat_map(images).collect())
     }
 
-    /// Denoises one region, or stops early as [`attempt`](Self::attempt) does.
+    /// Denoises one region, or stops early as [`attempt`](Self::attempt) does. The run solves `groups` of channels apart.
     async fn solve(
         &mut self,
-        request: Request,
+        request: Request<'_>,
+        groups: usize,
         ends: &mut Endpoints<'_>,
         observer: &mut Observer<'_>,
     ) -> Result<Option<(Plan, Certificate)>> {
         let mut problem = Problem::new(&self.settings, ends.source.shape(), &request)?;
         if problem.is_copy {
-            let sums = copy::run(&self.settings, self.devices.host_budget, &request.region, ends, observer)?;
+            let sums = copy::run(&self.settings, &problem, self.devices.host_budget, &request.region, ends, observer)?;
             return Ok(Some((self.plan_for(&problem, request.dtypes, false)?, sums)));
         }
+        let group = self.channels(ends.source.shape())?.first_in(&request.region);
         if self.settings.warm_start {
-            self.warm_start.take_if(|warm_start| !warm_start.suits(&problem));
-            if self.warm_start.is_none() {
-                self.warm_start = Some(WarmStart::new(&problem, self.devices.host_budget, &self.settings.scratch)?);
-            } else if self.warm_start.as_ref().is_some_and(|warm_start| warm_start.last().is_some()) {
-                problem =
-                    Problem::new(&self.settings, ends.source.shape(), &Request { warm: true, ..request.clone() })?;
+            match self.warm_starts.get(&group).filter(|warm_start| warm_start.suits(&problem)) {
+                None => {
+                    // The old one goes first, so that the two are never held at once.
+                    self.warm_starts.remove(&group);
+                    let share = self.devices.host_budget / groups as u64;
+                    self.warm_starts.insert(group, WarmStart::new(&problem, share, &self.settings.scratch)?);
+                }
+                Some(warm_start) if warm_start.last().is_some() => {
+                    let request = Request { warm: true, ..request.clone() };
+                    problem = Problem::new(&self.settings, ends.source.shape(), &request)?;
+                }
+                Some(_) => {}
             }
         }
-        let workload = self.workload(&problem, request.dtypes);
+        let workload = self.workload(&problem, request.dtypes, groups);
         match self.run_legs(&problem, &workload, &request.region, ends, observer).await {
             // The run needs the room more than its checkpoint does.
             Err(error) if is_for_lack_of_room(&error) => {
@@ -223,7 +262,7 @@ impl Solver {
 
         let (steps_done, journal) = (kept.as_ref().map_or(0, |kept| kept.steps), &*ends.output.journal);
         let workload = if kept.is_some() { workload.of_leg(workload.iterations - steps_done) } else { workload };
-        let warm_start = self.warm_start.as_ref();
+        let warm_start = self.warm_starts.get(&group);
         let span = Span {
             steps_done,
             first: kept.as_ref().map(|kept| &kept.store).or(warm_start.and_then(WarmStart::last)),
@@ -241,7 +280,7 @@ impl Solver {
         match task.run(&mut self.devices, &mut self.allocation, &self.settings.scratch, ends, observer).await? {
             Ending::Done { plan, sums, seconds } => {
                 self.stage_seconds.combine(seconds, |total, own| total + own);
-                self.warm_start.iter_mut().for_each(|warm_start| warm_start.turn(&problem));
+                self.warm_starts.get_mut(&group).into_iter().for_each(|warm_start| warm_start.turn(&problem));
                 Ok(Some((plan, sums)))
             }
             Ending::TooMuchAtRisk(most) => {
@@ -286,8 +325,9 @@ impl Solver {
         }
     }
 
-    fn workload(&self, problem: &Problem, dtypes: InOut<DType>) -> Workload {
-        let warm = self.settings.warm_start;
+    fn workload(&self, problem: &Problem, dtypes: InOut<DType>, groups: usize) -> Workload {
+        let (warm, groups) = (self.settings.warm_start, groups as u64);
+        let HeldBytes { host, scratch } = WarmStart::bytes(problem, self.devices.host_budget / groups);
         Workload {
             size: problem.size,
             images: problem.images,
@@ -297,7 +337,11 @@ impl Solver {
             dtypes,
             bus_types: problem.constants.bus_types,
             carry: if warm { Carry::Dual } else { Carry::Nothing },
-            held: if warm { WarmStart::bytes(problem, self.devices.host_budget) } else { HeldBytes::default() },
+            held: if warm {
+                HeldBytes { host: groups * host, scratch: groups * scratch }
+            } else {
+                HeldBytes::default()
+            },
             has_scratch: !IN_BROWSER,
         }
     }
@@ -305,7 +349,7 @@ impl Solver {
     /// With `tunes`, it first runs whatever trials the choice of kernels still needs.
     pub fn plan_for(&self, problem: &Problem, dtypes: InOut<DType>, tunes: bool) -> Result<Plan> {
         if !problem.is_copy {
-            return Ok(self.devices.assign(&self.workload(problem, dtypes), &self.devices.budgets(), tunes)?.plan);
+            return Ok(self.devices.assign(&self.workload(problem, dtypes, 1), &self.devices.budgets(), tunes)?.plan);
         }
         let block = volume_len(&problem.reach).min(copy::block_len(self.devices.host_budget) as u64);
         Ok(Plan::for_copy(problem.size, block * copy::BYTES_PER_SAMPLE))

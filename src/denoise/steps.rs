@@ -63,9 +63,10 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
     pub fn uploads(&self) -> Vec<Piece> {
         let Step { constants, restores, .. } = self.step;
         let is_resident = self.pass.run.resident_source.is_some();
-        let samples = (!is_resident).then_some(Content::Samples(constants.bus_types.input));
+        let channels = if is_resident { 0 } else { constants.fields.channels };
+        let samples = (0..channels).map(|channel| Content::Samples(constants.bus_types.input, channel));
         let skipped_words = if is_resident { self.step.inbox().fields_start } else { 0 };
-        let contents = samples.into_iter().chain((0..constants.fields.carried(restores)).map(Content::Field));
+        let contents = samples.chain((0..constants.fields.carried(restores)).map(Content::Field));
         self.pieces(self.loaded(), skipped_words, contents, self.device_plan.upload_slots().bytes)
     }
 
@@ -73,9 +74,10 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
         let (Step { constants, saves, .. }, Mailbox { sums_start, fields_start, .. }) =
             (&self.step, self.step.outbox());
         let (finishes, is_resident) = (self.step.finishes(), self.pass.resident_sink().is_some());
-        let samples = (finishes && !is_resident).then_some(Content::Samples(constants.bus_types.output));
+        let channels = if finishes && !is_resident { constants.fields.channels } else { 0 };
+        let samples = (0..channels).map(|channel| Content::Samples(constants.bus_types.output, channel));
         let sums = finishes.then_some(Content::Sums(4 * (fields_start - sums_start)));
-        let contents = samples.into_iter().chain(sums).chain((0..constants.fields.carried(*saves)).map(Content::Field));
+        let contents = samples.chain(sums).chain((0..constants.fields.carried(*saves)).map(Content::Field));
         self.pieces(
             self.emitted(),
             if is_resident { sums_start } else { 0 },

@@ -310,7 +310,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
     /// Waits for the reader's next piece, and adds its upload. Returns the step's inbox.
     fn add_upload(&mut self, id: StepId, submission: &mut Submission) -> Result<Buffer> {
         let Upload { piece, slot, peak, .. } = self.reading.pop()?.ok_or_else(lost_track)?;
-        self.open_tile(id)?.certificate.merge(Certificate { peak, ..Certificate::default() });
+        let arrived = Certificate { peak, ..Certificate::default() }.in_units(self.pass.run.problem.unit);
+        self.open_tile(id)?.certificate.merge(arrived);
         let inbox = self.add_transfer(Direction::Upload, &piece, &slot, self.buffers.inbox(id.step), submission)?;
         submission.upload = Some(slot);
         Ok(inbox)

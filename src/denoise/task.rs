@@ -6,7 +6,7 @@ use super::{
     Plan, Progress, StageSeconds,
     allocation::Allocation,
     certificate::Certificate,
-    convert::{Scale, first_unusable},
+    convert::{changed_while_read, find_unusable},
     device_set::DeviceSet,
     execution::execute,
     loss_limit::{LossWatch, Verdict},
@@ -26,6 +26,7 @@ pub(super) struct Task<'a> {
     pub loss_limit: Option<Duration>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each task")]
 pub(super) enum Ending {
     Done {
         plan: Plan,
@@ -69,11 +70,11 @@ impl Task<'_> {
         let sums = *lock(&run.certificate);
         // In a source that stayed on the device, an unusable value shows only in the sums.
         if run.met_unusable.into_inner() || (run.resident_source.is_some() && !sums.twice_gap.is_finite()) {
-            let unusable = |value: f64| match value.is_nan() {
-                true => !problem.constants.pointwise.is_masked(),
-                false => problem.scale.apply_to_sample(value).abs() as f32 > Scale::MAX_MAGNITUDE,
-            };
-            return Err(first_unusable(*lock(&run.source), &problem.reach, unusable));
+            let found = problem.conversions.iter().enumerate().find_map(|(channel, conversion)| {
+                let reach = problem.in_channel(problem.reach.clone(), channel);
+                find_unusable(*lock(&run.source), &reach, |value| conversion.is_unusable(value))
+            });
+            return Err(found.unwrap_or_else(changed_while_read));
         }
         match (outcome, most_at_risk) {
             (Err(error), Some(most)) if error.kind() == ErrorKind::Cancelled => Ok(Ending::TooMuchAtRisk(most)),

@@ -70,5 +70,5 @@ pub(super) fn next_parameters(
     let growth = (1.05 * (bound / tolerance).powf(power.recip())).clamp(1.1, 4.0);
     let shortfalls = parameters.shortfalls.iter().copied().chain([Shortfall { iterations: count, bound }]).collect();
     log::info!("{count} iterations reach an error bound of {}; starting again with more", number::rounded(bound));
-    Ok(Some(RunParameters { iterations: rung(count as f64 * growth), shortfalls, ..*parameters }))
+    Ok(Some(RunParameters { iterations: rung(count as f64 * growth), shortfalls, ..parameters.clone() }))
 }

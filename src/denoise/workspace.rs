@@ -45,7 +45,8 @@ impl DeviceBuffers {
 
 /// What the reader or the writer works with. A slab takes up no RAM until it is used.
 pub(super) struct HostBuffers {
-    pub slabs: Vec<Samples>,
+    /// Each has a part for each channel of an image.
+    pub slabs: Vec<Vec<Samples>>,
     /// Where blocks of the carried fields wait on their way from or to a file.
     pub field_scratch: Block,
     pub threads: CopyThreads,
@@ -86,8 +87,9 @@ impl Workspace {
             (0..count).try_for_each(|_| pool.add(backend, &Owner::default(), bytes)).map(|()| pool).map_err(on_host)
         };
         let host_buffers = |dtype, voxels: u64| {
+            let slab = |_| (0..workload.fields.channels).map(|_| Samples::new(dtype, voxels as usize)).collect();
             Ok(HostBuffers {
-                slabs: (0..SLABS).map(|_| Samples::new(dtype, voxels as usize)).collect::<Result<_>>()?,
+                slabs: (0..SLABS).map(slab).collect::<Result<_>>()?,
                 field_scratch: Block::new(device_plan.field_scratch_bytes(voxels))?,
                 threads: CopyThreads::new(device_plan.copy_threads),
             })

@@ -29,10 +29,10 @@ pub(super) struct Download {
     pub ends_tile: bool,
 }
 
-/// All the results of one step.
+/// All the results of one step, with each channel apart.
 struct Slab<'s> {
     region: Region,
-    samples: &'s mut Samples,
+    samples: &'s mut [Samples],
     sums: Certificate,
 }
 
@@ -44,8 +44,8 @@ pub(super) struct Writer<'s, 'r, 'a> {
     /// A sink that offers no blocks is given slabs, on a thread of its own. For one that does, a slab
     /// is only scratch space.
     slab_queue: IoQueue<'s, Slab<'s>>,
-    free_slabs: Vec<&'s mut Samples>,
-    current_slab: Option<&'s mut Samples>,
+    free_slabs: Vec<&'s mut [Samples]>,
+    current_slab: Option<&'s mut [Samples]>,
     /// Of the current step's results so far.
     delivered: Delivery,
 }
@@ -59,7 +59,12 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
     ) -> Self {
         // By now the slab's tile may count as done, so no other device may carry on after a failure.
         let write = |Slab { region, samples, sums }: &mut Slab<'_>| {
-            lock(&pass.run.output).write(region, samples, *sums).inspect_err(|_| pass.run.stop())
+            let mut output = lock(&pass.run.output);
+            let mut channels = samples.iter().enumerate();
+            channels
+                .try_for_each(|(channel, own)| output.write(&pass.run.problem.in_channel(region.clone(), channel), own))
+                .and_then(|()| output.journal.written(region, *sums))
+                .inspect_err(|_| pass.run.stop())
         };
         Self {
             pass,
@@ -67,7 +72,7 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             threads,
             field_scratch,
             slab_queue: IoQueue::new(scope.filter(|_| !pass.run.sink_has_blocks), write),
-            free_slabs: slabs.iter_mut().collect(),
+            free_slabs: slabs.iter_mut().map(Vec::as_mut_slice).collect(),
             current_slab: None,
             delivered: Delivery::default(),
         }
@@ -90,10 +95,12 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             for segment in &piece.segments {
                 let staged = &staging[segment.bytes.clone()];
                 match segment.content {
-                    Content::Samples(bus_type) => self.drain_samples(piece, segment, bus_type, staged)?,
+                    Content::Samples(bus_type, channel) => {
+                        self.drain_samples(piece, segment, bus_type, channel, staged)?
+                    }
                     Content::Field(field) => self.drain_field(piece, segment, field, staged)?,
                     Content::Sums(_) => {
-                        sums.add_pairs(bytemuck::cast_slice(staged));
+                        sums.add_groups(bytemuck::cast_slice(staged), run.constants.fields.sums());
                         ends_samples = true;
                     }
                 }
@@ -105,8 +112,11 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             let ends_fields = last_field.is_some_and(|field| piece.ends(Content::Field(field)));
             return if ends_fields { self.pass.note_saved(&piece.step_window) } else { Ok(()) };
         }
-        let Delivery { outside, squared_rounding } = std::mem::take(&mut self.delivered);
-        (sums.samples, sums.squared_rounding) = ((voxels(&piece.step_window) - outside) as u64, squared_rounding);
+        let Delivery { outside, squared_rounding, squared_slope } = std::mem::take(&mut self.delivered);
+        let samples = (voxels(&piece.step_window) * run.constants.fields.channels - outside) as u64;
+        // The peak is in the certificate's units already.
+        let own = Certificate { samples, squared_rounding, squared_slope, ..*sums }.in_units(run.problem.unit);
+        *sums = Certificate { peak: sums.peak, ..own };
         if run.constants.bus_types.output != BusType::F32 {
             sums.unmeasured_samples = sums.samples;
         }
@@ -123,23 +133,31 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
             Some(slab) => slab,
             None => self.slab_queue.pop()?.ok_or_else(lost_track)?.samples,
         };
-        self.current_slab.insert(slab).set_len(len);
+        self.current_slab.insert(slab).iter_mut().for_each(|channel| channel.set_len(len));
         Ok(())
     }
 
-    fn drain_samples(&mut self, piece: &Piece, segment: &Segment, bus_type: BusType, staged: &[u8]) -> Result<()> {
+    fn drain_samples(
+        &mut self,
+        piece: &Piece,
+        segment: &Segment,
+        bus_type: BusType,
+        channel: usize,
+        staged: &[u8],
+    ) -> Result<()> {
         let run = self.pass.run;
         let format = SampleFormat { dtype: run.dtypes.output, bus_type };
-        let deliver =
-            |staged: &[u8], place: ByteWriter<'_>| run.problem.scale.deliver(&run.constants, run.dtypes, staged, place);
+        let deliver = |staged: &[u8], place: ByteWriter<'_>| {
+            run.problem.conversions[channel].deliver(&run.constants, run.dtypes, staged, place)
+        };
         let deliveries = if let Some(slab) = &mut self.current_slab {
             let (size, range) = (format.dtype.bytes(), piece.samples_of(segment));
-            let samples = &mut slab.as_bytes_mut()[size * range.start..size * range.end];
+            let samples = &mut slab[channel].as_bytes_mut()[size * range.start..size * range.end];
             let blocks = samples.chunks_mut(size * BLOCK_SAMPLES).map(SinkBlock::Memory).collect();
             self.threads.drain(blocks, format, &mut [], staged, deliver)?
         } else {
-            let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?.as_scratch();
-            let region = self.pass.in_sink(piece.image, &segment.window);
+            let scratch = self.free_slabs.first_mut().ok_or_else(lost_track)?[0].as_scratch();
+            let region = run.problem.in_channel(self.pass.in_sink(piece.image, &segment.window), channel);
             let mut output = lock(&run.output);
             let blocks = output.sink.blocks(&region, format.block_samples(scratch)).ok_or_else(lost_track)?;
             self.threads.drain(blocks, format, scratch, staged, deliver)?

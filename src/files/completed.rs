@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{boxes::Boxes, record::SumsRecord};
+use super::{
+    boxes::Boxes,
+    record::{ChoiceRecord, SumsRecord},
+};
 use crate::{
     denoise::{Certificate, MAX_ITERATIONS, RunParameters, Shortfall},
     volume::{Region, checked_len, region_shape, whole},
@@ -38,7 +41,8 @@ pub(super) struct NextState {
 /// The keys of `checkpoint.json`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct CheckpointRecord {
-    weight: Option<f64>,
+    #[serde(flatten)]
+    choice: ChoiceRecord,
     #[serde(default)]
     offset: f64,
     iterations: Option<usize>,
@@ -77,7 +81,7 @@ impl Completed {
         let parameters = self.parameters.as_ref();
         let shortfalls = parameters.into_iter().flat_map(|parameters| &parameters.shortfalls);
         CheckpointRecord {
-            weight: parameters.map(|parameters| parameters.weight),
+            choice: parameters.map(|parameters| ChoiceRecord::of(&parameters.choice)).unwrap_or_default(),
             offset: parameters.map_or(0.0, |parameters| parameters.offset),
             iterations: parameters.map(|parameters| parameters.iterations),
             shortfalls: shortfalls.map(|shortfall| (shortfall.iterations, shortfall.bound)).collect(),
@@ -100,7 +104,7 @@ impl Completed {
             |state: &StateRecord| Some(SavedState { region: region(&state.region, wanted)?, steps: state.steps });
         Some(Self {
             parameters: Some(RunParameters {
-                weight: record.weight.filter(|&weight| weight >= 0.0)?,
+                choice: record.choice.choice()?,
                 offset: record.offset,
                 iterations: record.iterations.filter(|count| (1..=MAX_ITERATIONS).contains(count))?,
                 shortfalls: record

@@ -47,7 +47,7 @@ mod progress;
 mod publication;
 mod reader;
 mod receipt;
-mod summary;
+pub(crate) mod summary;
 mod writer;
 
 mod disk_space;
@@ -57,7 +57,7 @@ pub(crate) mod picture;
 mod plane;
 mod prepared;
 mod preview;
-mod recipe;
+pub(crate) mod recipe;
 mod record;
 mod relayout;
 mod run;

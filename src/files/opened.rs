@@ -9,14 +9,14 @@ use super::{
     recipe::Recipe,
 };
 use crate::{
-    DType, Denoiser, DenoiserBuilder, Device, Plan,
-    denoise::ProblemSettings,
+    DType, Denoiser, DenoiserBuilder, Device, Plan, Report,
+    denoise::{Certificate, Choice, ProblemSettings, RunParameters},
     error::{Result, advise, ensure},
     formats::{Access, Header, Input, ReadOptions, location::is_address},
     kernel::InOut,
     memory::{self, MemoryKind},
     number,
-    volume::{Axes, Region, whole},
+    volume::{Axes, Channels, Region, whole},
 };
 
 /// An open input, and what is wanted of it.
@@ -50,9 +50,12 @@ impl OpenedJob {
         let region = crop.as_ref().map_or(Ok(whole(shape)), |crop| crop.resolve(shape, &axes))?;
         let mut uncut =
             output_header(&settings.problem, &input.header, &axes)?.with_dtype(job.dtype.unwrap_or(input.header.dtype));
+        if settings.problem.couple_channels && axes.channels(shape).count() == 1 {
+            advise!(Warn, [axes], "the axes {axes} have only one channel, so there is nothing to couple");
+        }
         let recipe = Recipe::new(job, &settings.problem, crop.as_ref().map(|_| &region));
-        // It is written again once the weight is known.
-        uncut.extras.provenance = Some(recipe.provenance(0.0));
+        // It is written again once the model and its numbers are known.
+        uncut.extras.provenance = Some(recipe.provenance(&Choice::plain(0.0), 1));
         // A job is one run, so there is nothing to start warm from.
         let mut settings = settings.clone().warm_start(false).axes(axes.as_str());
         settings.problem.spacing = settings.problem.spacing.or(uncut.spacing.clone());
@@ -71,6 +74,17 @@ impl OpenedJob {
 
     pub fn dtypes(&self) -> InOut<DType> {
         InOut { input: self.input.header.dtype, output: self.header.dtype }
+    }
+
+    /// The input's.
+    pub fn channels(&self) -> Channels {
+        self.axes.channels(&self.input.header.shape)
+    }
+
+    /// For a result that took no time, such as one that an earlier run finished.
+    pub fn report(&self, parameters: &RunParameters, sums: Certificate, plan: Plan) -> Report {
+        let accuracy = sums.accuracy(&parameters.choice, plan.is_copy(), self.dtypes());
+        Report::of_result(&self.settings.problem, self.channels().count(), parameters, &accuracy, plan)
     }
 
     /// Sets the scratch folder to this one unless the user chose another, and returns the folder in use.

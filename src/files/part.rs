@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use crate::{
     error::{Error, Result, err},
-    volume::{Region, whole},
+    volume::{Axes, Region, whole},
 };
 
 pub(super) const MAX_PARTS: usize = 100_000;
@@ -46,9 +46,20 @@ impl Part {
         if self.index < self.count && self.count <= MAX_PARTS { Ok(self) } else { Err(not_a_part(self)) }
     }
 
+    /// As [`chunks`](Self::chunks), for a volume with these axes. Coupled channels stay together.
+    pub(super) fn share(self, counts: &[usize], axes: &Axes, couples_channels: bool) -> Region {
+        let together = if couples_channels { axes.channels(counts).axes().to_vec() } else { Vec::new() };
+        let divisible = (0..counts.len()).map(|axis| if together.contains(&axis) { 1 } else { counts[axis] });
+        let mut region = self.chunks(&Vec::from_iter(divisible), &Vec::from_iter(axes.spatial()));
+        together
+            .into_iter()
+            .for_each(|axis| region[axis] = region[axis].start * counts[axis]..region[axis].end * counts[axis]);
+        region
+    }
+
     /// This part's box of a grid of chunks, found by halving. It is empty if the chunks run out.
     /// Stores that are under way depend on this rule, so a change needs a new format version.
-    pub(super) fn chunks(mut self, counts: &[usize], spatial: &[bool]) -> Region {
+    fn chunks(mut self, counts: &[usize], spatial: &[bool]) -> Region {
         let mut region = whole(counts);
         while self.count > 1 {
             // Cuts between images need no halo, and cuts across the slowest axes keep slices whole.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     part::{MAX_PARTS, Part},
-    record::{self, Record, SumsRecord},
+    record::{self, ChoiceRecord, Record, SumsRecord},
 };
 use crate::{
     denoise::Certificate,
@@ -25,7 +25,12 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 pub(super) struct RunRecord {
     pub parts: usize,
-    pub weight: f64,
+    #[serde(flatten)]
+    pub choice: ChoiceRecord,
+    /// A record that lacks this has the count of its settings.
+    pub iterations: Option<usize>,
+    #[serde(default)]
+    pub couples_channels: bool,
     #[serde(default)]
     pub offset: f64,
     pub shape: Vec<usize>,
@@ -107,11 +112,11 @@ impl PartStatus {
         // The store may have been renamed, so its name does not say whether it is OME-Zarr.
         let by_its_folders = || if store.join("0").name().is_dir() { StoreKind::Ome05 } else { StoreKind::Array };
         let kind = run.store.unwrap_or_else(by_its_folders);
-        let (weight, counts) = (run.weight, run.chunk_counts().ok_or_else(|| record::damaged(&path))?);
+        let (choice, counts) = run.choice.choice().zip(run.chunk_counts()).ok_or_else(|| record::damaged(&path))?;
+        let couples_channels = run.couples_channels;
         let mut status = Self::planned(run).ok_or_else(|| record::damaged(&path))?;
         let axes =
             Axes::resolve(status.header.axes.as_ref(), &status.header.shape).map_err(|_| record::damaged(&path))?;
-        let spatial: Vec<bool> = axes.spatial().collect();
 
         let read = Mutex::new(Vec::from_iter((0..status.count).map(|_| None)));
         share(store.requests_at_once().unwrap_or(1), 0..status.count, |index| {
@@ -123,7 +128,7 @@ impl PartStatus {
         let most = if check == ChunkCheck::Always || records.iter().all(Option::is_some) { usize::MAX } else { 1 };
         let mut sums = Certificate::default();
         for (index, done) in records.into_iter().enumerate() {
-            let chunks = Part { index, count: status.count }.chunks(&counts, &spatial);
+            let chunks = Part { index, count: status.count }.share(&counts, &axes, couples_channels);
             let has_chunks = done.is_some() && zarr::has_chunks(store, kind, &chunks, most)?;
             let Some(done) = done.filter(|_| has_chunks) else {
                 status.missing.push(index);
@@ -136,7 +141,7 @@ impl PartStatus {
         }
         if status.missing.is_empty() {
             // The input's type has no part in the two bounds.
-            let accuracy = sums.accuracy(weight, InOut::both(status.header.dtype));
+            let accuracy = sums.accuracy(&choice, false, InOut::both(status.header.dtype));
             status.rms_error_bound = Some(accuracy.rms_error_bound);
             status.rms_output_error_bound = Some(accuracy.rms_output_error_bound);
         }

@@ -12,13 +12,13 @@ use super::{
     identity::Identity,
     part::Part,
     part_status::{ChunkCheck, PartRecord, RUN, RunRecord},
-    record::{self, Record},
+    record::{self, ChoiceRecord, Record},
     upload,
     work_folder::WorkFolder,
 };
 use crate::{
-    Source,
-    denoise::{Certificate, RunParameters},
+    Denoiser, Source,
+    denoise::{Certificate, MAX_ITERATIONS, RunParameters},
     error::{Error, Result, ensure},
     formats::{Header, Provenance, Target, WriteOptions, disk::UNFINISHED, location::Location, zarr},
     volume::{Axes, Region, show_shape},
@@ -38,7 +38,13 @@ pub(super) struct StorePart<'a> {
 
 impl<'a> StorePart<'a> {
     /// The work for a store on a server lies in `scratch`.
-    pub fn new(part: Part, target: &'a Target, header: &Header, scratch: &Path) -> Result<Self> {
+    pub fn new(
+        part: Part,
+        target: &'a Target,
+        header: &Header,
+        couples_channels: bool,
+        scratch: &Path,
+    ) -> Result<Self> {
         let (store, shown, header) = (&target.location, target.name.display(), &target.stored(header)?);
         ensure!(target.is_store(), InvalidArgument, [part], "parts can share only a Zarr store; end {shown} in .zarr");
         let (records, axes) = (store.join(zarr::PARTS), Axes::resolve(header.axes.as_ref(), &header.shape)?);
@@ -59,7 +65,7 @@ impl<'a> StorePart<'a> {
 
         let chunk = zarr::chunk_shape(header)?;
         let counts: Vec<usize> = header.shape.iter().zip(&chunk).map(|(side, chunk)| side.div_ceil(*chunk)).collect();
-        let mut region = part.chunks(&counts, &axes.spatial().collect::<Vec<_>>());
+        let mut region = part.share(&counts, &axes, couples_channels);
         for ((range, chunk), &side) in region.iter_mut().zip(chunk).zip(&header.shape) {
             *range = side.min(range.start * chunk)..side.min(range.end * chunk);
         }
@@ -72,17 +78,19 @@ impl<'a> StorePart<'a> {
         self.target.unarranged(&self.region)
     }
 
-    /// Checks that this part is of the store's run, and returns that run's weight and offset.
-    pub fn join(&self, identity: &Identity, choose: impl FnOnce() -> Result<RunParameters>) -> Result<(f64, f64)> {
+    /// Checks that this part is of the store's run, and returns that run's parameters. The first part chooses them.
+    pub fn join(&self, identity: &Identity, denoiser: &Denoiser, input: &mut dyn Source) -> Result<RunParameters> {
         let (path, header) = (self.records.join(RUN), &self.header);
         let chunk_shape = zarr::chunk_shape(header)?;
         if Record::<RunRecord>::read(&path)?.is_none() {
-            let RunParameters { weight, offset, .. } = choose()?;
-            // Every other part will take these two on trust.
+            let RunParameters { choice, offset, iterations, .. } = denoiser.choose_parameters(input)?;
+            // Every other part will take these on trust.
             identity.check_input_is_unchanged()?;
             let run = RunRecord {
                 parts: self.part.count,
-                weight,
+                choice: ChoiceRecord::of(&choice),
+                iterations: Some(iterations),
+                couples_channels: denoiser.problem().couple_channels,
                 offset,
                 shape: header.shape.clone(),
                 chunk_shape: chunk_shape.clone(),
@@ -94,8 +102,10 @@ impl<'a> StorePart<'a> {
             };
             Record::new(identity, run).with_offset(offset).write_if_absent(&path)?;
         }
-        let run = Record::<RunRecord>::read(&path)?.filter(|run| run.body.weight >= 0.0);
-        let run = run.ok_or_else(|| record::damaged(&path))?;
+        let has_count =
+            |run: &Record<RunRecord>| run.body.iterations.is_none_or(|count| (1..=MAX_ITERATIONS).contains(&count));
+        let run = Record::<RunRecord>::read(&path)?.filter(has_count).ok_or_else(|| record::damaged(&path))?;
+        let choice = run.body.choice.choice().ok_or_else(|| record::damaged(&path))?;
         let compare = || {
             ensure!(run.body.parts == self.part.count, InvalidData, "it has {} parts", run.body.parts);
             run.check_is_of(identity)?;
@@ -106,7 +116,7 @@ impl<'a> StorePart<'a> {
                 "it has chunks of {}",
                 show_shape(&run.body.chunk_shape)
             );
-            Ok((run.body.weight, run.body.offset))
+            Ok(denoiser.first_parameters(choice, run.body.iterations, run.body.offset))
         };
         compare().map_err(|difference: Error| {
             let error = difference.about(format_args!("{} belongs to another run", self.target.name.display()));

@@ -6,13 +6,15 @@ use super::{opened::OpenedJob, picture::Slice};
 use crate::{
     DType, Samples, Sink, Source,
     denoise::offset_of,
-    error::{Result, err},
+    error::{Result, advise, err},
     number,
     volume::{Lattice, Number, Region, Seal, SinkBlock, SourceBlock, spread},
 };
 
 /// However thin a slice is, it gets this many pixels.
 const THINNEST: usize = 16;
+/// A picture of more would be too tall to open.
+const MOST_CHANNELS: usize = 16;
 
 pub(super) struct Plane {
     /// Its length is 1 along every axis except the rows, the columns and the colours.
@@ -36,8 +38,29 @@ pub(super) fn long_axes(opened: &OpenedJob, region: &[Range<usize>]) -> Vec<(usi
         .collect()
 }
 
+/// The part of `region` for each picture of it: one for each channel, unless they are the colours of one image.
+pub(super) fn channel_regions(opened: &OpenedJob, region: &[Range<usize>]) -> Vec<Region> {
+    let last = region.len() - 1;
+    let mut regions = opened.channels().split(region);
+    if is_rgb(opened, region) {
+        regions.retain(|part| part[last].start == 0);
+        regions.iter_mut().for_each(|part| part[last] = region[last].clone());
+    }
+    if regions.len() > MOST_CHANNELS {
+        advise!(Warn, [region], "the picture shows the first {MOST_CHANNELS} of the {} channels", regions.len());
+        regions.truncate(MOST_CHANNELS);
+    }
+    regions
+}
+
+fn is_rgb(opened: &OpenedJob, region: &[Range<usize>]) -> bool {
+    opened.axes.as_str().ends_with(['C', 'S'])
+        && region.last().is_some_and(|last| matches!((last.start, last.len()), (0, 3 | 4)))
+}
+
 impl Plane {
-    /// One for each pair of long axes, the last pair first, of the first time point and channel.
+    /// One for each pair of long axes, the last pair first, of the first time point and the first channel of
+    /// `region`, or of its colours.
     /// They share one scale, at which no side is over `most` pixels.
     pub fn through(opened: &OpenedJob, region: &[Range<usize>], most: usize) -> Vec<Self> {
         let long = long_axes(opened, region);
@@ -53,8 +76,7 @@ impl Plane {
         };
         let letters: Vec<(char, bool)> = opened.axes.as_str().chars().zip(opened.axes.spatial()).collect();
         let last = region.len() - 1;
-        let is_rgb = matches!((letters[last].0, region[last].start, region[last].len()), ('C' | 'S', 0, 3 | 4));
-        let colours = if is_rgb { 3 } else { 1 };
+        let colours = if is_rgb(opened, region) { 3 } else { 1 };
 
         let plane = |pair: [Option<(usize, f64)>; 2]| {
             let across = pair.map(|side| side.map(|(axis, _)| axis));

@@ -20,7 +20,7 @@ use super::{
     work_folder::WorkFolder,
 };
 use crate::{
-    Denoiser, ErrorKind, Plan, Progress, Report, Sink, Size,
+    Denoiser, ErrorKind, Model, Plan, Progress, Report, Sink, Size,
     backend::block_on,
     error::{Error, Result, advise},
     formats::{Provenance, disk::folder_of, location::is_address},
@@ -42,18 +42,49 @@ impl PreparedJob {
     pub fn new(mut opened: OpenedJob, work: &WorkFolder) -> Result<Self> {
         let scratch = opened.scratch_or(folder_of(&work.path));
         let (denoiser, plan) = opened.denoiser(&opened.region)?;
-        if (plan.work_ratio() > 1.5 && opened.devices.len() == 1) || plan.scratch_bytes() > 0 {
+        let reach = denoiser.reach(&opened.input.header.shape)?;
+        let copies = ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, reader_bytes(opened.host_budget));
+        let job = Self { opened, denoiser, plan, copies, reach, scratch };
+        if !job.chooses_model() {
+            job.advise_on_plan();
+        }
+        Ok(job)
+    }
+
+    /// If so, the plan is the largest that the job could have, until the model is known.
+    fn chooses_model(&self) -> bool {
+        self.denoiser.problem().model == Model::Auto
+    }
+
+    fn advise_on_plan(&self) {
+        if (self.plan.work_ratio() > 1.5 && self.opened.devices.len() == 1) || self.plan.scratch_bytes() > 0 {
             advise!(
                 Info,
                 [device_memory, host_memory],
                 "memory is tight: doing {:.1} times the work, with {} of scratch space",
-                plan.work_ratio(),
-                Size::from(plan.scratch_bytes())
+                self.plan.work_ratio(),
+                Size::from(self.plan.scratch_bytes())
             );
         }
-        let reach = denoiser.reach(&opened.input.header.shape)?;
-        let copies = ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, reader_bytes(opened.host_budget));
-        Ok(Self { opened, denoiser, plan, copies, reach, scratch })
+    }
+
+    /// For the state between passes, and any copy of the input.
+    fn scratch_bytes(&self) -> u64 {
+        let copy_bytes = volume_len(&self.reach) * self.opened.input.header.dtype.bytes() as u64;
+        self.plan.scratch_bytes() + if self.copies.of_input { copy_bytes } else { 0 }
+    }
+
+    /// Chooses the model, and plans the job again for that.
+    fn choose_model(&mut self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let opened = &mut self.opened;
+        let parameters = self.denoiser.settle_parameters(&mut *opened.input.source, checkpoint)?;
+        opened.settings.problem = opened.settings.problem.with_choice(&parameters.choice, parameters.iterations);
+        let (chosen, plan) = opened.denoiser(&opened.region)?;
+        (self.reach, self.plan) = (chosen.reach(&opened.input.header.shape)?, plan);
+        let buffer_bytes = reader_bytes(opened.host_budget);
+        self.copies = ScratchCopies::new(&opened.input, &opened.axes, &self.reach, &self.plan, buffer_bytes);
+        self.advise_on_plan();
+        disk_space::check(&self.scratch, 0, &self.scratch, self.scratch_bytes())
     }
 
     /// Opens the checkpoint of what is written to `results`, and checks that the rest will fit.
@@ -69,14 +100,16 @@ impl PreparedJob {
             Checkpoint::open(work, results.into(), identity.clone(), self.denoiser.kernels(), &opened.region, policy)?;
         let copies = 1 + u64::from(results == work.plain_file() && !is_address(&job.output));
         let output_bytes = (copies * opened.header.bytes()?).saturating_sub(FileTotals::of(&work.path)?.allocated);
-        let copy_bytes =
-            u64::from(self.copies.of_input) * volume_len(&self.reach) * opened.input.header.dtype.bytes() as u64;
-        disk_space::check(folder_of(&work.path), output_bytes, &self.scratch, self.plan.scratch_bytes() + copy_bytes)?;
+        let scratch_bytes = if self.chooses_model() { 0 } else { self.scratch_bytes() };
+        disk_space::check(folder_of(&work.path), output_bytes, &self.scratch, scratch_bytes)?;
         Ok(checkpoint)
     }
 
     /// Makes any copy of the input, and chooses the weight. Returns what the output is to record of the run.
     pub fn begin(&mut self, checkpoint: &mut Checkpoint, observer: &mut StageObserver<'_>) -> Result<Provenance> {
+        if self.chooses_model() {
+            self.choose_model(checkpoint)?;
+        }
         let (budget, input) = (self.opened.own_bytes(self.opened.host_budget), &mut self.opened.input);
         // The weight and the offset come from the whole input, so a copy can serve for them only if that is whole.
         if volume_len(&self.reach) * input.header.dtype.bytes() as u64 != input.header.bytes()? {
@@ -91,7 +124,8 @@ impl PreparedJob {
                 &mut ticks(observer, "reading"),
             )?;
         }
-        Ok(self.opened.recipe.provenance(self.denoiser.settle_parameters(&mut *input.source, checkpoint)?.weight))
+        let parameters = self.denoiser.settle_parameters(&mut *input.source, checkpoint)?;
+        Ok(self.opened.recipe.provenance(&parameters.choice, parameters.iterations))
     }
 
     /// It follows [`begin`](Self::begin), and takes `self` so that the denoiser's and the reader's buffers are free

@@ -1,6 +1,6 @@
-//! `--preview`: orthogonal slices of the input, the output and their difference.
+//! `--preview`: orthogonal slices of the input, the output and their difference, for each channel.
 
-use std::path::Path;
+use std::{ops::Range, path::Path};
 
 use super::{
     Job,
@@ -8,6 +8,7 @@ use super::{
     picture::{self, Panel, Picture, Slice},
     plane::{self, Plane},
     reader::reader_bytes,
+    summary,
 };
 use crate::{
     DType, Report, Source,
@@ -21,7 +22,10 @@ const SIDES: [usize; 2] = [420, 640];
 
 pub(super) struct Preview {
     picture: Picture,
+    /// Those of each channel in turn.
     planes: Vec<Plane>,
+    /// The number of each channel that is shown.
+    channels: Vec<usize>,
     /// A lattice for each plane, to [tap](plane::Tap) the source and the sink with.
     pub input: Vec<Lattice<f64>>,
     pub output: Vec<Lattice<f64>>,
@@ -34,12 +38,14 @@ impl Preview {
     pub fn new(path: &Path, job: &Job, opened: &OpenedJob) -> Result<Self> {
         let picture = Picture::new(path, job.force, &[&job.input, &job.output])?;
         let side = SIDES[usize::from(plane::long_axes(opened, &opened.region).len() < 3)];
-        let (planes, whole) = (Plane::through(opened, &opened.region, side), whole(&opened.input.header.shape));
+        let (regions, whole) = (plane::channel_regions(opened, &opened.region), whole(&opened.input.header.shape));
+        let planes: Vec<Plane> = regions.iter().flat_map(|region| Plane::through(opened, region, side)).collect();
         let [input, output] =
             [&whole, &opened.region].map(|frame| planes.iter().map(|plane| plane.lattice(frame)).collect());
         Ok(Self {
             picture,
             planes,
+            channels: regions.iter().map(|region| opened.channels().first_in(region)).collect(),
             input,
             output,
             dtype: opened.input.header.dtype,
@@ -64,32 +70,48 @@ impl Preview {
     }
 
     pub fn write(self, report: &Report) -> Result<()> {
-        let offset = plane::offset(&self.input, self.dtype)?;
-        let slices = |lattices: Vec<Lattice<f64>>| {
-            self.planes
-                .iter()
-                .zip(lattices)
-                .map(|(plane, lattice)| plane.slice(&lattice, offset))
-                .collect::<Result<Vec<_>>>()
+        let (mut rows, mut notes) = (Vec::new(), vec![describe(report)]);
+        let count = self.planes.len() / self.channels.len();
+        for (index, channel) in self.channels.iter().enumerate() {
+            let name = if self.channels.len() > 1 { format!("channel {channel}: ") } else { String::new() };
+            let legends = self.add_rows(index * count..(index + 1) * count, &mut rows)?;
+            notes.extend(legends.map(|legend| format!("{name}{legend}")));
+        }
+        self.picture.write(&rows, &notes)
+    }
+
+    /// Adds a row for each of one channel's planes, which share their greys. Returns the legends of those.
+    fn add_rows(&self, planes: Range<usize>, rows: &mut Vec<Vec<Panel>>) -> Result<[String; 2]> {
+        let offset = plane::offset(&self.input[planes.clone()], self.dtype)?;
+        let slices = |lattices: &[Lattice<f64>]| {
+            planes.clone().map(|index| self.planes[index].slice(&lattices[index], offset)).collect::<Result<Vec<_>>>()
         };
-        let (input, output) = (slices(self.input)?, slices(self.output)?);
+        let (input, output) = (slices(&self.input)?, slices(&self.output)?);
         let removed: Vec<Slice> = input.iter().zip(&output).map(|(input, output)| input - output).collect();
         let (window, centred) = (picture::window(&input), picture::centred_window(&removed));
 
-        let mut rows: Vec<Vec<Panel>> = self.planes.iter().map(|_| Vec::new()).collect();
-        for (name, slices, window) in
-            [("input", input, &window), ("output", output, &window), ("removed", removed, &centred)]
+        for (plane, ((input, output), removed)) in
+            self.planes[planes].iter().zip(input.into_iter().zip(output).zip(removed))
         {
-            for ((row, plane), slice) in rows.iter_mut().zip(&self.planes).zip(slices) {
-                let label = format!("{name} {}", plane.place);
-                row.push(Panel { label, slice, window: window.clone(), pixels: plane.pixels });
-            }
+            let panel = |(name, slice, window): (&str, Slice, &Range<f32>)| Panel {
+                label: format!("{name} {}", plane.place),
+                slice,
+                window: window.clone(),
+                pixels: plane.pixels,
+            };
+            rows.push(
+                [("input", input, &window), ("output", output, &window), ("removed", removed, &centred)]
+                    .map(panel)
+                    .into(),
+            );
         }
-        let notes = [
-            format!("weight {}, {} iterations", crate::number::exact(report.weight), report.iterations),
+        Ok([
             picture::legend(&plane::less_offset("input, output", offset), &window),
             picture::legend("removed (input - output)", &centred),
-        ];
-        self.picture.write(&rows, &notes)
+        ])
     }
+}
+
+fn describe(report: &Report) -> String {
+    format!("weight {}, {}", summary::show_weights(report), summary::show_solver(report))
 }

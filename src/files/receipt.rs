@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 use super::{
     fingerprint::Fingerprint,
     identity::Identity,
-    record::{Record, SumsRecord},
+    opened::OpenedJob,
+    record::{ChoiceRecord, Record, SumsRecord},
 };
 use crate::{
-    DType, Plan, Report, cache,
+    Report, cache,
     denoise::{Certificate, RunParameters},
+    error::Result,
     formats::disk::{entries, folder_of},
-    kernel::InOut,
 };
 
 const KEPT_FOR: Duration = Duration::from_hours(90 * 24);
@@ -33,7 +34,8 @@ pub(super) struct Receipt(Record<ReceiptRecord>);
 
 #[derive(Clone, Serialize, Deserialize)]
 struct ReceiptRecord {
-    weight: f64,
+    #[serde(flatten)]
+    choice: ChoiceRecord,
     offset: f64,
     iterations: usize,
     sums: SumsRecord,
@@ -48,8 +50,9 @@ fn path_for(destination: &Path) -> Option<PathBuf> {
 
 impl Receipt {
     pub fn new(identity: &Identity, parameters: &RunParameters, sums: Certificate, output: Fingerprint) -> Self {
-        let RunParameters { weight, offset, iterations, .. } = *parameters;
-        Self(Record::new(identity, ReceiptRecord { weight, offset, iterations, sums: sums.into(), output }))
+        let (choice, offset, iterations) =
+            (ChoiceRecord::of(&parameters.choice), parameters.offset, parameters.iterations);
+        Self(Record::new(identity, ReceiptRecord { choice, offset, iterations, sums: sums.into(), output }))
     }
 
     /// The receipt of the last output that had this place.
@@ -75,13 +78,14 @@ impl Receipt {
             && Fingerprint::of(output_files, |_| true).is_ok_and(|found| found == self.0.body.output)
     }
 
-    /// What the job reported of its result.
-    pub fn report(&self, dtypes: InOut<DType>, plan: Plan) -> Report {
-        let ReceiptRecord { weight, offset, iterations, sums, .. } = self.0.body;
-        let parameters = RunParameters { weight, offset, iterations, shortfalls: Vec::new() };
-        let plan = if weight == 0.0 { Plan::for_copy(plan.cut.size, 0) } else { plan };
-        let accuracy = Certificate::from(sums).accuracy(if plan.is_copy() { 0.0 } else { weight }, dtypes);
-        Report::of_result(&parameters, &accuracy, plan)
+    /// What the job reported of its result, or `None` if the receipt makes no sense.
+    pub fn report(&self, opened: &OpenedJob) -> Result<Option<Report>> {
+        let ReceiptRecord { ref choice, offset, iterations, sums, .. } = self.0.body;
+        let Some(choice) = choice.choice() else { return Ok(None) };
+        let parameters = RunParameters { choice, offset, iterations, shortfalls: Vec::new() };
+        let plan =
+            opened.denoiser(&opened.region)?.0.plan_with(&opened.input.header.shape, opened.dtypes(), &parameters)?;
+        Ok(Some(opened.report(&parameters, Certificate::from(sums), plan)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{crop, job::Job};
 use crate::{
-    denoise::{ProblemSettings, SETTINGS},
+    denoise::{Choice, ProblemSettings, SETTINGS, Setting, ValueKind},
     formats::{
         Provenance,
         disk::resolved,
@@ -13,7 +13,7 @@ use crate::{
     volume::Region,
 };
 
-/// All but the weight, which may not be chosen yet.
+/// All but what is chosen from the data, which may not be known yet.
 #[derive(Clone)]
 pub(super) struct Recipe {
     input: String,
@@ -36,8 +36,6 @@ fn name_of(input: &Path) -> String {
 impl Recipe {
     /// `given` has the settings as the user gave them, and `crop` is the region if one was asked for.
     pub fn new(job: &Job, given: &ProblemSettings, crop: Option<&Region>) -> Self {
-        // The default count may change in a later version.
-        let iterations = given.tolerance.is_none().then(|| given.iterations());
         let others = vec![
             ("dataset", job.options.dataset.clone()),
             ("raw", job.options.raw.clone()),
@@ -46,22 +44,28 @@ impl Recipe {
             ("levels", job.levels.clone()),
             ("ome-zarr-version", job.ome_zarr_version.clone()),
         ];
-        Self { input: name_of(&job.input), problem: ProblemSettings { iterations, ..given.clone() }, others }
+        Self { input: name_of(&job.input), problem: given.clone(), others }
     }
 
-    pub fn provenance(&self, weight: f64) -> Provenance {
-        let problem = ProblemSettings { weight: Some(weight), ..self.problem.clone() };
-        // A bound that is infinite is none.
-        let value = |text: Option<String>| text.filter(|text| !matches!(text.as_str(), "inf" | "-inf"));
-        let settings = SETTINGS.iter().map(|setting| (setting.flag, value((setting.print)(&problem))));
-        let mut arguments = Vec::new();
-        for (flag, value) in settings.chain(self.others.iter().cloned()) {
-            match value {
-                Some(value) if value.starts_with('-') => arguments.push(format!("--{flag}={value}")),
-                Some(value) => arguments.extend([format!("--{flag}"), value]),
-                None => {}
-            }
-        }
+    /// Defaults are spelt out too, since a later version may have others.
+    pub fn provenance(&self, choice: &Choice, iterations: usize) -> Provenance {
+        let mut arguments = flags(&self.problem.with_choice(choice, iterations), |_| true);
+        arguments.extend(self.others.iter().flat_map(|(flag, value)| Some(with_value(flag, value.clone()?))).flatten());
         Provenance::new(self.input.clone(), arguments)
     }
+}
+
+/// The arguments that give some of these settings.
+pub(crate) fn flags(problem: &ProblemSettings, is_wanted: impl Fn(&str) -> bool) -> Vec<String> {
+    let arguments = |setting: &Setting<ProblemSettings>| match (setting.print)(problem) {
+        Some(_) if setting.kind == ValueKind::Present => vec![format!("--{}", setting.flag)],
+        // A bound that is infinite is none.
+        Some(value) if !matches!(value.as_str(), "inf" | "-inf") => with_value(setting.flag, value),
+        _ => Vec::new(),
+    };
+    SETTINGS.iter().filter(|setting| is_wanted(setting.flag)).flat_map(arguments).collect()
+}
+
+fn with_value(flag: &str, value: String) -> Vec<String> {
+    if value.starts_with('-') { vec![format!("--{flag}={value}")] } else { vec![format!("--{flag}"), value] }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::identity::{Description, Identity};
 use crate::{
-    denoise::Certificate,
+    denoise::{Camera, Certificate, Choice},
     error::{Error, Result, ensure, err},
     formats::location::Location,
 };
@@ -93,6 +93,40 @@ pub(super) fn damaged(path: &Location) -> Error {
     err!(InvalidData, "{path} is damaged; delete its folder to start again")
 }
 
+/// A [`Choice`] in a record. One that has only `weight` is of total variation with Gaussian noise.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct ChoiceRecord {
+    weight: Option<f64>,
+    /// Those of the channels after the first, if each has its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    more_weights: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tgv_ratio: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cameras: Vec<[f64; 3]>,
+}
+
+impl ChoiceRecord {
+    pub fn of(Choice { tgv_ratio, cameras, weights }: &Choice) -> Self {
+        Self {
+            weight: weights.first().copied(),
+            more_weights: weights.iter().skip(1).copied().collect(),
+            tgv_ratio: *tgv_ratio,
+            cameras: cameras.iter().map(|camera| camera.numbers()).collect(),
+        }
+    }
+
+    /// `None` if a number makes no sense.
+    pub fn choice(&self) -> Option<Choice> {
+        let weights = [&[self.weight?], &self.more_weights[..]].concat();
+        let cameras = Camera::list(self.cameras.as_flattened());
+        let is_sound = weights.iter().all(|&weight| weight >= 0.0)
+            && cameras.iter().all(|camera| camera.is_usable())
+            && self.tgv_ratio.is_none_or(|ratio| ratio > 0.0);
+        is_sound.then_some(Choice { tgv_ratio: self.tgv_ratio, cameras, weights })
+    }
+}
+
 /// A [`Certificate`] in a record.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct SumsRecord {
@@ -105,6 +139,15 @@ pub(super) struct SumsRecord {
     squared_rounding: Option<f64>,
     /// A record that lacks this measured the rounding of none of its samples.
     unmeasured_samples: Option<u64>,
+    /// Only TGV has these three, and only shot noise the last.
+    #[serde(default)]
+    gap_slope: f64,
+    #[serde(default)]
+    gap_curvature: f64,
+    #[serde(default)]
+    longest_dual: f64,
+    #[serde(default)]
+    squared_slope: f64,
 }
 
 impl From<Certificate> for SumsRecord {
@@ -116,6 +159,10 @@ impl From<Certificate> for SumsRecord {
             peak: sums.peak.into(),
             squared_rounding: Some(sums.squared_rounding),
             unmeasured_samples: Some(sums.unmeasured_samples),
+            gap_slope: sums.gap_slope,
+            gap_curvature: sums.gap_curvature,
+            longest_dual: sums.longest_dual,
+            squared_slope: sums.squared_slope.min(f64::MAX),
         }
     }
 }
@@ -129,6 +176,10 @@ impl From<SumsRecord> for Certificate {
             peak: sums.peak as f32,
             squared_rounding: sums.unmeasured_samples.map_or(0.0, |_| sums.squared_rounding.unwrap_or(f64::INFINITY)),
             unmeasured_samples: sums.unmeasured_samples.unwrap_or(sums.samples),
+            gap_slope: sums.gap_slope,
+            gap_curvature: sums.gap_curvature,
+            longest_dual: sums.longest_dual,
+            squared_slope: sums.squared_slope,
         }
     }
 }

@@ -76,16 +76,17 @@ impl Job {
                 None => (run_whole::run(self, &target, opened, &identity, &mut observer)?, None, false),
             },
         };
-        header.extras.provenance = Some(recipe.provenance(report.weight));
+        header.extras.provenance =
+            Some(recipe.provenance(&report.settings.typical_choice(), report.settings.iterations()));
         Ok(Summary { header, report, certified, parts, was_finished })
     }
 
-    /// The weight that the job would use.
+    /// The weight that the job would use for each channel.
     #[cfg(feature = "cli")]
-    pub(crate) fn choose_weight(&self, settings: &DenoiserBuilder, devices: &[Device]) -> Result<f64> {
+    pub(crate) fn choose_weights(&self, settings: &DenoiserBuilder, devices: &[Device]) -> Result<Vec<f64>> {
         let mut opened = OpenedJob::new(self, settings, devices)?;
         opened.scratch_or(crate::formats::disk::folder_of(&self.output));
-        opened.denoiser(&opened.region)?.0.choose_weight(&mut *opened.input.source)
+        opened.denoiser(&opened.region)?.0.choose_weights(&mut *opened.input.source)
     }
 
     fn target(&self) -> Result<Target> {

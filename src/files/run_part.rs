@@ -38,15 +38,15 @@ pub(super) fn run(
     ensure!(job.preview.is_none(), InvalidArgument, "a part sees too little for a preview; try `stillvox tune`");
     let (kernels, budget) = (entire.kernels(), opened.host_budget);
     let scratch = opened.settings.scratch.as_deref().unwrap_or(Path::new("."));
-    let mut store_part = StorePart::new(part, target, &opened.header, scratch)?;
-    let (weight, offset) = store_part.join(identity, || entire.choose_parameters(&mut *opened.input.source))?;
-    let (parameters, provenance) = (entire.first_parameters(weight, offset), opened.recipe.provenance(weight));
+    let mut store_part = StorePart::new(part, target, &opened.header, entire.problem().couple_channels, scratch)?;
+    let parameters = store_part.join(identity, &entire, &mut *opened.input.source)?;
+    let provenance = opened.recipe.provenance(&parameters.choice, parameters.iterations);
     let region = store_part.region();
 
     let (report, sums) = if volume_len(&region) == 0 {
         log::info!("the output has too few chunks for part {part} to get any");
         let (sums, plan) = (Certificate::default(), Plan::for_copy(plan.cut.size, 0));
-        (Report::of_result(&parameters, &sums.accuracy(0.0, opened.dtypes()), plan), sums)
+        (opened.report(&parameters, sums, plan), sums)
     } else {
         (opened.region, opened.header.shape) = (placed(&region, &opened.region), region_shape(&region));
         let mut prepared = PreparedJob::new(opened, &store_part.work)?;

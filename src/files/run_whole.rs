@@ -149,8 +149,8 @@ pub(super) fn finished_already(
     let Some(receipt) = receipt.filter(|receipt| receipt.is_for(identity, &files_of(target, &destination))) else {
         return Ok(None);
     };
+    let Some(report) = receipt.report(opened)? else { return Ok(None) };
     log::info!("{} is finished, and this same job made it", job.output.display());
-    let report = receipt.report(opened.dtypes(), opened.denoiser(&opened.region)?.1);
     job.preview.iter().try_for_each(|path| Picture::finish_interrupted(path, job.force))?;
     let picture = job.preview.as_ref().filter(|path| job.force || !path.exists());
     let preview = picture.map(|path| Preview::new(path, job, opened)).transpose()?;

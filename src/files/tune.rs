@@ -1,4 +1,4 @@
-//! One slice at several weights, side by side.
+//! One slice at several weights, side by side, for each channel.
 
 use std::{ops::Range, slice};
 
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     DType, DenoiserBuilder, Device, Report, Samples, Sink,
+    denoise::ProblemSettings,
     error::{Result, ensure},
     formats::{Access, disk::folder_of},
     number,
@@ -27,11 +28,18 @@ const CROP: usize = 192;
 const SIDE: usize = 2 * CROP;
 
 pub(crate) struct Tuning {
-    /// The one that the others lie around.
-    pub weight: f64,
+    /// The settings of the middle panel, with nothing left to choose.
+    pub settings: ProblemSettings,
     /// The slice that is shown, as `--region` takes it.
     pub region: String,
     pub reports: Vec<Report>,
+}
+
+impl Tuning {
+    /// The report of the weights that the others lie around.
+    pub fn middle(&self) -> &Report {
+        &self.reports[FACTORS.len() / 2]
+    }
 }
 
 impl Job {
@@ -46,12 +54,18 @@ impl Job {
         let mut opened = OpenedJob::new(self, settings, devices)?;
         let scratch = &opened.scratch_or(folder_of(&self.output));
         let buffer_bytes = reader_bytes(opened.host_budget).min(1 << 20);
-        let region = if opened.is_cropped { opened.region.clone() } else { busy_crop(&mut opened, buffer_bytes)? };
-        let plane = Plane::through(&opened, &region, SIDE).swap_remove(0);
+        let crop = if opened.is_cropped { opened.region.clone() } else { busy_crop(&mut opened, buffer_bytes)? };
+        let regions = plane::channel_regions(&opened, &crop);
+        let planes = Vec::from_iter(regions.iter().map(|region| Plane::through(&opened, region, SIDE).swap_remove(0)));
+        let mut region = planes[0].region.clone();
+        opened.channels().axes().iter().for_each(|&axis| region[axis] = crop[axis].clone());
 
-        let (denoiser, plan) = opened.denoiser(&plane.region)?;
-        let weight = denoiser.choose_weight(&mut *opened.input.source)?;
-        ensure!(weight > 0.0, InvalidArgument, [weight], "there are no weights around 0; give a positive one");
+        let chosen = opened.denoiser(&region)?.0.choose_settings(&mut *opened.input.source)?;
+        let weights = chosen.weight.clone().unwrap_or_default();
+        let is_positive = weights.iter().any(|&weight| weight > 0.0);
+        ensure!(is_positive, InvalidArgument, [weight], "there are no weights around 0; give a positive one");
+        opened.settings.problem = chosen.clone();
+        let (denoiser, plan) = opened.denoiser(&region)?;
         let reach = denoiser.reach(&opened.input.header.shape)?;
         let copies = ScratchCopies::new(&opened.input, &opened.axes, &reach, &plan, reader_bytes(opened.host_budget));
         if copies.of_input || opened.input.access == Access::InOrder {
@@ -59,47 +73,68 @@ impl Job {
             copies.copy_input(&mut opened.input, reach, scratch, budget, &mut ticks(observer, "reading"))?;
         }
 
-        let mut input = plane.lattice(&whole(&opened.input.header.shape));
+        let lattices = |frame: &Region| Vec::from_iter(planes.iter().map(|plane| plane.lattice(frame)));
+        let mut inputs = lattices(&whole(&opened.input.header.shape));
         let (mut outputs, mut reports) = (Vec::new(), Vec::new());
         for (done, factor) in FACTORS.into_iter().enumerate() {
-            opened.settings.problem.weight = Some(factor * weight);
-            let (mut denoiser, _) = opened.denoiser(&plane.region)?;
+            opened.settings.problem.weight = Some(weights.iter().map(|weight| factor * weight).collect());
+            let (mut denoiser, _) = opened.denoiser(&region)?;
             let (mut output, mut nowhere) =
-                (plane.lattice(&plane.region), DiscardingSink(region_shape(&plane.region), opened.header.dtype));
+                (lattices(&region), DiscardingSink(region_shape(&region), opened.header.dtype));
             denoiser.silence_advice();
             reports.push(denoiser.run_with_progress(
-                &mut Tap(&mut *opened.input.source, slice::from_mut(&mut input)),
-                &mut Tap(&mut nowhere, slice::from_mut(&mut output)),
+                &mut Tap(&mut *opened.input.source, &mut inputs),
+                &mut Tap(&mut nowhere, &mut output),
                 |progress| observer("denoising", (done as f64 + progress.fraction()) / FACTORS.len() as f64),
             )?);
             outputs.push(output);
         }
 
-        let offset = plane::offset(slice::from_ref(&input), opened.input.header.dtype)?;
-        let outputs: Vec<Slice> = outputs.iter().map(|output| plane.slice(output, offset)).collect::<Result<_>>()?;
-        let input = plane.slice(&input, offset)?;
-        let removed: Vec<Slice> = outputs.iter().map(|output| &input - output).collect();
-        let (window, centred) = (picture::window([&input]), picture::centred_window([&removed[FACTORS.len() / 2]]));
-        let centred = 1.5 * centred.start..1.5 * centred.end;
-        let panel =
-            |label, slice, window: &Range<f32>| Panel { label, slice, window: window.clone(), pixels: plane.pixels };
-        let mut rows = [vec![], vec![]];
-        for ((report, output), removed) in reports.iter().zip(outputs).zip(removed) {
-            let (shown, mark) = (number::exact(report.weight), if report.weight == weight { " *" } else { "" });
-            rows[0].push(panel(format!("weight {shown}{mark}"), output, &window));
-            rows[1].push(panel("removed".into(), removed, &centred));
+        let region = crop::show(&region);
+        let mut notes = vec![format!("region {region} ({}); * is the automatic or the given weight", opened.axes)];
+        let mut rows = Vec::new();
+        for (index, plane) in planes.iter().enumerate() {
+            let channel = opened.channels().first_in(&plane.region);
+            let name = if planes.len() > 1 { format!("channel {channel}: ") } else { String::new() };
+            let results =
+                reports.iter().zip(&outputs).map(|(report, output)| (report.weights[channel], &output[index]));
+            let legends =
+                add_rows(plane, (&inputs[index], opened.input.header.dtype), results.collect(), &name, &mut rows)?;
+            notes.extend(legends.map(|legend| format!("{name}{legend}")));
         }
-        rows[0].insert(0, panel("input".into(), input, &window));
-        rows[1].insert(0, Panel { pixels: [0; 2], ..panel(String::new(), Slice::zeros((0, 0, 1)), &window) });
-        let region = crop::show(&plane.region);
-        let notes = [
-            format!("region {region} ({}); * is the automatic or the given weight", opened.axes),
-            picture::legend(&plane::less_offset("above", offset), &window),
-            picture::legend("removed (input - output)", &centred),
-        ];
         picture.write(&rows, &notes)?;
-        Ok(Tuning { weight, region, reports })
+        Ok(Tuning { settings: chosen, region, reports })
     }
+}
+
+/// Adds one channel's results, each with its weight, and below them what they removed. Returns the legends.
+fn add_rows(
+    plane: &Plane,
+    (input, dtype): (&Lattice<f64>, DType),
+    results: Vec<(f64, &Lattice<f64>)>,
+    name: &str,
+    rows: &mut Vec<Vec<Panel>>,
+) -> Result<[String; 2]> {
+    let offset = plane::offset(slice::from_ref(input), dtype)?;
+    let outputs: Vec<Slice> = results.iter().map(|(_, output)| plane.slice(output, offset)).collect::<Result<_>>()?;
+    let input = plane.slice(input, offset)?;
+    let removed: Vec<Slice> = outputs.iter().map(|output| &input - output).collect();
+    let (window, centred) = (picture::window([&input]), picture::centred_window([&removed[FACTORS.len() / 2]]));
+    let centred = 1.5 * centred.start..1.5 * centred.end;
+    let panel =
+        |label, slice, window: &Range<f32>| Panel { label, slice, window: window.clone(), pixels: plane.pixels };
+    let mut above = vec![panel(format!("{name}input"), input, &window)];
+    let mut below = vec![Panel { pixels: [0; 2], ..panel(String::new(), Slice::zeros((0, 0, 1)), &window) }];
+    for (index, (output, removed)) in outputs.into_iter().zip(removed).enumerate() {
+        let mark = if index == FACTORS.len() / 2 { " *" } else { "" };
+        above.push(panel(format!("weight {}{mark}", number::exact(results[index].0)), output, &window));
+        below.push(panel("removed".into(), removed, &centred));
+    }
+    rows.extend([above, below]);
+    Ok([
+        picture::legend(&plane::less_offset("above", offset), &window),
+        picture::legend("removed (input - output)", &centred),
+    ])
 }
 
 /// The central crop, unless another has far more in it.

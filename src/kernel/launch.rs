@@ -3,10 +3,10 @@
 use bytemuck::Pod;
 
 use super::{
-    BlockShape, Carry, Step, Window,
-    entry::Entry,
+    BlockShape, Carry, Regulariser, Step, Window,
+    entry::{Entry, TgvEntry},
     params::{SweepParams, Variant, xyz},
-    sum_pairs,
+    sum_groups,
     tv::Flags,
     voxels,
 };
@@ -22,7 +22,7 @@ pub(crate) struct Launch {
     pub grid: [u32; 3],
     /// Invocations in each workgroup.
     pub invocations: u32,
-    /// What it moves to and from memory, if it iterates.
+    /// What it moves to and from memory, if it iterates the total variation of one channel.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only `stillvox bench` reports it"))]
     pub modelled_bytes: usize,
 }
@@ -54,6 +54,8 @@ impl Step {
         let opening = block.filter(|_| self.restores == Carry::Nothing);
         let copy = |level: usize| level.min(last).saturating_sub(leading) / phases % 2;
 
+        let is_tgv = self.constants.fields.regulariser == Regulariser::Tgv;
+
         let mut launches = Vec::new();
         for level in self.levels.clone() {
             let window = self.window(level);
@@ -62,11 +64,22 @@ impl Step {
             }
             if level == 0 || level == self.emit_level() {
                 // These stride over the window with a grid of bounded size.
-                let entry = if level == 0 { Entry::Load } else { Entry::Emit };
+                let entry = match (is_tgv, level) {
+                    (false, 0) => Entry::Load,
+                    (false, _) => Entry::Emit,
+                    (true, 0) => Entry::Tgv(TgvEntry::Load),
+                    (true, _) => Entry::Tgv(TgvEntry::Emit),
+                };
                 let mut params = self.params(level, &window, copy(level));
-                params.groups = sum_pairs(voxels(&window)) as u32;
+                params.groups = sum_groups(voxels(&window)) as u32;
                 params.pointwise.flags = params.pointwise.flags.with(Flags::OPENING, level == 0 && opening.is_some());
                 launches.push(Launch::of_sweep(entry, &params, [params.groups, 1, 1], None));
+                continue;
+            }
+            if is_tgv {
+                let entries: &[_] =
+                    if self.settles(level) { &[TgvEntry::Settle] } else { &[TgvEntry::Dual, TgvEntry::Primal] };
+                launches.extend(entries.iter().flat_map(|&entry| self.plain(Entry::Tgv(entry), level, 0, max_groups)));
                 continue;
             }
             let is_plain = level <= leading && opening.is_none();

@@ -11,6 +11,16 @@ pub(crate) const INBOX: usize = FIELD_BUFFERS;
 pub(crate) const OUTBOX: usize = FIELD_BUFFERS + 1;
 pub(crate) const SWEEP_BUFFERS: usize = FIELD_BUFFERS + 2;
 
+/// The most channels that share one norm.
+pub(crate) const MOST_COUPLED: usize = 4;
+
+/// The penalty that is minimised beside the distance to the input. Each has fields and kernels of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Regulariser {
+    Tv,
+    Tgv,
+}
+
 /// Which fields travel between the host and the device, beside the samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Carry {
@@ -40,13 +50,29 @@ pub(crate) struct Field {
     pub is_double_buffered: bool,
 }
 
+impl Field {
+    /// What the rows of a table start from.
+    pub(super) const SCALAR: Self = Self {
+        name: "",
+        image_components: 1,
+        volume_components: 1,
+        is_extrapolation: false,
+        buffer: 0,
+        carried_with: None,
+        is_double_buffered: false,
+    };
+}
+
 /// The fields of one problem: its model's table, and what decides how many components each has.
 ///
 /// Carried fields travel, and lie in checkpoints, in the order of the table. So that order is part of
 /// the checkpoint format.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Fields {
+    pub regulariser: Regulariser,
     pub table: &'static [Field],
+    /// The channels that are solved together. Every field has its components for each of them.
+    pub channels: usize,
     /// False for an image, whose rows are the slices.
     pub has_y: bool,
     /// False for a method whose dual step reads `u` itself.
@@ -71,6 +97,17 @@ impl Ring {
 }
 
 impl Fields {
+    /// Whether it is the total variation of one channel. Only that has blocked kernels, short integers on the
+    /// bus, and packed rows on the CPU.
+    pub fn is_plain_tv(self) -> bool {
+        self.regulariser == Regulariser::Tv && self.channels == 1
+    }
+
+    /// How many partial sums each group of finished voxels gives. `src/denoise/certificate.rs` lists them.
+    pub fn sums(self) -> usize {
+        if self.regulariser == Regulariser::Tgv { 5 } else { 2 }
+    }
+
     /// A ring for each component of each field, in the order of the table.
     pub fn rings(self, is_blocked: bool) -> impl Iterator<Item = Ring> {
         let components = self.table.iter().flat_map(move |field| std::iter::repeat_n(field, self.components(field)));
@@ -84,8 +121,8 @@ impl Fields {
     fn components(self, field: &Field) -> usize {
         match (field.is_extrapolation && !self.extrapolates, self.has_y) {
             (true, _) => 0,
-            (false, true) => field.volume_components,
-            (false, false) => field.image_components,
+            (false, true) => self.channels * field.volume_components,
+            (false, false) => self.channels * field.image_components,
         }
     }
 

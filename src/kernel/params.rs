@@ -39,6 +39,10 @@ pub(crate) struct SweepParams {
     pub phases: [[f32; 4]; MAX_PHASES],
     pub thetas: [f32; MAX_PHASES],
     pub pointwise: Pointwise,
+
+    pub sigma: f32,
+    pub v_step: f32,
+    pub channels: u32,
 }
 
 impl SweepParams {
@@ -65,13 +69,14 @@ pub(crate) struct SweepVariant {
     carry: u32,
     pub flags: Flags,
     sample_bits: u32,
+    pub channels: u32,
     pub block: Option<BlockShape>,
 }
 
 impl Variant {
     pub(super) fn of(params: &SweepParams, block: Option<BlockShape>) -> Self {
-        let &SweepParams { has_y, carry, sample_bits, .. } = params;
-        Self::Sweep(SweepVariant { has_y, carry, flags: params.pointwise.flags, sample_bits, block })
+        let &SweepParams { has_y, carry, sample_bits, channels, .. } = params;
+        Self::Sweep(SweepVariant { has_y, carry, flags: params.pointwise.flags, sample_bits, channels, block })
     }
 
     #[cfg(any(test, feature = "cuda"))]
@@ -95,13 +100,24 @@ impl Variant {
     /// Each set of [`constants`](Self::constants) that an entry can be launched with.
     #[cfg(test)]
     pub fn every(entry: super::Entry) -> Vec<Vec<(&'static str, f64)>> {
-        use super::{Encoding, Entry, Operation, blocking::FEW_INVOCATIONS};
+        use super::{Encoding, Entry, MOST_COUPLED, Operation, TgvEntry, blocking::FEW_INVOCATIONS};
 
         let mut all = Vec::new();
         for (has_y, flags) in (0..2 << Flags::named().count()).map(|bits| (bits & 1, Flags(bits >> 1))) {
-            let plain = SweepVariant { has_y, carry: 0, flags, sample_bits: 32, block: None };
+            let plain = SweepVariant { has_y, carry: 0, flags, sample_bits: 32, channels: 1, block: None };
             let opening = flags.has(Flags::OPENING);
+            let is_isotropic_and_plain = !opening && !flags.has(Flags::ANISOTROPIC);
+            let moves = matches!(entry, Entry::Load | Entry::Emit | Entry::Tgv(TgvEntry::Load | TgvEntry::Emit));
+            let with_each_carry = move |variant: SweepVariant| {
+                (0..if moves { 3 } else { 1 }).map(move |carry| SweepVariant { carry, ..variant }.constants(0))
+            };
+            if is_isotropic_and_plain && matches!(entry, Entry::Load | Entry::Dual | Entry::Primal | Entry::Emit) {
+                let coupled = (2..=MOST_COUPLED as u32).map(|channels| SweepVariant { channels, ..plain });
+                all.extend(coupled.flat_map(with_each_carry));
+            }
             match entry {
+                Entry::Tgv(_) if !is_isotropic_and_plain || flags.has(Flags::NO_AHEAD) => {}
+                Entry::Tgv(_) => all.extend(with_each_carry(plain)),
                 Entry::Unpack => {
                     let with_each_encoding = |operation| {
                         (0..=Encoding::Constant as u32)
@@ -134,7 +150,12 @@ impl Variant {
 
 impl SweepVariant {
     fn constants(self, invocations: u32) -> Vec<(&'static str, f64)> {
-        let values = [("HAS_Y", self.has_y), ("CARRY", self.carry), ("SAMPLE_BITS", self.sample_bits)];
+        let values = [
+            ("HAS_Y", self.has_y),
+            ("CARRY", self.carry),
+            ("SAMPLE_BITS", self.sample_bits),
+            ("CHANNELS", self.channels),
+        ];
         let flags = Flags::named().map(|(name, flag)| (name, self.flags.has(flag).into()));
         let shape =
             self.block.into_iter().flat_map(|block| [("INVOCATIONS", invocations), ("PHASES", block.phases as u32)]);
@@ -178,6 +199,9 @@ impl Step {
             carry: carry as u32,
             scale: if level == 0 { self.constants.scales.input } else { self.constants.scales.output },
             pointwise,
+            sigma: self.step_sizes(level).sigma,
+            v_step: self.step_sizes(level).v_step,
+            channels: fields.channels as u32,
             negative_zero: -0.0,
             sample_bits: bus_type.bits() as u32,
             sample_min: bus_type.min(),

@@ -9,7 +9,7 @@ use std::{ops::Range, sync::Arc};
 use super::{
     Blocking,
     blocking::GpuKernel,
-    model::{Carry, FIELD_BUFFERS, Fields, SWEEP_BUFFERS},
+    model::{Carry, FIELD_BUFFERS, Fields, Regulariser, SWEEP_BUFFERS},
     tv::Pointwise,
 };
 
@@ -20,9 +20,8 @@ pub(crate) fn voxels(window: &Window) -> usize {
     window.iter().map(Range::len).product()
 }
 
-/// How many pairs of partial sums follow `voxels` finished voxels in the outbox. A pair is twice
-/// the duality gap, and the squared change from the input.
-pub(crate) fn sum_pairs(voxels: usize) -> usize {
+/// How many groups of [partial sums](Fields::sums) follow `voxels` finished voxels in the outbox.
+pub(crate) fn sum_groups(voxels: usize) -> usize {
     voxels.div_ceil(2048).min(1024)
 }
 
@@ -115,11 +114,13 @@ pub(crate) struct StepSizes {
     pub sigma: f32,
     pub b: f32,
     pub theta: f32,
+    /// Only TGV has a `v`.
+    pub v_step: f32,
 }
 
 impl StepSizes {
     /// Changes no bit of a cold start. The zeros are negative, since adding +0 would turn −0 into +0.
-    const IDLE: Self = Self { sigma: 0.0, b: -0.0, theta: -0.0 };
+    pub const IDLE: Self = Self { sigma: 0.0, b: -0.0, theta: -0.0, v_step: 0.0 };
 }
 
 /// Advances the front of a sweep, for some or all of the levels.
@@ -156,6 +157,11 @@ impl Step {
         self.saves != Carry::State
     }
 
+    /// Whether this level is the last step of TGV's schedule, which only prepares the certificate.
+    pub fn settles(&self, level: usize) -> bool {
+        self.constants.fields.regulariser == Regulariser::Tgv && self.iterations.start + level == self.schedule.len()
+    }
+
     /// Every level outside the pass's iterations is idle.
     pub fn step_sizes(&self, level: usize) -> StepSizes {
         let pass = &self.schedule[self.iterations.clone()];
@@ -176,15 +182,16 @@ impl Step {
 
     pub fn inbox(&self) -> Mailbox {
         let loaded = voxels(&self.window(0));
-        let samples = self.constants.bus_types.input.words(loaded);
+        let samples = self.constants.bus_types.input.words(loaded * self.constants.fields.channels);
         Mailbox::new(samples, 0, loaded * self.constants.fields.carried(self.restores))
     }
 
     pub fn outbox(&self) -> Mailbox {
         let emitted = voxels(&self.window(self.emit_level()));
         let finished = if self.finishes() { emitted } else { 0 };
-        let samples = self.constants.bus_types.output.words(finished);
-        Mailbox::new(samples, 2 * sum_pairs(finished), emitted * self.constants.fields.carried(self.saves))
+        let Constants { fields, bus_types, .. } = self.constants;
+        let samples = bus_types.output.words(finished * fields.channels);
+        Mailbox::new(samples, fields.sums() * sum_groups(finished), emitted * fields.carried(self.saves))
     }
 
     /// Whether its tile fits the ring, and buffers of these sizes hold all that it touches.
@@ -201,8 +208,8 @@ impl Step {
     }
 }
 
-/// What a step has in its inbox or its outbox: samples, then the certificate's sums, then carried
-/// fields. Places are in words.
+/// What a step has in its inbox or its outbox: the samples of each channel in turn, then the certificate's
+/// sums, then carried fields. Places are in words.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mailbox {
     pub sums_start: usize,

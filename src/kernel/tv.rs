@@ -4,21 +4,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::model::{Carry, Field};
+use super::model::{Carry, Field, Fields, Regulariser};
 
-const SCALAR: Field = Field {
-    name: "",
-    image_components: 1,
-    volume_components: 1,
-    is_extrapolation: false,
-    buffer: 0,
-    carried_with: None,
-    is_double_buffered: false,
-};
+const SCALAR: Field = Field::SCALAR;
 const DUAL: Field = Field { carried_with: Some(Carry::Dual), is_double_buffered: true, ..SCALAR };
 
 /// The input `f`, the dual field `p`, the result `u`, and its extrapolation `ū`, which is called `ahead`.
-pub(crate) const TV_FIELDS: &[Field] = &[
+const TV_FIELDS: &[Field] = &[
     Field { name: "f", buffer: 0, ..SCALAR },
     Field { name: "px", buffer: 3, ..DUAL },
     Field { name: "pz", buffer: 4, ..DUAL },
@@ -26,6 +18,13 @@ pub(crate) const TV_FIELDS: &[Field] = &[
     Field { name: "u", buffer: 1, carried_with: Some(Carry::State), is_double_buffered: true, ..SCALAR },
     Field { name: "ahead", buffer: 2, carried_with: Some(Carry::State), is_extrapolation: true, ..SCALAR },
 ];
+
+impl Fields {
+    /// Those of total variation, for one channel.
+    pub fn tv(has_y: bool, extrapolates: bool) -> Self {
+        Self { regulariser: Regulariser::Tv, table: TV_FIELDS, channels: 1, has_y, extrapolates }
+    }
+}
 
 /// A set of variations of the arithmetic. Each is compiled apart, so the plain case pays nothing for them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -62,7 +61,7 @@ impl Flags {
 
 /// What the arithmetic of one voxel needs to know. The data is scaled so that the weight is near 1.
 ///
-/// The GPU kernels have a struct of the same name and layout. It has room for five more numbers.
+/// The GPU kernels have a struct of the same name and layout. The parameters have room for no more numbers.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Pointwise {
@@ -72,6 +71,8 @@ pub(crate) struct Pointwise {
     pub lower: f32,
     pub upper: f32,
     pub flags: Flags,
+    /// The weight of TGV's second-order term, over that of its first.
+    pub ratio: f32,
 }
 
 impl Pointwise {
@@ -82,9 +83,12 @@ impl Pointwise {
     /// because shader compilers may assume that there are no NaNs.
     pub const OUTSIDE: f32 = 1e30;
 
+    /// Marks a voxel that held the fill value. To the kernels, it is one more that lies outside.
+    pub const FILLED: f32 = 2.0 * Self::OUTSIDE;
+
     /// For comparing kernels. No number is a power of two, so that any difference in rounding shows.
     pub const FOR_TRIALS: Self =
-        Self { inverse_spacing: [0.95, 0.9, 0.7], weight: 1.1, lower: 0.3, upper: 9.7, flags: Flags::NONE };
+        Self { inverse_spacing: [0.95, 0.9, 0.7], weight: 1.1, lower: 0.3, upper: 9.7, flags: Flags::NONE, ratio: 1.7 };
 
     pub fn is_bounded(&self) -> bool {
         self.lower != -Self::UNBOUNDED || self.upper != Self::UNBOUNDED

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::show_shape;
+use super::{channels::Channels, show_shape};
 use crate::error::{Error, Result, ensure, err};
 
 /// One letter of `TZCYX` for each axis, slowest first.
@@ -58,6 +58,10 @@ impl Axes {
             "the spacing has {given} values, but {self} has {spatial} spatial axes"
         );
         Ok(())
+    }
+
+    pub fn channels(&self, shape: &[usize]) -> Channels {
+        Channels::along(self.0.match_indices(['C', 'S']).map(|(axis, _)| axis).collect(), shape)
     }
 
     /// For each axis, whether it is one of Z, Y and X.

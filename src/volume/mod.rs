@@ -3,6 +3,7 @@
 mod array;
 mod axes;
 mod block;
+mod channels;
 mod device_array;
 mod device_array_io;
 mod dtype;
@@ -17,6 +18,7 @@ mod traits;
 
 pub(crate) use axes::Axes;
 pub(crate) use block::{SinkBlock, SourceBlock};
+pub(crate) use channels::Channels;
 pub use device_array::DeviceArray;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};

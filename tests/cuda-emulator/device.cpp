@@ -70,7 +70,7 @@ using std::max, std::min;
 #define __uint_as_float same_bits<float, unsigned>
 #define __global__
 #define __device__
-#define __forceinline__ [[gnu::always_inline]] static inline
+#define __forceinline__ [[gnu::always_inline]] inline
 #define __launch_bounds__(...)
 // One block runs at a time, so it can have the variable to itself.
 #define __shared__ static
@@ -161,7 +161,15 @@ Work work_of_load(const Params& params, Dim3, unsigned) {
 Work work_of_dual(const Params& params, Dim3, unsigned) { return streaming(params, 1 + 2 * dual_fields(params)); }
 Work work_of_primal(const Params& params, Dim3, unsigned) { return streaming(params, 2 + dual_fields(params) + primal_fields(params)); }
 Work work_of_emit(const Params& params, Dim3, unsigned) { return streaming(params, 2 + dual_fields(params) + mailbox_floats(params)); }
+// Each of its kernels is taken to move as much as one of the two that iterate.
+Work work_of_tgv(const Params& params, Dim3, unsigned) { return streaming(params, params.has_y ? 22 : 14); }
 Work work_of_unpack(const unpacking::Params& params, Dim3, unsigned) { return {8.0 * params.count, 0}; }
+
+template <auto of_one>
+Work work_of_coupled(const Params& params, Dim3 grid, unsigned threads) {
+    auto [bytes, instructions] = of_one(params, grid, threads);
+    return {params.channels * bytes, params.channels * instructions};
+}
 
 template <unsigned ROWS, unsigned PHASES>
 Work work_of_blocked(const Params& params, Dim3 grid, unsigned threads) {
@@ -226,6 +234,15 @@ const Launcher* find_kernel(const std::string& name) {
         ENTRY(dual, false, work_of_dual)
         ENTRY(primal, false, work_of_primal)
         ENTRY(emit, true, work_of_emit)
+        ENTRY(coupled_load, false, work_of_coupled<work_of_load>)
+        ENTRY(coupled_dual, false, work_of_coupled<work_of_dual>)
+        ENTRY(coupled_primal, false, work_of_coupled<work_of_primal>)
+        ENTRY(coupled_emit, true, work_of_coupled<work_of_emit>)
+        ENTRY(tgv_load, false, work_of_tgv)
+        ENTRY(tgv_dual, false, work_of_tgv)
+        ENTRY(tgv_primal, false, work_of_tgv)
+        ENTRY(tgv_settle, false, work_of_tgv)
+        ENTRY(tgv_emit, true, work_of_tgv)
         ENTRY(unpack, false, work_of_unpack)
         EVERY_BLOCKED(BLOCKED_ENTRY)
     };

@@ -25,6 +25,7 @@ mod formats;
 mod geometry;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 mod limits;
+mod models;
 mod options;
 #[cfg(feature = "cli")]
 mod parts;

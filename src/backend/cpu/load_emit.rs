@@ -11,7 +11,17 @@ use super::{
     rows::{LINE, Row},
     tv::starting_value,
 };
-use crate::kernel::{BusType, Carry, Constants};
+use crate::kernel::{BusType, Carry, Constants, Ring, Step, Window};
+
+pub(super) fn ring_start(step: &Step, buffers: &[*mut f32], ring: Ring) -> *mut f32 {
+    buffers[ring.buffer].wrapping_add(ring.position * step.layout.ring_slices * step.layout.slice)
+}
+
+/// Where a voxel lies among those of a window.
+#[inline(always)]
+pub(super) fn index_in(window: &Window, [z, y, x]: [usize; 3]) -> usize {
+    ((z - window[0].start) * window[1].len() + y - window[1].start) * window[2].len() + x - window[2].start
+}
 
 /// Where a piece of a row lies in a mailbox.
 #[derive(Clone, Copy)]

@@ -2,16 +2,22 @@
 //!
 //! Being a real queue, it lets the caller read, convert and write while kernels run, as on a GPU.
 
+mod coupled;
 mod load_emit;
 mod packed;
 mod processor;
+mod ring_row;
 mod rows;
 mod strips;
 mod sweep;
+mod table_sweep;
+mod tgv;
+mod tgv_rows;
 mod tiling;
 mod tv;
 mod unpack;
 mod wavefront;
+mod xyz;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -77,6 +83,7 @@ pub(crate) fn limits(threads: usize) -> Limits {
         queue: QueueDepth { steps: 1, submissions: 4 },
         copy_threads: Limits::copy_threads_for(threads),
         row_align: rows::LINE,
+        packs_short_rows: true,
         avoids_aliasing: true,
         slab_voxels: threads.max(2) << 20,
         slab_slices: 24,

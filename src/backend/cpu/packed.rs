@@ -10,7 +10,8 @@ use fearless_simd::prelude::*;
 
 use super::{
     rows::{self, Row},
-    tv::{ANY, Certifier, Iteration, Sums, Xyz},
+    tv::{ANY, Certifier, Iteration, Sums},
+    xyz::Xyz,
 };
 use crate::kernel::{Constants, StepSizes};
 

@@ -15,7 +15,8 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::{
     processor::prefetch,
-    tv::{Certifier, Iteration, Sums, Xyz},
+    tv::{Certifier, Iteration, Sums},
+    xyz::Xyz,
 };
 use crate::kernel::{Constants, StepSizes};
 
@@ -80,7 +81,7 @@ pub(super) unsafe fn set<S: Simd>(row: *mut f32, x: usize, value: S::f32s) {
 
 /// The last lane of `before`, then all but the last of `here`.
 #[inline(always)]
-fn shift_in<S: Simd>(before: S::f32s, here: S::f32s) -> S::f32s {
+pub(super) fn shift_in<S: Simd>(before: S::f32s, here: S::f32s) -> S::f32s {
     match S::f32s::LEN {
         4 => before.slide::<3>(here),
         8 => before.slide::<7>(here),
@@ -94,10 +95,27 @@ pub(super) fn lanes_before<S: Simd>(simd: S, x: usize, end: usize) -> <S::f32s a
     S::f32s::from_fn(simd, |lane| lane as f32).simd_lt(end.saturating_sub(x).min(LINE) as f32)
 }
 
+/// Where the vectors start that cover these columns.
+#[inline(always)]
+pub(super) fn vector_starts<S: Simd>(columns: &Range<usize>) -> impl Iterator<Item = usize> + use<S> {
+    (columns.start / S::f32s::LEN..columns.end.div_ceil(S::f32s::LEN)).map(|index| index * S::f32s::LEN)
+}
+
+/// `value`, the vector at `x`, with zero in the lanes that lie outside `columns`.
+#[inline(always)]
+pub(super) fn within_columns<S: Simd>(simd: S, value: S::f32s, x: usize, columns: &Range<usize>) -> S::f32s {
+    if x < columns.start || x + S::f32s::LEN > columns.end {
+        let wanted = lanes_before(simd, x, columns.end) & !lanes_before(simd, x, columns.start);
+        wanted.select(value, S::f32s::splat(simd, 0.0))
+    } else {
+        value
+    }
+}
+
 /// The neighbours along x of `here`, the vector at `x`. A row's last voxel and the padding are
 /// their own neighbours.
 #[inline(always)]
-unsafe fn next_along_row<S: Simd>(simd: S, row: *const f32, here: S::f32s, x: usize, len: usize) -> S::f32s {
+pub(super) unsafe fn next_along_row<S: Simd>(simd: S, row: *const f32, here: S::f32s, x: usize, len: usize) -> S::f32s {
     if x + S::f32s::LEN < len {
         // SAFETY: see the module's documentation. This is not the last vector, so the load stays within the row.
         unsafe { get(simd, row, x + 1) }
@@ -239,15 +257,6 @@ unsafe fn certify_row<S: Simd, const HAS_Y: bool, const MODE: u8>(
         (S::f32s::LEN, S::f32s::splat(simd, 0.0), Certifier::<S, MODE>::new(simd, &constants.pointwise));
     let start = columns.start / lanes * lanes;
     let (mut alignment, mut fit, mut change) = (zero, zero, zero);
-    macro_rules! if_wanted {
-        ($x:expr, $term:expr) => {
-            if $x < columns.start || $x + lanes > columns.end {
-                (lanes_before(simd, $x, columns.end) & !lanes_before(simd, $x, columns.start)).select($term, zero)
-            } else {
-                $term
-            }
-        };
-    }
     // SAFETY: see the module's documentation.
     unsafe {
         macro_rules! dual_at {
@@ -268,7 +277,7 @@ unsafe fn certify_row<S: Simd, const HAS_Y: bool, const MODE: u8>(
                 z: get(simd, row.u.offset(row.to_next_z), x),
             };
             let own = certifier.alignment(u, next, dual_at!(x));
-            alignment += if_wanted!(x, own);
+            alignment += within_columns(simd, own, x, &columns);
         }
         let mut last_px = px_before(simd, &row, start);
         for x in (start..columns.end).step_by(lanes) {
@@ -276,10 +285,14 @@ unsafe fn certify_row<S: Simd, const HAS_Y: bool, const MODE: u8>(
             let (p, py_before) = (dual_at!(x), if HAS_Y { get(simd, row.py_before, x) } else { zero });
             let before = Xyz { x: shift_in::<S>(last_px, p.x), y: py_before, z: get(simd, row.pz_before, x) };
             let [own_fit, own_change] = certifier.fit(get(simd, row.u, x), get(simd, row.f, x), p, before);
-            fit += if_wanted!(x, own_fit);
-            change += if_wanted!(x, own_change);
+            fit += within_columns(simd, own_fit, x, &columns);
+            change += within_columns(simd, own_change, x, &columns);
             last_px = p.x;
         }
     }
-    Sums { twice_gap: alignment.mul_add(2.0, fit).reduce_sum().into(), squared_change: change.reduce_sum().into() }
+    Sums {
+        twice_gap: alignment.mul_add(2.0, fit).reduce_sum().into(),
+        squared_change: change.reduce_sum().into(),
+        ..Sums::default()
+    }
 }

@@ -1,25 +1,22 @@
 //! Runs a [`Step`] as a wavefront of [boxes](super::tiling).
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
 
-use std::{collections::BTreeMap, ops::Range, ptr, sync::Mutex};
+use std::{ops::Range, ptr};
 
 use fearless_simd::{Level, Simd, dispatch};
 use rayon::prelude::*;
 
 use super::{
-    load_emit::{self, Place},
+    load_emit::{self, Place, index_in, ring_start},
     packed::PackedRows,
     processor,
     rows::{self, LINE, Row},
     strips::{self, Strip},
-    tiling::{SkewedBox, Tiling, is_packed},
+    table_sweep::TableSweep,
+    tiling::{Patch, SkewedBox, Tiling, is_packed, unskew},
     tv::{self, ANY, PLAIN, Sums, WEIGHTED},
-    wavefront,
 };
-use crate::{
-    error::lock,
-    kernel::{Carry, INBOX, InOut, Mailbox, OUTBOX, Ring, RingLayout, Step, Window, voxels},
-};
+use crate::kernel::{Carry, INBOX, InOut, Mailbox, OUTBOX, RingLayout, Step, Window, voxels};
 
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
 const PARALLEL_FROM: usize = 1 << 18;
@@ -30,40 +27,41 @@ pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::Thr
     assert!(step.fits(&bytes) && !step.layout.is_blocked());
     let zeros = vec![0.0; step.layout.pitch];
     let starts: Vec<*mut f32> = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
-    let carried = InOut { input: step.restores, output: step.saves }.map(|carry| {
-        let rings = step.constants.fields.rings(false).filter(|ring| ring.travels_with(carry));
-        rings.map(|ring| ring_start(step, &starts, ring)).collect::<Vec<_>>()
-    });
-    let sweep = Sweep::new(step, &starts, &carried, &zeros);
-    let windows = windows_of(step);
-    let strips =
-        strips::of(step, pool.map_or(1, rayon::ThreadPool::current_num_threads), *processor::WORKING_SET_BYTES);
+    let (windows, threads) = (windows_of(step), pool.map_or(1, rayon::ThreadPool::current_num_threads));
     let pool = pool.filter(|_| windows.iter().map(voxels).sum::<usize>() >= PARALLEL_FROM);
-    let sums = match strips {
-        Some(strips) => sweep.run_strips(&strips, pool),
-        None => sweep.run_wavefront(&windows, pool),
+    let tiling =
+        || Tiling::new(step, &windows, if pool.is_some() { threads } else { 1 }, *processor::WORKING_SET_BYTES);
+    let shares = if step.constants.fields.is_plain_tv() {
+        let carried = InOut { input: step.restores, output: step.saves }.map(|carry| {
+            let rings = step.constants.fields.rings(false).filter(|ring| ring.travels_with(carry));
+            rings.map(|ring| ring_start(step, &starts, ring)).collect::<Vec<_>>()
+        });
+        let sweep = &Sweep::new(step, &starts, &carried, &zeros);
+        match strips::of(step, threads, *processor::WORKING_SET_BYTES) {
+            Some(strips) => sweep.run_strips(&strips, pool),
+            // SAFETY: the tiling rules out races between boxes.
+            None => tiling().run(pool, &|skewed| unsafe { sweep.run_box(skewed, &windows) }),
+        }
+    } else {
+        let sweep = &TableSweep::new(step, &starts, &zeros);
+        // SAFETY: the step fits the buffers, and the tiling rules out races between boxes.
+        tiling().run(pool, &|skewed| unsafe { sweep.run_box(skewed, &windows) })
     };
 
     if step.levels.contains(&step.emit_level()) && step.finishes() {
-        let Mailbox { sums_start, fields_start, .. } = step.outbox();
-        let pairs = &mut buffers[OUTBOX][sums_start..fields_start];
-        pairs.fill(0.0);
-        if let [twice_gap, squared_change, ..] = pairs {
-            *twice_gap = sums.iter().map(|sums| sums.twice_gap).sum::<f64>() as f32;
-            *squared_change = sums.iter().map(|sums| sums.squared_change).sum::<f64>() as f32;
-        }
+        let (Mailbox { sums_start, fields_start, .. }, mut total) = (step.outbox(), Sums::default());
+        shares.into_iter().for_each(|share| total.add(share));
+        let groups = &mut buffers[OUTBOX][sums_start..fields_start];
+        groups.fill(0.0);
+        groups.iter_mut().zip(total.as_floats()).take(step.constants.fields.sums()).for_each(|(word, sum)| *word = sum);
     }
-}
-
-fn ring_start(step: &Step, buffers: &[*mut f32], ring: Ring) -> *mut f32 {
-    buffers[ring.buffer].wrapping_add(ring.position * step.layout.ring_slices * step.layout.slice)
 }
 
 fn windows_of(step: &Step) -> Vec<Window> {
     step.levels.clone().map(|level| step.window(level)).collect()
 }
 
-/// A step and its buffers, checked to be large enough.
+/// A step of plain total variation and its buffers, checked to be large enough.
 struct Sweep<'a> {
     step: &'a Step,
     /// Packed rows and slices have no gaps, even in a tile that is smaller than the ring's.
@@ -140,22 +138,6 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Returns each box's share of the certificate's sums.
-    fn run_wavefront(&self, windows: &[Window], pool: Option<&rayon::ThreadPool>) -> Vec<Sums> {
-        let threads = pool.map_or(1, rayon::ThreadPool::current_num_threads);
-        let tiling = Tiling::new(self.step, windows, threads, *processor::WORKING_SET_BYTES);
-        let sums = Mutex::new(BTreeMap::new());
-        wavefront::run(tiling.counts(), pool, &|task| {
-            // SAFETY: the wavefront runs this box after all that it depends on, and beside only such
-            // boxes as share no written value with it (see `tiling`).
-            let sum = unsafe { self.run_box(&tiling.skewed_box(task), windows) };
-            if sum != Sums::default() {
-                lock(&sums).insert(task, sum);
-            }
-        });
-        lock(&sums).values().copied().collect()
-    }
-
     /// Returns each strip's share of the certificate's sums.
     fn run_strips(&self, strips: &[Strip], pool: Option<&rayon::ThreadPool>) -> Vec<Sums> {
         let run = |Strip { step, first_row, ring_start }: &Strip| {
@@ -194,10 +176,6 @@ impl<'a> Sweep<'a> {
 
     #[inline(always)]
     unsafe fn run_box_with<S: Simd>(&self, simd: S, skewed: &SkewedBox, windows: &[Window]) -> Sums {
-        let unskew = |range: &Range<usize>, shift: usize, scale: usize, within: &Range<usize>| {
-            let place = |at: usize| (at.saturating_sub(shift) * scale).clamp(within.start, within.end);
-            place(range.start)..place(range.end)
-        };
         let mut sums = Sums::default();
         if is_packed(self.step) {
             for shift in skewed.levels.clone() {
@@ -211,18 +189,13 @@ impl<'a> Sweep<'a> {
             }
             return sums;
         }
-        for front in skewed.slices.clone() {
-            for shift in skewed.levels.clone() {
-                let (level, window) = (self.step.levels.start + shift, &windows[shift]);
-                let z = front.wrapping_sub(level);
-                let rows = unskew(&skewed.rows, shift, 1, &window[1]);
-                let columns = unskew(&skewed.lines, shift, LINE, &window[2]);
-                if window[0].contains(&z) && !rows.is_empty() && !columns.is_empty() {
-                    // SAFETY: the rows lie in the level's window, and the caller rules out races.
-                    unsafe { self.run_rows(simd, level, (z, rows, columns), &mut sums) };
-                }
-            }
-        }
+        skewed.for_each_patch(
+            self.step,
+            windows,
+            #[inline(always)]
+            // SAFETY: the rows lie in the level's window, and the caller rules out races.
+            |level, patch| unsafe { self.run_rows(simd, level, patch, &mut sums) },
+        );
         sums
     }
 
@@ -230,13 +203,7 @@ impl<'a> Sweep<'a> {
     ///
     /// As for `run_box`, and the voxels must lie in the window of `level`.
     #[inline(always)]
-    unsafe fn run_rows<S: Simd>(
-        &self,
-        simd: S,
-        level: usize,
-        (z, ys, xs): (usize, Range<usize>, Range<usize>),
-        sums: &mut Sums,
-    ) {
+    unsafe fn run_rows<S: Simd>(&self, simd: S, level: usize, (z, ys, xs): Patch, sums: &mut Sums) {
         let constants = &self.step.constants;
         let first = self.first_row(z);
         let row = |y: usize| {
@@ -403,9 +370,4 @@ impl<'a> Sweep<'a> {
             ..self.origin.moved_by(here)
         }
     }
-}
-
-/// Where a voxel lies among those of a window.
-fn index_in(window: &Window, [z, y, x]: [usize; 3]) -> usize {
-    ((z - window[0].start) * window[1].len() + y - window[1].start) * window[2].len() + x - window[2].start
 }

@@ -6,10 +6,18 @@
 //! therefore run in place, as a wavefront, with no repeated work, and two boxes that are ready at
 //! the same time never touch a value that the other writes.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 
-use super::{processor::DEEP_FROM_BYTES, rows::LINE, wavefront::BoxIndex};
-use crate::kernel::{Step, Window};
+use super::{
+    processor::DEEP_FROM_BYTES,
+    rows::LINE,
+    tv::Sums,
+    wavefront::{self, BoxIndex},
+};
+use crate::{
+    error::lock,
+    kernel::{Step, Window},
+};
 
 /// A line of each of the six fields.
 const LINE_BYTES: usize = 6 * 4 * LINE;
@@ -32,6 +40,34 @@ pub(super) struct SkewedBox {
     pub lines: Range<usize>,
 }
 
+/// Where a skewed range lies at the level with this shift, in units of `scale`, and cut to the level's window.
+#[inline(always)]
+pub(super) fn unskew(range: &Range<usize>, shift: usize, scale: usize, within: &Range<usize>) -> Range<usize> {
+    let place = |at: usize| (at.saturating_sub(shift) * scale).clamp(within.start, within.end);
+    place(range.start)..place(range.end)
+}
+
+/// Some padded rows of one slice: its z, the rows, and their columns.
+pub(super) type Patch = (usize, Range<usize>, Range<usize>);
+
+impl SkewedBox {
+    /// Calls `visit` with each level and patch of the box, in an order that is safe in place.
+    #[inline(always)]
+    pub fn for_each_patch(&self, step: &Step, windows: &[Window], mut visit: impl FnMut(usize, Patch)) {
+        for front in self.slices.clone() {
+            for shift in self.levels.clone() {
+                let (level, window) = (step.levels.start + shift, &windows[shift]);
+                let z = front.wrapping_sub(level);
+                let rows = unskew(&self.rows, shift, 1, &window[1]);
+                let columns = unskew(&self.lines, shift, LINE, &window[2]);
+                if window[0].contains(&z) && !rows.is_empty() && !columns.is_empty() {
+                    visit(level, (z, rows, columns));
+                }
+            }
+        }
+    }
+}
+
 /// The skewed extent and the task size along each axis of the wavefront: slices, lines, levels, rows.
 pub(super) struct Tiling([(Range<usize>, usize); 4]);
 
@@ -42,6 +78,8 @@ impl Tiling {
         let fronts = fronts.reduce(|all, front| all.start.min(front.start)..all.end.max(front.end)).unwrap_or(0..0);
         let ([_, rows, columns], levels) = (step.size, step.levels.len());
         if !is_packed(step) {
+            // A model with more fields has room for fewer voxels.
+            let cache_bytes = cache_bytes * 6 / step.constants.fields.rings(false).count().max(6);
             return Self::of(fronts, [rows, columns], levels, threads, cache_bytes);
         }
         // A box is a third of the cache, as it moves down through the levels. Small slices stay whole.
@@ -95,8 +133,21 @@ impl Tiling {
         }
     }
 
-    pub fn counts(&self) -> BoxIndex {
+    fn counts(&self) -> BoxIndex {
         self.0.each_ref().map(|(extent, size)| extent.len().div_ceil(*size))
+    }
+
+    /// Runs every box after all that it depends on, and beside only such boxes as share no written value with it.
+    /// Returns their shares of the certificate's sums, in a fixed order.
+    pub fn run(&self, pool: Option<&rayon::ThreadPool>, run_box: &(dyn Fn(&SkewedBox) -> Sums + Sync)) -> Vec<Sums> {
+        let sums = Mutex::new(BTreeMap::new());
+        wavefront::run(self.counts(), pool, &|task| {
+            let sum = run_box(&self.skewed_box(task));
+            if sum != Sums::default() {
+                lock(&sums).insert(task, sum);
+            }
+        });
+        lock(&sums).values().copied().collect()
     }
 
     /// The tasks, over the longest chain of them.
@@ -105,7 +156,7 @@ impl Tiling {
         counts.iter().product::<usize>() / counts.iter().sum::<usize>().saturating_sub(3).max(1)
     }
 
-    pub fn skewed_box(&self, task: BoxIndex) -> SkewedBox {
+    fn skewed_box(&self, task: BoxIndex) -> SkewedBox {
         let [slices, lines, levels, rows] = std::array::from_fn(|axis| {
             let (extent, size) = &self.0[axis];
             let start = extent.start + task[axis] * size;

@@ -4,10 +4,11 @@
 
 use fearless_simd::prelude::*;
 
+use super::xyz::Xyz;
 use crate::kernel::{Flags, Pointwise, StepSizes};
 
 /// See `denoise::certificate`.
-const ROUNDING: f32 = 4.0 * f32::EPSILON;
+pub(super) const ROUNDING: f32 = 4.0 * f32::EPSILON;
 const UNDERFLOW: f32 = 1e-30;
 
 /// What an [`Iteration`] is compiled for: cubic voxels and no bounds; any spacing and bounds; and also
@@ -30,16 +31,8 @@ pub(super) fn mode(pointwise: &Pointwise) -> u8 {
 #[inline(always)]
 pub(super) fn starting_value(pointwise: &Pointwise, f: f32) -> f32 {
     let raised = if f < pointwise.lower { pointwise.lower } else { f };
-    let is_outside = pointwise.is_masked() && f == Pointwise::OUTSIDE;
+    let is_outside = pointwise.is_masked() && f >= Pointwise::OUTSIDE;
     if raised > pointwise.upper && !is_outside { pointwise.upper } else { raised }
-}
-
-/// A value for each axis. An image's `y` may be anything.
-#[derive(Clone, Copy)]
-pub(super) struct Xyz<V> {
-    pub x: V,
-    pub y: V,
-    pub z: V,
 }
 
 /// `value`, or zero where the edge from `here` to `next` touches a voxel outside the image.
@@ -48,7 +41,7 @@ fn on_edge<S: Simd>(simd: S, masked: bool, value: S::f32s, here: S::f32s, next: 
     if masked { here.max(next).simd_lt(Pointwise::OUTSIDE).select(value, S::f32s::splat(simd, 0.0)) } else { value }
 }
 
-/// The constants of one iteration, in every lane.
+/// The constants of one iteration, in every lane. An image's `y` components may be anything.
 pub(super) struct Iteration<S: Simd, const HAS_Y: bool, const MODE: u8> {
     simd: S,
     masked: bool,
@@ -65,7 +58,7 @@ pub(super) struct Iteration<S: Simd, const HAS_Y: bool, const MODE: u8> {
 
 impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
     #[inline(always)]
-    pub fn new(simd: S, pointwise: &Pointwise, StepSizes { sigma, b, theta }: StepSizes) -> Self {
+    pub fn new(simd: S, pointwise: &Pointwise, StepSizes { sigma, b, theta, .. }: StepSizes) -> Self {
         let splat = S::f32s::splat;
         let [hx, hy, hz] = if MODE == PLAIN { [1.0; 3] } else { pointwise.inverse_spacing };
         Self {
@@ -139,6 +132,10 @@ impl<S: Simd, const HAS_Y: bool, const MODE: u8> Iteration<S, HAS_Y, MODE> {
 pub(super) struct Sums {
     pub twice_gap: f64,
     pub squared_change: f64,
+    /// Only TGV has these three.
+    pub gap_slope: f64,
+    pub gap_curvature: f64,
+    pub longest_dual: f64,
 }
 
 impl Sums {
@@ -146,6 +143,15 @@ impl Sums {
     pub fn add(&mut self, other: Self) {
         self.twice_gap += other.twice_gap;
         self.squared_change += other.squared_change;
+        self.gap_slope += other.gap_slope;
+        self.gap_curvature += other.gap_curvature;
+        self.longest_dual = self.longest_dual.max(other.longest_dual);
+    }
+
+    /// In the order that they have in an outbox.
+    pub fn as_floats(self) -> [f32; 5] {
+        [self.twice_gap, self.squared_change, self.gap_slope, self.gap_curvature, self.longest_dual]
+            .map(|sum| sum as f32)
     }
 }
 
@@ -186,31 +192,52 @@ impl<S: Simd, const MODE: u8> Certifier<S, MODE> {
     /// An image's `p.y` must be zero, and its `next.y` must be `u`.
     #[inline(always)]
     pub fn alignment(&self, u: S::f32s, next: Xyz<S::f32s>, p: Xyz<S::f32s>) -> S::f32s {
+        self.alignment_of(self.slope_sizes(u, next, p), 1)
+    }
+
+    /// The slope's squared length, the sum of its magnitudes, and its product with `p`.
+    #[inline(always)]
+    pub fn slope_sizes(&self, u: S::f32s, next: Xyz<S::f32s>, p: Xyz<S::f32s>) -> [S::f32s; 3] {
         let &Self { simd, masked, .. } = self;
         let slope = self.over_spacing(Xyz { x: next.x - u, y: next.y - u, z: next.z - u });
         let gx = on_edge(simd, masked, slope.x, u, next.x);
         let gy = on_edge(simd, masked, slope.y, u, next.y);
         let gz = on_edge(simd, masked, slope.z, u, next.z);
         let (squared, sum) = (gx.mul_add(gx, gy.mul_add(gy, gz * gz)), gx.abs() + gy.abs() + gz.abs());
+        [squared, sum, gx.mul_add(p.x, gy.mul_add(p.y, gz * p.z))]
+    }
+
+    /// From the sizes of the slopes of this many coupled channels, added up.
+    #[inline(always)]
+    pub fn alignment_of(&self, [squared, sum, along_p]: [S::f32s; 3], channels: usize) -> S::f32s {
         let norm = if self.anisotropic { sum } else { squared.simd_lt(UNDERFLOW).select(sum, squared.sqrt()) };
         let variation = norm * self.weight;
-        variation.mul_add(ROUNDING, (variation - gx.mul_add(p.x, gy.mul_add(p.y, gz * p.z))).max(0.0))
+        variation.mul_add(channels as f32 * ROUNDING, (variation - along_p).max(0.0))
     }
 
     /// The fit, and the squared change. An image's `p.y` and `before.y` must be zero.
     #[inline(always)]
     pub fn fit(&self, u: S::f32s, f: S::f32s, p: Xyz<S::f32s>, before: Xyz<S::f32s>) -> [S::f32s; 2] {
-        let d = self.over_spacing(Xyz { x: p.x - before.x, y: p.y - before.y, z: p.z - before.z });
+        let [fit, squared_change, ..] = self.fit_terms(u, f, p - before);
+        [fit, squared_change]
+    }
+
+    /// As [`fit`](Self::fit), and then the slope and the curvature of the fit as `p` shrinks. Outside the image
+    /// `rise` must be zero.
+    #[inline(always)]
+    pub fn fit_terms(&self, u: S::f32s, f: S::f32s, rise: Xyz<S::f32s>) -> [S::f32s; 4] {
+        let d = self.over_spacing(rise);
         let (change, divergence) = (u - f, d.x + d.y + d.z);
         let residual = change - divergence;
         let slack = (change.abs() + d.x.abs() + d.y.abs() + d.z.abs()) * ROUNDING;
-        let fit = if MODE == PLAIN {
-            (residual.abs() + slack) * (residual.abs() + slack)
+        let [less, more] = if MODE == PLAIN {
+            [residual; 2]
         } else {
             let zero = S::f32s::splat(self.simd, 0.0);
             let clipped = zero.max((-f + self.lower) - divergence).min((-f + self.upper) - divergence);
-            ((residual - clipped).abs() + slack) * ((residual + clipped).abs() + slack)
+            [residual - clipped, residual + clipped]
         };
-        [on_edge(self.simd, self.masked, fit, f, f), change * change]
+        let fit = on_edge(self.simd, self.masked, (less.abs() + slack) * (more.abs() + slack), f, f);
+        [fit, change * change, less.mul_add(divergence, slack * divergence.abs()) * 2.0, divergence * divergence]
     }
 }

@@ -15,24 +15,27 @@ pub(super) struct Symbol {
     /// For the blocked entry: its shape, and the flags that it is compiled for, if it is.
     block: Option<BlockShape>,
     flags: Option<Flags>,
+    /// Whether it is compiled for several channels.
+    is_coupled: bool,
 }
 
 impl Symbol {
     pub fn all() -> impl Iterator<Item = Self> {
+        let plain = |entry| Self { entry, block: None, flags: None, is_coupled: false };
         let flags = || FIXED_FLAGS.into_iter().map(Some).chain([None]);
-        let blocked = move |block| flags().map(move |flags| Self { entry: Entry::Blocked, block: Some(block), flags });
-        let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked);
-        BlockShape::ALL.into_iter().flat_map(blocked).chain(others.map(|entry| Self {
-            entry,
-            block: None,
-            flags: None,
-        }))
+        let blocked =
+            move |block| flags().map(move |flags| Self { block: Some(block), flags, ..plain(Entry::Blocked) });
+        let coupled = [Entry::Load, Entry::Dual, Entry::Primal, Entry::Emit]
+            .map(|entry| Self { is_coupled: true, ..plain(entry) });
+        let others = Entry::ALL.into_iter().filter(|&entry| entry != Entry::Blocked).map(plain);
+        BlockShape::ALL.into_iter().flat_map(blocked).chain(others).chain(coupled)
     }
 
     pub fn of(launch: &Launch) -> Self {
         let blocked = launch.variant.sweep().filter(|variant| variant.block.is_some());
         let flags = blocked.map(|variant| variant.flags).filter(|flags| FIXED_FLAGS.contains(flags));
-        Self { entry: launch.entry, block: blocked.and_then(|variant| variant.block), flags }
+        let is_coupled = launch.variant.sweep().is_some_and(|variant| variant.channels > 1);
+        Self { entry: launch.entry, block: blocked.and_then(|variant| variant.block), flags, is_coupled }
     }
 
     pub fn name(self) -> CString {
@@ -40,6 +43,7 @@ impl Symbol {
         let suffix = self
             .block
             .map(|BlockShape { invocations, rows, phases }| format!("_{invocations}x{rows}x{phases}_{flags}"));
-        CString::new(self.entry.name().to_owned() + &suffix.unwrap_or_default()).unwrap_or_default()
+        let prefix = if self.is_coupled { "coupled_" } else { "" };
+        CString::new([prefix, self.entry.name(), &suffix.unwrap_or_default()].concat()).unwrap_or_default()
     }
 }

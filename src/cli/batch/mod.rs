@@ -12,9 +12,9 @@ use super::{
     outcome::{Outcome, printable},
 };
 use crate::{
-    DenoiserBuilder, Device, ErrorKind,
+    DenoiserBuilder, Device, ErrorKind, Model,
     error::{Error, Result, ensure, err},
-    files::{Job, Summary, json},
+    files::{Job, Summary, json, summary},
     formats::location::{Location, shown},
     number,
 };
@@ -64,6 +64,12 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         [weight, shared_weight],
         "a weight that is given is shared already; give only one of these"
     );
+    ensure!(
+        !args.shared_weight || settings.problem.model != Model::Auto,
+        InvalidArgument,
+        [model, shared_weight],
+        "the weights of different models cannot be shared; run denoise on one input, and give batch the flags that it chose"
+    );
     let jobs = jobs(args)?;
     let (devices, mut observer) = (args.flags.resources.open_devices()?, console::observer());
     // A mistake in the settings should be told once, and not for each input.
@@ -89,7 +95,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         rows.push(Row { job, result, seconds: started.elapsed().as_secs_f64() });
     }
     let json = json!({
-        "weight": settings.problem.weight,
+        "weight": settings.problem.weight.as_ref().and_then(|weights| weights.first()),
         "files": rows.iter().map(Row::json).collect::<Value>(),
     });
     let succeeded = rows.iter().all(|row| matches!(row.result, Some(Ok(_))));
@@ -112,27 +118,42 @@ fn jobs(args: &Args) -> Result<Vec<Job>> {
     Ok(args.inputs.iter().zip(&outputs).map(job).collect())
 }
 
-/// The lower median of the automatic weights. Inputs that have no noise or cannot be read do not count, and it is
-/// `None` if that leaves none.
+/// For each channel, the lower median of the automatic weights. Inputs that have no noise or cannot be read do not
+/// count, and it is `None` if that leaves none. Where the inputs differ in their channels, one weight serves them all.
 fn shared_weight(
     jobs: &[Job],
     settings: &DenoiserBuilder,
     devices: &[Device],
     is_stopped: &mut dyn FnMut() -> bool,
-) -> Result<Option<f64>> {
-    let mut weights = Vec::new();
+) -> Result<Option<Vec<f64>>> {
+    let mut inputs: Vec<Vec<f64>> = Vec::new();
     for job in jobs {
         if is_stopped() {
             return Err(err!(Cancelled, "the batch was cancelled"));
         }
-        weights.extend(console::quietly(|| job.choose_weight(settings, devices)).ok().filter(|&weight| weight > 0.0));
+        inputs.extend(console::quietly(|| job.choose_weights(settings, devices)).ok());
     }
-    weights.sort_by(f64::total_cmp);
-    let (Some(&least), Some(&most)) = (weights.first(), weights.last()) else { return Ok(None) };
-    let median = weights[(weights.len() - 1) / 2];
-    let [least, most, shown] = [least, most, median].map(number::exact);
-    log::info!("using the weight {shown} for all, the median of {} weights from {least} to {most}", weights.len());
-    Ok(Some(median))
+    let channels = inputs.first().map_or(0, Vec::len);
+    let mut groups: Vec<Vec<f64>> = match inputs.iter().all(|weights| weights.len() == channels) {
+        true => (0..channels).map(|channel| inputs.iter().map(|weights| weights[channel]).collect()).collect(),
+        false => vec![inputs.concat()],
+    };
+    let are_several = groups.len() > 1;
+    let median = |(channel, weights): (usize, &mut Vec<f64>)| {
+        weights.retain(|&weight| weight > 0.0);
+        weights.sort_by(f64::total_cmp);
+        let (Some(&least), Some(&most)) = (weights.first(), weights.last()) else { return 0.0 };
+        let median = weights[(weights.len() - 1) / 2];
+        let [least, most, shown] = [least, most, median].map(number::exact);
+        let whose = if are_several { format!("channel {channel} of all") } else { "all".into() };
+        log::info!(
+            "using the weight {shown} for {whose}, the median of {} weights from {least} to {most}",
+            weights.len()
+        );
+        median
+    };
+    let medians: Vec<f64> = groups.iter_mut().enumerate().map(median).collect();
+    Ok(medians.iter().any(|&weight| weight > 0.0).then_some(medians))
 }
 
 impl Row<'_> {
@@ -165,7 +186,7 @@ impl Row<'_> {
             let error = self.error().unwrap_or_default().lines().next().unwrap_or_default().into();
             return [input, status, String::new(), String::new(), String::new(), error];
         };
-        let (weight, change) = (number::exact(report.weight), number::rounded(report.rms_change));
+        let (weight, change) = (summary::show_weights(report), number::rounded(report.rms_change));
         [input, status, weight, change, format!("{:.2} s", self.seconds), shown(&self.job.output)]
     }
 }

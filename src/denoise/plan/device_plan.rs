@@ -5,7 +5,7 @@ use super::{Cut, Workload};
 use crate::{
     backend::{Limits, QueueDepth},
     denoise::copy_threads::BLOCK_SAMPLES,
-    kernel::{BusType, Carry, FIELD_BUFFERS, Fields, InOut, RingLayout, sum_pairs},
+    kernel::{BusType, Carry, FIELD_BUFFERS, Fields, InOut, RingLayout, sum_groups},
 };
 
 /// Slabs at each end of the pipeline: one is filled while the other is emptied.
@@ -80,18 +80,23 @@ impl DevicePlan {
         self.layout.field_bytes(self.fields).map(|bytes| bytes.max(4))
     }
 
+    fn samples(&self, voxels: u64) -> u64 {
+        voxels * self.fields.channels as u64
+    }
+
     pub fn inbox_bytes(&self) -> u64 {
-        4 * (words(self.bus_types.input, self.loaded) + self.loaded * self.state_fields)
+        4 * (words(self.bus_types.input, self.samples(self.loaded)) + self.loaded * self.state_fields)
     }
 
     pub fn outbox_bytes(&self) -> u64 {
-        let finished =
-            4 * (words(self.bus_types.output, self.emitted) + self.emitted * self.saved_fields) + self.sums_bytes();
+        let finished = 4
+            * (words(self.bus_types.output, self.samples(self.emitted)) + self.emitted * self.saved_fields)
+            + self.sums_bytes();
         finished.max(4 * self.emitted * self.state_fields)
     }
 
     fn sums_bytes(&self) -> u64 {
-        8 * sum_pairs(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64
+        4 * self.fields.sums() as u64 * sum_groups(usize::try_from(self.emitted).unwrap_or(usize::MAX)) as u64
     }
 
     pub fn largest_buffer_bytes(&self) -> u64 {
@@ -110,8 +115,9 @@ impl DevicePlan {
 
     /// The slabs and the scratch space of the reader and the writer.
     pub fn unpinned_bytes(&self) -> u64 {
-        let of_end =
-            |voxels: u64, sample_bytes: u64| SLABS as u64 * voxels * sample_bytes + self.field_scratch_bytes(voxels);
+        let of_end = |voxels: u64, sample_bytes: u64| {
+            SLABS as u64 * self.samples(voxels) * sample_bytes + self.field_scratch_bytes(voxels)
+        };
         of_end(self.loaded, self.sample_bytes.input) + of_end(self.emitted, self.sample_bytes.output)
     }
 

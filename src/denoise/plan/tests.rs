@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     DType, DeviceKind,
     backend::{Limits, cpu},
-    kernel::{BusType, Carry, Field, Fields, Flags, GpuKernel, InOut, TV_FIELDS, voxels},
+    kernel::{BusType, Carry, Field, Fields, Flags, GpuKernel, InOut, voxels},
     support::offered_budget,
 };
 
@@ -13,7 +13,7 @@ fn workload(size: [usize; 3], iterations: usize) -> Workload {
         size,
         images: 1,
         iterations,
-        fields: Fields { table: TV_FIELDS, has_y: size[1] > 1, extrapolates: true },
+        fields: Fields::tv(size[1] > 1, true),
         options: Flags::NONE,
         dtypes: InOut::both(DType::F32),
         bus_types: InOut::both(BusType::F32),
@@ -177,7 +177,7 @@ fn a_model_of_eighteen_fields_is_planned_from_its_table() {
         field("u_ahead", 1, 4, Some(Carry::State)),
         field("v_ahead", 3, 4, Some(Carry::State)),
     ];
-    let fields = Fields { table: TABLE, has_y: true, extrapolates: true };
+    let fields = Fields { table: TABLE, ..Fields::tv(true, true) };
     let of_v: Vec<_> = fields.rings(false).filter(|ring| ring.field.name == "v").map(|ring| ring.position).collect();
     assert_eq!((of_v, fields.carried(Carry::Dual), fields.carried(Carry::State)), (vec![1, 2, 3], 9, 17));
 

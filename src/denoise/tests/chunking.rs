@@ -1,11 +1,15 @@
+use fastrand::Rng;
+use ndarray::ArrayD;
+
 use crate::{
-    DType, Denoiser, Device, Method, Norm,
+    DType, Denoiser, DenoiserBuilder, Device, Method, Model, Norm,
     backend::probe::Probe,
     support::{assert_close, assert_same_bits, is_slow, noise, offered_budget, on, on_every_backend, run},
 };
 
 on_every_backend!(
     no_cut_changes_a_bit,
+    no_cut_changes_a_bit_of_any_other_model,
     submissions_do_not_pile_up,
     thousands_of_frames_allocate_only_for_the_first,
     each_voxel_crosses_the_bus_once_each_way,
@@ -15,7 +19,7 @@ on_every_backend!(
 
 fn no_cut_changes_a_bit(device: &Device) {
     let on_cpu = device.info().backend() == "cpu";
-    let mut rng = fastrand::Rng::with_seed(4);
+    let mut rng = Rng::with_seed(4);
     // Sweeps, tiles along y, tiles along x, passes in memory, passes through a scratch file.
     let mut reached = [0; 5];
     for case in 0..if on_cpu { 200 } else { 40 } {
@@ -43,52 +47,111 @@ fn no_cut_changes_a_bit(device: &Device) {
             input.mapv_inplace(|value| if value > 0.9 { f32::NAN } else { value });
             settings = settings.keep_nan(true).norm([Norm::Isotropic, Norm::Anisotropic][case as usize / 4 % 2]);
         }
-        let (whole, whole_report) = run(&settings, device, &input);
-
-        let inner = if on_cpu {
-            Device::options().name("cpu").threads(rng.usize(1..6)).open().unwrap()
-        } else {
-            device.clone()
-        };
-        let mut probe = Probe::new(&inner);
-        probe.limits.max_buffer_bytes = 1 << rng.u32(17..24);
-        probe.limits.slab_voxels = 1 << rng.u32(8..20);
-        probe.limits.slab_slices = rng.usize(1..30);
-        probe.limits.slices_per_phase = 0;
-        probe.limits.submission_work = 1 << rng.u32(14..24);
-        probe.limits.level_block = rng.usize(1..9);
-        probe.limits.mailboxes = rng.usize(usize::from(!on_cpu)..3);
-        probe.limits.costs.transfer = 4.0 * rng.f64();
-        let cut_device = probe.device();
-
-        let mut budgets = [8, 4].map(|steps| whole_report.plan.device_bytes() >> rng.u32(..steps));
-        if rng.bool() {
-            budgets[1] = 1 << 30;
-        }
-        let budgeted = |[device, host]: [u64; 2]| settings.clone().device_memory(device).host_memory(host);
-        while let Err(error) = budgeted(budgets).build(&cut_device).unwrap().plan(&shape, DType::F32, DType::F32) {
-            budgets[usize::from(error.setting() == Some("host_memory"))] = offered_budget(&error).bytes(|| 0);
-        }
-        let (cut, report) = run(&budgeted(budgets), &cut_device, &input);
-
-        println!("case {case}: {:?}", report.plan);
-        assert_same_bits(&cut, &whole);
-        let (bound, whole_bound) = (report.rms_error_bound, whole_report.rms_error_bound);
-        assert!((bound - whole_bound).abs() <= 1e-3 * whole_bound, "{bound} and {whole_bound}");
-        assert!(report.peak_device_bytes == probe.counts().peak_device_bytes && report.peak_device_bytes <= budgets[0]);
-        let plan = report.plan;
-        let swept =
-            plan.device_plans.first().is_some_and(|device_plan| device_plan.layout.ring_slices < plan.cut.size[0]);
-        let levels = [
-            swept,
-            plan.cut.tiles[1] > 1,
-            plan.cut.tiles[2] > 1,
-            plan.spill_bytes > plan.scratch_bytes,
-            plan.scratch_bytes > 0,
-        ];
+        let levels = assert_a_random_cut_agrees(device, &settings, &input, &mut rng);
         reached.iter_mut().zip(levels).for_each(|(count, hit)| *count += usize::from(hit));
     }
     assert!(reached.iter().all(|&count| count > 0), "{reached:?}");
+}
+
+fn no_cut_changes_a_bit_of_any_other_model(device: &Device) {
+    let on_cpu = device.info().backend() == "cpu";
+    let (mut rng, most) = (Rng::with_seed(5), if on_cpu { 60 } else { 32 });
+    // For TGV, for coupled channels, and for channels with numbers of their own.
+    let mut reached = [[0; 5]; 3];
+    for case in 0..if on_cpu { 180 } else { 36 } {
+        let mut shape: Vec<usize> = match rng.usize(..8) {
+            0 => vec![rng.usize(2..2000)],
+            1 | 2 => vec![rng.usize(2..2 * most), rng.usize(2..if on_cpu { 3000 } else { 150 })],
+            _ => (0..3).map(|_| rng.usize(2..most)).collect(),
+        };
+        let spacing: Vec<f64> = shape.iter().map(|_| 1.0 + rng.f64()).collect();
+        let mut axes = String::from(&"ZYX"[3 - shape.len()..]);
+        let (model, channels) = (case as usize % 3, rng.usize(2..5));
+        let mut settings = Denoiser::builder().weight(rng.f64() * 0.5 + 0.01).iterations(rng.usize(1..26));
+        settings = match model {
+            0 => settings.model(Model::Tgv).tgv_ratio(0.2 + 3.0 * rng.f64()),
+            1 => settings.couple_channels(true).method([Method::Ramp, Method::Accelerated][rng.usize(..2)]),
+            _ => settings.weights(&[0.3, 0.0, 0.02, 1.5][..channels]),
+        };
+        if model > 0 {
+            let place = rng.usize(..=shape.len());
+            shape.insert(place, channels);
+            axes.insert(place, 'C');
+        }
+        let mut input = noise(&shape, case);
+        settings = settings.axes(&axes);
+        if rng.bool() {
+            settings = settings.spacing(&spacing).min(0.2).max(0.7);
+        }
+        if rng.u8(..3) == 0 {
+            settings = settings.camera(&[0.05, 0.1, 0.02]);
+        }
+        if rng.u8(..3) == 0 {
+            input.mapv_inplace(|value| {
+                if value > 0.95 {
+                    f32::NAN
+                } else if value > 0.9 {
+                    -1.0
+                } else {
+                    value
+                }
+            });
+            settings = settings.keep_nan(true).fill(-1.0);
+        }
+        let levels = assert_a_random_cut_agrees(device, &settings, &input, &mut rng);
+        reached[model].iter_mut().zip(levels).for_each(|(count, hit)| *count += usize::from(hit));
+    }
+    let has_each_level = |[swept, along_y, along_x, in_memory, in_a_file]: [usize; 5]| {
+        if on_cpu {
+            swept * along_y * along_x * in_memory * in_a_file > 0
+        } else {
+            swept * (along_y + along_x) * (in_memory + in_a_file) > 0
+        }
+    };
+    assert!(reached.into_iter().all(has_each_level), "{reached:?}");
+}
+
+/// Returns whether the cut had a sweep, tiles along y, tiles along x, passes in memory, and passes through a file.
+fn assert_a_random_cut_agrees(
+    device: &Device,
+    settings: &DenoiserBuilder,
+    input: &ArrayD<f32>,
+    rng: &mut Rng,
+) -> [bool; 5] {
+    let on_cpu = device.info().backend() == "cpu";
+    let (whole, whole_report) = run(settings, device, input);
+
+    let inner =
+        if on_cpu { Device::options().name("cpu").threads(rng.usize(1..6)).open().unwrap() } else { device.clone() };
+    let mut probe = Probe::new(&inner);
+    probe.limits.max_buffer_bytes = 1 << rng.u32(17..24);
+    probe.limits.slab_voxels = 1 << rng.u32(8..20);
+    probe.limits.slab_slices = rng.usize(1..30);
+    probe.limits.slices_per_phase = 0;
+    probe.limits.submission_work = 1 << rng.u32(14..24);
+    probe.limits.level_block = rng.usize(1..9);
+    probe.limits.mailboxes = rng.usize(usize::from(!on_cpu)..3);
+    probe.limits.costs.transfer = 4.0 * rng.f64();
+    let cut_device = probe.device();
+
+    let mut budgets = [8, 4].map(|steps| whole_report.plan.device_bytes() >> rng.u32(..steps));
+    if rng.bool() {
+        budgets[1] = 1 << 30;
+    }
+    let budgeted = |[device, host]: [u64; 2]| settings.clone().device_memory(device).host_memory(host);
+    while let Err(error) = budgeted(budgets).build(&cut_device).unwrap().plan(input.shape(), DType::F32, DType::F32) {
+        budgets[usize::from(error.setting() == Some("host_memory"))] = offered_budget(&error).bytes(|| 0);
+    }
+    let (cut, report) = run(&budgeted(budgets), &cut_device, input);
+
+    println!("{settings:?}: {:?}", report.plan);
+    assert_same_bits(&cut, &whole);
+    let (bound, whole_bound) = (report.rms_error_bound, whole_report.rms_error_bound);
+    assert!((bound - whole_bound).abs() <= 1e-3 * whole_bound, "{bound} and {whole_bound}");
+    assert!(report.peak_device_bytes == probe.counts().peak_device_bytes && report.peak_device_bytes <= budgets[0]);
+    let plan = report.plan;
+    let swept = plan.device_plans.first().is_some_and(|device_plan| device_plan.layout.ring_slices < plan.cut.size[0]);
+    [swept, plan.cut.tiles[1] > 1, plan.cut.tiles[2] > 1, plan.spill_bytes > plan.scratch_bytes, plan.scratch_bytes > 0]
 }
 
 fn submissions_do_not_pile_up(device: &Device) {

@@ -81,8 +81,14 @@ impl Journal for Strict {
 
 fn legs_that_are_stopped_and_carried_on_change_no_bit(device: &Device) {
     let (mut rng, mut legs_resumed) = (fastrand::Rng::with_seed(2), 0);
-    for (shape, method) in [(&[60, 9, 11][..], Method::Accelerated), (&[70, 40], Method::Ramp)] {
-        let (input, settings) = (noise(shape, 1), Denoiser::builder().weight(0.2).iterations(20).method(method));
+    let usual = Denoiser::builder().weight(0.2).iterations(20);
+    for (shape, settings) in [
+        (&[60, 9, 11][..], usual.clone()),
+        (&[70, 40], usual.clone().method(Method::Ramp)),
+        (&[30, 9, 11], usual.clone().model(crate::Model::Tgv)),
+        (&[70, 20, 2], usual.couple_channels(true).axes("YXC")),
+    ] {
+        let input = noise(shape, 1);
         let mut probe = piecewise(device, 1 << 10, 2);
         (probe.limits.slab_voxels, probe.limits.slab_slices, probe.limits.slices_per_phase) = (1, 5, 0);
         let mut journal = Strict { folder: tempfile::tempdir().unwrap(), steps: None, next: None, legs_resumed: 0 };

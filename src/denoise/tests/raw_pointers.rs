@@ -36,6 +36,17 @@ fn each_layout_and_variant_of_the_arithmetic() {
 }
 
 #[test]
+fn the_models_that_follow_their_table_of_fields() {
+    for shape in SHAPES {
+        let (input, usual) = (noise(shape, 1), Denoiser::builder().weight(0.1).iterations(3));
+        let masked = input.mapv(|value| if value > 0.9 { f32::NAN } else { value });
+        assert_any_cut_agrees(&usual.clone().model(crate::Model::Tgv).keep_nan(true), &masked);
+        let axes = format!("C{}", &"ZYX"[3 - shape.len()..]);
+        assert_any_cut_agrees(&usual.couple_channels(true).axes(&axes), &noise(&[&[2], shape].concat(), 1));
+    }
+}
+
+#[test]
 fn integers_which_share_words_in_the_inbox_and_the_outbox() {
     for shape in SHAPES {
         let (input, settings) = (noise(shape, 2), Denoiser::builder().weight(20.0).iterations(2));

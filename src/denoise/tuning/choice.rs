@@ -34,7 +34,7 @@ pub(in crate::denoise) struct KernelChoice {
 
 impl KernelChoice {
     pub fn new(settings: &Settings, devices: &[Device]) -> Result<Self> {
-        let (pinned, iterations, method) = (settings.kernel, settings.problem.iterations(), settings.problem.method);
+        let (pinned, iterations, method) = (settings.kernel, settings.problem.iterations(), settings.problem.method());
         for device in devices.iter().filter(|device| runs_gpu_kernels(device)) {
             let (wanted, largest) = (pinned.unwrap_or_default(), device.backend().limits().blocking.largest);
             ensure!(
@@ -57,14 +57,18 @@ impl KernelChoice {
 
         let job = TrialProblem { size: workload.size, iterations, method, options: workload.options };
         let has_choice = || kernels(device, workload.size[1] > 1).into_iter().any(|gpu_kernel| suits(gpu_kernel, &job));
-        (large && pinned.is_none() && runs_gpu_kernels(device) && has_choice()).then_some(job)
+        (large && pinned.is_none() && workload.fields.is_plain_tv() && runs_gpu_kernels(device) && has_choice())
+            .then_some(job)
     }
 
     /// Timing may allocate at most `room_bytes`. If that is too little, the job gets the plain kernel, and nothing is
     /// remembered. With `None` no trial is run, and the answer is the kernel that a run would most likely get.
     pub fn choose(&self, device: &Device, workload: &Workload, room_bytes: Option<u64>) -> GpuKernel {
         let Some(job) = self.open_question(device, workload) else {
-            return self.pinned.filter(|_| runs_gpu_kernels(device)).unwrap_or_default();
+            return self
+                .pinned
+                .filter(|_| runs_gpu_kernels(device) && workload.fields.is_plain_tv())
+                .unwrap_or_default();
         };
         if !IN_BROWSER {
             return Tuner::new(device, room_bytes).choose(&job);

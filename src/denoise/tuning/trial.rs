@@ -10,9 +10,7 @@ use crate::{
         steps::submissions,
     },
     error::{Result, ensure},
-    kernel::{
-        BusType, Carry, Constants, Fields, Flags, GpuKernel, INBOX, InOut, Kernel, OUTBOX, Pointwise, Step, TV_FIELDS,
-    },
+    kernel::{BusType, Carry, Constants, Fields, Flags, GpuKernel, INBOX, InOut, Kernel, OUTBOX, Pointwise, Step},
 };
 
 /// The noise repeats after this many samples, a prime.
@@ -37,7 +35,7 @@ pub(crate) struct Trial<'a> {
 
 impl TrialProblem {
     fn fields(&self) -> Fields {
-        Fields { table: TV_FIELDS, has_y: self.size[1] > 1, extrapolates: self.method.extrapolates() }
+        Fields::tv(self.size[1] > 1, self.method.extrapolates())
     }
 
     fn device_plan(&self, limits: &Limits) -> DevicePlan {

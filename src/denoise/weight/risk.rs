@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Device, Norm,
     backend::{block_on, cpu},
-    denoise::{builder::DenoiserBuilder, solve::Solver},
+    denoise::{builder::DenoiserBuilder, choice::Choice, solve::Solver},
     error::Result,
 };
 
@@ -69,7 +69,8 @@ fn block_risk(
 ) -> Result<f64> {
     let mut solve = |noisy: &Array3<f32>| {
         let mut clean = Array3::<f32>::zeros(noisy.dim());
-        let (parameters, observer) = (solver.first_parameters(weight, 0.0), &mut |_| ControlFlow::Continue(()));
+        let (parameters, observer) =
+            (solver.first_parameters(Choice::plain(weight), None, 0.0), &mut |_| ControlFlow::Continue(()));
         block_on(solver.run(parameters, &mut noisy.view(), &mut clean.view_mut(), &mut (), observer)).map(|_| clean)
     };
     let nudged = solve(&Zip::from(block).and(probe).map_collect(|f, b| f + EPSILON * b))?;

@@ -7,7 +7,7 @@ mod radv;
 #[cfg(test)]
 mod tests;
 
-use crate::kernel::Entry;
+use crate::kernel::{Entry, TgvEntry};
 
 /// The checks that wgpu adds to an entry. In the blocked shader they cost instructions in every phase,
 /// so [`bounds::check`](super::bounds::check) stands in for them, once for each launch.
@@ -17,19 +17,21 @@ pub(super) fn runtime_checks(entry: Entry) -> wgpu::ShaderRuntimeChecks {
 
 pub(super) fn source(entry: Entry) -> &'static str {
     macro_rules! with_ring {
-        ($file:literal) => {
+        ($($file:literal),+) => {
             concat!(
                 include_str!("../../../../shaders/ring.wgsl"),
                 include_str!("../../../../shaders/tv.wgsl"),
-                include_str!(concat!("../../../../shaders/", $file))
+                $(include_str!(concat!("../../../../shaders/", $file))),+
             )
         };
     }
     match entry {
-        Entry::Load => with_ring!("load.wgsl"),
-        Entry::Dual | Entry::Primal => with_ring!("iterate.wgsl"),
-        Entry::Blocked => with_ring!("blocked.wgsl"),
-        Entry::Emit => with_ring!("emit.wgsl"),
+        Entry::Load => with_ring!("tv_fields.wgsl", "load.wgsl"),
+        Entry::Dual | Entry::Primal => with_ring!("tv_fields.wgsl", "iterate.wgsl"),
+        Entry::Blocked => with_ring!("tv_fields.wgsl", "blocked.wgsl"),
+        Entry::Emit => with_ring!("tv_fields.wgsl", "emit.wgsl"),
+        Entry::Tgv(TgvEntry::Load | TgvEntry::Emit) => with_ring!("tgv.wgsl", "tgv_fields.wgsl", "tgv_load_emit.wgsl"),
+        Entry::Tgv(_) => with_ring!("tgv.wgsl", "tgv_fields.wgsl", "tgv_iterate.wgsl"),
         Entry::Unpack => include_str!("../../../../shaders/unpack.wgsl"),
     }
 }

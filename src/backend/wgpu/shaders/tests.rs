@@ -9,7 +9,7 @@ use naga::{
 
 use super::source;
 use crate::{
-    kernel::{Entry, Flags, INBOX, OUTBOX, Pointwise, SWEEP_BUFFERS, SweepParams, TV_FIELDS, Unpack, Variant},
+    kernel::{Entry, Fields, Flags, INBOX, OUTBOX, Pointwise, SWEEP_BUFFERS, SweepParams, TgvEntry, Unpack, Variant},
     support::skip,
 };
 
@@ -29,7 +29,7 @@ fn every_shader_validates_and_lays_out_its_parameters_as_rust_does() {
         }
     let sweep = layout!(SweepParams: origin pitch extent slice size ring_slices group_log2 slot copy_start has_y carry
         groups scale sample_bits sample_min negative_zero kept_from other_copy_start kept_to march phases
-        thetas pointwise);
+        thetas pointwise sigma v_step channels);
     let unpack = layout!(Unpack: operation encoding source output count constant offsets lists row_len padded_len
             fill table channels channel_stride values groups);
     for entry in Entry::ALL {
@@ -74,17 +74,30 @@ fn both_kinds_of_gpu_kernel_declare_the_pointwise_struct_and_the_flags_as_rust_d
 
 #[test]
 fn both_kinds_of_gpu_kernel_bind_the_fields_as_the_table_says() {
-    let mut names = [""; SWEEP_BUFFERS];
-    TV_FIELDS.iter().for_each(|field| names[field.buffer] = field.name);
-    (names[INBOX], names[OUTBOX]) = ("inbox", "outbox");
-    let (module, _) = parse(Entry::Dual);
-    for (binding, name) in (0..).zip(names) {
-        let (_, variable) = module.global_variables.iter().find(|(_, own)| own.name.as_deref() == Some(name)).unwrap();
-        assert_eq!(variable.binding.unwrap().binding, binding, "{name}");
+    let models = [
+        (Fields::tv(true, true), Entry::Dual, include_str!("../../../../shaders/cuda/ring.cu"), "Ring"),
+        (
+            Fields::tgv(true),
+            Entry::Tgv(TgvEntry::Dual),
+            include_str!("../../../../shaders/cuda/tgv_kernels.cu"),
+            "TgvRing",
+        ),
+    ];
+    for (fields, entry, cuda, ring) in models {
+        let mut names = [""; SWEEP_BUFFERS];
+        for field in fields.table {
+            names[field.buffer] = if names[field.buffer].is_empty() { field.name } else { "scalars" };
+        }
+        (names[INBOX], names[OUTBOX]) = ("inbox", "outbox");
+        let (module, _) = parse(entry);
+        for (binding, name) in (0..).zip(names) {
+            let (_, variable) =
+                module.global_variables.iter().find(|(_, own)| own.name.as_deref() == Some(name)).unwrap();
+            assert_eq!(variable.binding.unwrap().binding, binding, "{name}");
+        }
+        let (fields, mailboxes) = (names[..INBOX].join(", "), names[INBOX..].join(", "));
+        assert_eq!(members(cuda, ring), [format!("Global<float> {fields};"), format!("Global<u32> {mailboxes};")]);
     }
-    let (fields, mailboxes) = (names[..INBOX].join(", "), names[INBOX..].join(", "));
-    let in_cuda = members(include_str!("../../../../shaders/cuda/ring.cu"), "Ring");
-    assert_eq!(in_cuda, [format!("Global<float> {fields};"), format!("Global<u32> {mailboxes};")]);
 }
 
 #[test]
