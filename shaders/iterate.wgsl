@@ -12,19 +12,22 @@ fn ahead_beyond(site: Site) -> vec3<f32> {
     return vec3(ahead_at(site.next.x), ahead_at(site.next.y), ahead_at(site.next.z));
 }
 
-// The channels' p are projected together, as one long vector.
+fn ascend_at(site: Site) -> vec3<f32> {
+    return ascend(dual_at(vec3(site.here)), ahead_at(site.here), ahead_beyond(site), params.phases[0].sigma);
+}
+
+// The channels' p are projected together, as one long vector. Each is worked out twice, from the cache, since an
+// array of them would end up in slow memory on some drivers.
 fn coupled_dual(site: Site) {
-    var risen: array<vec3<f32>, 4>;
     var squared = 0.0;
     for (var channel = 0u; channel < CHANNELS; channel++) {
-        let own = in_channel(site, channel);
-        let p = ascend(dual_at(vec3(own.here)), ahead_at(own.here), ahead_beyond(own), params.phases[0].sigma);
-        risen[channel] = p;
+        let p = ascend_at(in_channel(site, channel));
         squared += dot(p, p);
     }
     let shrink = shrink_factor(squared, params.pointwise.weight);
     for (var channel = 0u; channel < CHANNELS; channel++) {
-        set_dual(in_channel(site, channel).here, risen[channel] * shrink);
+        let own = in_channel(site, channel);
+        set_dual(own.here, ascend_at(own) * shrink);
     }
 }
 

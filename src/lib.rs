@@ -9,7 +9,7 @@
 //! # Ok::<(), stillvox::Error>(())
 //! ```
 //!
-//! A [`Denoiser`] has all the settings. It streams from a [`Source`] to a [`Sink`] on a [`Device`]
+//! A [`Denoiser`] has all the settings, among them other [`Model`]s and shot [`Noise`]. It streams from a [`Source`] to a [`Sink`] on a [`Device`]
 //! within fixed memory budgets, and its [`Report`] bounds the distance to the exact solution.
 //!
 //! The `files` module reads and writes TIFF, Zarr, HDF5 and other formats, and denoises from file to file.

@@ -15,7 +15,10 @@ const FIELD_RULES = {
   weight: "The weight must be a number, 0 or more.",
   iterations: "The iterations must be a whole number from 1 to 1,000,000.",
   memory: "The memory must be a number of MiB from 1 to 65,536.",
+  ratio: "The ratio must be a number from 0.000001 to 1,000,000. Most images need 0.1 to 6.",
 };
+/** @type {Record<string, number>} */
+const USUAL_ITERATIONS = { tv: 50, tgv: 300 };
 
 /** @type {Input | undefined} */
 let input;
@@ -83,12 +86,16 @@ async function openEngine() {
   Object.assign($("device"), { textContent: text, className: text === "Running on WebGPU." ? "" : "warning" });
 }
 
-/** @returns {[number, number, number, string]} the weight, the iterations, the budget in bytes and the kernel */
+/**
+ * @returns {[number, number, number, string, number | undefined]} the weight, the iterations, the budget in bytes, the
+ * kernel, and the ratio if the model is TGV
+ */
 function readSettings() {
-  const broken = Object.entries(FIELD_RULES).filter(([id]) => !$(id).validity.valid);
+  const isTgv = $("model").value === "tgv";
+  const broken = Object.entries(FIELD_RULES).filter(([id]) => !$(id).validity.valid && (isTgv || id !== "ratio"));
   if (broken.length) throw new Error(broken.map(([, rule]) => rule).join(" "));
   const [weight, iterations, mebibytes] = ["weight", "iterations", "memory"].map((id) => $(id).valueAsNumber);
-  return [weight, iterations, mebibytes * 2 ** 20, $("kernel").value];
+  return [weight, iterations, mebibytes * 2 ** 20, $("kernel").value, isTgv ? $("ratio").valueAsNumber : undefined];
 }
 
 /**
@@ -204,6 +211,13 @@ document.ondrop = (event) => {
 $("weight-slider").oninput = () => {
   $("weight").value = rounded($("weight-slider").valueAsNumber);
   enqueue(denoise);
+};
+$("model").onchange = () => {
+  $("ratio-label").style.display = $("model").value === "tgv" ? "" : "none";
+  // A count that the user typed stays.
+  if (Object.values(USUAL_ITERATIONS).includes($("iterations").valueAsNumber)) {
+    $("iterations").value = USUAL_ITERATIONS[$("model").value];
+  }
 };
 $("settings").onchange = (/** @type {Event} */ event) => {
   if (event.target === $("weight-slider")) return;

@@ -37,8 +37,13 @@ fn builder(settings: &Bound<'_, PyDict>) -> Result<DenoiserBuilder> {
         let text = match kind {
             ValueKind::Number => setting::<f64>(settings, name)?.map(|number| number.to_string()),
             ValueKind::Count => setting::<usize>(settings, name)?.map(|count| count.to_string()),
+            // A weight is one number, or a list of them.
+            ValueKind::Numbers if name == "weight" && setting::<Vec<f64>>(settings, name).is_err() => {
+                setting::<f64>(settings, name)?.map(|number| number.to_string())
+            }
             ValueKind::Numbers => setting(settings, name)?.map(listed),
             ValueKind::Word => setting(settings, name)?,
+            ValueKind::Present => setting::<bool>(settings, name)?.map(|is_on| is_on.to_string()),
             ValueKind::Switch { on } => setting(settings, name)?.and_then(|is_on: bool| is_on.then(|| on.into())),
         };
         text.iter().try_for_each(|text| __private::set_problem_setting(&mut builder, flag, text))?;
@@ -99,6 +104,20 @@ impl Denoiser {
         called(py, || {
             let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
             Ok(py.detach(|| idle(denoiser)?.choose_weight(&mut source))?)
+        })
+    }
+
+    fn choose_weights(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<Vec<f64>> {
+        called(py, || {
+            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
+            Ok(py.detach(|| idle(denoiser)?.choose_weights(&mut source))?)
+        })
+    }
+
+    fn choose_settings(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<Vec<(&'static str, String)>> {
+        called(py, || {
+            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
+            Ok(py.detach(|| __private::choose_settings(&*idle(denoiser)?, &mut source))?)
         })
     }
 

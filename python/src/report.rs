@@ -5,6 +5,12 @@ use pyo3::prelude::*;
 #[derive(IntoPyObject)]
 pub struct Report {
     weight: f64,
+    weights: Vec<f64>,
+    model: String,
+    tgv_ratio: Option<f64>,
+    noise: String,
+    camera: Vec<f64>,
+    method: String,
     iterations: usize,
     rms_error_bound: f64,
     rms_output_error_bound: f64,
@@ -41,6 +47,12 @@ impl From<stillvox::Report> for Report {
         let stages = report.stage_seconds;
         Self {
             weight: report.weight,
+            weights: report.weights,
+            model: report.model.to_string(),
+            tgv_ratio: report.tgv_ratio,
+            noise: report.noise.to_string(),
+            camera: report.camera,
+            method: report.method.to_string(),
             iterations: report.iterations,
             rms_error_bound: report.rms_error_bound,
             rms_output_error_bound: report.rms_output_error_bound,

@@ -21,8 +21,10 @@ def choose(array: da.Array, region: Region | None, problem: dict[str, Any]) -> d
     axes = zip(array.chunks, middle, strict=True)
     place = tuple(int(np.searchsorted(np.cumsum(sides), at, "right")) for sides, at in axes)
     bounds = {name: problem[name] for name in ("min", "max") if name in problem}
-    key = f"offset-{dask.base.tokenize(array, place, bounds)}"
-    task = dask.delayed(_offset_of)(array.blocks[place], _Unscheduled(array), bounds, dask_key_name=key)
+    key = f"offset-{dask.base.tokenize(array, place, bounds, problem.get('fill'))}"
+    task = dask.delayed(_offset_of)(
+        array.blocks[place], _Unscheduled(array), bounds, problem.get("fill"), dask_key_name=key
+    )
     offset: da.Array = da.from_delayed(task, (), float)
     return offset
 
@@ -34,18 +36,23 @@ class _Unscheduled:
         self.array = array
 
 
-def _offset_of(chunk: NDArray[Any], whole: _Unscheduled, bounds: dict[str, Any]) -> NDArray[np.float64]:
+def _offset_of(
+    chunk: NDArray[Any], whole: _Unscheduled, bounds: dict[str, Any], fill: float | None
+) -> NDArray[np.float64]:
     # The offset follows from the extremes, and what rules one out in a part rules it out in the whole.
-    extremes = _extremes(chunk)
+    extremes = _extremes(chunk, fill)
     if extremes.size and not Denoiser(1, device="cpu")._choose_offset(extremes):
         return np.zeros(())
-    extremes = np.concatenate(_compute_within_a_task(list(map(dask.delayed(_extremes), whole.array.to_delayed().flat))))
+    tasks = [dask.delayed(_extremes)(block, fill) for block in whole.array.to_delayed().flat]
+    extremes = np.concatenate(_compute_within_a_task(tasks))
     return np.array(Denoiser(1, device="cpu", **bounds)._choose_offset(extremes) if extremes.size else 0.0)
 
 
-def _extremes(chunk: NDArray[Any]) -> NDArray[Any]:
-    """The least and the greatest finite value, if there is any."""
+def _extremes(chunk: NDArray[Any], fill: float | None) -> NDArray[Any]:
+    """The least and the greatest finite value other than `fill`, if there is any."""
     finite = np.asarray(chunk)[np.isfinite(chunk)]
+    if fill is not None:
+        finite = finite[finite != float(fill)]
     return np.array([finite.min(), finite.max()], finite.dtype) if finite.size else finite
 
 

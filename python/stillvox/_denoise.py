@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _arrays, _devices, _native, _overlap
 from ._arrays import Reader, Sliceable, Writer
 from ._labels import layout_of
-from ._options import Options, Plan, Report, Weight, axes_of, checked, region_of
+from ._options import Options, Plan, Report, Weight, axes_of, checked, chosen_options, leaves_a_choice, region_of
 from ._runtime import check_unsigned, saying_things_once, size
 
 Out = TypeVar("Out", bound=Sliceable)
@@ -21,7 +21,7 @@ Progress: TypeAlias = Callable[[float], object] | None
 
 
 class Denoiser:
-    """Minimises `½‖u − f‖² + weight·TV(u)`, and keeps its buffers from one run to the next.
+    """Minimises `½‖u − f‖² + weight·TV(u)` or another `model`, and keeps its buffers from one run to the next.
 
     With `warm_start`, each run starts from the dual field that the last one of the same shape ended with,
     so inputs that are alike need fewer iterations. Threads that share a denoiser take turns. In another
@@ -99,9 +99,9 @@ class Denoiser:
             is_watched = apart and bool(shape) and 0 not in shape
 
         is_chunked = bool(_arrays.chunks_of(source) or _arrays.chunks_of(results))
-        # `choose_weight` reads chunks in a better order than a run would, but a new weight ends a warm start.
-        weighs = _arrays.chunks_of(source) and "weight" not in self._options and not self._options["warm_start"]
-        changes = self._layout_of(source) | ({"weight": self.choose_weight(source)} if weighs else {})
+        # Choosing beforehand reads chunks in a better order than a run would, but new settings end a warm start.
+        chooses = _arrays.chunks_of(source) and leaves_a_choice(self._options) and not self._options["warm_start"]
+        changes = self._layout_of(source) | (self._choose_options(source) if chooses else {})
         read = region or [(0, side) for side in source.shape]
         with (
             self._native_for(source.shape, is_chunked, **changes) as (native, room),
@@ -120,14 +120,29 @@ class Denoiser:
         return out
 
     def choose_weight(self, array: Input) -> float:
-        """The weight that a run would use. An automatic one comes from a fixed sample, so it is quick."""
+        """The first of `choose_weights`, which is the only one unless there are several channels."""
+        with self._sampling(array) as (native, reader):
+            return native.choose_weight(reader)
+
+    def choose_weights(self, array: Input) -> list[float]:
+        """The weight that a run would use for each channel. Automatic ones come from a fixed sample, so it is quick."""
+        with self._sampling(array) as (native, reader):
+            return native.choose_weights(reader)
+
+    def _choose_options(self, array: Input) -> dict[str, Any]:
+        """The options that give this denoiser's result, and leave nothing to choose."""
+        with self._sampling(array) as (native, reader):
+            return chosen_options(dict(native.choose_settings(reader)))
+
+    @contextmanager
+    def _sampling(self, array: Input) -> Iterator[tuple[_native.Denoiser, Reader]]:
         source = _arrays.sliceable(array)
         # One of its own leaves this one's buffers and warm start alone.
-        weigher = Denoiser(**(self._options | self._layout_of(source)))
-        if _arrays.chunks_of(source) and "weight" not in self._options:
-            source = _arrays.Sampled.of(source, weigher._weight_sample(source.shape))
-        with weigher._native_for(source.shape) as (native, _):
-            return native.choose_weight(Reader(source))
+        chooser = Denoiser(**(self._options | self._layout_of(source)))
+        if _arrays.chunks_of(source) and leaves_a_choice(self._options):
+            source = _arrays.Sampled.of(source, chooser._weight_sample(source.shape))
+        with chooser._native_for(source.shape) as (native, _):
+            yield native, Reader(source)
 
     def _layout_of(self, source: object) -> dict[str, Any]:
         with saying_things_once("line"):
@@ -192,10 +207,11 @@ def denoise(
     Args:
         array: A NumPy array, or a memmap, an h5py dataset, a Zarr array or a file from `open`, which is read in
             slabs. A file brings its own axes and spacing, and an xarray's names give its axes.
-        weight: The strength, in the data's own units. "auto" chooses it from the noise, and 0 copies.
+        weight: The strength, in the data's own units, or a list with one for each channel. "auto" chooses them from
+            the noise, and 0 copies.
         out: Where the result goes, of the same kinds. It may be `array` itself.
         progress: Called on this thread with the share that is done. An exception from it stops the run.
-        options: `iterations`, `spacing`, `channel_axis`, `device` and the rest of `Options`.
+        options: `model`, `iterations`, `spacing`, `channel_axis`, `device` and the rest of `Options`.
 
     Returns:
         `out`, or else a new array of the input's type. A `Denoiser` also reports the error.

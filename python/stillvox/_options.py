@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -10,21 +10,33 @@ from numpy.typing import DTypeLike
 
 from ._runtime import check_unsigned
 
-Weight: TypeAlias = float | Literal["auto"] | None
+Weight: TypeAlias = float | Sequence[float] | Literal["auto"] | None
 
 
 class Options(TypedDict, total=False):
     """The keywords of `denoise`, `Denoiser` and `dask.denoise`. `None` is the default."""
 
+    model: Literal["tv", "tgv", "auto"]
+    """tv, the default, suits flat regions, and tgv smooth ones. auto chooses it, the noise, weights and iterations."""
+    tgv_ratio: float | None
+    """How much TGV resists bending. By default it is chosen with the weight, or else it is 2."""
+    noise: Literal["gaussian", "poisson"] | None
+    """With poisson, which is shot noise, the weight is in units of the noise's standard deviation."""
+    camera: Sequence[float] | None
+    """For shot noise: gain, offset and read noise, once or for each channel in turn. By default they are estimated."""
+    couple_channels: bool
+    """Whether up to four channels share their edges, and one weight."""
     iterations: int | None
-    """50 by default, or 25 with the ramp method. Strong weights need more."""
+    """50 by default, 25 with the ramp method and 300 with TGV. Strong weights need more."""
     tolerance: float | None
     """Instead, iterate until the certified RMS distance to the exact solution is at most this."""
     method: Literal["accelerated", "ramp", "tigre"]
-    """The default is accelerated, and ramp is about twice as fast."""
+    """ramp is about twice as fast as accelerated. It is the default only with poisson, coupled channels or auto."""
     norm: Literal["isotropic", "anisotropic"]
     keep_nan: bool
     """Whether a NaN is a voxel outside the image, which stays NaN. By default it is an error."""
+    fill: float | None
+    """Voxels of this value are padding, which stays as it is and affects nothing."""
     spacing: Sequence[float] | None
     """The voxel's size along each spatial axis. Only the ratios matter."""
     min: float | None
@@ -68,12 +80,22 @@ class Report:
     """The account of a finished run."""
 
     weight: float
+    """That of the first channel."""
+    weights: list[float] = field(default_factory=list)
+    """One for each channel."""
+    model: str = "tv"
+    """It is never auto. This and the next four are as in `Options`, and repeat the run."""
+    tgv_ratio: float | None = None
+    noise: str = "gaussian"
+    camera: list[float] = field(default_factory=list)
+    method: str = "accelerated"
     iterations: int
     rms_error_bound: float
     """A certified upper bound on the RMS distance to the exact solution, before any rounding."""
     rms_output_error_bound: float = math.inf
     """The same for the array that was returned, with the rounding to its type. Neither is the image's quality."""
     rms_change: float
+    """The RMS difference between the result and the input. With shot noise it is an estimate."""
     converged: bool
     """Whether the bound is at most a tenth of the change, or the input is constant."""
     devices: list[str]
@@ -93,11 +115,42 @@ def checked(options: Options, **more: object) -> dict[str, Any]:
         raise TypeError(f"there is no option {unknown[0]!r}; there are {', '.join(Options.__annotations__)}")
     given: dict[str, Any] = {name: value for name, value in (dict(options) | more).items() if value is not None}
     if isinstance(weight := given.get("weight"), str) and given.pop("weight") != "auto":
-        raise ValueError(f"the weight must be a number or 'auto', not {weight!r}")
+        raise ValueError(
+            f"the weight must be a number or 'auto', or a list with a number for each channel, not {weight!r}"
+        )
     if "axes" in given and "channel_axis" in given:
         raise ValueError("give axes or channel_axis, not both")
     check_unsigned(iterations=given.get("iterations"), threads=given.get("threads"))
     return given
+
+
+def is_named(options: dict[str, Any], name: str, word: str) -> bool:
+    """The library takes a word in any letter case."""
+    return str(options.get(name)).strip().lower() == word
+
+
+def leaves_a_choice(options: dict[str, Any]) -> bool:
+    """Whether a run would choose anything from the data."""
+    estimates_camera = is_named(options, "noise", "poisson") and "camera" not in options
+    return "weight" not in options or is_named(options, "model", "auto") or estimates_camera
+
+
+def chosen_options(settings: dict[str, str]) -> dict[str, Any]:
+    """What can be chosen from the data, from the library's text for each setting. `None` undoes what was given."""
+
+    def numbers(text: str) -> list[float]:
+        return [float(number) for number in text.split(",")]
+
+    readers: dict[str, Callable[[str], object]] = {
+        "weight": numbers,
+        "model": str,
+        "tgv_ratio": float,
+        "noise": str,
+        "camera": numbers,
+        "iterations": int,
+        "method": str,
+    }
+    return {name: read(settings[name]) if name in settings else None for name, read in readers.items()}
 
 
 def axes_of(options: dict[str, Any], ndim: int) -> str | None:

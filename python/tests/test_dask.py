@@ -29,6 +29,11 @@ from numpy.typing import NDArray
         ((300, 20), (130, 20), {"method": "tigre", "iterations": 31}),
         ((300, 20), (130, 20), {"method": "ramp", "iterations": None}),
         ((30, 70), 9, {"iterations": 100}),
+        ((40, 35, 50), (16, 20, 17), {"model": "tgv", "tgv_ratio": 0.5}),
+        ((40, 3, 50), (16, 1, 17), {"couple_channels": True, "axes": "YCX"}),
+        ((300, 20), (130, 20), {"camera": (0.01, -1, 0), "iterations": None}),
+        ((3, 40, 40), (2, 20, 20), {"noise": "poisson", "channel_axis": 0}),
+        ((2, 3, 40), (1, 2, 20), {"axes": "CSX", "camera": [0.01, -1, 0, 0.02, -2, 0] * 3}),
     ],
 )
 def test_any_chunking_has_the_bits_of_a_single_run(
@@ -39,6 +44,20 @@ def test_any_chunking_has_the_bits_of_a_single_run(
     result = stillvox.dask.denoise(lazy, 0.3, **options)
     assert "region" in options or result.chunks == lazy.chunks
     assert_array_equal(result.compute(), stillvox.denoise(volume, 0.3, **options), strict=True)
+
+
+@pytest.mark.parametrize(
+    "options", [{"weight": [0.1, 0, 3]}, {}, {"model": "auto"}, {"model": "auto", "iterations": 5}, {"fill": -9}]
+)
+def test_each_channel_keeps_its_own_weight_in_any_block(options: dict[str, Any]) -> None:
+    volume = noisy(3, 50, 60) * np.array([1.0, 5, 30])[:, None, None] + 1e9 * ("fill" in options)
+    volume[:, :3] = -9
+    lazy, denoiser = da.from_array(volume, (2, 25, 30)), stillvox.Denoiser(channel_axis=0, **options)
+    assert_array_equal(stillvox.dask.denoise(lazy, channel_axis=0, **options).compute(), denoiser.run(volume))
+    if "weight" not in options:
+        assert (
+            stillvox.dask.choose_weights(lazy, channel_axis=0, **options).compute().tolist() == denoiser.report.weights
+        )
 
 
 def test_the_weight_is_chosen_lazily_and_is_that_of_a_single_run() -> None:

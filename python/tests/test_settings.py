@@ -29,14 +29,25 @@ def test_every_flag_of_the_command_is_a_keyword_of_denoise_file(
         "kernel": "plain", "scratch": ".", "preview": "out.png", "force": True, "resume": True, "json": True,
     }  # fmt: skip
     pyramid = {"levels": "2", "ome-zarr-version": "0.4"}
+    model = {
+        "model": "tgv",
+        "tgv-ratio": "0.5",
+        "noise": "poisson",
+        "camera": "0.1,-1,0",
+        "fill": "7",
+        "iterations": "4",
+    }
+    coupled = {"couple-channels": True, "axes": "cyx", "weight": "0.2"}
     command = [sys.executable, "-m", "stillvox", "denoise"]
     manual = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True).stdout
-    assert set(re.findall(r"^ +--([a-z-]+)", manual, re.M)) == {*flags, *pyramid, "tolerance", "part"}
+    assert set(re.findall(r"^ +--([a-z-]+)", manual, re.M)) == {*flags, *pyramid, *model, *coupled, "tolerance", "part"}
 
-    arguments = [f"--{name}" if value is True else f"--{name}={value}" for name, value in flags.items()]
-    subprocess.run([*command, "in.raw", "command.npy", *arguments], capture_output=True, check=True)
-    stillvox.denoise_file("in.raw", "python.npy", **flags)
-    assert_array_equal(np.load("python.npy"), np.load("command.npy"), strict=True)
+    common = {"raw": flags["raw"], "force": True, "weight": "0.1"}
+    for given in [common | model, common | coupled, flags]:
+        arguments = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()]
+        subprocess.run([*command, "in.raw", "command.npy", *arguments], capture_output=True, check=True)
+        stillvox.denoise_file("in.raw", "python.npy", **given)
+        assert_array_equal(np.load("python.npy"), np.load("command.npy"), strict=True)
     assert stillvox.denoise_file("python.npy", "out.npy", 0.1, tolerance="0.01")["rms_error_bound"] <= 0.01
     assert stillvox.denoise_file("python.npy", "out.zarr", 0.1, part="0/1")["parts"]["missing"] == []
     stillvox.denoise_file("python.npy", "out.ome.zarr", 0.1, **pyramid)

@@ -108,7 +108,12 @@ impl Case {
             Err(error) => return vec![Err(error)],
         };
         // The plain kernel also tests the cutting itself, down to passes.
-        let budgets: &[u64] = if gpu_kernel == GpuKernel::Plain { &[1536 << 10, 640 << 10] } else { &[2560 << 10] };
+        let budgets: &[u64] = match gpu_kernel {
+            GpuKernel::Plain if self.is_plain_tv => &[1536 << 10, 640 << 10],
+            GpuKernel::Plain if report.model == Model::Tgv => &[1536 << 10],
+            GpuKernel::Plain => &[128 << 10],
+            _ => &[2560 << 10],
+        };
         let mut results = vec![self.check_whole(&whole, &report)];
         results.extend(budgets.iter().map(|&budget_bytes| self.check_cut(device, &whole, budget_bytes)));
         match gpu_kernel {

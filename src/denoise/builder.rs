@@ -28,6 +28,7 @@ pub struct DenoiserBuilder {
     pub(crate) scratch: Option<PathBuf>,
     kernel: Option<String>,
     pub(crate) offset: Option<f64>,
+    pub(crate) avoids_scratch: bool,
 }
 
 /// The settings, checked.
@@ -44,6 +45,8 @@ pub(super) struct Settings {
     pub overrides: Overrides,
     /// The offset of a larger array that the source is a block of. With `None`, it is the source's own.
     pub offset: Option<f64>,
+    /// Whether the state between passes must stay in memory, since the scratch folder has no room for it.
+    pub avoids_scratch: bool,
 }
 
 impl DenoiserBuilder {
@@ -120,6 +123,7 @@ impl DenoiserBuilder {
         Ok(Settings {
             kernel,
             offset: self.offset,
+            avoids_scratch: self.avoids_scratch,
             overrides: Overrides::from_env()?,
             problem: self.problem.clone(),
             warm_start: self.warm_start,

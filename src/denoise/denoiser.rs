@@ -262,8 +262,7 @@ impl Denoiser {
         Ok(self.solver.typical_problem(shape, InOut::both(DType::F64))?.reach)
     }
 
-    /// Leaves out the advice to iterate more, for a run that is only a trial.
-    #[cfg(feature = "cli")]
+    /// Leaves out the advice to iterate more, for a run that is only a trial or whose count was chosen.
     pub(crate) fn silence_advice(&mut self) -> &mut Self {
         self.advice.skip_iterations();
         self

@@ -342,7 +342,7 @@ impl Solver {
             } else {
                 HeldBytes::default()
             },
-            has_scratch: !IN_BROWSER,
+            has_scratch: !IN_BROWSER && !self.settings.avoids_scratch,
         }
     }
 

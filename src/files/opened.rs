@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{
     crop::{self, Crop},
+    disk_space::free_bytes,
     job::Job,
     reader::{Reader, reader_bytes},
     recipe::Recipe,
@@ -99,9 +100,21 @@ impl OpenedJob {
         host_budget - (host_budget / 8).min(16 << 20) - if buffered { reader_bytes(host_budget) } else { 0 }
     }
 
-    /// A denoiser for `region` of the input, and its plan.
+    /// A denoiser for `region` of the input, and its plan. Where the disk cannot hold the best plan's state between
+    /// passes, it is one that does without, if there is any.
     pub fn denoiser(&self, region: &Region) -> Result<(Denoiser, Plan)> {
-        let settings = self.settings.clone().region(region);
+        let best = self.denoiser_with(region, false)?;
+        let needed = best.1.scratch_bytes();
+        let lacks_room = |folder: &Path| needed.saturating_add(self.header.bytes().unwrap_or(0)) > free_bytes(folder);
+        if needed > 0 && self.settings.scratch.as_deref().is_some_and(lacks_room) {
+            return Ok(self.denoiser_with(region, true).unwrap_or(best));
+        }
+        Ok(best)
+    }
+
+    fn denoiser_with(&self, region: &Region, avoids_scratch: bool) -> Result<(Denoiser, Plan)> {
+        let mut settings = self.settings.clone().region(region);
+        settings.avoids_scratch = avoids_scratch;
         let denoiser = settings.host_memory(self.own_bytes(self.host_budget)).build_on(&self.devices)?;
         let plan = denoiser.tuned_plan(&self.input.header.shape, self.dtypes()).map_err(|error| {
             // The denoiser's own figure for what would do leaves out the reader's share and the margin.

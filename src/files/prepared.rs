@@ -79,8 +79,13 @@ impl PreparedJob {
         let opened = &mut self.opened;
         let parameters = self.denoiser.settle_parameters(&mut *opened.input.source, checkpoint)?;
         opened.settings.problem = opened.settings.problem.with_choice(&parameters.choice, parameters.iterations);
-        let (chosen, plan) = opened.denoiser(&opened.region)?;
-        (self.reach, self.plan) = (chosen.reach(&opened.input.header.shape)?, plan);
+        (self.denoiser, self.plan) = opened.denoiser(&opened.region)?;
+        self.reach = self.denoiser.reach(&opened.input.header.shape)?;
+        // Its count was chosen to suit the picture, and not the error bound.
+        if self.opened.recipe.chooses_iterations() {
+            self.denoiser.silence_advice();
+        }
+        let opened = &self.opened;
         let buffer_bytes = reader_bytes(opened.host_budget);
         self.copies = ScratchCopies::new(&opened.input, &opened.axes, &self.reach, &self.plan, buffer_bytes);
         self.advise_on_plan();

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{crop, job::Job};
 use crate::{
+    Model,
     denoise::{Choice, ProblemSettings, SETTINGS, Setting, ValueKind},
     formats::{
         Provenance,
@@ -45,6 +46,10 @@ impl Recipe {
             ("ome-zarr-version", job.ome_zarr_version.clone()),
         ];
         Self { input: name_of(&job.input), problem: given.clone(), others }
+    }
+
+    pub fn chooses_iterations(&self) -> bool {
+        self.problem.model == Model::Auto && self.problem.iterations.is_none()
     }
 
     /// Defaults are spelt out too, since a later version may have others.

@@ -30,7 +30,7 @@ const SIDE: usize = 2 * CROP;
 pub(crate) struct Tuning {
     /// The settings of the middle panel, with nothing left to choose.
     pub settings: ProblemSettings,
-    /// The slice that is shown, as `--region` takes it.
+    /// The slice that is shown first, as `--region` takes it, and its report for each weight.
     pub region: String,
     pub reports: Vec<Report>,
 }
@@ -73,24 +73,31 @@ impl Job {
             copies.copy_input(&mut opened.input, reach, scratch, budget, &mut ticks(observer, "reading"))?;
         }
 
-        let lattices = |frame: &Region| Vec::from_iter(planes.iter().map(|plane| plane.lattice(frame)));
-        let mut inputs = lattices(&whole(&opened.input.header.shape));
+        // Each run is a region, and the planes that lie in it.
+        let runs: Vec<(&Region, Range<usize>)> = match chosen.couple_channels {
+            true => vec![(&region, 0..planes.len())],
+            false => planes.iter().enumerate().map(|(index, plane)| (&plane.region, index..index + 1)).collect(),
+        };
+        let mut inputs = Vec::from_iter(planes.iter().map(|plane| plane.lattice(&whole(&opened.input.header.shape))));
         let (mut outputs, mut reports) = (Vec::new(), Vec::new());
-        for (done, factor) in FACTORS.into_iter().enumerate() {
+        for (row, factor) in FACTORS.into_iter().enumerate() {
             opened.settings.problem.weight = Some(weights.iter().map(|weight| factor * weight).collect());
-            let (mut denoiser, _) = opened.denoiser(&region)?;
-            let (mut output, mut nowhere) =
-                (lattices(&region), DiscardingSink(region_shape(&region), opened.header.dtype));
-            denoiser.silence_advice();
-            reports.push(denoiser.run_with_progress(
-                &mut Tap(&mut *opened.input.source, &mut inputs),
-                &mut Tap(&mut nowhere, &mut output),
-                |progress| observer("denoising", (done as f64 + progress.fraction()) / FACTORS.len() as f64),
-            )?);
-            outputs.push(output);
+            let mut results = Vec::new();
+            for (index, (region, shown)) in runs.iter().cloned().enumerate() {
+                let (mut denoiser, _) = opened.denoiser(region)?;
+                let (done, all) = ((row * runs.len() + index) as f64, (FACTORS.len() * runs.len()) as f64);
+                results.extend(planes[shown.clone()].iter().map(|plane| plane.lattice(region)));
+                let report = denoiser.silence_advice().run_with_progress(
+                    &mut Tap(&mut *opened.input.source, &mut inputs[shown.clone()]),
+                    &mut Tap(&mut DiscardingSink(region_shape(region), opened.header.dtype), &mut results[shown]),
+                    |progress| observer("denoising", (done + progress.fraction()) / all),
+                )?;
+                reports.extend((index == 0).then_some(report));
+            }
+            outputs.push(results);
         }
 
-        let region = crop::show(&region);
+        let region = crop::show(runs[0].0);
         let mut notes = vec![format!("region {region} ({}); * is the automatic or the given weight", opened.axes)];
         let mut rows = Vec::new();
         for (index, plane) in planes.iter().enumerate() {

@@ -33,6 +33,21 @@ def test_the_phantom_in_several_chunks_on_webgpu_matches_the_native_result(visit
     assert np.abs(result - np.load(tmp_path / "out.npy")).max() <= 1e-5
 
 
+def test_tgv_matches_the_native_result_and_brings_its_own_fields(page, tmp_path):
+    noisy = steps((5, 14, 20))
+    drop(page, save(tmp_path / "steps.npy", noisy))
+    assert not page.is_visible("#ratio")
+    page.select_option("#model", "tgv")
+    try:
+        enter(page, "ratio", 0)
+        assert "The ratio must be" in settled(page)
+        enter(page, "ratio", 0.5)
+        assert_matches_native(download(page, tmp_path), noisy, page, tmp_path, "--model=tgv", "--tgv-ratio=0.5")
+    finally:
+        page.select_option("#model", "tv")
+        settled(page)
+
+
 def large_phantom(visit, script=""):
     """A page that has just denoised the smallest job for which `auto` tries a blocked kernel."""
     return visit(script, iterations=32)

@@ -86,6 +86,28 @@ fn a_real_scan_has_the_same_bytes_in_any_budget() {
 }
 
 #[test]
+fn what_was_chosen_is_printed_as_flags_that_repeat_the_run() {
+    let sandbox = Sandbox::with_input(&(noise(&[2, 40, 50], 1) * 30.0));
+    for flags in ["--model auto", "--model tgv --iterations 9", "--noise poisson --couple-channels"] {
+        let printed = sandbox.run(&format!("denoise in.npy first.npy --axes CYX --force {flags}")).stdout;
+        let chosen = printed.lines().find_map(|line| line.strip_prefix("chosen")).unwrap().trim();
+        let coupling = if flags.contains("couple") { " --couple-channels" } else { "" };
+        let again = sandbox.json(&format!("denoise in.npy again.npy --axes CYX --force {chosen}{coupling}"));
+        assert!(sandbox.read("first.npy") == sandbox.read("again.npy"), "{chosen}");
+        assert!(again["weights"].as_array().unwrap().len() == 2 && again["weights"][0] == again["weight"], "{again}");
+        for key in ["model", "noise", "method"] {
+            assert!(chosen.contains(&format!("--{key} {}", again[key].as_str().unwrap())), "{chosen}, {again}");
+        }
+        let arguments = again["arguments"].as_array().unwrap().iter().map(|word| word.as_str().unwrap());
+        sandbox.json(&format!("denoise in.npy again.npy --force {}", Vec::from_iter(arguments).join(" ")));
+        assert!(sandbox.read("first.npy") == sandbox.read("again.npy"), "{again}");
+    }
+    sandbox.refuses("denoise in.npy out.npy --axes CYX --weight 1 --weight 2", 2, "multiple times");
+    sandbox.refuses("denoise in.npy out.npy --weight 1,2", 2, "has one channel");
+    sandbox.refuses("denoise in.npy out.npy --weight 1 --fill -1 --dtype u8", 2, "cannot hold the fill value -1");
+}
+
+#[test]
 fn an_integer_output_is_rounded_and_saturates() {
     let sandbox = Sandbox::with_input(&ndarray::arr1(&[-7.0, 0.5, 1.5, 200.6, 300.0]).into_dyn());
     sandbox.json("denoise in.npy out.npy --weight 0 --dtype uint8");

@@ -190,6 +190,7 @@ fn a_key_that_a_record_lacks_is_that_settings_default() {
     for (setting, job, settings) in [
         ("norm", job.clone(), defaults.clone().norm(Norm::Anisotropic)),
         ("iterations", job.clone(), defaults.clone().iterations(9)),
+        ("fill", job.clone(), defaults.clone().fill(0.0)),
         ("keep_nan", job.clone(), defaults.clone().keep_nan(true)),
         ("spacing", job.clone(), defaults.clone().spacing(&[1.0; 3])),
         ("dtype", job.clone().dtype(DType::I32), defaults.clone()),
@@ -198,7 +199,7 @@ fn a_key_that_a_record_lacks_is_that_settings_default() {
         assert_eq!(rerun(&job, settings).unwrap_err().setting(), Some(setting));
     }
 
-    record["identity"]["--model"] = "tgv".into();
+    record["identity"]["--deconvolve"] = "yes".into();
     fs::write(&path, record.to_string()).unwrap();
     assert!(rerun(&job, defaults).unwrap_err().to_string().contains("newer stillvox"));
 }

@@ -27,6 +27,21 @@ fn three_parts_at_once_have_the_bits_of_a_single_run() {
 }
 
 #[test]
+fn the_parts_of_every_model_have_the_bits_and_the_bound_of_a_single_run() {
+    let sandbox = Sandbox::with_input(&(noise(&[2, 70, 66, 20], 1) * 30.0));
+    for flags in ["--model tgv --weight 6,3", "--couple-channels --weight 6", "--noise poisson", "--model auto"] {
+        let flags = format!("--axes CZYX --iterations 6 {flags}");
+        let single = sandbox.json(&format!("denoise in.npy single.npy --force {flags}"));
+        let [.., last] =
+            [2, 0, 1].map(|index| sandbox.json(&format!("denoise in.npy out.zarr {flags} --part {index}/3")));
+        assert_eq!(sandbox.values("out.zarr"), sandbox.values("single.npy"), "{flags}");
+        let ratio = last["parts"]["rms_error_bound"].as_f64().unwrap() / single["rms_error_bound"].as_f64().unwrap();
+        assert!((ratio - 1.0).abs() < 1e-3 && last["arguments"] == single["arguments"], "{last}, {single}");
+        std::fs::remove_dir_all(sandbox.path("out.zarr")).unwrap();
+    }
+}
+
+#[test]
 fn parts_come_in_any_order_and_may_repeat_or_be_empty() {
     let sandbox = Sandbox::with_input(&noise(&[100, 70, 66], 1));
     let flags = format!("{FLAGS} --weight 0.2 --region 20:90,:,:64");

@@ -48,6 +48,24 @@ fn a_preview_of_a_large_colour_image_is_thinned_and_keeps_its_colours() {
 }
 
 #[test]
+fn a_preview_and_tune_show_every_channel_in_its_own_greys() {
+    let mut input = noise(&[3, 64, 64], 1);
+    for (channel, mut image) in input.outer_iter_mut().enumerate() {
+        image *= 100_f32.powi(channel as i32);
+        image.slice_mut(s![0, ..1 << channel]).fill(f32::NAN);
+    }
+    let (sandbox, flags) = (Sandbox::with_input(&input), "--axes CYX --nan keep --weight 0.1,10,1000 --iterations 4");
+    sandbox.json(&format!("denoise in.npy out.npy {flags} --preview p.png"));
+    let preview = colours(&sandbox, "p.png");
+    // The seven NaNs are 10×10 pixels in each of three columns, and 6×6 in eleven panels.
+    assert!(preview[&[0, 70, 140]] == 7 * 100 * 3 && preview[&[0; 3]] < 640 * 640 / 4, "{}", preview[&[0; 3]]);
+    let tuned = sandbox.json(&format!("tune in.npy t.png {flags}"));
+    assert_eq!(colours(&sandbox, "t.png")[&[0, 70, 140]], 7 * 36 * 11);
+    assert_eq!([&tuned["weight"], &tuned["weights"]], [&json!(0.1), &json!([0.025, 0.05, 0.1, 0.2, 0.4])]);
+    sandbox.json("tune in.npy t.png --axes CYX --nan keep --weight 0.1 --couple-channels --force");
+}
+
+#[test]
 fn a_bad_name_for_a_picture_is_refused_before_any_work() {
     let sandbox = Sandbox::with_input(&noise(&[2, 8, 8], 1));
     sandbox.write("old.png", "mine");

@@ -244,6 +244,28 @@ fn many_iterations_on_few_slices_reach_a_checkpoint_early() {
 }
 
 #[test]
+fn every_model_is_resumed_with_the_bits_of_an_unbroken_run() {
+    let sandbox = Sandbox::with_input(&(noise(&[2, 100, 40, 40], 1) * 30.0));
+    for flags in [
+        "--model tgv --weight 6,3 --tgv-ratio 0.5 --iterations 200",
+        "--couple-channels --weight 6 --iterations 400",
+        "--noise poisson --iterations 600",
+    ] {
+        let line = |budget| {
+            format!("denoise in.npy out.npy --axes CZYX --threads 1 --resume --device-memory {budget} {flags}")
+        };
+        kill_when(&sandbox, &line("2MiB"), |found| found["state"].is_object());
+        kill_when(&sandbox, &line("1MiB"), |found| found["written"][0].is_array());
+        sandbox.refuses(&format!("{} --fill 0", line("1GiB")), 1, "--fill was none, and is now 0.0");
+        assert_resumes_as_unbroken(&sandbox, &line("1GiB"));
+        let [first, again] =
+            ["out.npy", "unbroken.npy"].map(|name| sandbox.json(&line("1GiB").replace("out.npy", name)));
+        assert_eq!([&first["arguments"], &first["weights"]], [&again["arguments"], &again["weights"]]);
+        ["out.npy", "unbroken.npy"].into_iter().for_each(|name| std::fs::remove_file(sandbox.path(name)).unwrap());
+    }
+}
+
+#[test]
 fn a_run_is_resumed_from_the_middle_of_a_leg_with_any_budget() {
     let sandbox = Sandbox::with_input(&noise(&[300, 70, 70], 1));
     let line = |budget| {

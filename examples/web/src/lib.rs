@@ -8,7 +8,7 @@ mod tiff_file;
 use std::ops::ControlFlow;
 
 use ndarray::Array4;
-use stillvox::{Denoiser, DenoiserBuilder, Device, DeviceKind};
+use stillvox::{Denoiser, DenoiserBuilder, Device, DeviceKind, Model};
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen]
@@ -95,14 +95,17 @@ impl Engine {
         self.0.info().kind() == DeviceKind::Software
     }
 
+    /// The page has one weight for all colours, so this is the median of those that have noise.
     pub fn choose_weight(&self, noisy: &Volume) -> Result<f64, js_sys::Error> {
-        settings_for(noisy)
-            .build(&self.0)
-            .and_then(|denoiser| denoiser.choose_weight(&mut noisy.values.view()))
-            .map_err(thrown)
+        let denoiser = settings_for(noisy).build(&self.0).map_err(thrown)?;
+        let mut weights = denoiser.choose_weights(&mut noisy.values.view()).map_err(thrown)?;
+        weights.retain(|&weight| weight > 0.0);
+        weights.sort_by(f64::total_cmp);
+        Ok(weights.get(weights.len() / 2).copied().unwrap_or(0.0))
     }
 
-    /// `proceed` is given the share that is done, and stops the run by returning false.
+    /// `proceed` is given the share that is done, and stops the run by returning false. With a ratio the model is TGV.
+    #[allow(clippy::too_many_arguments, reason = "JavaScript passes each of the page's fields")]
     pub async fn denoise(
         &self,
         noisy: &Volume,
@@ -110,9 +113,12 @@ impl Engine {
         iterations: usize,
         budget_bytes: f64,
         kernel: &str,
+        tgv_ratio: Option<f64>,
         proceed: &js_sys::Function,
     ) -> Result<Outcome, js_sys::Error> {
         let settings = settings_for(noisy).weight(weight).iterations(iterations).kernel(kernel);
+        let settings =
+            tgv_ratio.into_iter().fold(settings, |settings, ratio| settings.model(Model::Tgv).tgv_ratio(ratio));
         let mut denoiser = settings.device_memory(budget_bytes as u64).build(&self.0).map_err(thrown)?;
         let mut clean = Array4::zeros(noisy.values.dim());
         let observer = |progress: stillvox::Progress| match proceed.call1(&JsValue::NULL, &progress.fraction().into()) {

@@ -3,7 +3,7 @@
 use super::{Cut, DeviceCapacity, DevicePlan, Plan, Workload};
 use crate::{
     error::{Error, Result, err},
-    kernel::{Carry, StepSizes},
+    kernel::{Carry, Regulariser, StepSizes},
     memory::MemoryKind,
 };
 
@@ -11,6 +11,9 @@ use crate::{
 const MIN_CORE: usize = 8;
 const MIN_PASS: usize = 8;
 const MIN_DEPTH: usize = 4;
+
+/// TGV takes one more pass if that brings its work ratio down to this.
+const MOST_TGV_WORK: f64 = 2.0;
 
 /// A float that goes through a scratch file costs this many that stay in memory.
 const SCRATCH_PENALTY: f64 = 5.0;
@@ -31,7 +34,14 @@ pub(crate) fn plan(workload: &Workload, targets: &[DeviceCapacity], host_budget:
         return Ok(plan.clone());
     }
     let fitting = whole.into_iter().chain(cuts.filter_map(|cut| search.fit(&cut)));
-    fitting.min_by(|a, b| a.cost.total_cmp(&b.cost)).ok_or_else(|| search.what_would_do())
+    let cheapest = |plans: &mut dyn Iterator<Item = Plan>| plans.min_by(|a, b| a.cost.total_cmp(&b.cost));
+    let best = cheapest(&mut { fitting }).ok_or_else(|| search.what_would_do())?;
+    if workload.fields.regulariser != Regulariser::Tgv || best.work_ratio() <= MOST_TGV_WORK {
+        return Ok(best);
+    }
+    // The costs add transfers to compute, but a pass of TGV is long enough to hide much of its state's way to the disk.
+    let frugal = search.cuts().filter(|cut| cut.passes == best.passes() + 1 && cut.work_ratio() <= MOST_TGV_WORK);
+    Ok(cheapest(&mut frugal.filter_map(|cut| search.fit(&cut))).unwrap_or(best))
 }
 
 /// 1 to `most`: every number at first, then in growing strides, so that any range has few values to try.

@@ -50,6 +50,19 @@ fn a_2000_cube_repeats_little_work_in_little_memory() {
 }
 
 #[test]
+fn tgv_on_a_2000_cube_fits_8_gib_with_at_most_twice_the_work() {
+    let workload = Workload { fields: Fields::tgv(true), ..workload([2000; 3], 201) };
+    for limits in [card(0).limits, cpu::limits(8), Limits::gpu(DeviceKind::Discrete, u64::MAX)] {
+        for host_budget in [12 * GIB, 2000 * GIB] {
+            let targets = [DeviceCapacity { limits: limits.for_fields(workload.fields), budget_bytes: 8 * GIB }];
+            let plan = plan(&workload, &targets, host_budget).unwrap();
+            assert_within_limits(&plan, &targets, host_budget);
+            assert!(plan.work_ratio() <= 2.0, "{}: {plan:?}", plan.work_ratio());
+        }
+    }
+}
+
+#[test]
 fn a_blocked_kernel_gets_steps_deep_enough_to_repay_its_warm_up() {
     for (budget_bytes, most) in [(64 * GIB, 1.05), (4 * GIB, 1.2)] {
         let targets = [DeviceCapacity { limits: card(0).limits.with(GpuKernel::BlockedLarge, true), budget_bytes }];

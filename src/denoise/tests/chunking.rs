@@ -55,10 +55,10 @@ fn no_cut_changes_a_bit(device: &Device) {
 
 fn no_cut_changes_a_bit_of_any_other_model(device: &Device) {
     let on_cpu = device.info().backend() == "cpu";
-    let (mut rng, most) = (Rng::with_seed(5), if on_cpu { 60 } else { 32 });
+    let (mut rng, most) = (Rng::with_seed(5), if on_cpu { 60 } else { 36 });
     // For TGV, for coupled channels, and for channels with numbers of their own.
     let mut reached = [[0; 5]; 3];
-    for case in 0..if on_cpu { 180 } else { 36 } {
+    for case in 0..if on_cpu { 180 } else { 45 } {
         let mut shape: Vec<usize> = match rng.usize(..8) {
             0 => vec![rng.usize(2..2000)],
             1 | 2 => vec![rng.usize(2..2 * most), rng.usize(2..if on_cpu { 3000 } else { 150 })],
@@ -67,7 +67,7 @@ fn no_cut_changes_a_bit_of_any_other_model(device: &Device) {
         let spacing: Vec<f64> = shape.iter().map(|_| 1.0 + rng.f64()).collect();
         let mut axes = String::from(&"ZYX"[3 - shape.len()..]);
         let (model, channels) = (case as usize % 3, rng.usize(2..5));
-        let mut settings = Denoiser::builder().weight(rng.f64() * 0.5 + 0.01).iterations(rng.usize(1..26));
+        let mut settings = Denoiser::builder().weight(rng.f64() * 0.5 + 0.01).iterations(rng.usize(1..40));
         settings = match model {
             0 => settings.model(Model::Tgv).tgv_ratio(0.2 + 3.0 * rng.f64()),
             1 => settings.couple_channels(true).method([Method::Ramp, Method::Accelerated][rng.usize(..2)]),
@@ -124,7 +124,9 @@ fn assert_a_random_cut_agrees(
     let inner =
         if on_cpu { Device::options().name("cpu").threads(rng.usize(1..6)).open().unwrap() } else { device.clone() };
     let mut probe = Probe::new(&inner);
-    probe.limits.max_buffer_bytes = 1 << rng.u32(17..24);
+    // These keep three or four rings in a buffer.
+    let shares_buffers = whole_report.model == Model::Tgv || settings.problem.couple_channels;
+    probe.limits.max_buffer_bytes = if shares_buffers { 4 } else { 1 } << rng.u32(17..24);
     probe.limits.slab_voxels = 1 << rng.u32(8..20);
     probe.limits.slab_slices = rng.usize(1..30);
     probe.limits.slices_per_phase = 0;
