@@ -7,7 +7,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::{
     convert::{Delivery, Scale},
-    shot_noise::Camera,
+    shot_noise::{Camera, at_least, at_most, photons, slope},
 };
 use crate::{
     DType,
@@ -70,8 +70,8 @@ impl Conversion {
         let peak = with_element!(dtype, T => {
             let samples: &[T] = bytemuck::cast_slice(samples);
             dispatch!(Level::new(), _simd => match self.camera {
-                None => self.ingest_with(samples, out, #[inline(always)] |sample| scale.apply_to_sample(sample) as f32),
-                Some(camera) => self.ingest_with(samples, out, #[inline(always)] |sample| {
+                None => self.ingest_with(samples, out, #[inline(always)] move |sample| scale.apply_to_sample(sample) as f32),
+                Some(camera) => self.ingest_with(samples, out, #[inline(always)] move |sample| {
                     // The transform would turn minus infinity into zero.
                     let sample = if sample.widen() == f64::NEG_INFINITY { f64::INFINITY } else { sample.widen() };
                     scale.apply(camera.stabilise(sample).into()) as f32
@@ -116,59 +116,100 @@ impl Conversion {
         if !self.needs_host() {
             return self.scale.deliver(constants, dtypes, staged, out);
         }
-        let (values, unit, [min, max]) = (bytemuck::cast_slice(staged), self.scale.undo(1.0), self.bounds);
-        with_element!(dtypes.output, T => dispatch!(Level::new(), _simd => match self.camera {
-            None => {
-                self.deliver_with::<T>(values, out, self.scale.offset(), #[inline(always)] |value| (f64::from(value) * unit, 0.0))
-            }
-            Some(camera) => self.deliver_with::<T>(values, out, 0.0, #[inline(always)] |value| {
-                let value = (f64::from(value) * unit) as f32;
-                let restored = camera.restore(value);
-                let raised = if restored < min { min } else { restored };
-                (if raised > max { max } else { raised }, camera.slope_at(value))
-            }),
-        }))
+        let (values, scale, [min, max]) = (bytemuck::cast_slice(staged), self.scale, self.bounds);
+        let (unit, factor, offset) = (scale.undo(1.0), scale.apply(1.0), scale.offset());
+        let Some(camera) = self.camera else {
+            return with_element!(dtypes.output, T => dispatch!(Level::new(), _simd => {
+                self.deliver_with(values, out, #[inline(always)] move |value| rounded::<T>(offset, f64::from(value) * unit, factor))
+            }));
+        };
+        let [gain, black, least, most, narrow_unit, narrow_factor] =
+            [camera.gain, camera.offset, min, max, unit, factor].map(|number| number as f32);
+        // The usual case is twice as fast in `f32`. Its results are counted from `black`, so that no rounding is missed.
+        let is_narrow =
+            [gain, narrow_unit, narrow_factor].iter().all(|number| (1e-9..1e9).contains(number)) && black.abs() < 1e9;
+        let (black_error, read_variance) = ((camera.offset - f64::from(black)) as f32, camera.read_variance() as f32);
+        let delivery = with_element!(dtypes.output, T => dispatch!(Level::new(), _simd => if T::FITS_F32 && is_narrow {
+            self.deliver_with(values, out, #[inline(always)] move |value| {
+                let above = gain * at_least(photons(value * narrow_unit) - read_variance, 0.0) + black_error;
+                let bounded = at_most(at_least(black + above, least), most);
+                let (sample, above) = (T::nearest_f32(bounded), if bounded == black + above { above } else { bounded - black });
+                (sample, ((sample.narrow() - black) - above) * narrow_factor)
+            })
+        } else {
+            self.deliver_with(values, out, #[inline(always)] move |value| {
+                rounded::<T>(0.0, at_most(at_least(camera.restore((f64::from(value) * unit) as f32), min), max), factor)
+            })
+        }));
+        let squared_slope =
+            dispatch!(Level::new(), _simd => camera.gain.powi(2) * sum_of_squared_slopes(values, unit as f32));
+        Delivery { squared_slope, ..delivery }
     }
 
-    /// `restore` gives a result less `offset`, and its slope.
+    /// `restore` gives a sample, and how far rounding has moved it, in the solver's scale.
     #[inline(always)]
     fn deliver_with<T: Number>(
         &self,
         values: &[f32],
         mut out: ByteWriter<'_>,
-        offset: f64,
-        restore: impl Fn(f32) -> (f64, f64),
+        restore: impl Fn(f32) -> (T, f32),
     ) -> Delivery {
-        let (fill, nan, factor) = (T::nearest(self.fill.unwrap_or(0.0)), T::nearest(f64::NAN), self.scale.apply(1.0));
-        // Sums side by side, since a single one would not vectorise.
-        let (mut samples, mut outside, mut roundings, mut slopes) = ([T::zeroed(); RUN], 0, [0.0; GROUP], [0.0; GROUP]);
+        let (fill, nan) = (T::nearest(self.fill.unwrap_or(0.0)), T::nearest(f64::NAN));
+        let (mut samples, mut delivery) = ([T::zeroed(); RUN], Delivery::default());
         for (values, start) in values.chunks(RUN).zip((0..).step_by(RUN * size_of::<T>())) {
-            for (samples, values) in samples.chunks_mut(GROUP).zip(values.chunks(GROUP)) {
-                let mut count = 0_u32;
-                for index in 0..values.len().min(samples.len()).min(GROUP) {
-                    let (value, is_outside) = (values[index], values[index] >= Pointwise::OUTSIDE);
-                    let (result, slope) = restore(value);
-                    let sample = match T::FITS_F32 {
-                        true => T::nearest_f32((offset + result) as f32),
-                        false => T::nearest_sum(offset, result),
-                    };
-                    let moved = (sample.minus(offset) - result) * factor;
-                    samples[index] = if value == Pointwise::FILLED {
-                        fill
-                    } else if is_outside {
-                        nan
-                    } else {
-                        sample
-                    };
-                    roundings[index] += if is_outside { 0.0 } else { moved * moved };
-                    slopes[index] += if is_outside { 0.0 } else { slope * slope };
-                    count += u32::from(is_outside);
-                }
-                outside += count as usize;
+            let (mut outside, mut squares) = (0_u32, [0.0; RUN]);
+            for ((out, square), &value) in samples.iter_mut().zip(&mut squares).zip(values) {
+                let ((sample, moved), is_outside) = (restore(value), value >= Pointwise::OUTSIDE);
+                *out = if value == Pointwise::FILLED {
+                    fill
+                } else if is_outside {
+                    nan
+                } else {
+                    sample
+                };
+                *square = if is_outside { 0.0 } else { moved * moved };
+                outside += u32::from(is_outside);
             }
+            let squared_rounding = sum(
+                &squares[..values.len()],
+                #[inline(always)]
+                |square| square,
+            );
+            delivery += Delivery { outside: outside as usize, squared_rounding, squared_slope: 0.0 };
             let bytes: &[u8] = bytemuck::cast_slice(&samples[..values.len()]);
             out.part(start..start + bytes.len()).copy(bytes);
         }
-        Delivery { outside, squared_rounding: roundings.iter().sum(), squared_slope: slopes.iter().sum() }
+        delivery
     }
+}
+
+/// The sample that is nearest to `offset + result`, and `factor` times its distance from that.
+#[inline(always)]
+fn rounded<T: Number>(offset: f64, result: f64, factor: f64) -> (T, f32) {
+    let sample = if T::FITS_F32 { T::nearest_f32((offset + result) as f32) } else { T::nearest_sum(offset, result) };
+    (sample, ((sample.minus(offset) - result) * factor) as f32)
+}
+
+/// In photons, for the results that lie within the image.
+#[inline(always)]
+fn sum_of_squared_slopes(values: &[f32], unit: f32) -> f64 {
+    let mut total = 0.0;
+    for run in values.chunks(RUN) {
+        total += sum(
+            run,
+            #[inline(always)]
+            move |value| if value >= Pointwise::OUTSIDE { 0.0 } else { slope(value * unit) * slope(value * unit) },
+        );
+    }
+    total
+}
+
+/// It keeps sums side by side, since a single one would not vectorise.
+#[inline(always)]
+fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f64 {
+    let ((lines, rest), mut sums) = (values.as_chunks::<64>(), [0.0_f32; 64]);
+    for line in lines {
+        sums.iter_mut().zip(line).for_each(|(sum, &value)| *sum += term(value));
+    }
+    sums.into_iter().chain(rest.iter().map(|&value| term(value))).map(f64::from).sum()
 }

@@ -6,6 +6,31 @@
 /// Below this, the inverse is zero photons. It is the transform of zero.
 const FLOOR: f32 = 1.224_744_9;
 
+/// Unlike `max`, it is one instruction, and keeps a NaN.
+#[inline(always)]
+pub(super) fn at_least<T: PartialOrd>(value: T, least: T) -> T {
+    if value < least { least } else { value }
+}
+
+#[inline(always)]
+pub(super) fn at_most<T: PartialOrd>(value: T, most: T) -> T {
+    if value > most { most } else { value }
+}
+
+/// The unbiased inverse for a camera that counts photons, and has no read noise.
+#[inline(always)]
+pub(super) fn photons(value: f32) -> f32 {
+    let value = at_least(value, FLOOR);
+    let inverse = value.recip();
+    0.25 * value * value + (((0.625 * FLOOR * inverse - 1.375) * inverse + 0.25 * FLOOR) * inverse - 0.125)
+}
+
+/// The slope of [`photons`], near enough for an estimate.
+#[inline(always)]
+pub(super) fn slope(value: f32) -> f32 {
+    0.5 * at_least(value, FLOOR)
+}
+
 /// A sample is `gain` times a count of photons, plus `offset`, plus Gaussian noise of RMS `read`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Camera {
@@ -31,7 +56,7 @@ impl Camera {
 
     /// In photons squared.
     #[inline(always)]
-    fn read_variance(self) -> f64 {
+    pub fn read_variance(self) -> f64 {
         (self.read / self.gain) * (self.read / self.gain)
     }
 
@@ -39,17 +64,13 @@ impl Camera {
     #[inline(always)]
     pub fn stabilise(self, sample: f64) -> f32 {
         let photons = ((sample - self.offset) * self.gain.recip() + (0.375 + self.read_variance())) as f32;
-        2.0 * if photons < 0.0 { 0.0 } else { photons }.sqrt()
+        2.0 * at_least(photons, 0.0).sqrt()
     }
 
     /// The mean of the samples whose transforms have this mean.
     #[inline(always)]
     pub fn restore(self, value: f32) -> f64 {
-        let value = if value > FLOOR { value } else { FLOOR };
-        let inverse = value.recip();
-        let correction = ((0.625 * FLOOR * inverse - 1.375) * inverse + 0.25 * FLOOR) * inverse - 0.125;
-        let photons = f64::from(0.25 * value * value + correction) - self.read_variance();
-        self.gain * if photons > 0.0 { photons } else { 0.0 } + self.offset
+        self.gain * at_least(f64::from(photons(value)) - self.read_variance(), 0.0) + self.offset
     }
 
     /// The value that is restored to this bound on the result. It is minus infinity if all are above the bound.
@@ -63,12 +84,6 @@ impl Camera {
             *if self.restore(middle) <= bound { &mut below } else { &mut above } = middle;
         }
         below.into()
-    }
-
-    /// The slope of [`restore`](Self::restore), near enough for an estimate.
-    #[inline(always)]
-    pub fn slope_at(self, value: f32) -> f64 {
-        self.gain * f64::from(0.5 * if value > FLOOR { value } else { FLOOR })
     }
 
     /// No slope of [`restore`](Self::restore) up to this value is steeper.

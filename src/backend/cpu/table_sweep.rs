@@ -131,7 +131,12 @@ impl<'a> TableSweep<'a> {
                     Rings::Coupled(channels) => coupled::iterate(row, channels, &xs, constants, step_sizes),
                     Rings::Tgv(rings) if emits => sums.add(tgv_rows::certify(row, rings, &xs, constants)),
                     Rings::Tgv(rings) if self.step.settles(level) => tgv_rows::settle(row, rings, &xs, constants),
-                    Rings::Tgv(rings) => tgv_rows::iterate(row, rings, &xs, constants, step_sizes),
+                    Rings::Tgv(rings) => {
+                        let is_near_a_face = z + 2 >= size[0] || (HAS_Y && y + 2 >= size[1]);
+                        let is_all_marked = is_near_a_face || constants.pointwise.is_masked();
+                        let marked_from = if is_all_marked { 0 } else { size[2].saturating_sub(2) };
+                        tgv_rows::iterate(row, rings, (&xs, marked_from), constants, step_sizes);
+                    }
                 }
             }
         }

@@ -51,7 +51,7 @@ pub(super) fn greater<S: Simd>(a: Vector<S>, b: Vector<S>) -> Vector<S> {
 
 /// `a · b + c`.
 #[inline(always)]
-pub(super) fn mul_add<S: Simd>(a: Vector<S>, b: Vector<S>, c: Vector<S>) -> Vector<S> {
+fn mul_add<S: Simd>(a: Vector<S>, b: Vector<S>, c: Vector<S>) -> Vector<S> {
     Xyz { x: a.x.mul_add(b.x, c.x), y: a.y.mul_add(b.y, c.y), z: a.z.mul_add(b.z, c.z) }
 }
 
@@ -103,21 +103,28 @@ impl<S: Simd, const HAS_Y: bool> Tgv<S, HAS_Y> {
     }
 
     #[inline(always)]
-    fn shrink_factor(&self, squared: S::f32s, radius: f32) -> Vector<S> {
-        Xyz::all(S::f32s::splat(self.simd, radius) / squared.sqrt().max(radius))
+    fn shrink_factor(&self, squared: S::f32s, radius: f32) -> S::f32s {
+        S::f32s::splat(self.simd, radius) / squared.sqrt().max(radius)
     }
 
-    /// `start`, plus `factor` times the symmetrised gradient of `v`. It is zero where `marks` has a missing edge.
+    /// `start`, plus `factor` times the symmetrised gradient of `v`.
     #[inline(always)]
-    fn plus_strain(&self, start: Symmetric<S>, factor: f32, v: &Stencil<S>, marks: &Stencil<S>) -> Symmetric<S> {
+    fn plus_strain(&self, start: Symmetric<S>, factor: f32, v: &Stencil<S>) -> Symmetric<S> {
         let (h, mixed_h) = (self.over_spacing(factor), self.over_spacing(factor * std::f32::consts::FRAC_1_SQRT_2));
-        let diagonal = mul_add::<S>(v.own() - v.here, h, start.diagonal);
         let half = mul_add::<S>((v.third() - v.here).yzx(), mixed_h, start.mixed);
-        let mixed = mul_add::<S>(v.second() - v.here, mixed_h.yzx(), half);
+        Symmetric {
+            diagonal: mul_add::<S>(v.own() - v.here, h, start.diagonal),
+            mixed: mul_add::<S>(v.second() - v.here, mixed_h.yzx(), half),
+        }
+    }
+
+    /// The matrix, with zero for each component that has a missing edge.
+    #[inline(always)]
+    pub fn where_defined(&self, matrix: Symmetric<S>, marks: &Stencil<S>) -> Symmetric<S> {
         let (first, second) = (greater::<S>(marks.here, marks.second()), greater::<S>(marks.here, marks.third()));
         Symmetric {
-            diagonal: self.if_missing(0.0, diagonal, greater::<S>(marks.here, marks.own())),
-            mixed: self.if_missing(0.0, mixed, greater::<S>(first, second.yzx())),
+            diagonal: self.if_missing(0.0, matrix.diagonal, greater::<S>(marks.here, marks.own())),
+            mixed: self.if_missing(0.0, matrix.mixed, greater::<S>(first, second.yzx())),
         }
     }
 
@@ -134,23 +141,27 @@ impl<S: Simd, const HAS_Y: bool> Tgv<S, HAS_Y> {
     /// The new `p`, from `p + σ·∇ū`.
     #[inline(always)]
     pub fn p_step(&self, ascended: Vector<S>, v_here: Vector<S>) -> Vector<S> {
-        let risen = self.if_missing(0.0, mul_add::<S>(v_here, self.all(-self.step_sizes.sigma), ascended), v_here);
-        risen * self.shrink_factor(self.dot(risen, risen), self.pointwise.weight)
+        let p = self.if_missing(0.0, mul_add::<S>(v_here, self.all(-self.step_sizes.sigma), ascended), v_here);
+        p * Xyz::all(self.shrink_factor(self.dot(p, p), self.pointwise.weight))
+    }
+
+    /// The new `q` before it is projected, [where that is defined](Self::where_defined).
+    #[inline(always)]
+    pub fn ascend_q(&self, old: Symmetric<S>, v: &Stencil<S>) -> Symmetric<S> {
+        self.plus_strain(old, self.step_sizes.sigma / V_STEP_SHARE, v)
     }
 
     #[inline(always)]
-    pub fn q_step(&self, old: Symmetric<S>, v: &Stencil<S>) -> Symmetric<S> {
-        let risen = self.plus_strain(old, self.step_sizes.sigma / V_STEP_SHARE, v, v);
-        let shrink = self.shrink_factor(self.product(risen, risen), self.pointwise.ratio * self.pointwise.weight);
-        Symmetric { diagonal: risen.diagonal * shrink, mixed: risen.mixed * shrink }
+    pub fn project_q(&self, q: Symmetric<S>) -> Symmetric<S> {
+        let factor = Xyz::all(self.shrink_factor(self.product(q, q), self.pointwise.ratio * self.pointwise.weight));
+        Symmetric { diagonal: q.diagonal * factor, mixed: q.mixed * factor }
     }
 
-    /// The new `v`, and its extrapolation, from `p` plus the divergence of `q`.
+    /// The new `v` and its extrapolation, on edges that exist, from `p` plus the divergence of `q`.
     #[inline(always)]
-    pub fn v_step(&self, old: Vector<S>, pull: Vector<S>, marks: Vector<S>) -> [Vector<S>; 2] {
-        let change = pull * self.all(self.step_sizes.v_step);
-        let moved = self.if_missing(0.0, old + change, marks);
-        [moved, self.if_missing(MISSING, mul_add::<S>(change, self.all(self.step_sizes.theta), moved), marks)]
+    pub fn v_step(&self, old: Vector<S>, pull: Vector<S>) -> [Vector<S>; 2] {
+        let StepSizes { v_step, theta, .. } = self.step_sizes;
+        [mul_add::<S>(pull, self.all(v_step), old), mul_add::<S>(pull, self.all(v_step * (1.0 + theta)), old)]
     }
 
     /// What the regulariser adds to twice the duality gap, and to its slope as the dual point shrinks. `rise` is that
@@ -160,7 +171,8 @@ impl<S: Simd, const HAS_Y: bool> Tgv<S, HAS_Y> {
         let Pointwise { weight, ratio, .. } = self.pointwise;
         let gradient = self.if_missing(0.0, rise * self.over_spacing(1.0), settled.here);
         let slope = gradient - v.here;
-        let bend = self.plus_strain(Symmetric { diagonal: self.all(0.0), mixed: self.all(0.0) }, 1.0, v, settled);
+        let zero = Symmetric { diagonal: self.all(0.0), mixed: self.all(0.0) };
+        let bend = self.where_defined(self.plus_strain(zero, 1.0, v), settled);
         let aligned = self.dot(slope, self.if_missing(0.0, settled.here, settled.here)) + self.product(bend, q);
         let excess = (self.dot(slope, slope).sqrt() + self.product(bend, bend).sqrt() * ratio) * weight - aligned;
         let sizes = greater::<S>(gradient, self.all(0.0) - gradient) + greater::<S>(v.here, self.all(0.0) - v.here);

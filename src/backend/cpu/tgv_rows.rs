@@ -11,7 +11,7 @@ use fearless_simd::prelude::*;
 
 use super::{
     ring_row::{RingRow, RingStart},
-    rows::{lanes_before, vector_starts, within_columns},
+    rows::{lanes_before, shift_in, vector_starts, within_columns},
     tgv::{MISSING, Stencil, Symmetric, Tgv, greater},
     tv::{ANY, Certifier, Iteration, Sums},
     xyz::Xyz,
@@ -57,105 +57,152 @@ unsafe fn q_at<S: Simd, const HAS_Y: bool>(row: &RingRow<S, HAS_Y>, rings: &TgvR
     }
 }
 
+/// The rings of the components of `q` whose rise along x is needed: xx, xy and zx. An image has no xy.
+#[inline(always)]
+fn along_x<V: Copy, const HAS_Y: bool>(diagonal: Xyz<V>, mixed: Xyz<V>) -> Xyz<V> {
+    Xyz { x: diagonal.x, y: if HAS_Y { mixed.x } else { mixed.z }, z: mixed.z }
+}
+
+/// `left` has the components that [`along_x`] lists, at the voxels before these.
 #[inline(always)]
 unsafe fn q_divergence<S: Simd, const HAS_Y: bool>(
-    row: &RingRow<S, HAS_Y>,
-    rings: &TgvRings,
-    tgv: &Tgv<S, HAS_Y>,
+    (row, rings, tgv): (&RingRow<S, HAS_Y>, &TgvRings, &Tgv<S, HAS_Y>),
     x: usize,
+    q: Symmetric<S>,
+    left: Xyz<S::f32s>,
 ) -> Xyz<S::f32s> {
     // SAFETY: see the module's documentation.
     unsafe {
-        let q = q_at(row, rings, x);
         let [along_first, along_second] = if HAS_Y {
-            [row.previous(rings.q_mixed, x), row.previous(rings.q_mixed.zxy(), x).yzx()]
+            [row.previous(rings.q_mixed, x, left.y), row.previous(rings.q_mixed.zxy(), x, left.z).yzx()]
         } else {
-            let zx = row.previous(Xyz::all(rings.q_mixed.z), x);
-            [Xyz { z: zx.z, ..tgv.all(0.0) }, Xyz { z: zx.x, ..tgv.all(0.0) }]
+            let below = row.previous(Xyz::all(rings.q_mixed.z), x, left.z).z;
+            [Xyz { z: below, ..tgv.all(0.0) }, Xyz { z: left.z, ..tgv.all(0.0) }]
         };
-        let rise = Symmetric { diagonal: q.diagonal - row.previous(rings.q_diagonal, x), mixed: q.mixed - along_first };
-        tgv.strain_divergence(rise, q.mixed - along_second)
+        let diagonal = q.diagonal - row.previous(rings.q_diagonal, x, left.x);
+        tgv.strain_divergence(Symmetric { diagonal, mixed: q.mixed - along_first }, q.mixed - along_second)
     }
 }
 
-/// One iteration, in place. It is a function of its own, which gives it all the registers.
+#[inline(always)]
+unsafe fn set_q<S: Simd, const HAS_Y: bool>(row: &RingRow<S, HAS_Y>, rings: &TgvRings, x: usize, q: Symmetric<S>) {
+    // SAFETY: see the module's documentation.
+    unsafe {
+        row.set_vector(rings.q_diagonal, x, q.diagonal);
+        if HAS_Y { row.set_vector(rings.q_mixed, x, q.mixed) } else { row.set(rings.q_mixed.z, x, q.mixed.z) }
+    }
+}
+
+/// One iteration, in place. From column `marked_from` on, an edge of a voxel or of its next neighbours may be missing.
+///
+/// There is one loop for `p` and `u`, and one for `q` and `v`. A single loop would need more registers than there are.
 #[inline(never)]
 pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool>(
     row: &RingRow<S, HAS_Y>,
     rings: &TgvRings,
-    columns: &Range<usize>,
+    (columns, marked_from): (&Range<usize>, usize),
     constants: &Constants,
     step_sizes: StepSizes,
 ) {
-    let (row, rings, pointwise) = (&{ *row }, &{ *rings }, constants.pointwise);
-    // SAFETY: see the module's documentation.
     row.simd.vectorize(
         #[inline(always)]
-        || unsafe {
-            let (tgv, tv) =
-                (Tgv::new(row.simd, pointwise, step_sizes), Iteration::new(row.simd, &pointwise, step_sizes));
-            dual_step(row, rings, columns, &tgv, &tv);
-            primal_step(row, rings, columns, (&tgv, &tv), pointwise.is_masked());
+        || {
+            // With copies of its own, the compiler knows that no store changes them.
+            let (simd, pointwise) = (row.simd, constants.pointwise);
+            let (tgv, tv) = (Tgv::new(simd, pointwise, step_sizes), Iteration::new(simd, &pointwise, step_sizes));
+            let (columns, is_masked) = (columns.clone(), pointwise.is_masked());
+            let piece = Piece { row: *row, rings: *rings, columns, marked_from, is_masked, tgv, tv };
+            // SAFETY: see the module's documentation.
+            unsafe {
+                piece.step_p_and_u();
+                piece.step_q_and_v();
+            }
         },
     );
 }
 
-#[inline(always)]
-unsafe fn dual_step<S: Simd, const HAS_Y: bool>(
-    row: &RingRow<S, HAS_Y>,
-    rings: &TgvRings,
-    columns: &Range<usize>,
-    tgv: &Tgv<S, HAS_Y>,
-    tv: &Iteration<S, HAS_Y, ANY>,
-) {
-    for x in vector_starts::<S>(columns) {
+/// A piece of a row, in one iteration.
+struct Piece<S: Simd, const HAS_Y: bool> {
+    row: RingRow<S, HAS_Y>,
+    rings: TgvRings,
+    columns: Range<usize>,
+    marked_from: usize,
+    is_masked: bool,
+    tgv: Tgv<S, HAS_Y>,
+    tv: Iteration<S, HAS_Y, ANY>,
+}
+
+impl<S: Simd, const HAS_Y: bool> Piece<S, HAS_Y> {
+    #[inline(always)]
+    unsafe fn step_p_and_u(&self) {
+        let Self { row, rings, columns, tgv, tv, .. } = self;
         // SAFETY: see the module's documentation.
         unsafe {
-            let (here, around) = (row.get(rings.ahead, x), stencil(row, rings.v_ahead, x));
-            let (ascended, _) = tv.ascend(row.vector(rings.p, x), here, row.next(rings.ahead, here, x));
-            let (p, q) = (tgv.p_step(ascended, around.here), tgv.q_step(q_at(row, rings, x), &around));
-            row.set_vector(rings.p, x, p);
-            row.set_vector(rings.q_diagonal, x, q.diagonal);
-            if HAS_Y {
-                row.set_vector(rings.q_mixed, x, q.mixed);
-            } else {
-                row.set(rings.q_mixed.z, x, q.mixed.z);
+            let mut last = row.before_columns(rings.p.x, columns);
+            for x in vector_starts::<S>(columns) {
+                let here = row.get(rings.ahead, x);
+                let (ascended, _) = tv.ascend(row.vector(rings.p, x), here, row.next(rings.ahead, here, x));
+                let p = tgv.p_step(ascended, row.vector(rings.v_ahead, x));
+                let (old, before) = (row.get(rings.u, x), row.previous(rings.p, x, shift_in::<S>(last, p.x)));
+                let moved = tv.descend(old, row.get(rings.f, x), p, before);
+                row.set_vector(rings.p, x, p);
+                row.set(rings.u, x, moved);
+                row.set(rings.ahead, x, tv.extrapolate(moved, old));
+                last = p.x;
             }
         }
     }
-}
 
-#[inline(always)]
-unsafe fn primal_step<S: Simd, const HAS_Y: bool>(
-    row: &RingRow<S, HAS_Y>,
-    rings: &TgvRings,
-    columns: &Range<usize>,
-    (tgv, tv): (&Tgv<S, HAS_Y>, &Iteration<S, HAS_Y, ANY>),
-    is_masked: bool,
-) {
-    let (zero, missing) = (row.splat(0.0), row.splat(MISSING));
-    let faces = Xyz {
-        x: zero,
-        y: if row.next_y == row.here { missing } else { zero },
-        z: if row.next_z == row.here { missing } else { zero },
-    };
-    for x in vector_starts::<S>(columns) {
+    #[inline(always)]
+    unsafe fn step_q_and_v(&self) {
+        let Self { row, rings, columns, tgv, .. } = self;
+        let shifted = along_x::<_, HAS_Y>(rings.q_diagonal, rings.q_mixed);
         // SAFETY: see the module's documentation.
         unsafe {
-            let (f, old, p, mut marks) = (row.get(rings.f, x), row.get(rings.u, x), row.vector(rings.p, x), faces);
-            if x + S::f32s::LEN >= row.len {
-                marks.x = lanes_before(row.simd, x, row.len - 1).select(zero, missing);
+            let mut last = Xyz {
+                x: row.before_columns(shifted.x, columns),
+                y: row.before_columns(shifted.y, columns),
+                z: row.before_columns(shifted.z, columns),
+            };
+            for x in vector_starts::<S>(columns) {
+                let (around, is_marked) = (stencil(row, rings.v_ahead, x), x + S::f32s::LEN > self.marked_from);
+                let risen = tgv.ascend_q(q_at(row, rings, x), &around);
+                let q = tgv.project_q(if is_marked { tgv.where_defined(risen, &around) } else { risen });
+                let own = along_x::<_, HAS_Y>(q.diagonal, q.mixed);
+                let left = Xyz {
+                    x: shift_in::<S>(last.x, own.x),
+                    y: shift_in::<S>(last.y, own.y),
+                    z: shift_in::<S>(last.z, own.z),
+                };
+                let pull = row.vector(rings.p, x) + q_divergence((row, rings, tgv), x, q, left);
+                let [mut v, mut v_ahead] = tgv.v_step(row.vector(rings.v, x), pull);
+                if is_marked {
+                    let marks = self.marks(x);
+                    (v, v_ahead) = (tgv.if_missing(0.0, v, marks), tgv.if_missing(MISSING, v_ahead, marks));
+                }
+                set_q(row, rings, x, q);
+                row.set_vector(rings.v, x, v);
+                row.set_vector(rings.v_ahead, x, v_ahead);
+                last = own;
             }
-            if is_masked {
-                marks = greater::<S>(marks, greater::<S>(row.next(rings.f, f, x), Xyz::all(f)));
-            }
-            let moved = tv.descend(old, f, p, row.previous(rings.p, x));
-            let [v, v_ahead] = tgv.v_step(row.vector(rings.v, x), p + q_divergence(row, rings, tgv, x), marks);
-            row.set(rings.u, x, moved);
-            row.set(rings.ahead, x, tv.extrapolate(moved, old));
-            row.set_vector(rings.v, x, v);
-            row.set_vector(rings.v_ahead, x, v_ahead);
         }
+    }
+
+    /// For each edge, at least [`MISSING`] if it is.
+    #[inline(always)]
+    unsafe fn marks(&self, x: usize) -> Xyz<S::f32s> {
+        let (row, f) = (&self.row, self.rings.f);
+        let (zero, missing) = (row.splat(0.0), row.splat(MISSING));
+        let faces = Xyz {
+            x: lanes_before(row.simd, x, row.len - 1).select(zero, missing),
+            y: if row.next_y == row.here { missing } else { zero },
+            z: if row.next_z == row.here { missing } else { zero },
+        };
+        if !self.is_masked {
+            return faces;
+        }
+        // SAFETY: see the module's documentation.
+        unsafe { greater::<S>(faces, greater::<S>(row.next(f, row.get(f, x), x), Xyz::all(row.get(f, x)))) }
     }
 }
 
@@ -171,7 +218,9 @@ pub(super) unsafe fn settle<S: Simd, const HAS_Y: bool>(
     for x in vector_starts::<S>(columns) {
         // SAFETY: see the module's documentation.
         unsafe {
-            let settled = tgv.all(0.0) - q_divergence(row, rings, &tgv, x);
+            let shifted = along_x::<_, HAS_Y>(rings.q_diagonal, rings.q_mixed);
+            let left = Xyz { x: row.left(shifted.x, x), y: row.left(shifted.y, x), z: row.left(shifted.z, x) };
+            let settled = tgv.all(0.0) - q_divergence((row, rings, &tgv), x, q_at(row, rings, x), left);
             row.set_vector(rings.v_ahead, x, tgv.if_missing(MISSING, settled, row.vector(rings.v_ahead, x)));
         }
     }
@@ -192,7 +241,8 @@ pub(super) unsafe fn certify<S: Simd, const HAS_Y: bool>(
         // SAFETY: see the module's documentation.
         let (alignment, fit, settled) = unsafe {
             let (u, marked) = (row.get(rings.u, x), stencil(row, rings.v_ahead, x));
-            let (rise, before) = (row.next(rings.u, u, x) - Xyz::all(u), row.previous(rings.v_ahead, x));
+            let (rise, before) =
+                (row.next(rings.u, u, x) - Xyz::all(u), row.previous(rings.v_ahead, x, row.left(rings.v_ahead.x, x)));
             let settled = tgv.if_missing(0.0, marked.here, marked.here);
             let fit = certifier.fit_terms(u, row.get(rings.f, x), settled - tgv.if_missing(0.0, before, before));
             (tgv.alignment(rise, &stencil(row, rings.v, x), &marked, q_at(row, rings, x)), fit, settled)

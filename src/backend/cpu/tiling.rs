@@ -78,8 +78,9 @@ impl Tiling {
         let fronts = fronts.reduce(|all, front| all.start.min(front.start)..all.end.max(front.end)).unwrap_or(0..0);
         let ([_, rows, columns], levels) = (step.size, step.levels.len());
         if !is_packed(step) {
-            // A model with more fields has room for fewer voxels.
-            let cache_bytes = cache_bytes * 6 / step.constants.fields.rings(false).count().max(6);
+            // A model with more fields has room for fewer voxels. Boxes that are too thin are slower than ones that
+            // outgrow the cache a little, so the first nine fields count as six.
+            let cache_bytes = cache_bytes * 9 / step.constants.fields.rings(false).count().max(9);
             return Self::of(fronts, [rows, columns], levels, threads, cache_bytes);
         }
         // A box is a third of the cache, as it moves down through the levels. Small slices stay whole.
