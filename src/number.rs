@@ -25,7 +25,7 @@ pub(crate) fn sides(spacing: &[f64]) -> String {
     spacing.iter().map(|&side| exact(to_digits(side, 6))).collect::<Vec<_>>().join(" × ")
 }
 
-fn to_digits(value: f64, digits: usize) -> f64 {
+pub(crate) fn to_digits(value: f64, digits: usize) -> f64 {
     format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
 }
 

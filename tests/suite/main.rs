@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod api;
+mod auto;
 mod cases;
 #[cfg(feature = "cli")]
 mod chunked;

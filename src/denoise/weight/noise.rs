@@ -1,212 +1,92 @@
-//! A model of the noise, fitted to the spectrum of the flattest patches.
-//!
-//! That spectrum is taken as a sum of terms of known shape. Some are noise: white, and white that
-//! a Gaussian has blurred. The others account for what is left of the image, which would pass for noise.
+//! Noise that is alike everywhere: what a sample shows of it, and how to draw more of it.
 
-use std::f64::consts::PI;
-
-use ndarray::{Array2, Array3};
+use ndarray::{Array3, Axis};
 
 use super::{
-    sample::median,
-    spectrum::{self, Band},
+    camera::Typical,
+    fit::{Excess, Fitted, Terms, kernel},
+    measured::MeasuredSpectrum,
+    random::Random,
 };
 
-/// The least and the greatest blur, in voxels. Anything smoother is the image's own.
-const BLURS: [f64; 2] = [0.25, 2.0];
-
-/// Independent terms, each a variance and a blur along each axis.
-#[derive(Clone, Debug)]
-pub(super) struct Noise(pub Vec<(f64, [f64; 3])>);
-
-/// A Gaussian that leaves the variance of white noise as it is.
-pub(super) fn kernel(blur: f64) -> Vec<f64> {
-    let radius = (3.5 * blur).ceil() as i32;
-    let taps = (-radius..=radius).map(|at| (-0.5 * (f64::from(at) / blur.max(0.01)).powi(2)).exp());
-    let norm = taps.clone().map(|tap| tap * tap).sum::<f64>().sqrt();
-    taps.map(|tap| tap / norm).collect()
+/// How closely the noise is looked at.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Care {
+    /// As the default run does: the noise is taken to be everywhere as in the flattest patches.
+    Quick,
+    /// Noise may grow with brightness, and the probes are smaller.
+    Thorough,
 }
 
-/// The power at each frequency of a patch's axis, for blurred noise of variance 1.
-fn power(blur: f64, side: usize) -> Vec<f64> {
-    let taps = kernel(blur);
-    let lags: Vec<f64> =
-        (0..side).map(|lag| taps.iter().zip(taps.iter().skip(lag)).map(|(a, b)| a * b).sum()).collect();
-    let covariance = Array2::from_shape_fn((side, side), |(a, b)| lags[a.abs_diff(b)]);
-    spectrum::cosines(side).rows().into_iter().map(|row| row.dot(&covariance.dot(&row))).collect()
+#[derive(Debug)]
+pub(super) enum Noise {
+    /// White noise, and white noise that is blurred.
+    Terms(Terms),
+    /// Noise that no such terms describe.
+    Measured(MeasuredSpectrum),
 }
 
 impl Noise {
-    pub fn of(blocks: &[Array3<f32>]) -> Option<Self> {
-        let size: [usize; 3] = blocks.first()?.dim().into();
-        let live = size.map(|side| f64::from(side > 1));
-        let [large, small] =
-            [8, 4].map(|side| Spectrum::new(spectrum::measure(blocks, side), live).map(|it| it.noise()));
-        // Small patches say less about correlation, but fit between the edges of a fine structure.
-        match (large, small) {
-            (Some(large), Some(small)) if small.roughness() < 0.5 * large.roughness() => Some(small),
-            (large, _) => large,
+    /// `None` if no patch looks noisy.
+    pub fn of(blocks: &[Array3<f32>], care: Care) -> Option<Self> {
+        let Fitted { terms, excess, white_floor } = Fitted::of(blocks)?;
+        if excess == Some(Excess::Gaps) {
+            return Some(MeasuredSpectrum::of(blocks).map_or(Self::Terms(terms), Self::Measured));
         }
+        if care == Care::Quick {
+            return Some(Self::Terms(terms));
+        }
+        if let Some(Excess::Pattern { share }) = excess {
+            let lowered = Terms(terms.0.iter().map(|&(variance, blur)| (share * variance, blur)).collect());
+            let floor = white_floor.filter(|&floor| floor > 0.01 * lowered.sigma().powi(2));
+            return Some(floor.map_or(Self::Terms(lowered), Self::white));
+        }
+        let Some(floor) = white_floor.filter(|_| terms.is_white() || terms.is_texture_on_white()) else {
+            return Some(Self::Terms(terms));
+        };
+        // The fit's terms for texture explain some white noise away, and both rest on the quietest tenth of the patches.
+        let rough = if terms.is_white() { floor.max(terms.sigma().powi(2)) } else { floor };
+        let typical = Typical::of(blocks, true).filter(|it| it.is_level || (0.9..1.1).contains(&(it.power / rough)));
+        Some(Self::white(typical.map_or(rough, |typical| typical.power)))
     }
 
+    pub fn white(variance: f64) -> Self {
+        Self::Terms(Terms(vec![(variance, [0.0; 3])]))
+    }
+
+    /// The RMS.
     pub fn sigma(&self) -> f64 {
-        self.0.iter().map(|(variance, _)| variance).sum::<f64>().sqrt()
+        match self {
+            Self::Terms(terms) => terms.sigma(),
+            Self::Measured(spectrum) => spectrum.sigma(),
+        }
     }
 
-    /// The variance that is left when the mean of each 2×2×2 is removed.
-    fn roughness(&self) -> f64 {
-        let in_mean = |blur: &f64| power(*blur, 2)[0] / 2.0;
-        self.0.iter().map(|(variance, blur)| variance * (1.0 - blur.iter().map(in_mean).product::<f64>())).sum()
+    pub fn is_white(&self) -> bool {
+        matches!(self, Self::Terms(terms) if terms.is_white())
+    }
+
+    pub fn draw(&self, size: [usize; 3], random: &mut Random) -> Array3<f32> {
+        match self {
+            Self::Terms(terms) => draw_terms(terms, size, random),
+            Self::Measured(spectrum) => spectrum.draw(size, random),
+        }
     }
 }
 
-struct Spectrum {
-    bands: Vec<Band>,
-    /// 1 for each axis that is longer than 1.
-    live: [f64; 3],
-    /// Whether the flattest patches are coloured and yet as alike as only noise is. Noise may then
-    /// have a long tail, as in CT, which elsewhere could not be told from texture.
-    is_plain: bool,
-    /// The shapes of the image's terms. The first is that of its edges.
-    image: Vec<Vec<f64>>,
-    most_edges: f64,
-    /// The power at the highest frequencies.
-    highest: f64,
-}
-
-struct Fit {
-    misfit: f64,
-    blur: [f64; 3],
-    noise: Noise,
-}
-
-impl Spectrum {
-    fn new(bands: Vec<Band>, live: [f64; 3]) -> Option<Self> {
-        bands.first()?;
-        let typical = |frequencies: std::ops::RangeInclusive<f64>, of: fn(&Band) -> f64| {
-            let logs =
-                bands.iter().filter(|band| frequencies.contains(&band.mean_frequency())).map(|band| of(band).ln());
-            (logs.clone().sum::<f64>() / logs.count() as f64).exp()
-        };
-        let [flattest, next, all] = [|band: &Band| band.flattest, |band: &Band| band.next, |band: &Band| band.all]
-            .map(|of| typical(0.125..=0.25, of));
-        let highest = typical(0.6..=1.0, |band| band.flattest);
-        let is_plain = next / flattest < (1.04 * (all / flattest).powf(0.22)).min(1.3) && flattest > 4.0 * highest;
-
-        let edges: Vec<f64> = bands.iter().map(|band| (band.all - band.next).max(1e-9 * band.flattest)).collect();
-        // The flattest patches may hold a few times the edges by which they differ from the next.
-        let (gap, norm) = bands.iter().zip(&edges).fold((0.0, 0.0), |(gap, norm), (band, edges)| {
-            (gap + (1.0 - band.flattest / band.next) * edges / band.next, norm + (edges / band.next).powi(2))
-        });
-        let mut spectrum =
-            Self { bands, live, is_plain, highest, image: vec![edges], most_edges: (4.0 * gap / norm).max(0.0) };
-        spectrum.image.push(spectrum.blurred([3.0; 3]));
-        if is_plain {
-            spectrum.image.push(spectrum.blurred([5.0; 3]));
-        } else {
-            let laplacian = |band: &Band| band.frequencies().map(|at| (PI / 2.0 * at).sin().powi(2)).sum::<f64>();
-            let texture = |slope: f64| spectrum.bands.iter().map(|band| laplacian(band).powf(slope)).collect();
-            spectrum.image.extend([-1.0, -1.5].map(texture));
+fn draw_terms(terms: &Terms, size: [usize; 3], random: &mut Random) -> Array3<f32> {
+    let mut sum = Array3::zeros(size);
+    for (variance, blur) in terms.0.iter().filter(|(variance, _)| variance.sqrt() > 0.02 * terms.sigma()) {
+        let kernels = blur.map(kernel);
+        let padded = [0, 1, 2].map(|axis| size[axis] + kernels[axis].len() - 1);
+        let mut term = Array3::from_shape_simple_fn(padded, || random.normal());
+        for (axis, taps) in kernels.iter().enumerate().filter(|(_, taps)| taps.len() > 1) {
+            let shifted = |by: usize| term.slice_axis(Axis(axis), (by..by + size[axis]).into());
+            let mut blurred = Array3::zeros(shifted(0).dim());
+            taps.iter().enumerate().for_each(|(by, &tap)| blurred.scaled_add(tap as f32, &shifted(by)));
+            term = blurred;
         }
-        Some(spectrum)
+        sum.scaled_add(variance.sqrt() as f32, &term);
     }
-
-    fn blurred(&self, blur: [f64; 3]) -> Vec<f64> {
-        let of_patch = |bands: &[Band]| {
-            let powers = [0, 1, 2].map(|axis| power(blur[axis], bands[0].patch[axis]));
-            bands.iter().map(|band| (0..3).map(|axis| powers[axis][band.index[axis]]).product()).collect::<Vec<f64>>()
-        };
-        self.bands.chunk_by(|a, b| a.patch == b.patch).flat_map(of_patch).collect()
-    }
-
-    /// Stripes may cross every patch and mislead the fit, but they fill few bands. Where most bands
-    /// are level from low frequencies to high, that level is white noise.
-    fn noise(&self) -> Noise {
-        let level = |frequencies: std::ops::RangeInclusive<f64>| {
-            median(
-                self.bands.iter().filter(|band| frequencies.contains(&band.mean_frequency())).map(|band| band.flattest),
-            )
-        };
-        let fitted = self.fitted_noise();
-        match (level(0.125..=0.3), level(0.6..=1.0)) {
-            (Some(low), Some(high)) if low < 1.25 * high && fitted.sigma().powi(2) < 0.92 * low.min(high) => {
-                Noise(vec![(low.min(high), [0.0; 3])])
-            }
-            _ => fitted,
-        }
-    }
-
-    fn fitted_noise(&self) -> Noise {
-        let better = |a: Fit, b: Fit| if b.misfit < 0.999 * a.misfit { b } else { a };
-        let mut best = self.fit([0.4; 3]);
-        best = [0.55, 0.75, 1.0, 1.3, 1.7].map(|blur| self.fit([blur; 3])).into_iter().fold(best, better);
-        for step in [0.2, 0.1, 0.05, 0.025, 0.0125] {
-            for direction in [[1.0; 3], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]] {
-                for step in [step, -step] {
-                    for _ in 0..10 {
-                        let from = best.blur;
-                        best = better(best, self.fit([0, 1, 2].map(|axis| from[axis] + step * direction[axis])));
-                        if best.blur == from {
-                            break;
-                        }
-                    }
-                }
-            }
-        }
-        if self.is_plain {
-            return best.noise;
-        }
-        let ((white_misfit, white), terms) = (self.fit_terms(vec![[0.0; 3]]), &best.noise.0);
-        // Over a white floor, a wide blur is likelier to be texture, and needs the most evidence.
-        let needed = match best.blur.iter().all(|&blur| blur < 0.65) {
-            _ if terms[0].0 <= 0.1 * terms[1].0 => 1.0,
-            true => 0.7,
-            false => 0.2,
-        };
-        // The terms for texture can explain all the noise away.
-        let white = Noise(vec![(white.0[0].0.max(0.5 * self.highest), [0.0; 3])]);
-        if best.misfit < needed * white_misfit { best.noise } else { white }
-    }
-
-    fn fit(&self, blur: [f64; 3]) -> Fit {
-        let scaled =
-            |factor: f64| [0, 1, 2].map(|axis| (factor * blur[axis]).clamp(BLURS[0], BLURS[1]) * self.live[axis]);
-        let tail = self.is_plain.then(|| scaled(2.2));
-        let (misfit, noise) = self.fit_terms([[0.0; 3], scaled(1.0)].into_iter().chain(tail).collect());
-        Fit { misfit, blur: scaled(1.0), noise }
-    }
-
-    /// Whittle's likelihood, raised by multiplicative updates, which keep every term positive.
-    fn fit_terms(&self, blurs: Vec<[f64; 3]>) -> (f64, Noise) {
-        let noise: Vec<Vec<f64>> = blurs.iter().map(|&blur| self.blurred(blur)).collect();
-        let shapes: Vec<&Vec<f64>> = noise.iter().chain(&self.image).collect();
-        let powers = || self.bands.iter().map(|band| band.flattest);
-        // Frequencies with next to no power would otherwise count as much as the rest.
-        let floor = 0.02 * powers().sum::<f64>() / self.bands.len() as f64;
-        let start =
-            |shape: &&Vec<f64>| powers().zip(*shape).map(|(power, shape)| 0.5 * power / shape).fold(f64::MAX, f64::min);
-        let mut sizes: Vec<f64> = shapes.iter().map(start).collect();
-        let (mut inverse, mut misfit) = (vec![0.0; self.bands.len()], 0.0);
-        for round in 0..=60 {
-            inverse.fill(floor);
-            for (shape, size) in shapes.iter().zip(&sizes) {
-                inverse.iter_mut().zip(*shape).for_each(|(constants, shape)| *constants += size * shape);
-            }
-            inverse.iter_mut().for_each(|constants| *constants = constants.recip());
-            let ratios: Vec<f64> = powers().zip(&inverse).map(|(power, inverse)| (power + floor) * inverse).collect();
-            if round == 60 {
-                misfit = ratios.iter().map(|ratio| ratio - ratio.ln() - 1.0).sum();
-                break;
-            }
-            for (shape, size) in shapes.iter().zip(&mut sizes) {
-                let terms = shape.iter().zip(&inverse).zip(&ratios);
-                let (up, down) = terms.fold((0.0, 0.0), |(up, down), ((shape, inverse), ratio)| {
-                    (up + shape * inverse * ratio, down + shape * inverse)
-                });
-                *size *= up / down;
-            }
-            sizes[blurs.len()] = sizes[blurs.len()].min(self.most_edges);
-        }
-        (misfit, Noise(sizes.into_iter().zip(blurs).collect()))
-    }
+    sum
 }

@@ -18,6 +18,8 @@ pub(super) struct Band {
     pub flattest: f64,
     pub next: f64,
     pub all: f64,
+    /// How many patches there are in all.
+    pub patches: usize,
 }
 
 impl Band {
@@ -48,7 +50,44 @@ pub(super) fn measure(blocks: &[Array3<f32>], side: usize) -> Vec<Band> {
         [1, _, _] => vec![[1, height, width]],
         _ => vec![[1, height, width], [depth, 1, width], [depth, height, 1]],
     };
-    patches.into_iter().flat_map(|patch| bands(&powers(blocks, patch), patch)).collect()
+    patches.into_iter().flat_map(|patch| measure_in(blocks, patch)).collect()
+}
+
+/// Of patches of one shape, in C order and without the frequency zero.
+pub(super) fn measure_in(blocks: &[Array3<f32>], patch: [usize; 3]) -> Vec<Band> {
+    bands(&powers(blocks, patch), patch)
+}
+
+/// The cosine transform of patches of one shape.
+pub(super) struct Transform {
+    patch: [usize; 3],
+    bases: [Vec<f32>; 3],
+    from: Vec<f32>,
+    to: Vec<f32>,
+}
+
+impl Transform {
+    pub fn new(patch: [usize; 3]) -> Self {
+        let bases = patch.map(|side| cosines(side).iter().map(|&cosine| cosine as f32).collect());
+        let len = patch.iter().product();
+        Self { patch, bases, from: vec![0.0; len], to: vec![0.0; len] }
+    }
+
+    /// The coefficients in C order, of which the first means nothing.
+    pub fn of(&mut self, values: &[f32]) -> &[f32] {
+        let Self { patch, bases, from, to } = self;
+        from.iter_mut().zip(values).for_each(|(from, value)| *from = value - values[0]);
+        // Each round transforms the last axis and moves it to the front.
+        for (&side, basis) in patch.iter().zip(&*bases).rev().filter(|&(&side, _)| side > 1) {
+            for (to, cosine) in to.chunks_mut(values.len() / side).zip(basis.chunks(side)) {
+                for (to, row) in to.iter_mut().zip(from.chunks(side)) {
+                    *to = row.iter().zip(cosine).map(|(a, b)| a * b).sum();
+                }
+            }
+            std::mem::swap(from, to);
+        }
+        from
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -73,7 +112,8 @@ fn kind(values: &[f32]) -> Kind {
     }
 }
 
-fn each_patch(blocks: &[Array3<f32>], patch: [usize; 3], mut visit: impl FnMut(&[f32])) {
+/// Patches overlap by half.
+pub(super) fn each_patch(blocks: &[Array3<f32>], patch: [usize; 3], mut visit: impl FnMut(&[f32])) {
     let mut values = Vec::new();
     let mut unpack = |window: ArrayView3<'_, f32>| {
         values.clear();
@@ -98,26 +138,14 @@ fn powers(blocks: &[Array3<f32>], patch: [usize; 3]) -> Vec<f32> {
 
     let len: usize = patch.iter().product();
     let every = (count(least) * len).div_ceil(MOST).max(1);
-    let bases = patch.map(|side| cosines(side).iter().map(|&cosine| cosine as f32).collect::<Vec<_>>());
     let (mut kinds, mut usable, mut powers) = (kinds.iter(), 0, Vec::new());
-    let (mut from, mut to) = (vec![0.0; len], vec![0.0; len]);
+    let mut transform = Transform::new(patch);
     each_patch(blocks, patch, |values| {
         let is_usable = kinds.next().is_some_and(|&kind| kind >= least);
         usable += usize::from(is_usable);
-        if !is_usable || usable % every != 0 {
-            return;
+        if is_usable && usable % every == 0 {
+            powers.extend(transform.of(values).iter().map(|coefficient| coefficient * coefficient));
         }
-        from.iter_mut().zip(values).for_each(|(from, value)| *from = value - values[0]);
-        // Each round transforms the last axis and moves it to the front.
-        for (&side, basis) in patch.iter().zip(&bases).rev().filter(|&(&side, _)| side > 1) {
-            for (to, cosine) in to.chunks_mut(len / side).zip(basis.chunks(side)) {
-                for (to, row) in to.iter_mut().zip(from.chunks(side)) {
-                    *to = row.iter().zip(cosine).map(|(a, b)| a * b).sum();
-                }
-            }
-            std::mem::swap(&mut from, &mut to);
-        }
-        powers.extend(from.iter().map(|coefficient| coefficient * coefficient));
     });
     powers
 }
@@ -159,7 +187,8 @@ fn bands(powers: &[f32], patch: [usize; 3]) -> Vec<Band> {
         // The likelihood ratio of structure to noise.
         telling = means[0].iter().zip(&all).map(|(flat, all)| (1.0 / flat - 1.0 / all).max(0.05 / flat)).collect();
     }
+    let ([flattest, next], patches) = (means, patches.len());
     (1..len)
-        .map(|at| Band { patch, index: indices[at], flattest: means[0][at], next: means[1][at], all: all[at] })
+        .map(|at| Band { patch, index: indices[at], flattest: flattest[at], next: next[at], all: all[at], patches })
         .collect()
 }
