@@ -139,7 +139,7 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.cache:
         arguments.cache.mkdir(parents=True, exist_ok=True)
-    binary, (cases, seed) = build(), (TUNING, 1) if arguments.tuning else (HELD_OUT, 3)
+    binary, (cases, seed) = build(), (TUNING, 1) if arguments.tuning else (HELD_OUT, 4)
 
     losses, gains, times, misses = [], [], [], []
     print(
