@@ -37,7 +37,7 @@ def test_every_flag_of_the_command_is_a_keyword_of_denoise_file(
         "fill": "7",
         "iterations": "4",
     }
-    coupled = {"couple-channels": True, "axes": "cyx", "weight": "0.2"}
+    coupled = {"couple-channels": True, "axes": "cyx", "weight": "0.2", "raw": "3,14,8:f32"}
     command = [sys.executable, "-m", "stillvox", "denoise"]
     manual = subprocess.run([*command, "--help"], capture_output=True, text=True, check=True).stdout
     assert set(re.findall(r"^ +--([a-z-]+)", manual, re.M)) == {*flags, *pyramid, *model, *coupled, "tolerance", "part"}

@@ -254,3 +254,15 @@ fn a_vast_volume_is_read_forwards_in_few_places() {
         );
     }
 }
+
+#[test]
+fn channels_along_two_axes_each_get_the_weight_that_they_would_alone() {
+    let mut input = crate::support::noise(&[2, 40, 50, 3], 4);
+    input.indexed_iter_mut().for_each(|(at, value)| *value *= (1 + 3 * at[0] + at[3]) as f32);
+    let choose = |axes: &str, mut view: ndarray::ArrayViewD<'_, f32>| {
+        let denoiser = Denoiser::builder().axes(axes).build(&Device::open("cpu").unwrap()).unwrap();
+        denoiser.choose_weights(&mut view).unwrap()
+    };
+    let alone = (0..6).map(|at| choose("YX", input.slice(ndarray::s![at / 3, .., .., at % 3]).into_dyn())[0]);
+    assert_eq!(choose("CYXS", input.view()), Vec::from_iter(alone));
+}

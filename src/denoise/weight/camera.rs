@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use ndarray::Array3;
 
 use super::{
-    sample::median,
+    median::median,
     spectrum::{Transform, each_patch},
 };
 

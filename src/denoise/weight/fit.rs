@@ -8,7 +8,7 @@ use std::{f64::consts::PI, ops::RangeInclusive};
 use ndarray::{Array2, Array3};
 
 use super::{
-    sample::median,
+    median::median,
     spectrum::{self, Band},
 };
 

@@ -8,6 +8,7 @@ mod channel;
 mod chooser;
 mod fit;
 mod measured;
+mod median;
 mod model;
 mod noise;
 mod places;

@@ -1,6 +1,6 @@
 //! Where a volume is sampled, and the reading of those places. They depend on its shape and axes alone.
 
-use ndarray::{ArrayD, Axis, Slice};
+use ndarray::{ArrayD, Axis};
 
 use super::sample::Sample;
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     denoise::{offset::offset_of, problem::fill_value, problem_settings::ProblemSettings},
     error::Result,
     kernel::InOut,
-    volume::{Lattice, spread},
+    volume::{Channels, Lattice, Region, spread, whole},
 };
 
 /// For each channel, unless there are many. Trying several models costs more for each voxel, so it takes fewer.
@@ -32,7 +32,7 @@ pub(super) fn is_default_run(problem: &ProblemSettings) -> bool {
 pub(super) struct Places {
     /// For each axis, the indices that are read. They include every channel.
     pub indices: Vec<Vec<usize>>,
-    channel_axis: Option<usize>,
+    channels: Channels,
     /// The shape of a block among all axes, and the same as z, y and x.
     block: Vec<usize>,
     pub size: [usize; 3],
@@ -49,11 +49,11 @@ impl Places {
             spatial.enumerate().filter(|&(_, axis)| shape[axis] > 1).unzip();
 
         // Each channel is sampled as it would be by itself.
-        let (channel_axis, mut of_one) = (axes.as_str().find('C'), shape.to_vec());
-        let channels = channel_axis.map_or(1, |axis| std::mem::replace(&mut of_one[axis], 1));
+        let (channels, mut of_one) = (axes.channels(shape), shape.to_vec());
+        channels.axes().iter().for_each(|&axis| of_one[axis] = 1);
         let most = if is_default_run(problem) { VOXELS } else { VOXELS_FOR_MODELS };
-        let mut runs = runs(&of_one, &live, (VOXELS_IN_ALL / channels).clamp(LEAST_VOXELS, most));
-        channel_axis.into_iter().for_each(|axis| runs[axis] = [channels, 1]);
+        let mut runs = runs(&of_one, &live, (VOXELS_IN_ALL / channels.count()).clamp(LEAST_VOXELS, most));
+        channels.axes().iter().for_each(|&axis| runs[axis] = [shape[axis], 1]);
         let picks = |(&len, &[count, run]): (&usize, &[usize; 2])| {
             spread(&(0..len), count, run).flat_map(|start| start..start + run).collect()
         };
@@ -64,11 +64,11 @@ impl Places {
             spacing[place] = problem.spacing.as_ref().map_or(1.0, |spacing| spacing[given]);
         }
         let (indices, block) = (shape.iter().zip(&runs).map(picks).collect(), runs.iter().map(|run| run[1]).collect());
-        Ok(Self { indices, channel_axis, block, size, is_cut, spacing, fill: problem.fill })
+        Ok(Self { indices, channels, block, size, is_cut, spacing, fill: problem.fill })
     }
 
     pub fn channels(&self) -> usize {
-        self.channel_axis.map_or(1, |axis| self.indices[axis].len())
+        self.channels.count()
     }
 
     /// How many channels may be read together.
@@ -95,19 +95,25 @@ impl Places {
         buffer_bytes: u64,
     ) -> Result<Vec<Sample>> {
         let mut indices = self.indices.clone();
-        self.channel_axis.into_iter().for_each(|axis| indices[axis] = channels.into());
-        let mut lattice = Lattice::<T>::new(indices);
+        let places: Vec<Region> = channels.iter().map(|&at| self.channels.select(&whole(&self.block), at)).collect();
+        for &axis in self.channels.axes() {
+            indices[axis].retain(|&index| places.iter().any(|place| place[axis].start == index));
+        }
+        let mut lattice = Lattice::<T>::new(indices.clone());
         lattice.fill(source, buffer_bytes)?;
         let (all, dtype) = (lattice.view()?, source.dtype());
         let fill = fill_value(self.fill, InOut::both(dtype))?;
         let is_fill = |sample: &T| Some(sample.widen()) == fill;
-        let sample = |at: usize| {
-            let own = self.channel_axis.map_or(all.view(), |axis| all.slice_axis(Axis(axis), Slice::from(at..=at)));
+        let sample = |place: &Region| {
+            let mut own = all.view();
+            for &axis in self.channels.axes() {
+                own.collapse_axis(Axis(axis), indices[axis].partition_point(|&index| index < place[axis].start));
+            }
             let offset = offset_of(own.iter().filter(|sample| !is_fill(sample)).map(|sample| sample.widen()), dtype);
             let values: ArrayD<f64> = own.map(|sample| if is_fill(sample) { f64::NAN } else { sample.minus(offset) });
             Sample::new(values.view(), offset, &self.block, self.size, self.is_cut)
         };
-        Ok((0..channels.len()).map(sample).collect())
+        Ok(places.iter().map(sample).collect())
     }
 }
 

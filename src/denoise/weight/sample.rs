@@ -2,7 +2,7 @@
 
 use ndarray::{Array3, ArrayViewD};
 
-use super::camera::VarianceLine;
+use super::{camera::VarianceLine, median::median};
 use crate::denoise::shot_noise::Camera;
 
 /// Values further out than this many units are markers, whose squares would swamp all else.
@@ -108,11 +108,4 @@ impl Sample {
         let camera = self.in_units(camera, self.unit);
         self.blocks.iter().map(|block| block.mapv(|value| camera.stabilise(value.into()))).collect()
     }
-}
-
-/// Of those that are finite.
-pub(super) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.filter(|value| value.is_finite()).collect();
-    let middle = values.len() / 2;
-    (!values.is_empty()).then(|| *values.select_nth_unstable_by(middle, f64::total_cmp).1)
 }

@@ -8,7 +8,7 @@ use super::places::Places;
 use crate::{
     Device, Method, Model, Norm,
     backend::{block_on, cpu},
-    denoise::{builder::DenoiserBuilder, choice::Choice, solve::Solver},
+    denoise::{builder::DenoiserBuilder, choice::Choice, run::Destination, solve::Solver},
     error::Result,
 };
 
@@ -77,7 +77,7 @@ impl TrialSolver {
         let (parameters, observer) = (solver.first_parameters(choice, None, 0.0), &mut |_| ControlFlow::Continue(()));
         let mut clean = Array5::<f32>::zeros(noisy.dim());
         let (mut source, mut sink) = (noisy.permuted_axes(self.order), clean.view_mut().permuted_axes(self.order));
-        block_on(solver.run(parameters, &mut source, &mut sink, &mut (), observer))?;
+        block_on(solver.run(parameters, &mut source, (&mut sink, Destination::Sink), &mut (), observer))?;
         Ok(clean)
     }
 

@@ -4,7 +4,7 @@ use std::f64::consts::PI;
 
 use ndarray::{Array2, Array3, ArrayView3};
 
-use super::sample::median;
+use super::median::median;
 
 /// Coefficients held at once.
 const MOST: usize = 1 << 19;
