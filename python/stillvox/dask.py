@@ -120,7 +120,7 @@ def _halo(array: da.Array, problem: dict[str, Any]) -> int:
     """One more than the levels of a run. TGV has a level after its last iteration."""
     if problem.get("iterations") is None:
         # No weight, camera or ratio changes the default count.
-        stand_ins = {
+        stand_ins: dict[str, Any] = {
             "weight": 0,
             "camera": [1, 0, 0] if is_named(problem, "noise", "poisson") else problem.get("camera"),
         }
@@ -181,7 +181,7 @@ class _Settings:
         return {
             name: np.reshape(options[name], (*sides, count))[own].ravel().tolist()
             for name, count in [("weight", 1), ("camera", 3)]
-            if np.size(options.get(name)) > count
+            if np.size(options.get(name, 0)) > count
         }
 
 
