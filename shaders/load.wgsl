@@ -18,7 +18,8 @@ fn restored(field: u32, i: u32) -> f32 {
 fn start_or_restore(i: u32, here: u32, data: f32) {
     if CARRY >= DUAL {
         // An image has no py to read, and set_dual ignores what stands in for it.
-        set_dual(here, vec3(restored(0u, i), restored(1u + u32(HAS_Y), i), restored(1u, i)));
+        let p = vec3(restored(0u, i), restored(1u + u32(HAS_Y), i), restored(1u, i));
+        set_dual(here, warmed(p, params.sigma));
     } else {
         set_dual(here, vec3(0.0));
     }

@@ -48,7 +48,8 @@ struct Params {
     phases: array<Phase, 4>,
     thetas: vec4<f32>,
     pointwise: Pointwise,
-    // For TGV: the dual step, which is not over the spacing, and the step of v.
+    // For TGV: the dual step, which is not over the spacing, and the step of v. For loading a warm start: what
+    // the dual fields are multiplied by, and what v is.
     sigma: f32,
     v_step: f32,
     // The channels that share one norm.
@@ -130,4 +131,9 @@ fn window_samples() -> u32 {
 fn sample_words() -> u32 {
     let per_word = 32u / SAMPLE_BITS;
     return (window_samples() + per_word - 1u) / per_word;
+}
+
+// A restored field. That of a warm start is multiplied by its gain.
+fn warmed(field: vec3<f32>, gain: f32) -> vec3<f32> {
+    return select(field, field * gain, CARRY == DUAL);
 }

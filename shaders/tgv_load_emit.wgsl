@@ -40,9 +40,10 @@ fn tgv_load(@builtin(global_invocation_id) id: vec3<u32>) {
         let data = bitcast<f32>(inbox[i]) * params.scale;
         set_scalar(F, here, data);
         if CARRY >= DUAL {
-            set_p(here, restored_vector(0u, i));
-            set_q(here, Symmetric(restored_vector(at.q_diagonal, i), restored_vector(at.q_mixed, i).zyx));
-            set_v(here, restored_vector(at.v, i));
+            let diagonal = warmed(restored_vector(at.q_diagonal, i), params.sigma);
+            set_p(here, warmed(restored_vector(0u, i), params.sigma));
+            set_q(here, Symmetric(diagonal, warmed(restored_vector(at.q_mixed, i), params.sigma).zyx));
+            set_v(here, warmed(restored_vector(at.v, i), params.v_step));
         } else {
             set_p(here, vec3(0.0));
             set_q(here, Symmetric(vec3(0.0), vec3(0.0)));

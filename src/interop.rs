@@ -83,9 +83,47 @@ pub fn wgpu_binding(array: &DeviceArray) -> Option<wgpu::BufferBinding<'_>> {
 #[cfg(feature = "cuda")]
 #[expect(unsafe_code, reason = "the caller vouches for a raw handle")]
 pub unsafe fn cuda_pointer(array: &DeviceArray, stream: *mut std::ffi::c_void) -> Result<u64> {
-    // `CU_STREAM_PER_THREAD` would mean another stream on the thread that drops the array.
-    // `CU_STREAM_LEGACY` is ordered with those of all threads.
-    let stream = if stream.addr() == 2 { std::ptr::without_provenance_mut(1) } else { stream };
     // SAFETY: the caller's promise is the one that `lend` asks for.
-    Ok(unsafe { crate::backend::cuda::lend(&array.buffer, stream.cast()) }? + array.offset)
+    Ok(unsafe { crate::backend::cuda::lend(&array.buffer, for_any_thread(stream).cast()) }? + array.offset)
+}
+
+/// Takes your own memory on a CUDA card as an array in C order.
+///
+/// Whenever the array is read or written, that comes after what you have queued on `stream` by then. A run has ended
+/// on the card when it returns, so any stream may then use the result.
+///
+/// # Safety
+///
+/// `address` must be of the card's primary context, and hold the array, rounded up to a multiple of four bytes. `stream`
+/// must be a `CUstream` of that context, or one of its default streams. Both must outlive the array, and nothing else
+/// may write to the memory during a run.
+///
+/// # Errors
+///
+/// If the device is not a CUDA one, or the address is null or not a multiple of four.
+#[cfg(feature = "cuda")]
+#[expect(unsafe_code, reason = "the caller vouches for a raw address")]
+pub unsafe fn array_from_cuda(
+    device: &Device,
+    address: u64,
+    shape: &[usize],
+    dtype: DType,
+    stream: *mut std::ffi::c_void,
+) -> Result<DeviceArray> {
+    ensure!(
+        address != 0 && address.is_multiple_of(4),
+        InvalidArgument,
+        "the address {address:#x} is null or not a multiple of four; copy the array to an allocation of its own"
+    );
+    let (bytes, stream) = (DeviceArray::bytes_for(shape, dtype)?, for_any_thread(stream));
+    // SAFETY: the caller's promise is the one that `borrow` asks for, since every use of an array is waited for.
+    let buffer = unsafe { crate::backend::cuda::borrow(device.backend(), address, bytes, stream.cast()) }?;
+    Ok(DeviceArray::over(device, buffer, 0, shape, dtype))
+}
+
+/// `CU_STREAM_PER_THREAD` would mean another stream on each of our threads. `CU_STREAM_LEGACY` is ordered with those of
+/// all threads.
+#[cfg(feature = "cuda")]
+fn for_any_thread(stream: *mut std::ffi::c_void) -> *mut std::ffi::c_void {
+    if stream.addr() == 2 { std::ptr::without_provenance_mut(1) } else { stream }
 }

@@ -35,5 +35,9 @@ def run_correctness(stage: Stage, machine: Machine) -> None:
         title = f"DLPack into {PACKAGES[module]} on a delayed stream"
         stage.run_worker(title, ["delayed_stream", module], 60, obstacle=obstacle)
 
+    for module in ("torch", "cupy", "jax"):
+        obstacle = reasons(machine.lacks_package(module), machine.lacks_real_cuda(), machine.lacks_wheel())
+        stage.run_worker(f"Prox on {PACKAGES[module]}'s arrays", ["prox_on_card", module], 60, obstacle=obstacle)
+
     run_test_set(stage, machine, SANITIZER_SECONDS if machine.is_real("cuda") else 0)
     run_sanitizer(stage, machine)

@@ -14,7 +14,7 @@ from .stage import Stage, json_lines
 
 APIS = ("cuda", "vulkan")
 RECORDED_VARIABLES = ("STILLVOX_", "CUDA_VISIBLE_DEVICES", "CUDA_EMULATOR_", "VK_DRIVER_FILES", "WGPU_")
-PACKAGES = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy"}
+PACKAGES = {"numpy": "NumPy", "torch": "PyTorch", "cupy": "CuPy", "jax": "JAX"}
 # The wheel's `requires-python`.
 OLDEST_PYTHON = (3, 11)
 

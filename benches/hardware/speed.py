@@ -4,7 +4,7 @@ from .machine import APIS, Machine, reasons
 from .process import Finished
 from .record import Step
 from .stage import Stage, json_lines
-from .targets import FULL_SIDE, Measurements, judge
+from .targets import FULL_SIDE, Measurements, judge, ratio
 
 # What `stillvox bench` times its kernels on, on a card with over 6 GiB free.
 RESIDENT_SHAPE = "128,768,768"
@@ -46,6 +46,13 @@ def peer(stage: Stage, machine: Machine, name: str, worker_argument: str) -> flo
     obstacle = reasons(machine.lacks_package("cupy"), machine.lacks_real_cuda())
     step = stage.run_worker(name, ["peer_rate", worker_argument, RESIDENT_SHAPE], 45, obstacle=obstacle)
     return float(step.figures[0]["voxel_iterations_per_second"]) if step.figures else None
+
+
+def prox(stage: Stage, machine: Machine) -> float | None:
+    """A call's time over that of its kernels."""
+    obstacle = reasons(machine.lacks_package("torch"), machine.lacks_real_cuda(), machine.lacks_wheel())
+    step = stage.run_worker("Prox on 512³", ["prox_rate", "512,512,512"], 45, obstacle=obstacle)
+    return ratio(step.figures[0]["seconds"], step.figures[0]["kernel_seconds"]) if step.figures else None
 
 
 def cube_side(machine: Machine, api: str) -> int:
@@ -105,6 +112,7 @@ def run_speed(stage: Stage, machine: Machine) -> None:
     measured.cuda = bench(stage, machine, "cuda")
     measured.two_kernels = peer(stage, machine, "the two-kernel baseline", "two-kernels")
     measured.ccpi = peer(stage, machine, "CCPi's PD_TV", "ccpi")
+    measured.prox_over_kernels = prox(stage, machine)
     judge_so_far()
     measured.vulkan = bench(stage, machine, "vulkan")
     judge_so_far()

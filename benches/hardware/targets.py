@@ -17,6 +17,7 @@ class Measurements:
     vulkan: float | None = None
     two_kernels: float | None = None
     ccpi: float | None = None
+    prox_over_kernels: float | None = None
     cube_side: int = FULL_SIDE
     cube_seconds: float | None = None
 
@@ -50,5 +51,8 @@ def judge(measured: Measurements, machine: Machine) -> list[Target]:
         target("CUDA ÷ the two-kernel baseline", "at least 2.5", lambda value: value >= 2.5, baseline, no_card),
         target("CUDA ÷ CCPi's PD_TV", "over 1", lambda value: value > 1, ccpi, no_card),
         target("Vulkan ÷ CUDA", "at least 0.8", lambda value: value >= 0.8, vulkan, no_card or other_card),
+        target(
+            "Prox on 512³ ÷ its kernels", "at most 1.2", lambda value: value <= 1.2, measured.prox_over_kernels, no_card
+        ),
         target(cube_name, "at most 5", lambda value: value <= 5, cube, no_card or scaled or other_model),
     ]

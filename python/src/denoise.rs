@@ -1,18 +1,23 @@
 //! The denoiser.
 
 use std::{
+    ops::ControlFlow,
     path::PathBuf,
     sync::{Mutex, MutexGuard, TryLockError},
 };
 
-use pyo3::{prelude::*, types::PyDict};
+use pyo3::{
+    prelude::*,
+    types::{PyDict, PyTuple},
+};
 use stillvox::{
-    __private::{self, ValueKind},
-    DenoiserBuilder, Progress,
+    __private::{self, Started, ValueKind, card::View},
+    DenoiserBuilder, Progress, Sink, Source,
 };
 
 use crate::{
     arrays::PythonArray,
+    card::{self, Card},
     device::Devices,
     process::ProcessLocal,
     report::{Plan, Report},
@@ -21,7 +26,52 @@ use crate::{
 };
 
 #[pyclass(frozen, module = "stillvox._native")]
-pub struct Denoiser(ProcessLocal<Mutex<stillvox::Denoiser>>);
+pub struct Denoiser(ProcessLocal<Mutex<State>>);
+
+struct State {
+    denoiser: stillvox::Denoiser,
+    card: Card,
+    /// The last run, if it succeeded so far.
+    last: Option<Started>,
+}
+
+/// A `Reader` or a `Writer` of `_arrays.py`, or a `View` of `_card.py`.
+enum Array {
+    Host(PythonArray),
+    Card(View),
+}
+
+impl Array {
+    fn new(object: Bound<'_, PyAny>) -> Result<Self> {
+        if object.is_instance_of::<PyTuple>() {
+            card::view(&object).map(Self::Card)
+        } else {
+            PythonArray::new(object).map(Self::Host)
+        }
+    }
+}
+
+impl State {
+    /// In place, if there is no source.
+    fn start(
+        &mut self,
+        source: Option<&mut Array>,
+        sink: &mut Array,
+        observer: impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> stillvox::Result<Started> {
+        let start = |source: Option<&mut dyn Source>, sink: &mut dyn Sink| {
+            __private::start(&mut self.denoiser, source, sink, observer)
+        };
+        match (source, sink) {
+            (Some(Array::Card(source)), Array::Card(sink)) => self.card.with_both(source, sink, start),
+            (Some(Array::Host(source)), Array::Host(sink)) => {
+                source.with_source(|source| sink.with_sink(|sink| start(Some(source), sink)))
+            }
+            (None, Array::Host(array)) => array.with_sink(|array| start(None, array)),
+            _ => Err(refusal("the input and the result must both be on the card, or both on the host")),
+        }
+    }
+}
 
 /// The names of the settings that change the result.
 #[pyfunction]
@@ -51,6 +101,7 @@ fn builder(settings: &Bound<'_, PyDict>) -> Result<DenoiserBuilder> {
     if let Some(ends) = setting::<Vec<(usize, usize)>>(settings, "region")? {
         builder = builder.region(&ends.iter().map(|&(start, end)| start..end).collect::<Vec<_>>());
     }
+    __private::set_inner_step(&mut builder, setting(settings, "is_inner_step")?.unwrap_or_default());
     __private::set_offset(&mut builder, setting(settings, "offset")?);
     with_resources(builder.warm_start(setting(settings, "warm_start")?.unwrap_or_default()), settings)
 }
@@ -64,11 +115,33 @@ pub fn with_resources(builder: DenoiserBuilder, settings: &Bound<'_, PyDict>) ->
 }
 
 /// Threads take turns in Python, so only a callback of the run itself can find it busy.
-fn idle(denoiser: &Mutex<stillvox::Denoiser>) -> stillvox::Result<MutexGuard<'_, stillvox::Denoiser>> {
-    denoiser.try_lock().or_else(|error| match error {
+fn idle(state: &Mutex<State>) -> stillvox::Result<MutexGuard<'_, State>> {
+    state.try_lock().or_else(|error| match error {
         TryLockError::Poisoned(poisoned) => Ok(poisoned.into_inner()),
         TryLockError::WouldBlock => Err(refusal("this denoiser is in the middle of a run; use another")),
     })
+}
+
+impl Denoiser {
+    /// Asks something of an input, without the GIL.
+    fn ask<T: Send>(
+        &self,
+        source: Bound<'_, PyAny>,
+        question: impl FnOnce(&mut stillvox::Denoiser, &mut dyn Source) -> stillvox::Result<T> + Send,
+    ) -> PyResult<T> {
+        let (py, state) = (source.py(), self.0.get()?);
+        called(py, || {
+            let mut source = Array::new(source)?;
+            let answer = py.detach(|| {
+                let State { denoiser, card, .. } = &mut *idle(state)?;
+                match &mut source {
+                    Array::Host(array) => array.with_source(|source| question(denoiser, source)),
+                    Array::Card(view) => card.with_source(view, |source| question(denoiser, source)),
+                }
+            });
+            Ok(answer?)
+        })
+    }
 }
 
 #[pymethods]
@@ -77,64 +150,70 @@ impl Denoiser {
     fn new(py: Python<'_>, settings: &Bound<'_, PyDict>, devices: &Devices) -> PyResult<Self> {
         called(py, || {
             let (builder, devices) = (builder(settings)?, devices.all()?);
-            Ok(Self(ProcessLocal::new(Mutex::new(py.detach(|| builder.build_on(devices))?))))
+            let (denoiser, card) = (py.detach(|| builder.build_on(devices))?, Card::new(devices[0].clone()));
+            Ok(Self(ProcessLocal::new(Mutex::new(State { denoiser, card, last: None }))))
         })
     }
 
-    fn run(
+    /// With no source it runs in place, and with no weights it keeps those that it has.
+    fn start(
         &self,
         py: Python<'_>,
-        source: Bound<'_, PyAny>,
+        source: Option<Bound<'_, PyAny>>,
         sink: Bound<'_, PyAny>,
+        weights: Option<Vec<f64>>,
         progress: Option<Py<PyAny>>,
-    ) -> PyResult<Report> {
+    ) -> PyResult<()> {
         called(py, || {
-            let (denoiser, mut source, mut sink) = (self.0.get()?, PythonArray::new(source)?, PythonArray::new(sink)?);
-            let report = watched(py, progress, |observer| {
+            let (state, mut source, mut sink) = (self.0.get()?, source.map(Array::new).transpose()?, Array::new(sink)?);
+            watched(py, progress, |observer| {
+                let state = &mut *idle(state)?;
+                state.last = None;
+                weights.iter().try_for_each(|weights| state.denoiser.set_weights(weights))?;
                 let observer = |progress: Progress| observer("denoising", progress.fraction());
-                source.with_source(|source| {
-                    sink.with_sink(|sink| idle(denoiser)?.run_with_progress(source, sink, observer))
-                })
-            });
-            report.map(Report::from)
+                state.last = Some(state.start(source.as_mut(), &mut sink, observer)?);
+                Ok(())
+            })
         })
     }
 
-    fn choose_weight(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<f64> {
-        called(py, || {
-            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
-            Ok(py.detach(|| idle(denoiser)?.choose_weight(&mut source))?)
-        })
+    /// Waits for the last run. There is no report if that failed.
+    fn report(&self, py: Python<'_>) -> PyResult<Option<Report>> {
+        let state = self.0.get()?;
+        let finish = || {
+            let State { denoiser, last, .. } = &*idle(state)?;
+            last.as_ref().map(|last| __private::finish(denoiser, last)).transpose()
+        };
+        called(py, || Ok(py.detach(finish)?.map(Report::from)))
     }
 
-    fn choose_weights(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<Vec<f64>> {
-        called(py, || {
-            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
-            Ok(py.detach(|| idle(denoiser)?.choose_weights(&mut source))?)
-        })
+    fn variation(&self, source: Bound<'_, PyAny>) -> PyResult<f64> {
+        self.ask(source, __private::variation)
     }
 
-    fn choose_settings(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<Vec<(&'static str, String)>> {
-        called(py, || {
-            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
-            Ok(py.detach(|| __private::choose_settings(&*idle(denoiser)?, &mut source))?)
-        })
+    fn choose_weight(&self, source: Bound<'_, PyAny>) -> PyResult<f64> {
+        self.ask(source, |denoiser, source| denoiser.choose_weight(source))
     }
 
-    fn choose_offset(&self, py: Python<'_>, source: Bound<'_, PyAny>) -> PyResult<f64> {
-        called(py, || {
-            let (denoiser, mut source) = (self.0.get()?, PythonArray::new(source)?);
-            Ok(py.detach(|| __private::choose_offset(&*idle(denoiser)?, &mut source))?)
-        })
+    fn choose_weights(&self, source: Bound<'_, PyAny>) -> PyResult<Vec<f64>> {
+        self.ask(source, |denoiser, source| denoiser.choose_weights(source))
+    }
+
+    fn choose_settings(&self, source: Bound<'_, PyAny>) -> PyResult<Vec<(&'static str, String)>> {
+        self.ask(source, |denoiser, source| __private::choose_settings(denoiser, source))
+    }
+
+    fn choose_offset(&self, source: Bound<'_, PyAny>) -> PyResult<f64> {
+        self.ask(source, |denoiser, source| __private::choose_offset(denoiser, source))
     }
 
     fn weight_sample(&self, py: Python<'_>, shape: Vec<usize>) -> PyResult<Vec<Vec<usize>>> {
-        let denoiser = self.0.get()?;
-        called(py, || Ok(py.detach(|| __private::weight_sample(&*idle(denoiser)?, &shape))?))
+        let state = self.0.get()?;
+        called(py, || Ok(py.detach(|| __private::weight_sample(&idle(state)?.denoiser, &shape))?))
     }
 
     fn plan(&self, py: Python<'_>, shape: Vec<usize>, input: &str, output: &str) -> PyResult<Plan> {
-        let denoiser = self.0.get()?;
-        called(py, || Ok(py.detach(|| idle(denoiser)?.plan(&shape, input.parse()?, output.parse()?))?.into()))
+        let state = self.0.get()?;
+        called(py, || Ok(py.detach(|| idle(state)?.denoiser.plan(&shape, input.parse()?, output.parse()?))?.into()))
     }
 }

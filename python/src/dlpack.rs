@@ -1,13 +1,14 @@
-//! Lends a staged array to other libraries through DLPack, in its 0.x and 1.0 forms.
+//! DLPack, in its 0.x and 1.0 forms: lending a staged array to other libraries, and reading what they lend.
 #![expect(unsafe_code, reason = "DLPack is a C interface")]
 
 use std::{
     ffi::{CStr, c_void},
     ptr::{self, NonNull},
+    slice,
     sync::Arc,
 };
 
-use pyo3::{ffi, prelude::*, types::PyCapsule};
+use pyo3::{exceptions::PyBufferError, ffi, prelude::*, types::PyCapsule};
 use stillvox::{__private::with_element, DeviceArray, interop};
 
 use crate::{
@@ -129,6 +130,45 @@ fn export<'py>(
         capsule(py, Loan { managed: Versioned { version: [1, 0], context, deleter: delete, flags: 0, tensor }, kept })
     } else {
         capsule(py, Loan { managed: Legacy { tensor, context, deleter: delete }, kept })
+    }
+}
+
+/// What a capsule says of its array.
+#[derive(IntoPyObject)]
+pub struct Description {
+    address: u64,
+    /// DLPack's code for the kind of number, its bits, and its lanes.
+    dtype: (u8, u8, u16),
+    shape: Vec<i64>,
+    /// In samples. An array in C order need not give them.
+    strides: Option<Vec<i64>>,
+    /// Whether writing to it would be forbidden, or would change only a copy.
+    is_read_only: bool,
+}
+
+/// The capsule is not claimed, so its array lives for as long as it does.
+#[pyfunction]
+pub fn describe_capsule(capsule: &Bound<'_, PyCapsule>) -> PyResult<Description> {
+    const READ_ONLY_OR_COPIED: u64 = 0b11;
+    // SAFETY: a capsule of either name holds that struct, which starts with its version if it has one. The shape and
+    // any strides have `ndim` entries.
+    unsafe {
+        let (tensor, flags) = match capsule.pointer_checked(Some(Versioned::NAME)) {
+            Ok(pointer) if pointer.cast::<u32>().read() != 1 => {
+                return Err(PyBufferError::new_err("the array comes in a DLPack version other than 1"));
+            }
+            Ok(pointer) => (&pointer.cast::<Versioned>().as_ref().tensor, pointer.cast::<Versioned>().as_ref().flags),
+            Err(_) => (&capsule.pointer_checked(Some(Legacy::NAME))?.cast::<Legacy>().as_ref().tensor, 0),
+        };
+        let listed =
+            |start: *mut i64| (!start.is_null()).then(|| slice::from_raw_parts(start, tensor.ndim as usize).to_vec());
+        Ok(Description {
+            address: tensor.data.addr() as u64 + tensor.byte_offset,
+            dtype: (tensor.code, tensor.bits, tensor.lanes),
+            shape: listed(tensor.shape).unwrap_or_default(),
+            strides: listed(tensor.strides),
+            is_read_only: flags & READ_ONLY_OR_COPIED != 0,
+        })
     }
 }
 

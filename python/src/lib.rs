@@ -6,6 +6,7 @@
 
 mod arrays;
 mod batches;
+mod card;
 mod denoise;
 mod device;
 mod dlpack;
@@ -22,9 +23,10 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batches::Batches,
+        card::{Mark, card_stream},
         denoise::{Denoiser, problem_settings},
         device::{Devices, host_budget, list_devices},
-        dlpack::Array,
+        dlpack::{Array, describe_capsule},
         files::{File, denoise_file},
         runtime::run_command,
         staging::{Loader, Producer, channel, set_budgets},

@@ -16,6 +16,7 @@ from ._file_array import FileArray
 from ._file_array import open as open
 from ._native import VERSION as __version__
 from ._options import Options, Plan, Report
+from ._prox import Prox
 from ._runtime import DeviceError, NotConvergedError
 from .staging import Batch, Field, Loader, stage
 
@@ -31,6 +32,7 @@ __all__ = [
     "NotConvergedError",
     "Options",
     "Plan",
+    "Prox",
     "Report",
     "__version__",
     "denoise",

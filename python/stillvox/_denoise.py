@@ -11,11 +11,26 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _arrays, _devices, _native, _overlap
 from ._arrays import Reader, Sliceable, Writer
+from ._card import Card, View, card_of
+from ._frameworks import Tensor, is_jax
 from ._labels import layout_of
-from ._options import Options, Plan, Report, Weight, axes_of, checked, chosen_options, leaves_a_choice, region_of
+from ._options import (
+    Options,
+    Plan,
+    Report,
+    Weight,
+    axes_of,
+    checked,
+    chosen_options,
+    leaves_a_choice,
+    native_denoiser,
+    region_of,
+    report_from,
+)
 from ._runtime import check_unsigned, saying_things_once, size
 
 Out = TypeVar("Out", bound=Sliceable)
+Answer = TypeVar("Answer")
 Input: TypeAlias = Sliceable | ArrayLike
 Progress: TypeAlias = Callable[[float], object] | None
 
@@ -39,6 +54,7 @@ class Denoiser:
     def _start(self, options: dict[str, Any]) -> None:
         self._options, self._process, self._turn = options, os.getpid(), threading.RLock()
         self._built = None
+        self._card: Card | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self._options
@@ -56,10 +72,20 @@ class Denoiser:
 
     def _build(self, **changes: object) -> _native.Denoiser:
         settings: dict[str, Any] = self._options | changes
-        settings |= {name: size(settings.get(name)) for name in ("device_memory", "host_memory")}
+        if isinstance(card := changes.get("card"), Card):
+            return native_denoiser(settings, card.devices)
         devices = _devices.opened(settings.get("device"), settings.get("threads"), settings.get("fallback", False))
-        with saying_things_once("line"):
-            return _native.Denoiser(settings, devices)
+        return native_denoiser(settings, devices)
+
+    def _card_for(self, array: object) -> Card | None:
+        """A JAX array is left to NumPy, which can read it from any device."""
+        if is_jax(array) or (number := card_of(array)) is None:
+            return None
+        if self._process != os.getpid():
+            self._start(self._options)
+        if self._card is None or self._card.number != number:
+            self._card = Card(number, self._options.get("device"))
+        return self._card
 
     @contextmanager
     def _native_for(
@@ -84,9 +110,11 @@ class Denoiser:
     def run(self, array: Input, *, out: Out, progress: Progress = None) -> Out: ...
     def run(self, array: Input, *, out: Sliceable | None = None, progress: Progress = None) -> Sliceable:
         """As `denoise`, and sets `report`."""
-        source, self.report = _arrays.sliceable(array), None
-        region = region_of(self._options, source.shape)
-        shape = tuple(end - start for start, end in region) if region else tuple(source.shape)
+        self.report = None
+        if (card := self._card_for(array)) is not None:
+            return cast(Sliceable, self._run_on_card(card, array, out, progress))
+        source = _arrays.sliceable(array)
+        region, shape = region_of(self._options, source.shape), self._result_shape(source.shape)
         dtype = _arrays.result_type(self._options.get("dtype"), source.dtype)
         is_watched = False
         if out is None:
@@ -108,41 +136,72 @@ class Denoiser:
             _overlap.watching(source, read, out) if is_watched else nullcontext(),
         ):
             writer = Writer(results, room)
-            facts = native.run(
-                Reader(source, room), writer, None if progress is None else lambda _, done: progress(done)
-            )
+            native.start(Reader(source, room), writer, None, _observer(progress))
             writer.flush()
+            report = report_from(native)
         if results is not out:
             _arrays.copy_into(out, results)
-        self.report = Report(plan=Plan(**facts.pop("plan")), **facts)
+        self._finish(report, progress)
+        return out
+
+    def _finish(self, report: Report | None, progress: Progress) -> None:
+        self.report = report
         if progress is not None:
             progress(1.0)
-        return out
+
+    def _result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        region = region_of(self._options, shape)
+        return tuple(end - start for start, end in region) if region else tuple(shape)
+
+    def _run_on_card(self, card: Card, array: Tensor, out: Tensor | None, progress: Progress) -> Tensor:
+        reports: list[Report | None] = []
+
+        def result_of(source: View, sink: View | None) -> tuple[tuple[int, ...], str]:
+            shape, dtype = (
+                self._result_shape(source.shape),
+                _arrays.result_type(self._options.get("dtype"), _type_of(source)),
+            )
+            if sink is not None:
+                _check_result(sink.shape, _type_of(sink), shape, dtype if "dtype" in self._options else None)
+            return shape, dtype.name
+
+        def work(source: View, sink: View) -> None:
+            with self._native_for(source.shape, card=card) as (native, _):
+                native.start(source, sink, None, _observer(progress))
+                reports.append(report_from(native))
+
+        result = card.transform(array, out, result_of, work)
+        self._finish(reports[0], progress)
+        return result
 
     def choose_weight(self, array: Input) -> float:
         """The first of `choose_weights`, which is the only one unless there are several channels."""
-        with self._sampling(array) as (native, reader):
-            return native.choose_weight(reader)
+        return self._ask(array, _native.Denoiser.choose_weight)
 
     def choose_weights(self, array: Input) -> list[float]:
         """The weight that a run would use for each channel. Automatic ones come from a fixed sample, so it is quick."""
-        with self._sampling(array) as (native, reader):
-            return native.choose_weights(reader)
+        return self._ask(array, _native.Denoiser.choose_weights)
 
     def _choose_options(self, array: Input) -> dict[str, Any]:
         """The options that give this denoiser's result, and leave nothing to choose."""
-        with self._sampling(array) as (native, reader):
-            return chosen_options(dict(native.choose_settings(reader)))
+        return chosen_options(dict(self._ask(array, _native.Denoiser.choose_settings)))
 
-    @contextmanager
-    def _sampling(self, array: Input) -> Iterator[tuple[_native.Denoiser, Reader]]:
+    def _ask(self, array: Input, question: Callable[[_native.Denoiser, Reader | View], Answer]) -> Answer:
+        """A denoiser of its own samples the array, which leaves this one's buffers and warm start alone."""
+        if (card := self._card_for(array)) is not None:
+
+            def ask_on_card(view: View) -> Answer:
+                _type_of(view)
+                with Denoiser(**self._options)._native_for(view.shape, card=card) as (native, _):
+                    return question(native, view)
+
+            return card.read(array, ask_on_card)
         source = _arrays.sliceable(array)
-        # One of its own leaves this one's buffers and warm start alone.
         chooser = Denoiser(**(self._options | self._layout_of(source)))
         if _arrays.chunks_of(source) and leaves_a_choice(self._options):
             source = _arrays.Sampled.of(source, chooser._weight_sample(source.shape))
         with chooser._native_for(source.shape) as (native, _):
-            yield native, Reader(source)
+            return question(native, Reader(source))
 
     def _layout_of(self, source: object) -> dict[str, Any]:
         with saying_things_once("line"):
@@ -173,14 +232,33 @@ class Denoiser:
         self._start(self._options)
 
 
+def _observer(progress: Progress) -> Callable[[str, float], object] | None:
+    return None if progress is None else lambda _, done: progress(done)
+
+
+def _type_of(view: View) -> np.dtype[Any]:
+    if not view.dtype.startswith(("int", "uint", "float")) or view.dtype.startswith("float8"):
+        raise TypeError(
+            f"samples must be integers or real numbers that NumPy has, not {view.dtype}; convert them to float32"
+        )
+    return np.dtype(view.dtype)
+
+
 def _check_out(out: Sliceable, shape: tuple[int, ...], wanted: np.dtype[Any] | None) -> np.dtype[Any]:
     if _arrays.sliceable(out) is not out or not hasattr(out, "__setitem__"):
         raise TypeError(f"out must be a NumPy array or slice like one, unlike a {type(out).__name__}")
-    if tuple(out.shape) != shape:
-        raise ValueError(f"out has the shape {tuple(out.shape)}, and the result has {shape}")
+    dtype = _check_result(out.shape, out.dtype, shape, wanted)
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only")
-    dtype = _arrays.result_type(out.dtype, out.dtype)
+    return dtype
+
+
+def _check_result(
+    out_shape: Sequence[int], out_type: np.dtype[Any], shape: tuple[int, ...], wanted: np.dtype[Any] | None
+) -> np.dtype[Any]:
+    if tuple(out_shape) != shape:
+        raise ValueError(f"out has the shape {tuple(out_shape)}, and the result has {shape}")
+    dtype = _arrays.result_type(out_type, out_type)
     if wanted is not None and wanted != dtype:
         raise ValueError(f"out is {dtype}, and dtype is {wanted}; leave dtype out")
     return dtype
@@ -206,7 +284,8 @@ def denoise(
 
     Args:
         array: A NumPy array, or a memmap, an h5py dataset, a Zarr array or a file from `open`, which is read in
-            slabs. A file brings its own axes and spacing, and an xarray's names give its axes.
+            slabs. A file brings its own axes and spacing, and an xarray's names give its axes. An array of PyTorch or
+            CuPy on a CUDA card is denoised on that card.
         weight: The strength, in the data's own units, or a list with one for each channel. "auto" chooses them from
             the noise, and 0 copies.
         out: Where the result goes, of the same kinds. It may be `array` itself.
@@ -214,7 +293,8 @@ def denoise(
         options: `model`, `iterations`, `spacing`, `channel_axis`, `device` and the rest of `Options`.
 
     Returns:
-        `out`, or else a new array of the input's type. A `Denoiser` also reports the error.
+        `out`, or else a new array of the input's type. That is NumPy's, unless the input is denoised on its own card.
+        A `Denoiser` also reports the error.
     """
     result: Sliceable = Denoiser(weight, **options).run(array, out=cast(Any, out), progress=progress)
     return result

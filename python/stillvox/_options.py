@@ -8,13 +8,14 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from numpy.typing import DTypeLike
 
-from ._runtime import check_unsigned
+from . import _native
+from ._runtime import check_unsigned, saying_things_once, size
 
 Weight: TypeAlias = float | Sequence[float] | Literal["auto"] | None
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `denoise`, `Denoiser` and `dask.denoise`. `None` is the default."""
+    """The keywords of `denoise`, `Denoiser`, `Prox` and `dask.denoise`. `None` is the default."""
 
     model: Literal["tv", "tgv", "auto"]
     """tv, the default, suits flat regions, and tgv smooth ones. auto chooses it, the noise, weights and iterations."""
@@ -122,6 +123,18 @@ def checked(options: Options, **more: object) -> dict[str, Any]:
         raise ValueError("give axes or channel_axis, not both")
     check_unsigned(iterations=given.get("iterations"), threads=given.get("threads"))
     return given
+
+
+def native_denoiser(settings: dict[str, Any], devices: _native.Devices) -> _native.Denoiser:
+    budgets = {name: size(settings.get(name)) for name in ("device_memory", "host_memory")}
+    with saying_things_once("line"):
+        return _native.Denoiser(settings | budgets, devices)
+
+
+def report_from(native: _native.Denoiser) -> Report | None:
+    """Waits for its last run."""
+    facts = native.report()
+    return None if facts is None else Report(plan=Plan(**facts.pop("plan")), **facts)
 
 
 def is_named(options: dict[str, Any], name: str, word: str) -> bool:

@@ -49,7 +49,8 @@ INLINE void emit_window(const Ring& ring, const Params& params, u32 channels) {
                     save(3 + params.has_y, ring.ahead[site.single]);
                 }
             } else {
-                packed_samples |= encode(params, ring.u[site.here] * params.scale) << (i % per_word * params.sample_bits);
+                float result = result_for(ring.f[site.single], ring.u[site.here] * params.scale);
+                packed_samples |= encode(params, result) << (i % per_word * params.sample_bits);
                 Sums own = certify(ring, params, channels, site, i < window_voxels(params));
                 sum = {sum.twice_gap + own.twice_gap, sum.squared_change + own.squared_change};
             }

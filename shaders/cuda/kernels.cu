@@ -8,6 +8,7 @@
 #include "emit.cu"
 #include "iterate.cu"
 #include "load.cu"
+#include "restride.cu"
 #include "tgv.cu"
 #include "tgv_kernels.cu"
 #include "unpack.cu"

@@ -20,7 +20,8 @@ INLINE void load_window(const Ring& ring, const Params& params, u32 channels) {
             continue;
         }
         if (params.carry >= DUAL) {
-            set_dual(ring, params.has_y, here, {restored(0), restored(1 + params.has_y), restored(1)});
+            auto dual = [&](u32 field) { return warmed(params, restored(field), params.sigma); };
+            set_dual(ring, params.has_y, here, {dual(0), dual(1 + params.has_y), dual(1)});
         } else {
             set_dual(ring, params.has_y, here, {0.0f, 0.0f, 0.0f});
         }

@@ -116,6 +116,20 @@ INLINE Site site_of_sample(const Params& params, u32 channels, u32 index) {
     return in_channel(params, site_at(params, unpack(params, index % voxels)), index / voxels);
 }
 
+// A run that is only queued cannot refuse an input that is not finite. So its result is NaN there, and what it
+// leaves in the fields does not spoil the next run.
+INLINE bool is_finite(float value) {
+    return fabsf(value) <= 3.4028235e38f;
+}
+
+INLINE float result_for(float data, float result) {
+    return is_finite(data) ? result : __uint_as_float(0x7fc00000u);
+}
+
+INLINE float warmed(const Params& params, float field, float gain) {
+    return params.carry != DUAL ? field : is_finite(field) ? field * gain : 0.0f;
+}
+
 INLINE Vec3 dual_at(const Ring& ring, bool has_y, u32 index) {
     return {ring.px[index], has_y ? ring.py[index] : 0.0f, ring.pz[index]};
 }

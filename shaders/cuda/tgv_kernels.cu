@@ -160,7 +160,9 @@ KERNEL_OF_FEW_BLOCKS(2) tgv_load(TgvRing ring, Params params) {
         float data = __uint_as_float(ring.inbox[i]) * params.scale;
         ring.scalars[here] = data;
         fields.each_carried(here, [&](Global<float> field, u32 index, u32 carry) {
-            field[index] = params.carry >= carry ? __uint_as_float(ring.inbox[word += n]) : 0.0f;
+            // The fields before v are the dual ones.
+            float gain = word < i + (params.has_y ? 9 : 5) * n ? params.sigma : params.v_step;
+            field[index] = params.carry >= carry ? warmed(params, __uint_as_float(ring.inbox[word += n]), gain) : 0.0f;
         });
         if (params.carry != STATE) {
             float start = starting_value(params.pointwise, params.pointwise.flags, data);
@@ -210,7 +212,7 @@ KERNEL_OF_FEW_BLOCKS(2) tgv_emit(TgvRing ring, Params params) {
             }
         });
         if (params.carry != STATE) {
-            ring.outbox[i] = __float_as_uint(fields.scalar(RING_U, site.here) * params.scale);
+            ring.outbox[i] = __float_as_uint(result_for(ring.scalars[site.here], fields.scalar(RING_U, site.here) * params.scale));
             sum.add(tgv_certify(fields, site));
         }
     }

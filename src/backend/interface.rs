@@ -30,6 +30,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Queues the commands and returns at once. Their buffers stay alive until they are done.
     fn submit(&self, commands: Checked) -> Result<Fence>;
 
+    /// As [`submit`](Self::submit), for a caller that has nothing else to do. The work may be done before this returns.
+    fn submit_alone(&self, commands: Checked) -> Result<Fence> {
+        self.submit(commands)
+    }
+
     /// Resolves when the submission is done. If that or any earlier one failed, so does this.
     fn wait<'a>(&'a self, fence: &'a Fence) -> Waiting<'a>;
 
@@ -59,5 +64,10 @@ impl dyn Backend + '_ {
     /// Checks the commands, and [submits](Backend::submit) them.
     pub fn enqueue(&self, commands: Vec<Command>) -> Result<Fence> {
         self.submit(Checked::new(commands)?)
+    }
+
+    /// The same for [`submit_alone`](Backend::submit_alone).
+    pub fn enqueue_alone(&self, commands: Vec<Command>) -> Result<Fence> {
+        self.submit_alone(Checked::new(commands)?)
     }
 }

@@ -9,6 +9,8 @@ use crate::kernel::{Blocking, Fields, GpuKernel, RingLayout};
 pub(crate) struct Limits {
     /// The largest buffer that a kernel can be given.
     pub max_buffer_bytes: u64,
+    /// The largest that is only copied from and to.
+    pub max_array_bytes: u64,
     /// Whether device buffers come out of the host's RAM.
     pub shares_host_memory: bool,
     /// Inboxes, and outboxes, worth having: two where copies run beside kernels, and none where
@@ -84,6 +86,7 @@ impl Limits {
         let launch_work = if is_discrete { 1 << 30 } else { submission_work as usize };
         Self {
             max_buffer_bytes: max_buffer_bytes.min(Self::GPU_BUFFER_BYTES),
+            max_array_bytes: max_buffer_bytes,
             shares_host_memory: !is_discrete,
             mailboxes: 1,
             // Shared memory is not pinned, and only a whole staging buffer can stand in for a mailbox.

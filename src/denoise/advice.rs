@@ -21,7 +21,6 @@ fn is_first(given: &AtomicBool) -> bool {
 
 impl Advice {
     /// Leaves out the advice to iterate more.
-    #[cfg(feature = "files")]
     pub fn skip_iterations(&self) {
         self.iterations.store(true, Ordering::Relaxed);
     }

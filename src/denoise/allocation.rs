@@ -86,8 +86,9 @@ impl Allocation {
             self.release(devices);
             last = None;
             if failure.refusal.error.kind() == ErrorKind::OutOfMemory {
-                let half =
-                    failure.device().map_or(plan.host_bytes, |index| plan.device_plans[index].device_bytes()) / 2;
+                let half = failure.device().map_or(plan.host_bytes / 2, |index| {
+                    plan.device_plans[index].device_bytes().midpoint(workload.held.device)
+                });
                 log::log!(level, "{}; planning again with {}", failure.refusal.error.without_hints(), Size::from(half));
                 self.is_cut_back = true;
                 let bytes = std::mem::replace(failure.budget(&mut budgets), half);

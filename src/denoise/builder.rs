@@ -29,6 +29,7 @@ pub struct DenoiserBuilder {
     kernel: Option<String>,
     pub(crate) offset: Option<f64>,
     pub(crate) avoids_scratch: bool,
+    pub(crate) is_inner_step: bool,
 }
 
 /// The settings, checked.
@@ -47,6 +48,9 @@ pub(super) struct Settings {
     pub offset: Option<f64>,
     /// Whether the state between passes must stay in memory, since the scratch folder has no room for it.
     pub avoids_scratch: bool,
+    /// Whether the runs are the steps of another solver. They are then [only queued](super::queued) where that is
+    /// possible, and nobody is advised to iterate more.
+    pub is_inner_step: bool,
 }
 
 impl DenoiserBuilder {
@@ -60,7 +64,8 @@ impl DenoiserBuilder {
 
     /// Whether each run starts from the dual field that the last one of the same shape ended with.
     /// Where the inputs are alike, as in an iterative reconstruction, it needs fewer iterations.
-    /// The field takes 24 bytes a voxel, or 96 with TGV, in a scratch file if that is over half the host budget.
+    /// The field takes 24 bytes a voxel, or 96 with TGV. It stays on a GPU whose budget has room for it. Otherwise it is
+    /// kept on the host, or in a scratch file if it is over half the host budget.
     pub fn warm_start(mut self, warm: bool) -> Self {
         self.warm_start = warm;
         self
@@ -124,6 +129,7 @@ impl DenoiserBuilder {
             kernel,
             offset: self.offset,
             avoids_scratch: self.avoids_scratch,
+            is_inner_step: self.is_inner_step,
             overrides: Overrides::from_env()?,
             problem: self.problem.clone(),
             warm_start: self.warm_start,

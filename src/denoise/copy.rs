@@ -28,7 +28,7 @@ pub(super) fn run(
     problem: &Problem,
     host_budget: u64,
     wanted: &Region,
-    Endpoints { source, output: destination }: &mut Endpoints<'_>,
+    Endpoints { source, output: destination, .. }: &mut Endpoints<'_>,
     observer: &mut Observer<'_>,
 ) -> Result<Certificate> {
     let shape = region_shape(wanted);

@@ -17,7 +17,8 @@ use super::{
     plan::Plan,
     problem::wanted_region,
     report::{Observer, Progress, Report},
-    solve::Solver,
+    run::Destination,
+    solve::{Outcome, Solver},
     weight::{self, Chosen},
 };
 use crate::{
@@ -25,6 +26,7 @@ use crate::{
     backend::{IN_BROWSER, block_on},
     error::{ErrorKind, Result, ensure, lock},
     kernel::InOut,
+    volume::InPlace,
 };
 
 /// Denoises an array of one to three dimensions, of any layout, with the default settings.
@@ -85,8 +87,8 @@ pub fn denoise<T: Element, D: Dimension>(
 /// # Ok::<(), stillvox::Error>(())
 /// ```
 pub struct Denoiser {
-    solver: Solver,
-    advice: Arc<Advice>,
+    pub(super) solver: Solver,
+    pub(super) advice: Arc<Advice>,
 }
 
 impl Denoiser {
@@ -141,9 +143,30 @@ impl Denoiser {
             return Ok(Chosen { choice, iterations: None, sees_shot_noise: false, changes_little: false });
         }
         self.solver.typical_problem(source.shape(), InOut::both(source.dtype()))?;
-        let chosen = weight::choose(settings, self.sampling_bytes(), source)?;
+        let chosen = weight::choose(settings, self.solver.devices.spare_host_bytes(), source)?;
         self.advice.on_choice(&settings.problem, &chosen);
         Ok(chosen)
+    }
+
+    /// Changes the weight for the runs that follow. The buffers are kept, and so is a
+    /// [warm start](DenoiserBuilder::warm_start), which is scaled to suit.
+    ///
+    /// # Errors
+    ///
+    /// If the weight is negative or not finite. The old one then stays.
+    pub fn set_weight(&mut self, weight: f64) -> Result<()> {
+        self.set_weights(&[weight])
+    }
+
+    /// As [`set_weight`](Self::set_weight), with one for each channel.
+    ///
+    /// # Errors
+    ///
+    /// As for that, and if coupled channels are given different weights.
+    pub fn set_weights(&mut self, weights: &[f64]) -> Result<()> {
+        let problem = &mut self.solver.settings.problem;
+        let old = problem.weight.replace(weights.into());
+        problem.check_weights().inspect_err(|_| problem.weight = old)
     }
 
     /// Forgets what a [warm start](DenoiserBuilder::warm_start) has kept, so that the next run is cold.
@@ -159,6 +182,47 @@ impl Denoiser {
     /// first; or if the source, the sink or every device fails. The sink is then partly written.
     pub fn run(&mut self, source: &mut dyn Source, sink: &mut dyn Sink) -> Result<Report> {
         self.run_with_progress(source, sink, |_| ControlFlow::Continue(()))
+    }
+
+    /// Denoises an [`ArrayViewMut`](ndarray::ArrayViewMut) or a [`DeviceArray`](crate::DeviceArray) into itself, with
+    /// the bits that [`run`](Self::run) gives.
+    ///
+    /// That needs no copy if the [plan](Self::plan) has one tile and one pass on one device. Otherwise, and with a
+    /// tolerance, the input first goes to a file in the [scratch](DenoiserBuilder::scratch) folder.
+    ///
+    /// ```
+    /// use stillvox::{Denoiser, Device};
+    ///
+    /// let mut estimate = ndarray::array![0_f32, 10.0];
+    /// let mut denoiser = Denoiser::builder().warm_start(true).build(&Device::open("auto")?)?;
+    /// for weight in [1.0, 2.0] {
+    ///     denoiser.set_weight(weight)?;
+    ///     denoiser.run_in_place(&mut estimate.view_mut())?;
+    /// }
+    /// assert!((estimate[0] - 3.0).abs() < 0.05);
+    /// # Ok::<(), stillvox::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run), after which the array may be partly denoised; or if it is any other kind of sink.
+    pub fn run_in_place(&mut self, array: &mut dyn Sink) -> Result<Report> {
+        Ok(self.run_on(None, array, &mut |_| ControlFlow::Continue(()))?.report)
+    }
+
+    /// In place, if there is no source.
+    pub(super) fn run_on(
+        &mut self,
+        source: Option<&mut dyn Source>,
+        sink: &mut dyn Sink,
+        observer: &mut Observer<'_>,
+    ) -> Result<Outcome> {
+        if let Some(source) = source {
+            return block_on(self.solve(source, (sink, Destination::Sink), &mut (), observer));
+        }
+        let array = Mutex::new(sink);
+        let (mut source, mut sink) = (InPlace::new(&array), InPlace::new(&array));
+        block_on(self.solve(&mut source, (&mut sink, Destination::InPlace), &mut (), observer))
     }
 
     /// As [`run`](Self::run), calling `observer` on this thread as work completes. It cancels the
@@ -203,13 +267,26 @@ impl Denoiser {
         journal: &mut dyn Journal,
         observer: &mut Observer<'_>,
     ) -> Result<Report> {
+        Ok(self.solve(source, (sink, Destination::Sink), journal, observer).await?.report)
+    }
+
+    async fn solve(
+        &mut self,
+        source: &mut dyn Source,
+        (sink, destination): (&mut dyn Sink, Destination),
+        journal: &mut dyn Journal,
+        observer: &mut Observer<'_>,
+    ) -> Result<Outcome> {
         let started = Instant::now();
         // A mistake should show before the weight is chosen, which takes a while.
-        self.solver.check_endpoints(source, sink)?;
+        self.solver.check_endpoints(source, sink, destination)?;
         let parameters = self.settle_parameters(source, journal)?;
-        let (report, accuracy) = self.solver.run(parameters, source, sink, journal, observer).await?;
-        self.advice.on_result(&self.solver.settings.problem, &report, &accuracy);
-        Ok(Report { elapsed: started.elapsed(), ..report })
+        let mut outcome = self.solver.run(parameters, source, (sink, destination), journal, observer).await?;
+        if self.solver.log.is_empty() {
+            self.advice.on_result(&self.solver.settings.problem, &outcome.report, &outcome.accuracy);
+        }
+        outcome.report.elapsed = started.elapsed();
+        Ok(outcome)
     }
 
     /// The parameters that the journal has. If it has none, this chooses them and begins it.
@@ -241,12 +318,7 @@ impl Denoiser {
             return Ok(offset);
         }
         let wanted = wanted_region(settings, source.shape())?;
-        offset::choose(&settings.problem, source, &wanted, self.sampling_bytes())
-    }
-
-    /// The buffer for reading the source before a run. It fits beside the buffers that the last run has left.
-    fn sampling_bytes(&self) -> u64 {
-        (self.solver.devices.host_budget / 8).min(16 << 20)
+        offset::choose(&settings.problem, source, &wanted, self.solver.devices.spare_host_bytes())
     }
 }
 
@@ -349,6 +421,10 @@ impl DenoiserBuilder {
             InvalidArgument,
             "a browser has no threads for several devices; use one"
         );
-        Ok(Denoiser { solver: Solver::new(self.check()?, devices)?, advice: Arc::default() })
+        let advice = Advice::default();
+        if self.is_inner_step {
+            advice.skip_iterations();
+        }
+        Ok(Denoiser { solver: Solver::new(self.check()?, devices)?, advice: advice.into() })
     }
 }

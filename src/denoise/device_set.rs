@@ -88,6 +88,11 @@ impl DeviceSet {
         Budgets { host: self.host_budget, devices: self.workers.iter().map(|worker| worker.budget_bytes).collect() }
     }
 
+    /// The buffer for reading the source before a run. It fits beside the buffers that the last run has left.
+    pub fn spare_host_bytes(&self) -> u64 {
+        (self.host_budget / 8).min(16 << 20)
+    }
+
     /// The device, if there is only one.
     pub fn only_device(&self) -> Option<&Device> {
         if let [worker] = &self.workers[..] { Some(&worker.device) } else { None }

@@ -96,6 +96,18 @@ pub(super) fn tgv_schedule(iterations: usize, inverse_spacing: &[f64]) -> Vec<St
     (0..iterations).map(next).chain([StepSizes::IDLE]).collect()
 }
 
+/// As [`tgv_schedule`], but `u` stays as it is, so that `v` approaches the slope at which the regulariser is least. The
+/// weight should be about the mean slope.
+#[cfg(feature = "cli")]
+pub(super) fn slope_schedule(iterations: usize, inverse_spacing: &[f64]) -> Vec<StepSizes> {
+    let squared_norm = 1.0 + lipschitz(inverse_spacing) / f64::from(V_STEP_SHARE);
+    let at = |k: usize| {
+        let v_step = 0.3 / (1.0 + k as f64 / 20.0);
+        StepSizes { sigma: (v_step * squared_norm).recip() as f32, b: 0.0, theta: 1.0, v_step: v_step as f32 }
+    };
+    (0..iterations).map(at).chain([StepSizes::IDLE]).collect()
+}
+
 impl Method {
     /// `weight` is in the data's units. `inverse_spacing` has an entry for each axis that counts.
     pub(super) fn schedule(self, iterations: usize, weight: f64, inverse_spacing: &[f64]) -> Vec<StepSizes> {

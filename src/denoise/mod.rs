@@ -12,6 +12,8 @@ mod copy_threads;
 mod denoiser;
 mod device_set;
 mod execution;
+#[cfg(feature = "cli")]
+mod inner_step;
 mod io_queue;
 mod journal;
 mod loss_limit;
@@ -23,6 +25,7 @@ mod piece;
 mod plan;
 mod problem;
 mod problem_settings;
+mod queued;
 mod read;
 mod report;
 mod run;
@@ -37,12 +40,17 @@ mod task;
 mod tests;
 mod tolerance;
 pub(crate) mod tuning;
+#[cfg(feature = "cli")]
+mod variation;
+mod warm_start;
 mod weight;
 mod workspace;
 mod write;
 
 pub use builder::DenoiserBuilder;
 pub use denoiser::{Denoiser, denoise};
+#[cfg(feature = "cli")]
+pub use inner_step::Started;
 pub use method::{Method, Model, Noise, Norm};
 pub use plan::Plan;
 pub use report::{Progress, Report, StageSeconds};

@@ -6,7 +6,7 @@ use super::{StageSeconds, plan::Tile, run::Run, spill::Store};
 use crate::{
     DeviceArray,
     error::{Result, lock},
-    kernel::Window,
+    kernel::{Gains, Window},
     volume::{Region, within},
 };
 
@@ -78,8 +78,8 @@ impl<'r, 'a> PassQueue<'r, 'a> {
     }
 
     /// What the restored values are multiplied by.
-    pub fn restoring_gain(&self) -> f32 {
-        if self.index == 0 { self.run.span.first_gain } else { 1.0 }
+    pub fn restoring_gains(&self) -> Gains {
+        if self.index == 0 { self.run.span.first_gains } else { Gains::NONE }
     }
 
     pub fn saved_to(&self) -> Option<&Store> {

@@ -57,6 +57,8 @@ pub(super) struct Problem {
     pub unit: f64,
     pub constants: Constants,
     pub schedule: Arc<[StepSizes]>,
+    /// Whether that begins with the step of a warm start.
+    pub is_warm: bool,
     /// With no weight, or no neighbours, the answer is the clamped input.
     pub is_copy: bool,
 }
@@ -230,6 +232,7 @@ impl Problem {
             unit: Scale::of_certificate(choice, live.is_empty()).apply(scale.undo(1.0)),
             constants: Constants { fields, pointwise, bus_types, scales: InOut::both(1.0) },
             schedule: schedule.into(),
+            is_warm: request.warm,
             is_copy,
         })
     }

@@ -210,21 +210,7 @@ impl ProblemSettings {
 
     /// The checks that need no data.
     pub(super) fn check(&self) -> Result<()> {
-        ensure!(
-            self.weight.as_ref().is_none_or(|weights| !weights.is_empty()),
-            InvalidArgument,
-            setting = weight,
-            "the list of weights is empty; give one weight, or one for each channel"
-        );
-        for &weight in self.weight.iter().flatten() {
-            let usable = weight >= 0.0 && weight.is_finite();
-            ensure!(
-                usable,
-                InvalidArgument,
-                setting = weight,
-                "the weight must be zero or positive, and finite, not {weight}"
-            );
-        }
+        self.check_weights()?;
         if let Some(rms) = self.tolerance {
             ensure!(
                 rms > 0.0 && rms.is_finite(),
@@ -270,6 +256,32 @@ impl ProblemSettings {
             );
         }
         self.parsed_axes().map(drop)
+    }
+
+    pub(super) fn check_weights(&self) -> Result<()> {
+        ensure!(
+            self.weight.as_ref().is_none_or(|weights| !weights.is_empty()),
+            InvalidArgument,
+            setting = weight,
+            "the list of weights is empty; give one weight, or one for each channel"
+        );
+        for &weight in self.weight.iter().flatten() {
+            let usable = weight >= 0.0 && weight.is_finite();
+            ensure!(
+                usable,
+                InvalidArgument,
+                setting = weight,
+                "the weight must be zero or positive, and finite, not {weight}"
+            );
+        }
+        ensure!(
+            !self.couple_channels
+                || self.weight.as_ref().is_none_or(|weights| weights.iter().all(|&own| own == weights[0])),
+            InvalidArgument,
+            [weight],
+            "coupled channels share one weight; give only one"
+        );
+        Ok(())
     }
 
     /// The model's own numbers, and the settings that exclude each other.
@@ -336,12 +348,6 @@ impl ProblemSettings {
             InvalidArgument,
             [method],
             "the tigre method is only for the tv model with Gaussian noise; leave the method out"
-        );
-        ensure!(
-            !is_coupled || self.weight.as_ref().is_none_or(|weights| weights.iter().all(|&own| own == weights[0])),
-            InvalidArgument,
-            [weight],
-            "coupled channels share one weight; give only one"
         );
         Ok(())
     }

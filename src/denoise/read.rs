@@ -147,10 +147,11 @@ impl<'s, 'r, 'a> Reader<'s, 'r, 'a> {
 
     fn fill_field(&mut self, piece: &Piece, segment: &Segment, field: usize, place: ByteWriter<'_>) -> Result<()> {
         let store = self.pass.restored_from().ok_or_else(lost_track)?;
-        let (mut volume, region) = (lock(&store.volume), store.region(piece.image, field, &segment.window));
+        let (mut volume, region) = (store.volume()?, store.region(piece.image, field, &segment.window));
         let most = SampleFormat::FIELD.block_samples(self.field_scratch);
         let blocks = (&mut **volume as &mut dyn crate::Source).blocks(&region, most).ok_or_else(lost_track)?;
-        let gain = self.pass.restoring_gain();
+        let mut rings = self.pass.run.constants.fields.rings(false).filter(|ring| ring.travels_with(store.carry));
+        let gain = self.pass.restoring_gains().of(rings.nth(field).ok_or_else(lost_track)?.field);
         let restore = |values: &[u8], place: ByteWriter<'_>| match gain {
             1.0 => place.copy(values),
             _ => place.convert(bytemuck::cast_slice(values), |line: &[f32; 16]| line.map(|value| value * gain)),

@@ -148,6 +148,12 @@ impl Report {
             plan,
         }
     }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn with_accuracy(self, accuracy: &Accuracy) -> Self {
+        let &Accuracy { rms_error_bound, rms_output_error_bound, rms_change, converged, .. } = accuracy;
+        Self { rms_error_bound, rms_output_error_bound, rms_change, converged, ..self }
+    }
 }
 
 pub(super) type Observer<'a> = dyn FnMut(Progress) -> ControlFlow<()> + 'a;

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     DType, Device, DeviceArray, Samples, Sink, Source,
     error::Result,
-    kernel::{BusType, Constants, InOut, Pointwise, Window},
+    kernel::{BusType, Constants, Gains, InOut, Pointwise, Window},
     volume::{Region, within},
 };
 
@@ -27,6 +27,29 @@ use crate::{
 pub(super) struct Endpoints<'a> {
     pub source: &'a mut dyn Source,
     pub output: Output<'a>,
+    pub destination: Destination,
+}
+
+impl Endpoints<'_> {
+    /// With a copy of the source in its place, if there is one.
+    pub fn with_source<'s>(&'s mut self, copy: Option<&'s mut dyn Source>) -> Endpoints<'s> {
+        let Output { sink, sink_region, journal } = &mut self.output;
+        let output = Output { sink: *sink, sink_region: sink_region.clone(), journal: *journal };
+        match copy {
+            Some(source) => Endpoints { source, output, destination: Destination::Sink },
+            None => Endpoints { source: self.source, output, destination: self.destination },
+        }
+    }
+}
+
+/// Where the results go.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Destination {
+    Sink,
+    /// The sink is the source too.
+    InPlace,
+    /// Only the certificate's sums are wanted.
+    Nowhere,
 }
 
 pub(super) struct Output<'a> {
@@ -49,7 +72,7 @@ pub(super) struct Span<'a> {
     pub first: Option<&'a Store>,
     pub steps_done: usize,
     /// What its values are multiplied by.
-    pub first_gain: f32,
+    pub first_gains: Gains,
     /// Where the last pass leaves its dual field, or its whole state if it ends a leg.
     pub last: Option<&'a Store>,
     /// What the last pass is to write of each image.
@@ -71,6 +94,8 @@ pub(super) struct Run<'a> {
     /// The source and the sink, where the one device can reach them by itself.
     pub resident_source: Option<DeviceArray>,
     pub resident_sink: Option<DeviceArray>,
+    /// Whether the results come to the host.
+    pub downloads_results: bool,
     /// The problem's constants, with the scaling that is left to the device.
     pub constants: Constants,
     pub span: Span<'a>,
@@ -90,9 +115,9 @@ impl<'a> Run<'a> {
         span: Span<'a>,
         spill: &'a Spill,
         alone: Option<&Device>,
-        Endpoints { source, output: Output { sink, sink_region, journal } }: &'a mut Endpoints<'_>,
+        Endpoints { source, output: Output { sink, sink_region, journal }, destination }: &'a mut Endpoints<'_>,
     ) -> Self {
-        let only_scales = matches!(&problem.conversions[..], [only] if !only.needs_host() && !only.keeps_nan);
+        let only_scales = problem.conversions.iter().all(|own| !own.needs_host() && !own.keeps_nan);
         // A device takes a copy command for each unbroken run, so runs of one sample go through the host.
         let reachable = |array: &&DeviceArray| {
             only_scales
@@ -134,6 +159,7 @@ impl<'a> Run<'a> {
             has_one_device: alone.is_some(),
             source: Mutex::new(*source),
             output: Mutex::new(Output { sink: *sink, sink_region: sink_region.clone(), journal: *journal }),
+            downloads_results: resident_sink.is_none() && *destination != Destination::Nowhere,
             resident_source,
             resident_sink,
             constants,
@@ -144,6 +170,12 @@ impl<'a> Run<'a> {
             stopped: false.into(),
             met_unusable: false.into(),
         }
+    }
+
+    /// Whether nothing but the certificate's sums has to cross the bus.
+    pub fn is_resident(&self) -> bool {
+        let are_fields_resident = [self.span.first, self.span.last].into_iter().flatten().all(Store::is_resident);
+        self.resident_source.is_some() && self.resident_sink.is_some() && self.cut.passes == 1 && are_fields_resident
     }
 
     pub fn is_stopped(&self) -> bool {

@@ -14,18 +14,20 @@ use super::{
     loss_limit::{is_for_lack_of_room, leg_length},
     plan::{HeldBytes, Workload},
     problem::{Problem, Request, wanted_region},
+    queued::SumsLog,
     report::Observer,
-    run::{Endpoints, Output, Span},
-    spill::{Store, WarmStart},
+    run::{Destination, Endpoints, Output, Span},
+    spill::Store,
     task::{Ending, Task},
     tolerance,
+    warm_start::{Home, WarmStart},
 };
 use crate::{
     DType, Device, DeviceArray, Sink, Source,
     backend::IN_BROWSER,
     error::{Result, ensure},
-    kernel::{Carry, InOut},
-    volume::{Channels, Region, blocks, placed, region_shape, show_shape, volume_len},
+    kernel::{Carry, Gains, InOut},
+    volume::{Channels, RawVolume, Region, blocks, placed, region_shape, show_shape, volume_len},
 };
 
 /// The solver's fields after some steps of the schedule, as a checkpoint has them.
@@ -46,13 +48,23 @@ fn state_shape(problem: &Problem) -> [usize; 5] {
     Store::shape(problem.constants.fields.carried(Carry::State), 1, problem.size)
 }
 
+/// What a run has found. If it was only queued, the solver's log has yet to be added to the sums.
+pub(super) struct Outcome {
+    pub report: Report,
+    pub accuracy: Accuracy,
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only Python's runs are queued"))]
+    pub sums: Certificate,
+}
+
 /// The devices, and all that they keep from one run to the next.
 pub(super) struct Solver {
     pub settings: Settings,
     pub devices: DeviceSet,
-    allocation: Allocation,
+    pub allocation: Allocation,
     /// Channels that have numbers of their own are solved apart, and each has a warm start under its number.
     pub warm_starts: BTreeMap<usize, WarmStart>,
+    /// What the device has yet to report of the last run, if that was only queued.
+    pub log: SumsLog,
     /// Over the current run.
     stage_seconds: StageSeconds,
     /// The most that a leg may have at risk, once the current run has been found to need legs.
@@ -67,6 +79,7 @@ impl Solver {
             devices,
             allocation: Allocation::default(),
             warm_starts: BTreeMap::new(),
+            log: SumsLog::default(),
             stage_seconds: StageSeconds::default(),
             most_at_risk: None,
         })
@@ -85,20 +98,28 @@ impl Solver {
         &mut self,
         mut parameters: RunParameters,
         source: &mut dyn Source,
-        sink: &mut dyn Sink,
+        (sink, destination): (&mut dyn Sink, Destination),
         journal: &mut dyn Journal,
         observer: &mut Observer<'_>,
-    ) -> Result<(Report, Accuracy)> {
-        let sink_region = self.check_endpoints(source, sink)?;
-        let channels = self.channels(source.shape())?;
+    ) -> Result<Outcome> {
+        let sink_region = self.check_endpoints(source, sink, destination)?;
+        let (channels, dtypes) =
+            (self.channels(source.shape())?, InOut { input: source.dtype(), output: sink.dtype() });
         self.devices.follow(source.resident().or(sink.resident()), &self.settings)?;
         (self.stage_seconds, self.most_at_risk) = (StageSeconds::default(), None);
-        let mut ends = Endpoints { source, output: Output { sink, sink_region, journal } };
-        let (plan, accuracy) = loop {
-            let Some((plan, accuracy)) = self.attempt(&parameters, &mut ends, observer).await? else { continue };
+        self.log.clear();
+        // Each count that a tolerance tries reads the input again.
+        let needs_copy = destination == Destination::InPlace && self.settings.problem.tolerance.is_some();
+        let copy = || RawVolume::copy_of(source, &sink_region, &self.settings.scratch, self.devices.spare_host_bytes());
+        let mut copy = needs_copy.then(copy).transpose()?;
+        let mut ends = Endpoints { source, output: Output { sink, sink_region, journal }, destination };
+        let mut ends = ends.with_source(copy.as_mut().map(|copy| copy as &mut dyn Source));
+        let (plan, sums, accuracy) = loop {
+            let Some((plan, sums)) = self.attempt(&parameters, &mut ends, observer).await? else { continue };
+            let accuracy = sums.accuracy(&parameters.choice, plan.is_copy(), dtypes);
             let next =
                 self.settings.problem.tolerance.map(|rms| tolerance::next_parameters(&parameters, &accuracy, rms));
-            let Some(next) = next.transpose()?.flatten() else { break (plan, accuracy) };
+            let Some(next) = next.transpose()?.flatten() else { break (plan, sums, accuracy) };
             ends.output.journal.begin(&next)?;
             parameters = next;
         };
@@ -116,7 +137,7 @@ impl Solver {
             stage_seconds: self.stage_seconds,
             ..Report::of_result(&self.settings.problem, channels.count(), &parameters, &accuracy, plan)
         };
-        Ok((report, accuracy))
+        Ok(Outcome { report, accuracy, sums })
     }
 
     pub fn channels(&self, shape: &[usize]) -> Result<Channels> {
@@ -143,14 +164,23 @@ impl Solver {
     }
 
     /// Returns the region that is wanted.
-    pub fn check_endpoints(&self, source: &dyn Source, sink: &mut dyn Sink) -> Result<Region> {
+    pub fn check_endpoints(
+        &self,
+        source: &dyn Source,
+        sink: &mut dyn Sink,
+        destination: Destination,
+    ) -> Result<Region> {
         let sink_region = wanted_region(&self.settings, source.shape())?;
         let (from, to) = (region_shape(&sink_region), sink.shape());
         let what = if self.settings.region.is_some() { "region" } else { "source" };
         ensure!(from == to, InvalidArgument, "the {what} is {}, but the sink is {}", show_shape(&from), show_shape(to));
-        if let (Some(from), Some(to)) = (source.resident(), sink.resident()) {
+        if let (Some(from), Some(to), Destination::Sink) = (source.resident(), sink.resident(), destination) {
             let apart = !from.device().backend().is_same_memory(&from.buffer, &to.buffer);
-            ensure!(apart, InvalidArgument, "the source and the sink are one buffer; the result needs its own");
+            ensure!(
+                apart,
+                InvalidArgument,
+                "the source and the sink are one buffer; the result needs its own, or use `run_in_place`"
+            );
         }
         source.resident().map_or(Ok(()), DeviceArray::check_readable)?;
         sink.resident().map_or(Ok(()), DeviceArray::check_writable)?;
@@ -164,7 +194,7 @@ impl Solver {
         parameters: &RunParameters,
         ends: &mut Endpoints<'_>,
         observer: &mut Observer<'_>,
-    ) -> Result<Option<(Plan, Accuracy)>> {
+    ) -> Result<Option<(Plan, Certificate)>> {
         let (shape, dtypes) =
             (ends.source.shape().to_vec(), InOut { input: ends.source.dtype(), output: ends.output.sink.dtype() });
         let request = |region| Request {
@@ -200,11 +230,10 @@ impl Solver {
                 false,
             )?,
         };
-        let accuracy = sums.accuracy(&parameters.choice, plan.is_copy(), dtypes);
-        Ok(Some((plan, accuracy)))
+        Ok(Some((plan, sums)))
     }
 
-    fn is_by_channel(&self, choice: &Choice) -> bool {
+    pub fn is_by_channel(&self, choice: &Choice) -> bool {
         choice.differs_by_channel() && !self.settings.problem.couple_channels
     }
 
@@ -238,8 +267,9 @@ impl Solver {
                 None => {
                     // The old one goes first, so that the two are never held at once.
                     self.warm_starts.remove(&group);
-                    let share = self.devices.host_budget / groups as u64;
-                    self.warm_starts.insert(group, WarmStart::new(&problem, share, &self.settings.scratch)?);
+                    let home = self.home(&problem, request.dtypes, groups);
+                    let warm_start = WarmStart::new(&problem, groups, home, &self.devices, &self.settings.scratch)?;
+                    self.warm_starts.insert(group, warm_start);
                 }
                 Some(warm_start) if warm_start.last().is_some() => {
                     let request = Request { warm: true, ..request.clone() };
@@ -261,12 +291,12 @@ impl Solver {
         let kept = KeptState::of(ends.output.journal, &problem, &request.region);
 
         let (steps_done, journal) = (kept.as_ref().map_or(0, |kept| kept.steps), &*ends.output.journal);
-        let workload = if kept.is_some() { workload.of_leg(workload.iterations - steps_done) } else { workload };
+        let workload = if kept.is_some() { workload.of_leg(problem.schedule.len() - steps_done) } else { workload };
         let warm_start = self.warm_starts.get(&group);
         let span = Span {
             steps_done,
             first: kept.as_ref().map(|kept| &kept.store).or(warm_start.and_then(WarmStart::last)),
-            first_gain: warm_start.map_or(1.0, |warm_start| warm_start.gain_for(&problem)),
+            first_gains: warm_start.filter(|_| kept.is_none()).map_or(Gains::NONE, |it| it.gains_for(&problem)),
             last: warm_start.map(WarmStart::next),
             wanted: match kept {
                 Some(_) => journal.unwritten(&request.region).iter().map(|region| problem.window(region)).collect(),
@@ -276,7 +306,11 @@ impl Solver {
         // Legs need room for the state that one starts from, and for the one that it writes.
         let loss_limit = journal.loss_limit().filter(|_| self.most_at_risk.is_none());
         let loss_limit = loss_limit.filter(|_| journal.has_room_for(2 * Store::bytes(state_shape(&problem))));
-        let task = Task { problem: &problem, workload, span, loss_limit };
+        let queuing_device =
+            self.devices.only_device().filter(|_| self.may_queue() && ends.source.resident().is_some());
+        queuing_device.map_or(Ok(()), |device| self.log.reserve(device, SumsLog::bytes(&problem, groups)))?;
+        let log = queuing_device.map(|_| &mut self.log);
+        let task = Task { problem: &problem, workload, span, loss_limit, log };
         match task.run(&mut self.devices, &mut self.allocation, &self.settings.scratch, ends, observer).await? {
             Ending::Done { plan, sums, seconds } => {
                 self.stage_seconds.combine(seconds, |total, own| total + own);
@@ -300,7 +334,7 @@ impl Solver {
         ends: &mut Endpoints<'_>,
         observer: &mut Observer<'_>,
     ) -> Result<()> {
-        let (shape, total) = (state_shape(problem), workload.iterations);
+        let (shape, total) = (state_shape(problem), problem.schedule.len());
         let plan = |length| Ok(self.devices.assign(&workload.of_leg(length), &self.devices.budgets(), false)?.plan);
         let length = self.most_at_risk.map_or(Ok(total), |most| leg_length(total, most, plan))?;
         loop {
@@ -313,8 +347,8 @@ impl Solver {
             }
             let Leg { state, unwritten } = journal.begin_leg(region, end, &shape)?;
             let (first, last) = (kept.as_ref().map(|kept| &kept.store), Store::of(Carry::State, shape, state));
-            let span = Span { steps_done, first, first_gain: 1.0, last: Some(&last), wanted: unwritten };
-            let task = Task { problem, workload: workload.of_leg(end - steps_done), span, loss_limit: None };
+            let span = Span { steps_done, first, first_gains: Gains::NONE, last: Some(&last), wanted: unwritten };
+            let task = Task { problem, workload: workload.of_leg(end - steps_done), span, loss_limit: None, log: None };
             let ending = task.run(&mut self.devices, &mut self.allocation, &self.settings.scratch, ends, observer);
             if let Ending::Done { seconds, .. } = ending.await? {
                 self.stage_seconds.combine(seconds, |total, own| total + own);
@@ -325,22 +359,46 @@ impl Solver {
         }
     }
 
-    fn workload(&self, problem: &Problem, dtypes: InOut<DType>, groups: usize) -> Workload {
-        let (warm, groups) = (self.settings.warm_start, groups as u64);
-        let HeldBytes { host, scratch } = WarmStart::bytes(problem, self.devices.host_budget / groups);
+    /// A tolerance needs each attempt's sums at once, and the CPU's queue would gain nothing.
+    fn may_queue(&self) -> bool {
+        let is_gpu = self.devices.only_device().is_some_and(|it| it.backend().limits().own_kernel.is_none());
+        self.settings.is_inner_step && self.settings.problem.tolerance.is_none() && is_gpu
+    }
+
+    /// Where a warm start for this problem is kept, or would be. Once the device has refused one, all count as on the host.
+    fn home(&self, problem: &Problem, dtypes: InOut<DType>, groups: usize) -> Home {
+        let kept = self.warm_starts.values().filter(|it| it.suits(problem)).map(|it| it.home);
+        let kept = kept.max_by_key(|&home| home != Home::Device);
+        kept.unwrap_or_else(|| {
+            Home::choose(problem, groups, &self.bare_workload(problem, dtypes, groups), &self.devices)
+        })
+    }
+
+    /// The run solves `groups` of channels apart, and keeps a warm start for each.
+    pub fn workload(&self, problem: &Problem, dtypes: InOut<DType>, groups: usize) -> Workload {
+        let mut workload = self.bare_workload(problem, dtypes, groups);
+        if self.settings.warm_start {
+            workload.held = workload.held + self.home(problem, dtypes, groups).held(problem, groups);
+        }
+        workload
+    }
+
+    /// Without the memory of a warm start.
+    fn bare_workload(&self, problem: &Problem, dtypes: InOut<DType>, groups: usize) -> Workload {
+        let warm = self.settings.warm_start;
         Workload {
             size: problem.size,
             images: problem.images,
-            iterations: problem.schedule.len(),
+            // The first run has the buffers of the later ones, which take a step more.
+            iterations: problem.schedule.len() + usize::from(warm && !problem.is_warm),
             fields: problem.constants.fields,
             options: problem.constants.pointwise.flags,
             dtypes,
             bus_types: problem.constants.bus_types,
             carry: if warm { Carry::Dual } else { Carry::Nothing },
-            held: if warm {
-                HeldBytes { host: groups * host, scratch: groups * scratch }
-            } else {
-                HeldBytes::default()
+            held: HeldBytes {
+                device: if self.may_queue() { SumsLog::bytes(problem, groups) } else { 0 },
+                ..HeldBytes::default()
             },
             has_scratch: !IN_BROWSER && !self.settings.avoids_scratch,
         }

@@ -1,15 +1,17 @@
-//! The solver's fields between passes and between runs, in host memory or in a scratch file.
+//! The solver's fields between passes and between runs, in host memory, in a scratch file or on the device.
 
-use std::{path::Path, sync::Mutex};
+use std::{
+    path::Path,
+    sync::{Mutex, MutexGuard},
+};
 
 use super::{
-    plan::{HeldBytes, Plan, Workload},
-    problem::Problem,
+    io_queue::lost_track,
+    plan::{Plan, Workload},
 };
 use crate::{
-    DType, Sink, Source,
-    backend::IN_BROWSER,
-    error::Result,
+    DType, Device, DeviceArray, Sink, Source,
+    error::{Result, lock},
     kernel::{Carry, Window},
     memory::{Block, Budget, Lease},
     volume::{RawVolume, Region},
@@ -23,8 +25,14 @@ impl<T: Source + Sink> SourceAndSink for T {}
 /// Fields of `f32`, as images × fields × z × y × x. A store of one image serves each in turn.
 pub(super) struct Store {
     pub carry: Carry,
-    shape: [usize; 5],
-    pub volume: Mutex<Box<dyn SourceAndSink>>,
+    pub shape: [usize; 5],
+    contents: Contents,
+}
+
+enum Contents {
+    Host(Mutex<Box<dyn SourceAndSink>>),
+    /// An array for each field, whose second axis has a length of 1.
+    Device(Vec<DeviceArray>),
 }
 
 impl Store {
@@ -37,16 +45,36 @@ impl Store {
     }
 
     pub fn of(carry: Carry, shape: [usize; 5], volume: Box<dyn SourceAndSink>) -> Self {
-        Self { carry, shape, volume: Mutex::new(volume) }
+        Self { carry, shape, contents: Contents::Host(Mutex::new(volume)) }
     }
 
     /// In a scratch file if given a folder.
-    fn new(carry: Carry, shape: [usize; 5], folder: Option<&Path>) -> Result<Self> {
+    pub fn new(carry: Carry, shape: [usize; 5], folder: Option<&Path>) -> Result<Self> {
         let volume: Box<dyn SourceAndSink> = match folder {
             Some(folder) => Box::new(RawVolume::scratch(folder, &shape, DType::F32)?),
             None => Box::new(RawVolume::new(Block::new(Self::bytes(shape))?, "memory", &shape, DType::F32, 0, false)),
         };
         Ok(Self::of(carry, shape, volume))
+    }
+
+    pub fn on_device(carry: Carry, shape: [usize; 5], device: &Device) -> Result<Self> {
+        let [images, fields, z, y, x] = shape;
+        let arrays = (0..fields).map(|_| DeviceArray::allocate(device, &[images, 1, z, y, x], DType::F32));
+        Ok(Self { carry, shape, contents: Contents::Device(arrays.collect::<Result<_>>()?) })
+    }
+
+    /// The fields, if they are on the device. Otherwise there are none.
+    pub fn resident(&self) -> &[DeviceArray] {
+        if let Contents::Device(arrays) = &self.contents { arrays } else { &[] }
+    }
+
+    pub fn is_resident(&self) -> bool {
+        matches!(self.contents, Contents::Device(_))
+    }
+
+    /// The fields of a store that is not resident.
+    pub fn volume(&self) -> Result<MutexGuard<'_, Box<dyn SourceAndSink>>> {
+        if let Contents::Host(volume) = &self.contents { Ok(lock(volume)) } else { Err(lost_track()) }
     }
 
     /// Where a window of one field lies in the volume.
@@ -74,58 +102,5 @@ impl Spill {
     /// What a pass other than the last writes to.
     pub fn after(&self, pass: usize) -> &Store {
         &self.stores[pass % 2]
-    }
-}
-
-/// The dual field that one run leaves to the next. A run reads one of its two stores and writes the other, so the last
-/// field survives a run that fails.
-pub(super) struct WarmStart {
-    stores: [Store; 2],
-    /// The scaled weight of the run that left the last field, if one has.
-    last_weight: Option<f32>,
-}
-
-impl WarmStart {
-    fn shape(problem: &Problem) -> [usize; 5] {
-        Store::shape(problem.constants.fields.carried(Carry::Dual), problem.images, problem.size)
-    }
-
-    /// What it takes of host memory, and of scratch space.
-    pub fn bytes(problem: &Problem, host_budget: u64) -> HeldBytes {
-        let bytes = 2 * Store::bytes(Self::shape(problem));
-        if bytes <= host_budget / 2 || IN_BROWSER {
-            HeldBytes { host: bytes, scratch: 0 }
-        } else {
-            HeldBytes { host: 0, scratch: bytes }
-        }
-    }
-
-    pub fn new(problem: &Problem, host_budget: u64, folder: &Path) -> Result<Self> {
-        let folder = (Self::bytes(problem, host_budget).scratch > 0).then_some(folder);
-        let store = || Store::new(Carry::Dual, Self::shape(problem), folder);
-        Ok(Self { stores: [store()?, store()?], last_weight: None })
-    }
-
-    pub fn suits(&self, problem: &Problem) -> bool {
-        self.stores[0].shape == Self::shape(problem)
-    }
-
-    pub fn last(&self) -> Option<&Store> {
-        self.last_weight.map(|_| &self.stores[0])
-    }
-
-    /// What the last field is multiplied by. It keeps its proportion to the weight, which is its limit.
-    pub fn gain_for(&self, problem: &Problem) -> f32 {
-        self.last_weight.map_or(1.0, |last| problem.constants.pointwise.weight / last)
-    }
-
-    pub fn next(&self) -> &Store {
-        &self.stores[1]
-    }
-
-    /// The next field is whole, and becomes the last.
-    pub fn turn(&mut self, problem: &Problem) {
-        self.stores.swap(0, 1);
-        self.last_weight = Some(problem.constants.pointwise.weight);
     }
 }

@@ -9,8 +9,11 @@ use super::{
     spill::Store,
 };
 use crate::{
-    backend::Limits,
-    kernel::{Carry, Mailbox, Step, Window, voxels},
+    DeviceArray,
+    backend::{Buffer, Command, Limits},
+    error::Result,
+    kernel::{Carry, Gains, InOut, Kernel, Mailbox, Step, Window, voxels},
+    volume::Region,
 };
 
 const MAX_LEVELS: usize = 256;
@@ -42,6 +45,11 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
             schedule: pass.run.problem.schedule.clone(),
             iterations,
             restores: carry(pass.restored_from()),
+            gains: if pass.restored_from().is_some_and(Store::is_resident) {
+                pass.restoring_gains()
+            } else {
+                Gains::NONE
+            },
             saves: carry(pass.saved_to()),
         };
         Self { pass, device_plan, job, step }
@@ -61,29 +69,80 @@ impl<'s, 'r, 'a> TileStep<'s, 'r, 'a> {
     }
 
     pub fn uploads(&self) -> Vec<Piece> {
-        let Step { constants, restores, .. } = self.step;
+        let constants = self.step.constants;
         let is_resident = self.pass.run.resident_source.is_some();
         let channels = if is_resident { 0 } else { constants.fields.channels };
         let samples = (0..channels).map(|channel| Content::Samples(constants.bus_types.input, channel));
         let skipped_words = if is_resident { self.step.inbox().fields_start } else { 0 };
-        let contents = samples.chain((0..constants.fields.carried(restores)).map(Content::Field));
+        let contents = samples.chain(self.travelling_fields(self.pass.restored_from()));
         self.pieces(self.loaded(), skipped_words, contents, self.device_plan.upload_slots().bytes)
     }
 
     pub fn downloads(&self) -> Vec<Piece> {
-        let (Step { constants, saves, .. }, Mailbox { sums_start, fields_start, .. }) =
-            (&self.step, self.step.outbox());
-        let (finishes, is_resident) = (self.step.finishes(), self.pass.resident_sink().is_some());
-        let channels = if finishes && !is_resident { constants.fields.channels } else { 0 };
+        let (constants, Mailbox { sums_start, fields_start, .. }) = (self.step.constants, self.step.outbox());
+        let (finishes, has_samples) = (self.step.finishes(), self.pass.run.downloads_results);
+        let channels = if finishes && has_samples { constants.fields.channels } else { 0 };
         let samples = (0..channels).map(|channel| Content::Samples(constants.bus_types.output, channel));
         let sums = finishes.then_some(Content::Sums(4 * (fields_start - sums_start)));
-        let contents = samples.chain(sums).chain((0..constants.fields.carried(*saves)).map(Content::Field));
-        self.pieces(
-            self.emitted(),
-            if is_resident { sums_start } else { 0 },
-            contents,
-            self.device_plan.download_slots().bytes,
-        )
+        let contents = samples.chain(sums).chain(self.travelling_fields(self.pass.saved_to()));
+        let skipped_words = if has_samples { 0 } else { sums_start };
+        self.pieces(self.emitted(), skipped_words, contents, self.device_plan.download_slots().bytes)
+    }
+
+    /// Those of a store that have to cross the bus.
+    fn travelling_fields(&self, store: Option<&Store>) -> impl Iterator<Item = Content> + use<> {
+        let carry = store.filter(|store| !store.is_resident()).map_or(Carry::Nothing, |store| store.carry);
+        (0..self.step.constants.fields.carried(carry)).map(Content::Field)
+    }
+
+    /// The kernel for some of the step's levels, and the copies within the device that go before it and after it.
+    pub fn commands(&self, levels: Range<usize>, fields: &[Buffer], mailboxes: InOut<Buffer>) -> Result<Vec<Command>> {
+        let (step, pass, image, problem) = (&self.step, self.pass, self.job.image, self.pass.run.problem);
+        let (loads, emits) = (levels.start == 0, levels.contains(&step.emit_level()));
+        let (channels, mut commands) = (0..step.constants.fields.channels, Vec::new());
+        if loads {
+            let (window, inbox) = (self.loaded(), &mailboxes.input);
+            if let Some(source) = &pass.run.resident_source {
+                for channel in channels.clone() {
+                    let region = problem.in_channel(problem.region(image, &window), channel);
+                    commands.push(source.gather(&region, inbox, channel * voxels(&window))?);
+                }
+            }
+            for (array, region, start) in self.resident_fields(pass.restored_from(), &window, step.inbox()) {
+                commands.push(array.gather(&region, inbox, start)?);
+            }
+        }
+        commands.push(Command::Run {
+            kernel: Kernel::Sweep(Step { levels, ..step.clone() }),
+            buffers: fields.iter().chain([&mailboxes.input, &mailboxes.output]).cloned().collect(),
+        });
+        if emits {
+            let (window, outbox) = (self.emitted(), &mailboxes.output);
+            if let Some(sink) = pass.resident_sink() {
+                for channel in channels {
+                    let region = problem.in_channel(pass.in_sink(image, &window), channel);
+                    commands.push(sink.scatter(&region, outbox, channel * voxels(&window))?);
+                }
+            }
+            for (array, region, start) in self.resident_fields(pass.saved_to(), &window, step.outbox()) {
+                commands.push(array.scatter(&region, outbox, start)?);
+            }
+        }
+        Ok(commands)
+    }
+
+    /// Each field of a store that is on the device, with the window's place in it, and its first word in the mailbox.
+    fn resident_fields<'t>(
+        &self,
+        store: Option<&'t Store>,
+        window: &Window,
+        mailbox: Mailbox,
+    ) -> Vec<(&'t DeviceArray, Region, usize)> {
+        let Some(store) = store else { return Vec::new() };
+        let place = |(field, array)| {
+            (array, store.region(self.job.image, 0, window), mailbox.fields_start + field * voxels(window))
+        };
+        store.resident().iter().enumerate().map(place).collect()
     }
 
     /// The first `skipped_words` of the inbox or the outbox stay on the device.

@@ -30,7 +30,7 @@ use super::{
 use crate::{
     backend::{Backend, Buffer, Command, Direction, Fence, Staging, Transfer},
     error::{Result, ensure, lock},
-    kernel::{Kernel, Step},
+    kernel::InOut,
     transfer::Pool,
 };
 
@@ -242,10 +242,6 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             if loads && uploads_left > 0 {
                 inbox = self.add_upload(id, &mut submission)?;
             }
-            if loads && let Some(source) = &self.pass.run.resident_source {
-                let region = self.pass.run.problem.region(tile_step.job.image, &tile_step.loaded());
-                submission.commands.push(source.gather(&region, &inbox)?);
-            }
             let mut download = Submission::default();
             if emits {
                 let pieces = tile_step.downloads();
@@ -257,15 +253,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
                 }));
                 outbox = self.add_download(&mut download)?.1;
             }
-            submission.commands.push(Command::Run {
-                kernel: Kernel::Sweep(Step { levels, ..step.clone() }),
-                buffers: self.buffers.fields.iter().cloned().chain([inbox, outbox.clone()]).collect(),
-            });
-            if emits && let Some(sink) = self.pass.resident_sink() {
-                submission
-                    .commands
-                    .push(sink.scatter(&self.pass.in_sink(tile_step.job.image, &tile_step.emitted()), &outbox)?);
-            }
+            let mailboxes = InOut { input: inbox, output: outbox };
+            submission.commands.extend(tile_step.commands(levels, &self.buffers.fields, mailboxes)?);
             submission.commands.append(&mut download.commands);
             self.submit(id, Submission { download: download.download, ..submission }).await?;
 
@@ -368,7 +357,8 @@ impl<'s, 'r, 'a> Sweep<'s, 'r, 'a> {
             self.retire().await?;
         }
         let submitted = Instant::now();
-        let fence = self.backend.enqueue(commands)?;
+        let is_alone = self.planned.is_empty() && self.cursor.is_none() && self.steps_planned == 1;
+        let fence = if is_alone { self.backend.enqueue_alone(commands) } else { self.backend.enqueue(commands) }?;
         // Some drivers do the work in this very call.
         self.count_device_time(submitted);
         self.in_flight.push_back(InFlight { fence, submitted, id, progress, upload, download });

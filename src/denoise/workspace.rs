@@ -70,17 +70,15 @@ impl Workspace {
         let device_budget = Budget::new(device_budget);
         let shared_bytes = if backend.limits().shares_host_memory { device_plan.device_bytes() } else { 0 };
         let mut leases = vec![host.lease(device_plan.unpinned_bytes() + shared_bytes).map_err(on_host)?];
+        let on_device = |error| Refusal { memory: MemoryKind::Device, error };
+        leases.push(device_budget.lease(device_plan.held_bytes).map_err(on_device)?);
 
         let mut allocate = |sizes: &[u64]| {
             let one = |&bytes: &u64| {
                 leases.push(device_budget.lease(bytes)?);
                 backend.allocate(bytes)
             };
-            sizes
-                .iter()
-                .map(one)
-                .collect::<Result<Vec<_>>>()
-                .map_err(|error| Refusal { memory: MemoryKind::Device, error })
+            sizes.iter().map(one).collect::<Result<Vec<_>>>().map_err(on_device)
         };
         let pool = |Slots { count, bytes, .. }, direction| {
             let mut pool = Pool::pinned(host.clone(), direction);

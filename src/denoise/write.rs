@@ -168,7 +168,7 @@ impl<'s, 'r, 'a> Writer<'s, 'r, 'a> {
 
     fn drain_field(&mut self, piece: &Piece, segment: &Segment, field: usize, staged: &[u8]) -> Result<()> {
         let store = self.pass.saved_to().ok_or_else(lost_track)?;
-        let (mut volume, region) = (lock(&store.volume), store.region(piece.image, field, &segment.window));
+        let (mut volume, region) = (store.volume()?, store.region(piece.image, field, &segment.window));
         let most = SampleFormat::FIELD.block_samples(self.field_scratch);
         let blocks = (&mut **volume as &mut dyn crate::Sink).blocks(&region, most).ok_or_else(lost_track)?;
         self.threads

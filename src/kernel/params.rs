@@ -184,6 +184,10 @@ impl Step {
         let [copy_start, other_copy_start] =
             [copy, 1 - copy].map(|copy| (copy * self.layout.ring_slices * self.layout.slice) as u32);
 
+        // Loading takes no step, so its gains go where TGV's step sizes otherwise do.
+        let StepSizes { sigma, v_step, .. } = self.step_sizes(level);
+        let [sigma, v_step] = if level == 0 { [self.gains.dual, self.gains.slope] } else { [sigma, v_step] };
+
         let mut params = SweepParams {
             origin: xyz([z_origin, y.start, x.start]),
             pitch: self.layout.pitch as u32,
@@ -199,8 +203,8 @@ impl Step {
             carry: carry as u32,
             scale: if level == 0 { self.constants.scales.input } else { self.constants.scales.output },
             pointwise,
-            sigma: self.step_sizes(level).sigma,
-            v_step: self.step_sizes(level).v_step,
+            sigma,
+            v_step,
             channels: fields.channels as u32,
             negative_zero: -0.0,
             sample_bits: bus_type.bits() as u32,

@@ -9,7 +9,7 @@ use std::{ops::Range, sync::Arc};
 use super::{
     Blocking,
     blocking::GpuKernel,
-    model::{Carry, FIELD_BUFFERS, Fields, Regulariser, SWEEP_BUFFERS},
+    model::{Carry, FIELD_BUFFERS, Field, Fields, Regulariser, SWEEP_BUFFERS},
     tv::Pointwise,
 };
 
@@ -20,9 +20,12 @@ pub(crate) fn voxels(window: &Window) -> usize {
     window.iter().map(Range::len).product()
 }
 
+/// A group of partial sums covers at least this many voxels, unless it is a step's last.
+pub(crate) const VOXELS_PER_SUM: usize = 2048;
+
 /// How many groups of [partial sums](Fields::sums) follow `voxels` finished voxels in the outbox.
 pub(crate) fn sum_groups(voxels: usize) -> usize {
-    voxels.div_ceil(2048).min(1024)
+    voxels.div_ceil(VOXELS_PER_SUM).min(1024)
 }
 
 /// Where a voxel lies in each field, in floats: `(z % ring_slices) * slice + y * pitch + x`.
@@ -123,6 +126,22 @@ impl StepSizes {
     pub const IDLE: Self = Self { sigma: 0.0, b: -0.0, theta: -0.0, v_step: 0.0 };
 }
 
+/// What the fields of a warm start are multiplied by, since the weight and the scale may have changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Gains {
+    pub dual: f32,
+    /// For TGV's `v`.
+    pub slope: f32,
+}
+
+impl Gains {
+    pub const NONE: Self = Self { dual: 1.0, slope: 1.0 };
+
+    pub fn of(self, field: &Field) -> f32 {
+        if field.name == "v" { self.slope } else { self.dual }
+    }
+}
+
 /// Advances the front of a sweep, for some or all of the levels.
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
@@ -140,6 +159,8 @@ pub(crate) struct Step {
     pub iterations: Range<usize>,
     /// What follows the samples in the inbox.
     pub restores: Carry,
+    /// Only a GPU applies any, and only to fields that never left it. The host applies them to all others.
+    pub gains: Gains,
     /// What ends the outbox. Unless it is the whole state, the result and the sums come first.
     pub saves: Carry,
 }

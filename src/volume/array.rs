@@ -61,4 +61,8 @@ impl<T: Element, D: Dimension> Sink for ArrayViewMut<'_, T, D> {
     fn as_sink_blocks(&mut self, region: &[Range<usize>], most: usize, _: Seal) -> Option<Vec<SinkBlock<'_>>> {
         Some(SinkBlock::of_array(crop(self.view_mut().into_dyn(), region), most))
     }
+
+    fn read_own(&mut self, region: &[Range<usize>], out: &mut Samples, _: Seal) -> Result<()> {
+        self.view().read(region, out)
+    }
 }

@@ -77,8 +77,9 @@ impl DeviceArray {
         Ok(uploaded)
     }
 
-    fn allocate(device: &Device, shape: &[usize], dtype: DType) -> Result<Self> {
-        let (bytes, most) = (Self::bytes_for(shape, dtype)?, device.backend().limits().max_buffer_bytes);
+    /// Its samples are unspecified.
+    pub(crate) fn allocate(device: &Device, shape: &[usize], dtype: DType) -> Result<Self> {
+        let (bytes, most) = (Self::bytes_for(shape, dtype)?, device.backend().limits().max_array_bytes);
         ensure!(
             bytes <= most,
             OutOfMemory,
@@ -203,21 +204,22 @@ impl DeviceArray {
         Ok(())
     }
 
-    /// Packs a region into the start of another buffer. Samples must be whole words.
-    pub(crate) fn gather(&self, region: &[Range<usize>], packed: &Buffer) -> Result<Command> {
-        Ok(Command::Copy { from: self.buffer.clone(), to: packed.clone(), spans: self.spans(region)? })
+    /// Packs a region into another buffer, from its word `start` on. Samples must be whole words.
+    pub(crate) fn gather(&self, region: &[Range<usize>], packed: &Buffer, start: usize) -> Result<Command> {
+        Ok(Command::Copy { from: self.buffer.clone(), to: packed.clone(), spans: self.spans(region, start)? })
     }
 
     /// The reverse of [`gather`](Self::gather).
-    pub(crate) fn scatter(&self, region: &[Range<usize>], packed: &Buffer) -> Result<Command> {
-        let spans = self.spans(region)?.into_iter().map(|span| Span { from: span.to, to: span.from, ..span }).collect();
+    pub(crate) fn scatter(&self, region: &[Range<usize>], packed: &Buffer, start: usize) -> Result<Command> {
+        let reversed = |span: Span| Span { from: span.to, to: span.from, ..span };
+        let spans = self.spans(region, start)?.into_iter().map(reversed).collect();
         Ok(Command::Copy { from: packed.clone(), to: self.buffer.clone(), spans })
     }
 
-    fn spans(&self, region: &[Range<usize>]) -> Result<Vec<Span>> {
+    fn spans(&self, region: &[Range<usize>], first_word: usize) -> Result<Vec<Span>> {
         let (mut spans, size) = (Vec::new(), self.dtype.bytes() as u64);
         for_each_stretch(&self.shape, region, |stretch| {
-            let (packed, bytes) = (stretch.packed as u64 * size, stretch.run as u64 * size);
+            let (packed, bytes) = (4 * first_word as u64 + stretch.packed as u64 * size, stretch.run as u64 * size);
             let span = |(index, start): (u64, u64)| Span {
                 from: self.offset + start * size,
                 to: packed + index * bytes,

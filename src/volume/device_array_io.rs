@@ -50,6 +50,10 @@ impl Sink for DeviceArray {
         self.end_view();
         Some(self)
     }
+
+    fn read_own(&mut self, region: &[Range<usize>], out: &mut Samples, _: Seal) -> Result<()> {
+        Source::read(&mut &*self, region, out)
+    }
 }
 
 impl Storage for &DeviceArray {

@@ -7,6 +7,7 @@ mod channels;
 mod device_array;
 mod device_array_io;
 mod dtype;
+mod in_place;
 mod lattice;
 #[cfg(feature = "files")]
 mod permuted;
@@ -22,6 +23,7 @@ pub(crate) use channels::Channels;
 pub use device_array::DeviceArray;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};
+pub(crate) use in_place::InPlace;
 pub(crate) use lattice::{Lattice, spread};
 pub(crate) use raw::RawVolume;
 pub(crate) use region::{

@@ -8,7 +8,7 @@ use super::{
     Backing, DType, Region, Samples, Seal, Sink, SinkBlock, Source, SourceBlock, Storage,
     array::crop,
     blocks, for_each_stretch, placed,
-    region::{Stretch, check_access},
+    region::{Stretch, cheap_blocks, check_access},
     region_len, region_shape, slab_shape, with_element,
 };
 use crate::{Error, Result};
@@ -104,6 +104,20 @@ impl RawVolume<File> {
             Error::from(cause).about(format_args!("cannot make {name}")).then_hint(&[("scratch", "")])
         })?;
         Ok(Self { is_scratch: true, ..Self::new(file, name, shape, dtype, 0, false) })
+    }
+
+    /// A [scratch](Self::scratch) volume of the source's shape, which holds this region of it. The copy takes a
+    /// buffer of at most `buffer_bytes`.
+    pub fn copy_of(source: &mut dyn Source, region: &[Range<usize>], folder: &Path, buffer_bytes: u64) -> Result<Self> {
+        let mut copy = Self::scratch(folder, source.shape(), source.dtype())?;
+        let (len, parts) = cheap_blocks(region, None, (buffer_bytes as usize / source.dtype().bytes()).max(1));
+        let mut samples = Samples::new(source.dtype(), len)?;
+        for part in parts {
+            samples.set_len(region_len(&part));
+            source.read(&part, &mut samples)?;
+            copy.write(&part, &samples)?;
+        }
+        Ok(copy)
     }
 
     /// A volume in a file that outlives the process. What the file holds already is kept.

@@ -8,7 +8,7 @@ use super::{
     dtype::DType,
     samples::Samples,
 };
-use crate::Result;
+use crate::error::{Result, err};
 
 /// Somewhere to read a volume from. Every [`ndarray::ArrayView`] of an [`Element`](crate::Element) is one.
 ///
@@ -107,6 +107,11 @@ pub trait Sink: Send {
     fn as_sink_blocks(&mut self, _region: &[Range<usize>], _most: usize, _: Seal) -> Option<Vec<SinkBlock<'_>>> {
         None
     }
+
+    #[doc(hidden)]
+    fn read_own(&mut self, _region: &[Range<usize>], _out: &mut Samples, _: Seal) -> Result<()> {
+        Err(err!(InvalidArgument, "only an `ArrayViewMut` or a `DeviceArray` can be denoised in place"))
+    }
 }
 
 /// It cannot be named outside the crate, so no other code can call or override a method that takes
@@ -151,5 +156,10 @@ impl dyn Sink + '_ {
     /// As for a source.
     pub(crate) fn blocks(&mut self, region: &[Range<usize>], most: usize) -> Option<Vec<SinkBlock<'_>>> {
         self.as_sink_blocks(region, most, Seal)
+    }
+
+    /// Reads it as a source, which only an array allows.
+    pub(crate) fn read_back(&mut self, region: &[Range<usize>], out: &mut Samples) -> Result<()> {
+        self.read_own(region, out, Seal)
     }
 }

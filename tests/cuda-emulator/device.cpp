@@ -164,6 +164,7 @@ Work work_of_emit(const Params& params, Dim3, unsigned) { return streaming(param
 // Each of its kernels is taken to move as much as one of the two that iterate.
 Work work_of_tgv(const Params& params, Dim3, unsigned) { return streaming(params, params.has_y ? 22 : 14); }
 Work work_of_unpack(const unpacking::Params& params, Dim3, unsigned) { return {8.0 * params.count, 0}; }
+Work work_of_restride(const restriding::Params& params, Dim3, unsigned) { return {2.0 * params.sample_bytes * params.count, 0}; }
 
 template <auto of_one>
 Work work_of_coupled(const Params& params, Dim3 grid, unsigned threads) {
@@ -225,7 +226,7 @@ std::map<std::string, size_t>& traffic() {
 }
 
 const Launcher* find_kernel(const std::string& name) {
-    using unpacking::unpack;
+    using restriding::restride, unpacking::unpack;
 #define ENTRY(kernel, barriers, work_of) {#kernel, launcher_with<kernel, barriers>(#kernel, kernel, work_of)},
 #define BLOCKED_ENTRY(invocations, rows, phases, suffix, flags) \
     ENTRY(blocked_##invocations##x##rows##x##phases##_##suffix, true, (work_of_blocked<rows, phases>))
@@ -244,6 +245,7 @@ const Launcher* find_kernel(const std::string& name) {
         ENTRY(tgv_settle, false, work_of_tgv)
         ENTRY(tgv_emit, true, work_of_tgv)
         ENTRY(unpack, false, work_of_unpack)
+        ENTRY(restride, false, work_of_restride)
         EVERY_BLOCKED(BLOCKED_ENTRY)
     };
     auto found = kernels.find(name);

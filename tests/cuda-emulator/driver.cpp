@@ -100,6 +100,8 @@ struct Card {
     size_t total = 0, free = 0;
     int references = 0, retains = 0, objects = 0;
     long calls = 0, launches = 0, pooled_allocations = 0, refusals = 0;
+    // Since `emulatorTakeCounts` was last called.
+    long bus_bytes = 0, allocations = 0, waits = 0;
     size_t pinned_bytes = 0, peak_pinned_bytes = 0;
     double busy_seconds[3] = {};
     bool lost = false, leaked = false;
@@ -200,6 +202,7 @@ void keep_busy(Stream& stream, Engine engine, double seconds) {
 }
 
 int wait_for(Point point) {
+    here().waits++;
     if (driver().waits++ % 2) {
         for (auto& stream : here().streams) stream->run_ready_copies();
     }
@@ -221,6 +224,7 @@ int synchronize(Point point) {
 // Fresh memory reads as NaN, and has a guard at each end. In the timing mode pinned memory is zeros,
 // and the card's memory is only a range of addresses.
 Address allocate(Blocks& blocks, size_t bytes) {
+    here().allocations++;
     if (driver().model) {
         bool pinned = &blocks == &here().pinned;
         int flags = MAP_PRIVATE | MAP_ANONYMOUS | (pinned ? MAP_POPULATE : MAP_NORESERVE);
@@ -261,6 +265,7 @@ int allocate_on_card(Address* address, size_t bytes) {
 // The ranges are checked when the copy runs, by which time they must not have been freed.
 int copy(Blocks& to_blocks, Address to, Blocks& from_blocks, Address from, size_t bytes, Stream* stream) {
     return call(PLAIN, &here(), [&] {
+        here().bus_bytes += &to_blocks == &from_blocks ? 0 : bytes;
         if (const CardModel* model = driver().model) {
             within(to_blocks, to, bytes), within(from_blocks, from, bytes);
             Engine engine = &to_blocks == &from_blocks ? KERNELS : &to_blocks == &here().device ? UPLOADS : DOWNLOADS;
@@ -290,6 +295,14 @@ void emulatorTakeFigures(double* figures) {
     Card& card = driver().cards[0];
     for (Engine engine : {UPLOADS, KERNELS, DOWNLOADS}) figures[engine] = std::exchange(card.busy_seconds[engine], 0);
     figures[3] = std::exchange(card.peak_pinned_bytes, card.pinned_bytes);
+}
+
+// Nor is this. It gives the bytes that crossed the first card's bus, its allocations, and the host's
+// waits for it, all since the last call.
+void emulatorTakeCounts(long* counts) {
+    std::lock_guard guard(driver().lock);
+    Card& card = driver().cards[0];
+    for (long* count : {&card.bus_bytes, &card.allocations, &card.waits}) *counts++ = std::exchange(*count, 0);
 }
 
 int cuGetErrorName(int error, const char** name) {

@@ -21,7 +21,11 @@ mod xyz;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, Mutex, OnceLock, mpsc},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
     thread,
 };
 
@@ -46,7 +50,37 @@ type Submission = (Vec<Command>, Arc<Outcome>);
 pub(crate) struct Cpu {
     threads: usize,
     /// A browser has no threads, and runs each submission at once.
-    queue: Option<(mpsc::Sender<Submission>, thread::JoinHandle<()>)>,
+    queue: Option<Queue>,
+}
+
+struct Queue {
+    sender: mpsc::Sender<Submission>,
+    server: thread::JoinHandle<()>,
+    runner: Arc<Runner>,
+}
+
+/// Runs one submission at a time, on whichever thread asks.
+struct Runner {
+    pool: rayon::ThreadPool,
+    /// It is locked while a submission runs. After a failure, none does.
+    failure: Mutex<Option<String>>,
+    /// The submissions that were sent to the queue's thread and are not over.
+    queued: AtomicUsize,
+}
+
+impl Runner {
+    /// Returns the failure, if there has been one.
+    fn run(&self, commands: Vec<Command>) -> Option<String> {
+        let mut failure = lock(&self.failure);
+        if failure.is_none() {
+            let run = || commands.iter().try_for_each(|command| execute(command, Some(&self.pool)));
+            *failure = match catch_unwind(AssertUnwindSafe(run)) {
+                Ok(result) => result.err().map(|error| error.without_hints()),
+                Err(_) => Some("a kernel panicked, which is a bug in stillvox".into()),
+            };
+        }
+        failure.clone()
+    }
 }
 
 pub(crate) fn find(threads: usize) -> Candidate {
@@ -74,6 +108,7 @@ pub(crate) fn find(threads: usize) -> Candidate {
 pub(crate) fn limits(threads: usize) -> Limits {
     Limits {
         max_buffer_bytes: isize::MAX as u64,
+        max_array_bytes: isize::MAX as u64,
         shares_host_memory: true,
         own_kernel: Some("wavefront"),
         blocking: Default::default(),
@@ -102,29 +137,23 @@ impl Cpu {
             err!(DeviceUnavailable, "cannot start a thread ({cause}); raise this user's limit on processes")
         };
         // The thread that serves the queue comes first, so that the pool cannot take the last that is allowed.
-        let (pool_sender, pool_receiver) = mpsc::channel::<rayon::ThreadPool>();
+        let (runner_sender, runner_receiver) = mpsc::channel::<Arc<Runner>>();
         let (sender, submissions) = mpsc::channel::<Submission>();
         let serve = move || {
-            let Ok(pool) = pool_receiver.recv() else { return };
-            let mut failure = None;
+            let Ok(runner) = runner_receiver.recv() else { return };
             for (commands, outcome) in submissions {
-                if failure.is_none() {
-                    let run = || commands.iter().try_for_each(|command| execute(command, Some(&pool)));
-                    failure = match catch_unwind(AssertUnwindSafe(run)) {
-                        Ok(result) => result.err().map(|error| error.without_hints()),
-                        Err(_) => Some("a kernel panicked, which is a bug in stillvox".into()),
-                    };
-                }
-                drop(commands);
-                let _ = outcome.set(failure.clone());
+                let failure = runner.run(commands);
+                runner.queued.fetch_sub(1, Ordering::AcqRel);
+                let _ = outcome.set(failure);
             }
         };
         let server =
             thread::Builder::new().name("stillvox-queue".into()).spawn(serve).map_err(|cause| no_threads(&cause))?;
         let pool = start_pool(threads).map_err(|cause| no_threads(&cause))?;
         let threads = pool.current_num_threads();
-        pool_sender.send(pool).map_err(|cause| no_threads(&cause))?;
-        Ok(Self { threads, queue: Some((sender, server)) })
+        let runner = Arc::new(Runner { pool, failure: Mutex::default(), queued: AtomicUsize::new(0) });
+        runner_sender.send(runner.clone()).map_err(|cause| no_threads(&cause))?;
+        Ok(Self { threads, queue: Some(Queue { sender, server, runner }) })
     }
 }
 
@@ -146,7 +175,7 @@ fn start_pool(wanted: usize) -> Result<rayon::ThreadPool, rayon::ThreadPoolBuild
 
 impl Drop for Cpu {
     fn drop(&mut self) {
-        if let Some((sender, server)) = self.queue.take() {
+        if let Some(Queue { sender, server, .. }) = self.queue.take() {
             drop(sender);
             let _ = server.join();
         }
@@ -219,13 +248,26 @@ impl Backend for Cpu {
     fn submit(&self, commands: Checked) -> Result<Fence> {
         let commands = commands.into_commands();
         let outcome = Arc::new(Outcome::new());
-        if let Some((queue, _)) = &self.queue {
-            ensure!(queue.send((commands, outcome.clone())).is_ok(), DeviceLost, "the CPU backend's queue has stopped");
+        if let Some(Queue { sender, runner, .. }) = &self.queue {
+            runner.queued.fetch_add(1, Ordering::AcqRel);
+            ensure!(
+                sender.send((commands, outcome.clone())).is_ok(),
+                DeviceLost,
+                "the CPU backend's queue has stopped"
+            );
         } else {
             commands.iter().try_for_each(|command| execute(command, None))?;
             outcome.get_or_init(|| None);
         }
         Ok(Fence { handle: Handle(outcome) })
+    }
+
+    /// Waking the queue's thread, and being woken by it, would take as long as a small image's iterations.
+    fn submit_alone(&self, commands: Checked) -> Result<Fence> {
+        match self.queue.as_ref().filter(|queue| queue.runner.queued.load(Ordering::Acquire) == 0) {
+            Some(queue) => Ok(Fence { handle: Handle::new(Outcome::from(queue.runner.run(commands.into_commands()))) }),
+            None => self.submit(commands),
+        }
     }
 
     fn bind_staging(&self, staging: &Staging) -> Option<Buffer> {

@@ -16,7 +16,7 @@ use super::{
     tiling::{Patch, SkewedBox, Tiling, is_packed, unskew},
     tv::{self, ANY, PLAIN, Sums, WEIGHTED},
 };
-use crate::kernel::{Carry, INBOX, InOut, Mailbox, OUTBOX, RingLayout, Step, Window, voxels};
+use crate::kernel::{Carry, Gains, INBOX, InOut, Mailbox, OUTBOX, RingLayout, Step, Window, voxels};
 
 /// Below this many voxel-iterations, waking the pool costs more than it saves.
 const PARALLEL_FROM: usize = 1 << 18;
@@ -24,7 +24,7 @@ const PARALLEL_FROM: usize = 1 << 18;
 pub(super) fn run(step: &Step, buffers: Vec<&mut [u8]>, pool: Option<&rayon::ThreadPool>) {
     let mut buffers: Vec<&mut [f32]> = buffers.into_iter().map(bytemuck::cast_slice_mut).collect();
     let bytes: Vec<u64> = buffers.iter().map(|buffer| size_of_val(*buffer) as u64).collect();
-    assert!(step.fits(&bytes) && !step.layout.is_blocked());
+    assert!(step.fits(&bytes) && !step.layout.is_blocked() && step.gains == Gains::NONE);
     let zeros = vec![0.0; step.layout.pitch];
     let starts: Vec<*mut f32> = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
     let (windows, threads) = (windows_of(step), pool.map_or(1, rayon::ThreadPool::current_num_threads));

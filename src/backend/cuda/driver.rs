@@ -207,7 +207,7 @@ impl Drop for Context {
 
 /// A point in a stream.
 pub(super) struct Event {
-    context: Arc<Context>,
+    pub context: Arc<Context>,
     handle: Shared<sys::CUevent>,
     pub stream: Stream,
 }

@@ -64,13 +64,22 @@ pub(super) struct DeviceMemory {
     pub context: Arc<Context>,
     pub address: sys::CUdeviceptr,
     pub usage: Mutex<Usage>,
-    /// The stream that it was allocated in order with, if it was.
-    pooled: Option<Stream>,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    Plain,
+    /// Allocated in order with this stream.
+    Pooled(Stream),
+    /// The application's own, which it frees.
+    Borrowed,
 }
 
 impl DeviceMemory {
     pub fn new(context: &Arc<Context>, bytes: usize, pool_stream: Option<Stream>) -> Result<Self> {
-        let mut memory = Self { context: context.clone(), address: 0, usage: Mutex::default(), pooled: pool_stream };
+        let origin = pool_stream.map_or(Origin::Plain, Origin::Pooled);
+        let mut memory = Self { context: context.clone(), address: 0, usage: Mutex::default(), origin };
         context.enter(|| match pool_stream {
             // SAFETY: it writes one address, which `drop` frees.
             None => unsafe { call!(cuMemAlloc_v2(&mut memory.address, bytes)) },
@@ -84,12 +93,23 @@ impl DeviceMemory {
         })?;
         Ok(memory)
     }
+
+    /// Each use of it waits for what `owner` has queued by then.
+    pub fn borrowed(context: &Arc<Context>, address: sys::CUdeviceptr, owner: Stream) -> Self {
+        let usage = Mutex::new(Usage { last: Vec::new(), guests: vec![owner] });
+        Self { context: context.clone(), address, usage, origin: Origin::Borrowed }
+    }
 }
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
+        let pooled = match self.origin {
+            Origin::Plain => None,
+            Origin::Pooled(stream) => Some(stream),
+            Origin::Borrowed => return,
+        };
         lock(&self.usage).wait(&self.context);
-        let _ = self.context.enter(|| match self.pooled {
+        let _ = self.context.enter(|| match pooled {
             _ if self.address == 0 => Ok(()),
             Some(stream) => {
                 // SAFETY: it came from this stream's pool, and its last use was waited for above.

@@ -6,10 +6,13 @@
 
 pub(crate) mod cards;
 mod driver;
+#[cfg(feature = "cli")]
+pub(crate) mod framework;
 mod memory;
 mod symbol;
 
 use std::{
+    any::Any,
     collections::HashMap,
     ffi::{CString, c_void},
     ptr,
@@ -84,6 +87,10 @@ impl Cuda {
             submitting,
             failure,
         })
+    }
+
+    fn of(backend: &dyn Backend) -> Result<&Self> {
+        (backend as &dyn Any).downcast_ref().ok_or_else(|| err!(InvalidArgument, "the device is not a CUDA card"))
     }
 
     fn check(&self) -> Result<()> {
@@ -189,6 +196,17 @@ pub(crate) unsafe fn lend(buffer: &Buffer, stream: sys::CUstream) -> Result<u64>
     Ok(memory.address)
 }
 
+/// The application's own memory, as a buffer. Each use of it waits for what `stream` has queued by then.
+///
+/// # Safety
+///
+/// The memory and the stream must be of the backend's context, and live until the buffer is dropped and its last
+/// use is over.
+pub(crate) unsafe fn borrow(backend: &dyn Backend, address: u64, bytes: u64, stream: sys::CUstream) -> Result<Buffer> {
+    let memory = DeviceMemory::borrowed(&Cuda::of(backend)?.context, address, Shared(stream));
+    Ok(Buffer { handle: Handle::new(memory), bytes })
+}
+
 impl Backend for Cuda {
     fn limits(&self) -> Limits {
         self.limits
@@ -220,6 +238,15 @@ impl Backend for Cuda {
         let start = |command| unsafe { self.start(command) };
         let events = self.guarded(|| self.context.enter(|| commands.iter().map(start).collect()))?;
         Ok(Fence { handle: Handle::new(Submission(events)) })
+    }
+
+    fn is_same_memory(&self, one: &Buffer, other: &Buffer) -> bool {
+        let [Ok(one), Ok(other)] = [one, other]
+            .map(|buffer| buffer.handle.get::<DeviceMemory>().map(|it| it.address..it.address + buffer.bytes))
+        else {
+            return false;
+        };
+        one.start < other.end && other.start < one.end
     }
 
     fn reclaim(&self, buffer: &Buffer) {

@@ -39,6 +39,11 @@ impl Plan {
         self.device_plans.is_empty()
     }
 
+    /// Whether one device takes each image whole and once. Each sample is then read before any result near it is written.
+    pub(crate) fn is_one_sweep(&self) -> bool {
+        self.cut.passes == 1 && self.cut.tile_count() == 1 && self.device_plans.len() == 1
+    }
+
     /// How many times the volume goes through the device, each time for some of the iterations.
     pub fn passes(&self) -> usize {
         self.cut.passes
@@ -49,7 +54,7 @@ impl Plan {
         self.cut.tile_count()
     }
 
-    /// The solver's buffers, on the device that holds the most.
+    /// The solver's buffers, with a warm start that stays there, on the device that holds the most.
     pub fn device_bytes(&self) -> u64 {
         self.device_plans.iter().map(DevicePlan::device_bytes).max().unwrap_or(0)
     }

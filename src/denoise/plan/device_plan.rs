@@ -36,6 +36,8 @@ pub(crate) struct DevicePlan {
     pub mailboxes: usize,
     pub queue: QueueDepth,
     pub copy_threads: usize,
+    /// What the denoiser keeps on the device apart from these buffers.
+    pub held_bytes: u64,
     piece_bytes: u64,
     slice_voxels: u64,
     /// Those that may travel with a finished result.
@@ -66,6 +68,7 @@ impl DevicePlan {
             mailboxes: limits.mailboxes,
             queue: limits.queue,
             copy_threads: limits.copy_threads,
+            held_bytes: workload.held.device,
             // Pinning is slower than copying, so a small job gains from smaller pieces.
             piece_bytes: (job_voxels / 64).clamp(limits.piece_bytes / 4, limits.piece_bytes) / 4 * 4,
             slice_voxels: rows as u64 * columns as u64,
@@ -104,7 +107,8 @@ impl DevicePlan {
     }
 
     pub fn device_bytes(&self) -> u64 {
-        self.field_bytes().iter().sum::<u64>()
+        self.held_bytes
+            + self.field_bytes().iter().sum::<u64>()
             + (self.mailboxes as u64 * (self.inbox_bytes() + self.outbox_bytes())).max(8)
     }
 

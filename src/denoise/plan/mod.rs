@@ -11,5 +11,5 @@ mod workload;
 pub(super) use cut::{Cut, Tile};
 pub use description::Plan;
 pub(super) use device_plan::{DevicePlan, SLABS, Slots};
-pub(super) use search::plan;
+pub(super) use search::{MIN_DEPTH, plan};
 pub(super) use workload::{DeviceCapacity, HeldBytes, Workload};

@@ -10,7 +10,7 @@ use crate::{
 // Finer cuts than these would save a few kilobytes, and take for ever.
 const MIN_CORE: usize = 8;
 const MIN_PASS: usize = 8;
-const MIN_DEPTH: usize = 4;
+pub(crate) const MIN_DEPTH: usize = 4;
 
 /// TGV takes one more pass if that brings its work ratio down to this.
 const MOST_TGV_WORK: f64 = 2.0;

@@ -34,8 +34,17 @@ impl Workload {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct HeldBytes {
+    pub device: u64,
     pub host: u64,
     pub scratch: u64,
+}
+
+impl std::ops::Add for HeldBytes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { device: self.device + other.device, host: self.host + other.host, scratch: self.scratch + other.scratch }
+    }
 }
 
 /// A device as the planner sees it.

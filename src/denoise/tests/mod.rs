@@ -6,3 +6,4 @@ mod kernels;
 mod legs;
 mod pipeline;
 mod raw_pointers;
+mod warm;

@@ -10,7 +10,9 @@ use crate::{
         steps::submissions,
     },
     error::{Result, ensure},
-    kernel::{BusType, Carry, Constants, Fields, Flags, GpuKernel, INBOX, InOut, Kernel, OUTBOX, Pointwise, Step},
+    kernel::{
+        BusType, Carry, Constants, Fields, Flags, Gains, GpuKernel, INBOX, InOut, Kernel, OUTBOX, Pointwise, Step,
+    },
 };
 
 /// The noise repeats after this many samples, a prime.
@@ -77,6 +79,7 @@ impl TrialProblem {
                 .into(),
             iterations: 0..iterations,
             restores: Carry::Nothing,
+            gains: Gains::NONE,
             saves: Carry::Nothing,
         }
     }

@@ -1,11 +1,19 @@
 //! What the `stillvox` binary and the Python package need besides the API. It is no part of that,
 //! and may change in any release.
 
-use std::{path::Path, time::Duration};
+#[cfg(feature = "cuda")]
+pub mod card;
 
-pub use crate::{__with_element as with_element, cli::run as run_command, denoise::ValueKind, error::record_with};
+use std::{ops::ControlFlow, path::Path, time::Duration};
+
+pub use crate::{
+    __with_element as with_element,
+    cli::run as run_command,
+    denoise::{Started, ValueKind},
+    error::record_with,
+};
 use crate::{
-    Denoiser, DenoiserBuilder, Device, DeviceInfo, Result, Size,
+    Denoiser, DenoiserBuilder, Device, DeviceInfo, Progress, Report, Result, Sink, Size, Source,
     denoise::SETTINGS,
     error::err,
     files::{Job, Part, Summary},
@@ -30,19 +38,44 @@ pub fn weight_sample(denoiser: &Denoiser, shape: &[usize]) -> Result<Vec<Vec<usi
 }
 
 /// What a run on `source` would choose, as the name and the text of each setting that repeats it.
-pub fn choose_settings(denoiser: &Denoiser, source: &mut dyn crate::Source) -> Result<Vec<(&'static str, String)>> {
+pub fn choose_settings(denoiser: &Denoiser, source: &mut dyn Source) -> Result<Vec<(&'static str, String)>> {
     let chosen = denoiser.choose_settings(source)?;
     Ok(SETTINGS.iter().filter_map(|setting| Some((setting.name, (setting.print)(&chosen)?))).collect())
 }
 
 /// The offset that a run on `source` subtracts, or zero.
-pub fn choose_offset(denoiser: &Denoiser, source: &mut dyn crate::Source) -> Result<f64> {
+pub fn choose_offset(denoiser: &Denoiser, source: &mut dyn Source) -> Result<f64> {
     denoiser.choose_offset(source)
 }
 
 /// Has a denoiser of one block of a Dask array use the whole array's offset.
 pub fn set_offset(builder: &mut DenoiserBuilder, offset: Option<f64>) {
     builder.offset = offset;
+}
+
+/// Makes the denoiser's runs the steps of another solver, which [`start`] may leave under way.
+pub fn set_inner_step(builder: &mut DenoiserBuilder, is_inner_step: bool) {
+    builder.is_inner_step = is_inner_step;
+}
+
+/// Runs a denoiser, in place if there is no source.
+pub fn start(
+    denoiser: &mut Denoiser,
+    source: Option<&mut dyn Source>,
+    sink: &mut dyn Sink,
+    mut observer: impl FnMut(Progress) -> ControlFlow<()>,
+) -> Result<Started> {
+    denoiser.start(source, sink, &mut observer)
+}
+
+/// Waits for the denoiser's last run.
+pub fn finish(denoiser: &Denoiser, started: &Started) -> Result<Report> {
+    denoiser.finish(started)
+}
+
+/// The regulariser of `source`, without the weight.
+pub fn variation(denoiser: &mut Denoiser, source: &mut dyn Source) -> Result<f64> {
+    denoiser.variation(source)
 }
 
 /// A batch's contents, which Python may move to any thread. The pool still counts them as held by this thread. So a
