@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter  # type: ignore[import-untyped]
+from scipy.ndimage import gaussian_filter
 from skimage import color, data, util
 
 Image = NDArray[np.float64]

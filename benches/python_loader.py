@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -48,12 +48,12 @@ class Clouds:
             return dict(file)
 
 
-def write_clouds(folder: str) -> int:
+def write_clouds(folder: str, save: Callable[..., None] = np.savez) -> int:
     """Returns the number of points."""
     rng = np.random.default_rng(1)
     counts = rng.integers(8000, 12000, CLOUDS)
     for index, points in enumerate(counts):
-        np.savez(
+        save(
             f"{folder}/{index}.npz",
             coords=rng.random((points, 3), np.float32),
             feats=rng.integers(-32768, 32768, (points, 4), np.int16),
@@ -107,17 +107,22 @@ def resident_bytes(process: int) -> int:
     return 0
 
 
+def measured(script: str, *arguments: str) -> tuple[list[str], int]:
+    """The words that a script prints, and the peak of its memory and its workers'."""
+    child, peak = subprocess.Popen([sys.executable, script, *arguments], stdout=subprocess.PIPE, text=True), 0
+    while child.poll() is None:
+        peak = max(peak, resident_bytes(child.pid))
+        time.sleep(0.1)
+    return child.communicate()[0].split(), peak
+
+
 def main() -> None:
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         points = write_clouds(folder)
         print(f"{'':44}samples/s   peak MiB")
         for name, (kind, workers) in SETTINGS.items():
-            child, peak = subprocess.Popen([sys.executable, __file__, folder, kind, str(workers)], stdout=-1), 0
-            while child.poll() is None:
-                peak = max(peak, resident_bytes(child.pid))
-                time.sleep(0.1)
-            seconds, seen = child.communicate()[0].split()
+            (seconds, seen), peak = measured(__file__, folder, kind, str(workers))
             assert int(seen) == EPOCHS * points
             results[name] = EPOCHS * CLOUDS / float(seconds), peak
             print(f"{name:44}{results[name][0]:9.0f}{peak >> 20:11}", flush=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from common import build
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter  # type: ignore[import-untyped]
+from scipy.ndimage import gaussian_filter
 from skimage import color, data, util
 
 Image = NDArray[np.float64]

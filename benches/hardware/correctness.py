@@ -39,5 +39,8 @@ def run_correctness(stage: Stage, machine: Machine) -> None:
         obstacle = reasons(machine.lacks_package(module), machine.lacks_real_cuda(), machine.lacks_wheel())
         stage.run_worker(f"Prox on {PACKAGES[module]}'s arrays", ["prox_on_card", module], 60, obstacle=obstacle)
 
+    obstacle = reasons(machine.lacks_package("torch"), machine.lacks_real_cuda(), machine.lacks_wheel())
+    stage.run_worker("prefetch and DataLoader in PyTorch", ["torch_loader"], 60, obstacle=obstacle)
+
     run_test_set(stage, machine, SANITIZER_SECONDS if machine.is_real("cuda") else 0)
     run_sanitizer(stage, machine)

@@ -1,6 +1,11 @@
 //! The batches of an epoch or a channel.
 
-use std::{mem::ManuallyDrop, sync::Mutex, thread};
+use std::{
+    mem::ManuallyDrop,
+    sync::{Mutex, mpsc},
+    thread,
+    time::Instant,
+};
 
 use pyo3::prelude::*;
 use stillvox::{
@@ -19,10 +24,18 @@ use crate::{
 pub type Text = Vec<(String, Vec<String>)>;
 
 #[derive(IntoPyObject)]
-struct Batch {
+pub struct Batch {
     arrays: Vec<(String, Array)>,
     text: Text,
     indices: Vec<usize>,
+}
+
+impl From<staging::Batch> for Batch {
+    fn from(batch: staging::Batch) -> Self {
+        let batch = contents(batch);
+        let arrays = batch.arrays.into_iter().map(|(name, array)| (name, array.into())).collect();
+        Self { arrays, text: batch.text, indices: batch.indices }
+    }
 }
 
 #[pyclass(frozen, module = "stillvox._native")]
@@ -46,22 +59,21 @@ impl State {
 }
 
 impl Closable {
-    /// Returns the batches if they were open, for the caller to drop.
-    fn close(&self) -> Option<staging::Batches> {
-        let state = &mut *lock(&self.0);
-        match std::mem::replace(state, State::Closed(state.statistics())) {
-            State::Open(batches) => Some(batches),
-            State::Closed(_) => None,
+    /// Dropping batches waits for their workers, which may be blocked, or need the GIL. So another thread does that, and
+    /// hangs up when it is done.
+    fn close(&self) -> mpsc::Receiver<()> {
+        let (state, (running, ended)) = (&mut *lock(&self.0), mpsc::channel());
+        if let State::Open(batches) = std::mem::replace(state, State::Closed(state.statistics())) {
+            let batches = ManuallyDrop::new(batches);
+            drop(thread::Builder::new().spawn(move || drop((ManuallyDrop::into_inner(batches), running))));
         }
+        ended
     }
 }
 
 impl Drop for Closable {
-    /// Dropping batches waits for their workers, which need the GIL that this thread may hold.
     fn drop(&mut self) {
-        if let Some(batches) = self.close().map(ManuallyDrop::new) {
-            drop(thread::Builder::new().spawn(move || drop(ManuallyDrop::into_inner(batches))));
-        }
+        self.close();
     }
 }
 
@@ -77,30 +89,31 @@ impl Batches {
     fn next(&self, py: Python<'_>) -> PyResult<Option<Batch>> {
         let Closable(state) = self.0.get()?;
         let attempt = || match &mut *lock(state) {
-            State::Open(batches) => is_ready_within(batches, PATIENCE).then(|| Some(batches.next()?.map(contents))),
+            State::Open(batches) => is_ready_within(batches, PATIENCE).then(|| Some(batches.next()?.map(Batch::from))),
             State::Closed(_) => Some(None),
         };
         called(py, || {
-            let next = loop {
+            loop {
                 match py.detach(attempt) {
-                    Some(next) => break next.transpose()?,
+                    Some(next) => return Ok(next.transpose()?),
                     None => py.check_signals()?,
                 }
-            };
-            Ok(next.map(|batch| Batch {
-                arrays: batch.arrays.into_iter().map(|(name, array)| (name, array.into())).collect(),
-                text: batch.text,
-                indices: batch.indices,
-            }))
+            }
         })
     }
 
-    /// In a forked child there is nothing to close.
-    fn close(&self, py: Python<'_>) {
+    /// Waits for the workers, for at most `seconds`. In a forked child there is nothing to close.
+    fn close(&self, py: Python<'_>, seconds: f64) -> PyResult<()> {
         // The garbage collector may run on a worker, which cannot wait for itself. `Drop` sees to that.
-        if let (Ok(batches), false) = (self.0.get(), thread::current().name() == Some("stillvox-loader")) {
-            py.detach(|| drop(batches.close()));
+        let (Ok(batches), false) = (self.0.get(), thread::current().name() == Some("stillvox-loader")) else {
+            return Ok(());
+        };
+        let (ended, started) = (Mutex::new(py.detach(|| batches.close())), Instant::now());
+        let is_running = || lock(&ended).recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout);
+        while py.detach(is_running) && started.elapsed().as_secs_f64() < seconds {
+            py.check_signals()?;
         }
+        Ok(())
     }
 
     fn statistics(&self, py: Python<'_>) -> PyResult<Statistics> {

@@ -1,4 +1,4 @@
-//! A framework's arrays on a CUDA card, as sources and sinks.
+//! A framework's arrays on a CUDA card, as sources and sinks, and as the targets of uploads.
 #![expect(unsafe_code, reason = "DLPack hands over raw addresses and streams")]
 
 use std::ffi::c_void;
@@ -13,6 +13,7 @@ use crate::{
     device::Devices,
     process::ProcessLocal,
     runtime::{Result, called},
+    samples::Bytes,
 };
 
 /// From a `View` of `_card.py`.
@@ -81,7 +82,7 @@ pub fn card_stream(py: Python<'_>, devices: &Devices) -> PyResult<usize> {
     called(py, || Ok(card::stream(&devices.all()?[0])?))
 }
 
-/// The end of all that has been queued on a card.
+/// The end of some work on a card. A new one is that of all its kernels so far.
 #[pyclass(frozen, module = "stillvox._native")]
 pub struct Mark(ProcessLocal<card::Mark>);
 
@@ -100,5 +101,33 @@ impl Mark {
     fn hold_back(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
         // SAFETY: the framework has just named this as a stream of its own on the card.
         called(py, || Ok(unsafe { self.0.get()?.hold_back(stream as *mut c_void) }?))
+    }
+}
+
+/// Uploads into a framework's own arrays, through the pinned pool.
+#[pyclass(frozen, module = "stillvox._native")]
+pub struct Relay(ProcessLocal<card::Relay>);
+
+#[pymethods]
+impl Relay {
+    #[new]
+    fn new(py: Python<'_>, devices: &Devices) -> PyResult<Self> {
+        called(py, || Ok(Self(ProcessLocal::new(card::Relay::new(&devices.all()?[0])?))))
+    }
+
+    fn follow(&self, py: Python<'_>, stream: usize) -> PyResult<()> {
+        // SAFETY: the framework has just named this as a stream of its own on the card.
+        called(py, || Ok(unsafe { self.0.get()?.follow(stream as *mut c_void) }?))
+    }
+
+    fn send(&self, py: Python<'_>, uploads: Vec<(Bytes, u64)>) -> PyResult<Option<Mark>> {
+        called(py, || {
+            let slices = uploads.iter().map(|(bytes, address)| Ok((bytes.as_slice()?, *address)));
+            let (relay, slices) = (self.0.get()?, slices.collect::<stillvox::Result<_>>()?);
+            // SAFETY: each address is that of a tensor of the slice's size, which `_mover.py` keeps until the framework's
+            // stream has been held back.
+            let mark = py.detach(|| unsafe { relay.send(slices) })?;
+            Ok(mark.map(|mark| Mark(ProcessLocal::new(mark))))
+        })
     }
 }

@@ -68,3 +68,8 @@ pub fn list_devices(py: Python<'_>, free_memory: bool) -> PyResult<Vec<DeviceInf
 pub fn host_budget(py: Python<'_>, size: Option<&str>) -> PyResult<u64> {
     called(py, || Ok(__private::host_budget(size.map(str::parse).transpose()?)?))
 }
+
+#[pyfunction]
+pub fn items_that_fit(py: Python<'_>, wanted: usize, item_bytes: u64) -> PyResult<usize> {
+    called(py, || Ok(stillvox::memory::items_that_fit(wanted, item_bytes)?))
+}

@@ -16,6 +16,7 @@ mod report;
 mod runtime;
 mod samples;
 mod schema;
+mod shared;
 mod staging;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -23,14 +24,19 @@ mod _native {
     #[pymodule_export]
     use crate::{
         batches::Batches,
-        card::{Mark, card_stream},
+        card::{Mark, Relay, card_stream},
         denoise::{Denoiser, problem_settings},
-        device::{Devices, host_budget, list_devices},
+        device::{Devices, host_budget, items_that_fit, list_devices},
         dlpack::{Array, describe_capsule},
         files::{File, denoise_file},
         runtime::run_command,
-        staging::{Loader, Producer, channel, set_budgets},
+        shared::compare_exchange,
+        staging::{Loader, Producer, Stager, channel, set_budgets},
     };
+
+    #[cfg(target_os = "linux")]
+    #[pymodule_export]
+    use crate::shared::memory_file;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,6 +1,7 @@
 """Total-variation denoising of volumes of any size, and batch staging, on any GPU or on the CPU.
 
 `stillvox.tigre` and `stillvox.skimage` stand in for those libraries' denoisers, and `stillvox.dask` runs on a cluster.
+`stillvox.torch` has a `DataLoader` for PyTorch.
 """
 
 from importlib import import_module
@@ -14,6 +15,7 @@ from ._denoise_file import denoise_file
 from ._devices import DeviceInfo, devices
 from ._file_array import FileArray
 from ._file_array import open as open
+from ._memory import available_bytes, items_that_fit
 from ._native import VERSION as __version__
 from ._options import Options, Plan, Report
 from ._prox import Prox
@@ -35,17 +37,20 @@ __all__ = [
     "Prox",
     "Report",
     "__version__",
+    "available_bytes",
     "denoise",
     "denoise_file",
     "devices",
+    "items_that_fit",
     "stage",
 ]
 
 if TYPE_CHECKING:
     from . import dask as dask
+    from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "dask":
+        if name not in ("dask", "torch"):
             raise AttributeError(f"module 'stillvox' has no attribute {name!r}")
-        return import_module(".dask", __name__)
+        return import_module(f".{name}", __name__)

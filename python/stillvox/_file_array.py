@@ -35,9 +35,8 @@ class FileArray:
 
     def _start(self, path: str, settings: dict[str, Any]) -> None:
         # A folder's slices are opened as they are needed, by when the working directory may be another.
-        address = _native.File.shown_address(path)
-        path = path if address else os.path.join(os.getcwd(), path)
-        self._name = address or path
+        path = absolute(path)
+        self._name = _native.File.shown_address(path) or path
         file = _native.File(path, settings)
         self._file: _native.File | None = file
         self._path, self._settings, self._process = path, settings, os.getpid()
@@ -112,6 +111,11 @@ class FileArray:
         if self._file is None:
             raise ValueError(f"{self._name} has been closed; open it again")
         return self._file
+
+
+def absolute(name: str) -> str:
+    """An address stays as it is."""
+    return name if _native.File.shown_address(name) else os.path.join(os.getcwd(), name)
 
 
 def _opened(path: str, settings: dict[str, Any]) -> FileArray:

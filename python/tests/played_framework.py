@@ -28,8 +28,8 @@ def made(function: str, *arguments: object) -> int:
     return handle.value
 
 
-call("cuCtxPushCurrent_v2", made("cuDevicePrimaryCtxRetain", 0))
-STREAM, JUNK = made("cuStreamCreate", 1), made("cuMemAlloc_v2", 1 << 20)
+call("cuCtxPushCurrent_v2", CONTEXT := made("cuDevicePrimaryCtxRetain", 0))
+STREAM, JUNK = made("cuStreamCreate", 1), made("cuMemAlloc_v2", 4 << 20)
 free_memory: dict[int, list[int]] = {}
 # What each live capsule keeps alive, by the capsule's address.
 loans: dict[int, object] = {}
@@ -57,7 +57,10 @@ class Memory:
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if not is_finalizing():
+            # Any thread may drop an array.
+            call("cuCtxPushCurrent_v2", CONTEXT)
             call("cuMemcpyDtoDAsync_v2", self.address, JUNK, self.size, STREAM)
+            made("cuCtxPopCurrent_v2")
             free_memory[self.size].append(self.address)
 
 

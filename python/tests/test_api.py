@@ -38,18 +38,22 @@ def describe(path: str, item: Any) -> Iterator[str]:
         yield path
 
 
-def test_the_public_names_and_signatures_are_those_of_the_snapshot() -> None:
-    inner = [module.name for module in pkgutil.iter_modules(stillvox.__path__, "stillvox.") if "._" not in module.name]
+def check_snapshot(modules: list[str], snapshot: Path) -> None:
     lines, first_paths = [], {}
-    for module in map(importlib.import_module, ["stillvox", *sorted(inner)]):
+    for module in map(importlib.import_module, modules):
         for name in sorted(module.__all__):
             path, item = f"{module.__name__}.{name}", getattr(module, name)
             first = first_paths.setdefault(id(item), path)
             lines += describe(path, item) if first == path else [f"{path} = {first}"]
     if os.environ.get("STILLVOX_TEST_BLESS") == "1":
-        SNAPSHOT.parent.mkdir(exist_ok=True)
-        SNAPSHOT.write_text("".join(f"{line}\n" for line in lines), newline="\n")
-    assert lines == SNAPSHOT.read_text().splitlines()
+        snapshot.write_text("".join(f"{line}\n" for line in lines), newline="\n")
+    assert lines == snapshot.read_text().splitlines()
+
+
+def test_the_public_names_and_signatures_are_those_of_the_snapshot() -> None:
+    inner = {module.name for module in pkgutil.iter_modules(stillvox.__path__, "stillvox.") if "._" not in module.name}
+    # That module needs PyTorch, so tests/frameworks has its snapshot.
+    check_snapshot(["stillvox", *sorted(inner - {"stillvox.torch"})], SNAPSHOT)
 
 
 def test_a_star_import_hides_no_other_library() -> None:

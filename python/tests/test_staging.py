@@ -1,6 +1,10 @@
 import gc
 import itertools
+import queue
+import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,8 +12,9 @@ from typing import Any
 import numpy as np
 import pytest
 import scipy.sparse
+from conftest import run_python
 from numpy.testing import assert_allclose, assert_array_equal
-from stillvox import Batch, Field, Loader, stage
+from stillvox import Batch, Field, Loader, available_bytes, items_that_fit, stage
 
 
 def lists(batch: Batch) -> dict[str, Any]:
@@ -211,3 +216,115 @@ def test_leaving_a_loop_early_leaks_nothing() -> None:
         if thread.name == "stillvox-stage":
             thread.join(30)
             assert not thread.is_alive()
+
+
+class Random:
+    def __len__(self) -> int:
+        return 12
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"x": [np.random.default_rng().integers(256)]}
+
+
+def test_the_default_cache_does_not_freeze_random_augmentation(caplog: pytest.LogCaptureFixture) -> None:
+    def distinct_epochs(loader: Loader) -> int:
+        return len({str([lists(batch) for batch in loader]) for _ in range(3)})
+
+    assert distinct_epochs(Loader(Random(), BYTE, 4, cache="1MiB")) == 1 and not caplog.text
+    assert distinct_epochs(loader := Loader(Random(), BYTE, 4)) == 3 and loader.statistics().cache_bytes == 0
+    assert caplog.text.count("nothing is cached") == 1 and "transform=" in caplog.text
+
+
+def test_a_transform_gets_a_copy_of_whatever_the_dataset_gave() -> None:
+    def crop(sample: tuple[Any, str]) -> dict[str, Any]:
+        points, name = sample
+        points += 1
+        return {"points": points[:2], "file": name}
+
+    dataset = [(np.zeros((9, 3), "f4"), f"{index}.ply") for index in range(40)]
+    loader = Loader(dataset, SCHEMA, 8, transform=crop)
+    for _ in range(3):
+        assert all(lists(batch)["points"] == [[1, 1, 1]] * 16 for batch in loader)
+    assert loader.statistics().cache_hits == 80
+    with pytest.raises(ZeroDivisionError, match="sample 0"):
+        next(iter(Loader(dataset, SCHEMA, transform=lambda _: 1 / 0)))
+
+
+def test_a_thread_that_hands_batches_to_a_slower_one_waits_for_it() -> None:
+    handed: queue.Queue[Batch] = queue.Queue()
+    with ThreadPoolExecutor(1) as pool:
+        receiving = pool.submit(lambda: sum(not handed.put(batch) for batch in stage(stamped(30), budget="17KiB")))
+        for stamp in range(30):
+            time.sleep(0.02)
+            assert lists(handed.get(timeout=30))["x"][0][0] == stamp
+        assert receiving.result() == 30
+
+
+def test_batches_that_an_ended_thread_received_cannot_make_a_wait_endless() -> None:
+    batches, hoard = stage(stamped(5), budget="9KiB"), []
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hoard.extend, itertools.islice(batches, 2)).result()
+    with pytest.raises(MemoryError, match="one that has ended"):
+        next(batches)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+@pytest.mark.parametrize("loop", ["for batch in loader: pass", "with iter(loader) as batches: list(batches)"])
+def test_ctrl_c_ends_a_program_whose_sample_is_blocked(loop: str) -> None:
+    output = run_python(f"""
+        import os, signal, threading, stillvox
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        class Blocked:
+            def __len__(self):
+                return 1
+
+            def __getitem__(self, index):
+                os.kill(os.getpid(), signal.SIGINT)
+                threading.Event().wait()
+
+        loader = stillvox.Loader(Blocked(), dict(x=stillvox.Field.dense("u1")))
+        try:
+            {loop}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """)
+    assert output == "interrupted\n"
+
+
+def test_a_dataset_that_holds_its_own_loader_is_collected_but_not_during_an_epoch() -> None:
+    dataset = Clouds()
+    dataset.loader = Loader(dataset, SCHEMA, 4)
+    batches, alive = iter(dataset.loader), weakref.ref(dataset)
+    del dataset
+    gc.collect()
+    assert sum(1 for _ in batches) == 10
+    del batches
+    gc.collect()
+    assert alive() is None
+
+
+def test_sparse_indices_may_come_padded() -> None:
+    indices, values = np.array([[3, 1, -1], [-1, -1, -1], [8, -1, 0]], "i4"), np.arange(9, dtype="f4").reshape(3, 3)
+    [joined] = stage([{"x": indices, "x.values": values}], schema=WORDS)
+    assert lists(joined) == {
+        "x": [3, 1, 8, 0],
+        "x.values": [0, 1, 6, 8],
+        "x.offsets": [0, 2, 2, 4],
+        "x.batch": [0, 0, 2, 2],
+    }
+    padded = {"x": Field.sparse(9, padded=3)}
+    for batch in [*stage([{"x": indices}], schema=padded), *Loader([{"x": row} for row in indices], padded, 3)]:
+        assert lists(batch) == {"x": [[3, 1, -1], [-1, -1, -1], [8, 0, -1]]}
+    with pytest.raises(ValueError, match="-2 is out of range"):
+        list(stage([{"x": indices - 1}], schema=padded))
+
+
+def test_the_memory_that_is_available_follows_its_override(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("STILLVOX_HOST_MEMORY", "1MiB")
+    assert available_bytes() == 1 << 20 and (items_that_fit(5, 1024), items_that_fit(5000, 1024)) == (5, 1024)
+    pytest.raises(ValueError, items_that_fit, -1, 1)
+
+
+def test_pytorch_is_not_imported_before_it_is_used() -> None:
+    assert run_python("import sys, stillvox.torch; print('torch' in sys.modules)") == "False\n"

@@ -1,7 +1,6 @@
 //! A framework's arrays on a CUDA card, in any layout.
 #![expect(unsafe_code, reason = "the Python package vouches for raw addresses")]
 
-pub use crate::backend::cuda::framework::Mark;
 use crate::{
     DType, Device, DeviceArray, Result,
     backend::{
@@ -11,6 +10,7 @@ use crate::{
     error::ensure,
     interop,
 };
+pub use crate::{backend::cuda::framework::Mark, staging::relay::Relay};
 
 /// The stream that must wait for whatever fills a [`View`].
 pub fn stream(device: &Device) -> Result<usize> {

@@ -78,8 +78,12 @@ pub fn variation(denoiser: &mut Denoiser, source: &mut dyn Source) -> Result<f64
     denoiser.variation(source)
 }
 
-/// A batch's contents, which Python may move to any thread. The pool still counts them as held by this thread. So a
-/// wait for their memory may be refused too early, or be endless, which is why [`is_ready_within`] has a time limit.
+/// Tells the device's pool that batches may be taken apart by [`contents`].
+pub fn let_batches_move(device: &Device) -> Result<()> {
+    crate::staging::let_batches_move(device)
+}
+
+/// A batch's contents, which Python may move to any thread. The pool still counts them as held by this thread.
 pub fn contents(batch: Batch) -> Contents {
     batch.contents
 }

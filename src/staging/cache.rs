@@ -10,12 +10,14 @@ use std::{
 
 use super::{Sample, Statistics};
 use crate::{
-    error::{Result, lock},
+    error::{Result, advise, lock},
     memory::{Budget, Lease},
 };
 
+/// A cache that nobody asked for loads this many samples again before it trusts that they do not change.
+const CHECKS: usize = 32;
+
 pub(super) struct Cache {
-    limit_bytes: u64,
     /// What it draws on, perhaps with other caches.
     budget: Budget,
     contents: Mutex<Contents>,
@@ -23,6 +25,8 @@ pub(super) struct Cache {
 
 #[derive(Default)]
 struct Contents {
+    limit_bytes: u64,
+    checks_left: usize,
     samples: HashMap<usize, (Arc<Sample>, Lease)>,
     bytes: u64,
     hits: u64,
@@ -31,7 +35,7 @@ struct Contents {
 
 impl Cache {
     pub fn new(limit_bytes: u64) -> Self {
-        Self { limit_bytes, budget: Budget::new(limit_bytes), contents: Mutex::default() }
+        Self { budget: Budget::new(limit_bytes), contents: Mutex::new(Contents { limit_bytes, ..Contents::default() }) }
     }
 
     /// Caches are all sized while they are still empty, so their defaults must not add up: neither
@@ -39,12 +43,17 @@ impl Cache {
     pub fn by_default(available_bytes: u64, ranks: usize) -> Self {
         static SHARED: OnceLock<Budget> = OnceLock::new();
         let budget = SHARED.get_or_init(|| Budget::new(available_bytes / 4)).clone();
-        Self { budget, ..Self::new(available_bytes / 4 / ranks as u64) }
+        let limit_bytes = available_bytes / 4 / ranks as u64;
+        Self { budget, contents: Mutex::new(Contents { limit_bytes, checks_left: CHECKS, ..Contents::default() }) }
     }
 
     pub fn get_or_load(&self, index: usize, load: impl FnOnce() -> Result<Sample>) -> Result<Arc<Sample>> {
         let mut contents = lock(&self.contents);
         if let Some(sample) = contents.samples.get(&index).map(|(sample, _)| sample.clone()) {
+            if contents.checks_left > 0 {
+                drop(contents);
+                return load().map(|fresh| self.check(sample, fresh));
+            }
             contents.hits += 1;
             return Ok(sample);
         }
@@ -53,7 +62,7 @@ impl Cache {
 
         let sample = Arc::new(load()?);
         let (bytes, mut contents) = (sample.footprint(), lock(&self.contents));
-        if bytes <= self.limit_bytes - contents.bytes
+        if bytes <= contents.limit_bytes - contents.bytes
             && bytes <= self.budget.room()
             && let Ok(lease) = self.budget.lease(bytes)
             && contents.samples.insert(index, (sample.clone(), lease)).is_none()
@@ -61,6 +70,25 @@ impl Cache {
             contents.bytes += bytes;
         }
         Ok(sample)
+    }
+
+    /// Turns the cache off if a sample has changed, since every epoch would otherwise repeat the first.
+    fn check(&self, kept: Arc<Sample>, fresh: Sample) -> Arc<Sample> {
+        let (is_same, mut contents) = (kept.is_same(&fresh), lock(&self.contents));
+        if is_same {
+            (contents.hits, contents.checks_left) = (contents.hits + 1, contents.checks_left.saturating_sub(1));
+            return kept;
+        }
+        if contents.limit_bytes > 0 {
+            advise!(
+                Warn,
+                [transform, cache],
+                "the dataset gives another sample each time that it is asked, so nothing is cached; to cache the rest, \
+                 move what is random into a transform"
+            );
+        }
+        *contents = Contents { hits: contents.hits, misses: contents.misses + 1, ..Contents::default() };
+        Arc::new(fresh)
     }
 
     pub fn add_to(&self, statistics: Statistics) -> Statistics {

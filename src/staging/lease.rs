@@ -3,6 +3,7 @@
 use std::{
     sync::{Arc, Mutex, MutexGuard, Weak},
     thread,
+    time::{Duration, Instant},
 };
 
 use super::pools::{BatchId, DevicePools, LeasedSlot, PoolState, closed};
@@ -12,6 +13,9 @@ use crate::{
     error::{Error, Result, ensure, err, lock},
     transfer::{Owner, Pool, Restock, Search, Slot, SlotRequest},
 };
+
+/// Where batches move among threads, a wait that looks endless is given up once none has come back for this long.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// One stager's or loader's use of a device's pools. Its slots are freed when it is dropped, which is
 /// after its last batch.
@@ -73,6 +77,7 @@ impl Drop for SlotLease {
         self.slot.iter().for_each(|slot| self.client.device.backend().reclaim(&slot.buffer));
         self.client.pools.update(|state| {
             state.leased.remove(&self.id);
+            state.releases += 1;
             self.slot.take().into_iter().for_each(|slot| state.device.give(slot));
         });
     }
@@ -113,6 +118,8 @@ impl PoolClient {
     /// Waits for a batch's turn, and for a device slot.
     pub fn lease(self: &Arc<Self>, id: BatchId, bytes: u64) -> Result<SlotLease> {
         let mut state = self.pools.lock();
+        // The count of releases when the wait was found to be stuck, and the time.
+        let mut stuck_since: Option<(u64, Instant)> = None;
         let outcome = loop {
             let stream = state.streams.get_mut(&id.stream).ok_or_else(closed)?;
             let demanded = stream.demanded && id.number == stream.next;
@@ -137,7 +144,13 @@ impl PoolClient {
                     state
                 }
                 Ok(Search::Exhausted) if demanded && state.is_stuck(id.stream) => {
-                    break Err(no_room(state.device.budget.limit(), bytes));
+                    stuck_since = stuck_since.filter(|&(releases, _)| releases == state.releases);
+                    if !state.batches_move
+                        || stuck_since.get_or_insert_with(|| (state.releases, Instant::now())).1.elapsed() > PATIENCE
+                    {
+                        break Err(no_room(state.device.budget.limit(), bytes));
+                    }
+                    self.pools.wait_briefly(state)
                 }
                 Ok(Search::Exhausted) if demanded && let Some(parked) = state.victim(bytes) => {
                     // Dropping a batch takes the lock.
@@ -145,6 +158,7 @@ impl PoolClient {
                     drop(lock(&parked).take());
                     self.pools.lock()
                 }
+                Ok(Search::Exhausted) if demanded && state.batches_move => self.pools.wait_briefly(state),
                 Ok(Search::Exhausted | Search::Restocking) => self.pools.wait(state),
             };
         };
@@ -224,7 +238,7 @@ fn no_room(limit: u64, bytes: u64) -> Error {
         BudgetTooSmall,
         [set_budgets],
         "the device budget of {} has no room for another {}, and the batches that fill it are held by the \
-         thread that is asking; drop some first, or raise the budget",
+         thread that is asking, or by one that has ended; drop some first, or raise the budget",
         Size::from(limit),
         Size::from(bytes)
     )

@@ -39,14 +39,16 @@ pub trait Dataset: Send + Sync + 'static {
     /// How many samples there are. It is asked once.
     fn len(&self) -> usize;
 
-    /// Loads one sample. The loader caches it, so turn the [cache](LoaderBuilder::cache) off if it
-    /// is meant to differ from one call to the next.
+    /// Loads one sample, which the loader [caches](LoaderBuilder::cache). Whatever is meant to differ from one epoch
+    /// to the next belongs in a [transform](LoaderBuilder::transform).
     ///
     /// # Errors
     ///
     /// An error, or a panic, ends the epoch at this sample's batch, with its index in the message.
     fn get(&self, index: usize) -> Result<Sample, DatasetError>;
 }
+
+type Transform = Box<dyn Fn(Sample, usize, u64) -> Result<Sample, DatasetError> + Send + Sync>;
 
 /// Settings for a [`Loader`].
 #[must_use]
@@ -57,6 +59,7 @@ pub struct LoaderBuilder {
     workers: Option<usize>,
     prefetch: Option<usize>,
     cache: Option<Size>,
+    transform: Option<Transform>,
 }
 
 impl LoaderBuilder {
@@ -101,8 +104,42 @@ impl LoaderBuilder {
     /// The budget of the sample cache, which is ordinary memory. Zero turns it off. By default it
     /// is a quarter of [`memory::available_bytes`], divided by the number of ranks, and loaders that
     /// take the default share that quarter.
+    ///
+    /// With the default, the first 32 samples that are found in the cache are loaded again. If one has changed, the
+    /// loader warns, and stops caching.
     pub fn cache(mut self, budget: impl Into<Size>) -> Self {
         self.cache = Some(budget.into());
+        self
+    }
+
+    /// Makes each sample from what the dataset or the cache gave, every time that it is needed. This is the place for
+    /// random augmentation. It is given the sample, its index and the epoch, and only its result need suit the schema.
+    ///
+    /// ```
+    /// # use stillvox::staging::{Dataset, DatasetError, Field, Loader, Sample, Schema};
+    /// # use stillvox::{DType, Device, ndarray::{Array1, s}};
+    /// # struct Signals;
+    /// # impl Dataset for Signals {
+    /// #     fn len(&self) -> usize { 4 }
+    /// #     fn get(&self, _: usize) -> Result<Sample, DatasetError> {
+    /// #         Ok(Sample::new().array("whole", Array1::from_iter(0..100_i32)))
+    /// #     }
+    /// # }
+    /// let builder = Loader::builder(Signals, Schema::new().field("crop", Field::dense(DType::I32, &[10])));
+    /// let builder = builder.transform(|sample, index, epoch| {
+    ///     let start = (index + 7 * epoch as usize) % 90;
+    ///     let crop = sample.view::<i32>("whole")?.slice(s![start..start + 10]).to_owned();
+    ///     Ok(sample.without("whole").array("crop", crop))
+    /// });
+    /// let batch = builder.build(&Device::open("auto")?)?.epoch(2).next().unwrap()?;
+    /// assert_eq!(batch.array("crop")?.to_array::<i32>()?[[0, 0]], 14);
+    /// # Ok::<(), stillvox::Error>(())
+    /// ```
+    pub fn transform(
+        mut self,
+        transform: impl Fn(Sample, usize, u64) -> Result<Sample, DatasetError> + Send + Sync + 'static,
+    ) -> Self {
+        self.transform = Some(Box::new(transform));
         self
     }
 
@@ -112,7 +149,7 @@ impl LoaderBuilder {
     ///
     /// If the schema or a setting makes no sense.
     pub fn build(self, device: &Device) -> Result<Loader> {
-        let Self { dataset, schema, order, workers, prefetch, cache } = self;
+        let Self { dataset, schema, order, workers, prefetch, cache, transform } = self;
         let workers = workers.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from).min(4));
         let prefetch = prefetch.unwrap_or(2);
         ensure!(order.batch_size > 0, InvalidArgument, setting = batch_size, "the batch size must be at least 1");
@@ -145,7 +182,7 @@ impl LoaderBuilder {
             cache,
             Depths { pinned: workers.min(prefetch + 1) + 1, on_device: prefetch + 2 },
         )?;
-        Ok(Loader { shared: Arc::new(Shared { dataset, order, uploader }), workers, prefetch })
+        Ok(Loader { shared: Arc::new(Shared { dataset, transform, order, uploader }), workers, prefetch })
     }
 }
 
@@ -159,6 +196,7 @@ pub struct Loader {
 
 struct Shared {
     dataset: Box<dyn Dataset>,
+    transform: Option<Transform>,
     order: SampleOrder,
     uploader: Arc<Uploader>,
 }
@@ -178,7 +216,15 @@ impl Loader {
     pub fn builder(dataset: impl Dataset, schema: Schema) -> LoaderBuilder {
         let order =
             SampleOrder { samples: dataset.len(), batch_size: 1, seed: None, drop_last: false, rank: 0, ranks: 1 };
-        LoaderBuilder { dataset: Box::new(dataset), schema, order, workers: None, prefetch: None, cache: None }
+        LoaderBuilder {
+            dataset: Box::new(dataset),
+            schema,
+            order,
+            workers: None,
+            prefetch: None,
+            cache: None,
+            transform: None,
+        }
     }
 
     /// How many batches an epoch has.
@@ -239,27 +285,32 @@ impl EpochWork {
     fn make(&self, number: u64) -> Result<ReadyBatch> {
         let Shared { order, uploader, .. } = &*self.shared;
         let indices = order.indices(self.epoch, self.first_batch + number as usize);
-        let sample = |&index: &usize| {
-            uploader.cache.get_or_load(index, || {
-                if uploader.pools().lock().streams.contains_key(&self.stream) {
-                    self.load(index)
-                } else {
-                    Err(closed())
-                }
-            })
-        };
+        let sample = |&index: &usize| self.sample(index);
         let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
         let parts: Vec<BatchPart<'_>> =
             samples.iter().zip(&indices).map(|(sample, &index)| part(sample, index)).collect();
         uploader.upload(BatchId { stream: self.stream, number }, &parts, &uploader.lay_out(&parts)?, indices)
     }
 
-    /// Checked here, a sample needs no checking each time it comes from the cache.
-    fn load(&self, index: usize) -> Result<Sample> {
-        let get = || self.shared.dataset.get(index).map_err(|cause| err!(InvalidData, "{cause}").with_source(cause));
-        let sample = caught(get).map_err(|error| error.about(format_args!("sample {index}")).at_sample(&[index]))?;
-        part(&sample, index).check(&self.shared.uploader.schema).map_err(|error| error.at_sample(&[index]))?;
-        Ok(sample)
+    /// Without a transform, a sample is checked before it is cached, and so only once.
+    fn sample(&self, index: usize) -> Result<Arc<Sample>> {
+        let Shared { dataset, transform, uploader, .. } = &*self.shared;
+        let checked = |sample: Sample| {
+            part(&sample, index).check(&uploader.schema).map_err(|error| error.at_sample(&[index])).map(|()| sample)
+        };
+        let load = || self.call(index, || dataset.get(index));
+        let Some(transform) = transform else { return uploader.cache.get_or_load(index, || checked(load()?)) };
+        let cached = uploader.cache.get_or_load(index, load)?;
+        checked(self.call(index, || transform(Sample::clone(&cached), index, self.epoch))?).map(Arc::new)
+    }
+
+    /// Runs the user's code for one sample, unless the epoch has been dropped.
+    fn call(&self, index: usize, make: impl FnOnce() -> Result<Sample, DatasetError>) -> Result<Sample> {
+        if !self.shared.uploader.pools().lock().streams.contains_key(&self.stream) {
+            return Err(closed());
+        }
+        let make = || make().map_err(|cause| err!(InvalidData, "{cause}").with_source(cause));
+        caught(make).map_err(|error| error.about(format_args!("sample {index}")).at_sample(&[index]))
     }
 }
 

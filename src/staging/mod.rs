@@ -39,6 +39,8 @@ mod lease;
 mod loader;
 mod order;
 mod pools;
+#[cfg(all(feature = "cli", feature = "cuda"))]
+pub(crate) mod relay;
 mod sample;
 mod schema;
 mod stager;
@@ -53,7 +55,10 @@ pub use batch::Batch;
 pub(crate) use batch::Contents;
 pub use batches::Batches;
 pub use loader::{Dataset, DatasetError, Loader, LoaderBuilder};
+#[cfg(feature = "cli")]
+pub(crate) use pools::let_batches_move;
 pub use pools::set_budgets;
+
 pub use sample::{Arrays, Sample};
 pub use schema::{Field, Schema};
 pub use stager::{Producer, Stager};

@@ -10,12 +10,14 @@
 //! - A demanded batch may *evict* those that a loader made ahead, which are then made again. So a
 //!   loader that is paused cannot starve one that is running.
 //! - A batch cannot leave the thread that received it, so it is known when a wait could never end,
-//!   and that is an error.
+//!   and that is an error. In Python a batch can, so there it is an error only once no batch has come back
+//!   for some seconds.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak},
-    thread::ThreadId,
+    thread::{self, ThreadId},
+    time::Duration,
 };
 
 use super::batch::Contents;
@@ -83,6 +85,10 @@ pub(super) struct PoolState {
     /// The device slots that are out.
     pub leased: BTreeMap<BatchId, LeasedSlot>,
     pub streams_opened: u64,
+    /// How many device slots have come back.
+    pub releases: u64,
+    /// Whether a batch may go to another thread than the one that received it.
+    pub batches_move: bool,
 }
 
 /// A sequence of batches to one consumer. They are numbered from 0.
@@ -107,9 +113,32 @@ pub(super) struct StreamState {
 pub(super) struct LeasedSlot {
     pub bytes: u64,
     /// `None` until the batch is delivered.
-    pub holder: Option<ThreadId>,
+    pub holder: Option<Holder>,
     /// Where the batch waits for its consumer, once it is made.
     pub parked: Weak<Parked>,
+}
+
+/// The thread that received a batch.
+pub(super) struct Holder {
+    thread: ThreadId,
+    life: Weak<()>,
+}
+
+impl Holder {
+    pub fn this_thread() -> Self {
+        thread_local!(static LIFE: Arc<()> = Arc::default());
+        Self { thread: thread::current().id(), life: LIFE.try_with(Arc::downgrade).unwrap_or_default() }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.life.strong_count() == 0
+    }
+}
+
+/// Lets the batches of this device's stagers and loaders be moved among threads.
+#[cfg(feature = "cli")]
+pub(crate) fn let_batches_move(device: &Device) -> Result<()> {
+    DevicePools::of(device).map(|pools| pools.lock().batches_move = true)
 }
 
 impl DevicePools {
@@ -121,8 +150,15 @@ impl DevicePools {
         Ok(device.attachment(|| {
             let (pinned, device) =
                 (Pool::pinned(Budget::new(pinned), Direction::Upload), Pool::on_device(Budget::new(on_device)));
-            let state =
-                PoolState { pinned, device, streams: BTreeMap::new(), leased: BTreeMap::new(), streams_opened: 0 };
+            let state = PoolState {
+                pinned,
+                device,
+                streams: BTreeMap::new(),
+                leased: BTreeMap::new(),
+                streams_opened: 0,
+                releases: 0,
+                batches_move: false,
+            };
             Self { state: Mutex::new(state), changed: Condvar::new() }
         }))
     }
@@ -133,6 +169,11 @@ impl DevicePools {
 
     pub fn wait<'a>(&self, state: MutexGuard<'a, PoolState>) -> MutexGuard<'a, PoolState> {
         self.changed.wait(state).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`wait`](Self::wait), but only for a moment, since nobody is told when a thread ends.
+    pub fn wait_briefly<'a>(&self, state: MutexGuard<'a, PoolState>) -> MutexGuard<'a, PoolState> {
+        self.changed.wait_timeout(state, Duration::from_millis(200)).unwrap_or_else(PoisonError::into_inner).0
     }
 
     /// Changes the state, and wakes whoever is waiting for that.
@@ -180,7 +221,7 @@ impl PoolState {
     }
 
     /// Whether a blocked stream can never get its slot: the threads that wait for it are in its way,
-    /// or those of all the blocked streams are in each other's.
+    /// or those of all the blocked streams are in each other's. A thread that has ended is in everyone's way.
     pub fn is_stuck(&self, stream: u64) -> bool {
         let stuck = |streams: &[&StreamState]| {
             let is_kept = |(id, slot): &(&BatchId, &LeasedSlot)| {
@@ -189,8 +230,10 @@ impl PoolState {
                     .streams
                     .get(&id.stream)
                     .filter(|stream| !stream.repeatable && (stream.blocked.is_some() || !stream.demanded));
-                let keeper = slot.holder.or_else(|| stream?.consumer);
-                keeper.is_some() && streams.iter().any(|stream| [stream.consumer, stream.maker].contains(&keeper))
+                let keeper = slot.holder.as_ref().map(|holder| holder.thread).or_else(|| stream?.consumer);
+                slot.holder.as_ref().is_some_and(Holder::has_ended)
+                    || (keeper.is_some()
+                        && streams.iter().any(|stream| [stream.consumer, stream.maker].contains(&keeper)))
             };
             let kept: u64 = self.leased.iter().filter(is_kept).map(|(_, slot)| slot.bytes).sum();
             streams.iter().all(|stream| stream.blocked.is_some_and(|bytes| kept + bytes > self.device.budget.limit()))

@@ -1,10 +1,13 @@
 //! What a producer hands over: one sample, or the arrays of a whole batch.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, sync::Arc};
 
-use ndarray::{Array, ArrayView, Dimension};
+use ndarray::{Array, ArrayView, ArrayViewD, Dimension};
 
-use crate::{DType, Element};
+use crate::{
+    DType, Element,
+    error::{Result, ensure, err},
+};
 
 /// Samples of any one type, owned or borrowed, with no copy made of either.
 trait Bytes: Send + Sync {
@@ -17,11 +20,12 @@ impl<T: Element> Bytes for Cow<'_, [T]> {
     }
 }
 
-/// One field's data.
+/// One field's data. Its clones share the samples.
+#[derive(Clone)]
 pub(super) struct Value<'a> {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    samples: Box<dyn Bytes + 'a>,
+    samples: Arc<dyn Bytes + 'a>,
     /// Where each sample's list starts, and where the last ends, if this is a whole batch's.
     pub offsets: Option<&'a [usize]>,
     pub values: Option<Cow<'a, [f32]>>,
@@ -33,7 +37,7 @@ impl<'a> Value<'a> {
         Self {
             dtype: T::DTYPE,
             shape: shape.into(),
-            samples: Box::new(samples),
+            samples: Arc::new(samples),
             offsets: None,
             values: None,
             text: None,
@@ -54,7 +58,7 @@ impl<'a> Value<'a> {
 }
 
 /// Named values. A later one replaces an earlier one of the same name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Values<'a>(pub Vec<(Cow<'a, str>, Value<'a>)>);
 
 impl<'a> Values<'a> {
@@ -76,7 +80,9 @@ impl fmt::Debug for Values<'_> {
 }
 
 /// One sample of a [`Dataset`](super::Dataset): a value for each [`Field`](super::Field).
-#[derive(Debug, Default)]
+///
+/// Its clones share its arrays, which are never changed. To set a name again replaces its value in that sample alone.
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sample(pub(super) Values<'static>);
 
@@ -125,6 +131,37 @@ impl Sample {
     /// The value of a text field.
     pub fn text(self, name: impl Into<Cow<'static, str>>, text: impl Into<String>) -> Self {
         Self(self.0.with(name.into(), Value::of_text(vec![text.into()])))
+    }
+
+    /// An array of the sample, or a sparse field's indices, for a [transform](super::LoaderBuilder::transform) to read.
+    ///
+    /// # Errors
+    ///
+    /// If it has no array of that name and type.
+    pub fn view<T: Element>(&self, name: &str) -> Result<ArrayViewD<'_, T>> {
+        let value = self.0.get(name).filter(|value| value.text.is_none());
+        let value =
+            value.ok_or_else(|| err!(InvalidArgument, "the sample has no array `{name}`; it has {:?}", self.0))?;
+        ensure!(value.dtype == T::DTYPE, InvalidArgument, "`{name}` is {}, not {}", value.dtype, T::DTYPE);
+        let samples = if value.bytes().is_empty() { &[] } else { bytemuck::cast_slice(value.bytes()) };
+        ArrayView::from_shape(&value.shape[..], samples).map_err(|cause| err!(InvalidArgument, "{cause}"))
+    }
+
+    /// The sample without this value, if it has one.
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.0.retain(|(own, _)| own != name);
+        self
+    }
+
+    /// Whether the two have the same values, bit for bit, in any order.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let bits =
+            |value: &Value<'_>| value.values.as_deref().map(|values| bytemuck::cast_slice::<_, u32>(values).to_vec());
+        let is_same = |a: &Value<'_>, b: &Value<'_>| {
+            (a.dtype, &a.shape, a.bytes(), &a.text, bits(a)) == (b.dtype, &b.shape, b.bytes(), &b.text, bits(b))
+        };
+        self.0.0.len() == other.0.0.len()
+            && self.0.0.iter().all(|(name, own)| other.0.get(name).is_some_and(|theirs| is_same(own, theirs)))
     }
 
     /// What it takes in memory, the allocator's own overhead included.

@@ -4,7 +4,7 @@ use std::{sync::Arc, thread, time::Duration};
 
 use super::{
     Batch,
-    pools::{ReadyBatch, StreamState},
+    pools::{Holder, ReadyBatch, StreamState},
     uploader::Uploader,
 };
 use crate::error::lock;
@@ -43,7 +43,7 @@ impl BatchStream {
     pub fn deliver(&self, ReadyBatch { id, contents }: ReadyBatch, waited: Duration) -> Batch {
         self.uploader.pools().update(|state| {
             state.streams.entry(self.id).and_modify(|stream| (stream.demanded, stream.next) = (false, id.number + 1));
-            state.leased.entry(id).and_modify(|slot| slot.holder = Some(thread::current().id()));
+            state.leased.entry(id).and_modify(|slot| slot.holder = Some(Holder::this_thread()));
         });
         let mut statistics = lock(&self.uploader.statistics);
         statistics.batches += 1;

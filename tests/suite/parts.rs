@@ -34,7 +34,9 @@ fn the_parts_of_every_model_have_the_bits_and_the_bound_of_a_single_run() {
         let single = sandbox.json(&format!("denoise in.npy single.npy --force {flags}"));
         let [.., last] =
             [2, 0, 1].map(|index| sandbox.json(&format!("denoise in.npy out.zarr {flags} --part {index}/3")));
-        assert_eq!(sandbox.values("out.zarr"), sandbox.values("single.npy"), "{flags}");
+        sandbox.json("denoise out.zarr joined.npy --axes CZYX --weight 0 --force");
+        let [joined, whole] = ["joined.npy", "single.npy"].map(|name| crate::read_npy::<f32>(&sandbox.path(name)));
+        assert_eq!(joined, whole, "{flags}");
         let ratio = last["parts"]["rms_error_bound"].as_f64().unwrap() / single["rms_error_bound"].as_f64().unwrap();
         assert!((ratio - 1.0).abs() < 1e-3 && last["arguments"] == single["arguments"], "{last}, {single}");
         std::fs::remove_dir_all(sandbox.path("out.zarr")).unwrap();

@@ -1,5 +1,6 @@
 """What a consumer gets. Only the package makes these, so their constructors are no part of the API."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from .._arrays import as_bytes
 
 # DLPack's numbers for two kinds of device, and for CUDA's legacy default stream.
 _CPU, _CUDA, _DEFAULT_STREAM = 1, 2, 1
+# How long a blocked sample may hold up an error, a Ctrl-C or the end of the program.
+_BRIEF_SECONDS = 2.0
 
 
 class Array:
@@ -124,16 +127,18 @@ class Batches(Iterator[Batch]):
         device: str,
         hidden: frozenset[str] = frozenset(),
         at_the_end: Callable[[], None] = lambda: None,
+        keeps: object = None,
     ) -> None:
+        self._keeps = keeps
         self._native, self._device, self._hidden, self._at_the_end = native, device, hidden, at_the_end
         # This also runs at exit, while the workers can still finish with Python.
-        self._close = weakref.finalize(self, native.close)
+        self._close = weakref.finalize(self, native.close, _BRIEF_SECONDS)
 
     def __next__(self) -> Batch:
         try:
             batch = self._native.next()
         except Exception:
-            self.close()
+            self._close()
             raise
         if batch is None:
             if self._close.alive:
@@ -145,7 +150,8 @@ class Batches(Iterator[Batch]):
 
     def close(self) -> None:
         """Waits for any sample that a loader's workers are loading. Batches already taken stay good."""
-        self._close()
+        if self._close.detach():
+            self._native.close(math.inf)
 
     def statistics(self) -> Statistics:
         """The figures of the loader, or of the call to `stage`, that these come from."""
@@ -154,5 +160,7 @@ class Batches(Iterator[Batch]):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, *_: object) -> None:
+        if kind is KeyboardInterrupt:
+            self._close()
         self.close()

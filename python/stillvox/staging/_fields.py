@@ -1,7 +1,7 @@
 """What a batch consists of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -30,6 +30,8 @@ class Spec:
     scattered: bool = False
     with_values: bool = False
     wide_indices: bool = False
+    is_bool: bool = field(default=False, compare=False)
+    """It travels as uint8, and only `stillvox.torch` turns it back."""
 
     def __post_init__(self) -> None:
         if self.padded is True or (isinstance(self.padded, str) and self.padded != "longest"):
@@ -64,7 +66,11 @@ class Field:
         Each is one number, or one for each place along `axis` of the shape.
         """
         normalize = _normalization(mean, deviation, axis, shape)
-        return cls(Spec("dense", working_type(dtype), tuple(shape), optional, to_f32, normalize))
+        return cls(
+            Spec(
+                "dense", working_type(dtype), tuple(shape), optional, to_f32, normalize, is_bool=np.dtype(dtype) == bool
+            )
+        )
 
     @classmethod
     def ragged(
@@ -81,7 +87,18 @@ class Field:
     ) -> Self:
         """Any number of rows of one shape: joined, with `x.offsets` and `x.batch`, or `padded`, with `x.mask`."""
         normalize = _normalization(mean, deviation, axis, row)
-        return cls(Spec("ragged", working_type(dtype), tuple(row), optional, to_f32, normalize, padded))
+        return cls(
+            Spec(
+                "ragged",
+                working_type(dtype),
+                tuple(row),
+                optional,
+                to_f32,
+                normalize,
+                padded,
+                is_bool=np.dtype(dtype) == bool,
+            )
+        )
 
     @classmethod
     def sparse(
@@ -123,6 +140,6 @@ def _normalization(
 
 
 def checked(schema: Mapping[str, Field]) -> dict[str, Spec]:
-    if not isinstance(schema, Mapping) or not all(isinstance(field, Field) for field in schema.values()):
+    if not isinstance(schema, Mapping) or not all(isinstance(own, Field) for own in schema.values()):
         raise TypeError("a schema is a dict of Fields, such as {'points': Field.ragged(np.float32, [3])}")
-    return {name: field._spec for name, field in schema.items()}
+    return {name: own._spec for name, own in schema.items()}

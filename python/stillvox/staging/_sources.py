@@ -2,12 +2,16 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+
 from .. import _devices, _native
+from .._frozen import freeze, thaw
 from .._runtime import DeviceError, check_unsigned, size
 from . import _fields, _values
 from ._batch import Batches, Statistics
@@ -21,7 +25,7 @@ class Dataset(Protocol):
     def __getitem__(self, index: int, /) -> Mapping[str, Any]: ...
 
 
-def _pool(device: str | None, budget: Budget) -> tuple[_native.Devices, str]:
+def pool(device: str | None, budget: Budget) -> tuple[_native.Devices, str]:
     """Those that name the same device and the same budget share a pool. Returns the device's id too."""
     budgets = None if budget is None else tuple(map(size, budget if isinstance(budget, tuple) else (budget, budget)))
     opened = partial(_devices.opened, threads=1, purpose=("staging", budgets))
@@ -50,12 +54,13 @@ def stage(
     Args:
         batches: Dicts of arrays, which a thread of its own goes through. Each is copied before the next is
             asked for, so a generator may reuse its buffers. A ragged or sparse field is a list with an array
-            for each sample, or `x` joined beside `x.offsets`, or a SciPy sparse matrix.
+            for each sample, or `x` joined beside `x.offsets`. A sparse one may also be a SciPy matrix, or a row of
+            indices for each sample, padded with -1.
         device: "auto" is CUDA, or else the CPU. The default is `STILLVOX_DEVICE`, or "auto".
         budget: The most pinned memory and the most device memory: one size for each, or a pair.
         schema: By default the first batch decides it.
     """
-    handle, device_id = _pool(device, budget)
+    handle, device_id = pool(device, budget)
     items: Iterator[dict[str, Any]] = map(_values.given, batches)
     loose: set[str] = set()
     if schema is None:
@@ -85,9 +90,30 @@ def stage(
     return staged
 
 
-def _load(dataset: Dataset, schema: dict[str, Spec], index: int) -> tuple[list[_values.Value], _values.Text]:
+Transform: TypeAlias = Callable[[Any], Mapping[str, Any]]
+
+
+class _Samples:
+    """What the workers call. They reach it by a weak reference, so a dataset that holds its loader can be collected."""
+
+    def __init__(self, dataset: Dataset, schema: dict[str, Spec], transform: Transform | None) -> None:
+        self.dataset, self.schema, self.transform = dataset, schema, transform
+
+    def load(self, index: int) -> tuple[list[_values.Value], _values.Text]:
+        if self.transform is None:
+            return _values.of_sample(self.schema, self.dataset[index])
+        return _values.of_sample({}, {"frozen": np.frombuffer(freeze(self.dataset[index]), np.uint8)})
+
+    def transformed(self, frozen: bytes) -> tuple[list[_values.Value], _values.Text]:
+        assert self.transform is not None
+        return _values.of_sample(self.schema, self.transform(thaw(frozen)))
+
+
+def _call(method: weakref.WeakMethod[Any], argument: object) -> Any:  # noqa: ANN401
+    if (call := method()) is None:
+        raise RuntimeError("the loader has been dropped")
     try:
-        return _values.of_sample(schema, dataset[index])
+        return call(argument)
     except StopIteration as error:
         raise RuntimeError("the dataset raised StopIteration, which would pass for the epoch's end") from error
 
@@ -96,13 +122,16 @@ class Loader:
     """Makes batches from a dataset on worker threads, and stages them. Each `for` loop is the next epoch.
 
     Args:
-        dataset: Anything with a length, whose items are dicts that suit `schema`. Several threads call it at once.
+        dataset: Anything with a length, whose items are dicts that suit `schema`. **Several threads call it at once**,
+            so it must not seek and read in one open file.
         shuffle: A seed, or `True` for seed 0. The order depends on it and the epoch alone.
         shard: `(rank, ranks)`, to take one share of each epoch.
         workers: One for each core by default, up to 4.
         prefetch: Batches kept ready on the device.
-        cache: The budget for keeping samples, a quarter of the RAM by default. A cached sample is never asked
-            for again, so **give 0 if the dataset augments at random**.
+        cache: The budget for keeping samples, which are then not asked for again. By default it is a quarter of the
+            RAM, and the loader warns and stops caching if it finds that the dataset augments at random.
+        transform: Makes each sample from a copy of what the dataset or the cache gave, every time that it is needed.
+            Only its result need be a dict that suits `schema`.
         device, budget: As for `stage`.
     """
 
@@ -122,6 +151,7 @@ class Loader:
         workers: int | None = None,
         prefetch: int = 2,
         cache: int | str | None = None,
+        transform: Transform | None = None,
         device: str | None = None,
         budget: Budget = None,
     ) -> None:
@@ -136,13 +166,17 @@ class Loader:
             "cache": size(cache),
         }
         check_unsigned(**self._settings)
-        self._next_epoch = 0
+        self._next_epoch, self._transform = 0, transform
         self._build()
 
     def _build(self) -> None:
-        handle, self.device = _pool(*self._place)
-        get = partial(_load, self.dataset, self._schema)
-        self._loader = _native.Loader(handle, self._schema, len(self.dataset), get, self._settings)
+        handle, self.device = pool(*self._place)
+        self._samples = samples = _Samples(self.dataset, self._schema, self._transform)
+        get, transformed = (
+            partial(_call, weakref.WeakMethod(method)) for method in (samples.load, samples.transformed)
+        )
+        transform = None if self._transform is None else transformed
+        self._loader = _native.Loader(handle, self._schema, len(self.dataset), get, transform, self._settings)
         self._len = self._loader.batches_per_epoch()
         self._process = os.getpid()
 
@@ -162,7 +196,7 @@ class Loader:
         check_unsigned(epoch=epoch, first_batch=first_batch)
         native = self._here().epoch(epoch, first_batch)
         self._next_epoch = epoch + 1
-        return Batches(native, self.device)
+        return Batches(native, self.device, keeps=self._samples)
 
     def statistics(self) -> Statistics:
         """The figures so far, over all epochs."""

@@ -56,7 +56,7 @@ def _array(name: str, value: Any, field: Spec | None) -> NDArray[Any]:  # noqa: 
     return converted
 
 
-def _value(name: str, array: NDArray[Any], offsets: list[int] | None, weights: ArrayLike | None) -> Value:
+def value_of(name: str, array: NDArray[Any], offsets: list[int] | None, weights: ArrayLike | None) -> Value:
     try:
         dtype = working_type(array.dtype)
     except TypeError as error:
@@ -69,9 +69,25 @@ def of_sample(schema: dict[str, Spec], sample: Mapping[str, Any]) -> tuple[list[
     sample = given(sample)
     weights = {name: sample.pop(f"{name}.values", None) for name, field in schema.items() if field.kind == "sparse"}
     text = [(name, [sample.pop(name)]) for name, value in list(sample.items()) if isinstance(value, str)]
-    return [
-        _value(name, _array(name, value, schema.get(name)), None, weights.get(name)) for name, value in sample.items()
-    ], text
+    values = []
+    for name, value in sample.items():
+        field, own_weights = schema.get(name), weights.get(name)
+        array = _array(name, value, field)
+        if field and field.kind == "sparse" and field.padded is not None and array.ndim == 1:
+            array, _, own_weights = _without_padding(name, array, own_weights)
+        values.append(value_of(name, array, None, own_weights))
+    return values, text
+
+
+def _without_padding(
+    name: str, indices: NDArray[Any], weights: ArrayLike | None
+) -> tuple[NDArray[Any], NDArray[np.intp], NDArray[Any] | None]:
+    """The indices that are not -1, the offsets of each row's, and their values."""
+    is_index = indices != -1
+    if weights is not None and np.shape(weights) != indices.shape:
+        raise ValueError(f"`{name}.values` must have the shape of `{name}`, which is {indices.shape}")
+    offsets = np.append(0, np.cumsum(is_index.sum(-1)))
+    return indices[is_index], offsets, None if weights is None else np.asarray(weights)[is_index]
 
 
 def _samples_in(batch: dict[str, Any], name: str) -> int:
@@ -93,10 +109,10 @@ def infer(batch: dict[str, Any]) -> tuple[dict[str, Field], set[str]]:
             schema[name] = Field.sparse(value.shape[1], with_values=True)
         elif _is_list_of_arrays(value) or f"{name}.offsets" in batch:
             rows = np.asarray(value if f"{name}.offsets" in batch else value[0])
-            schema[name] = Field.ragged(_value(name, rows[:0], None, None).dtype, rows.shape[1:])
+            schema[name] = Field.ragged(value_of(name, rows[:0], None, None).dtype, rows.shape[1:])
         else:
             array = np.atleast_1d(value)
-            dtype = _value(name, array[:0], None, None).dtype
+            dtype = value_of(name, array[:0], None, None).dtype
             schema[name] = Field.dense(dtype, array.shape[1:])
             loose[name] = Field.ragged(dtype, array.shape[1:])
     if len({_samples_in(batch, name) for name in schema}) <= 1:
@@ -129,10 +145,12 @@ def of_batch(schema: dict[str, Spec], loose: set[str], batch: dict[str, Any]) ->
             if weights is not None and list(map(np.size, weights)) != list(map(len, parts)):
                 raise ValueError(f"`{name}.values` must have a list for each sample, as long as that of `{name}`")
             weights = None if weights is None else np.concatenate(weights)
+        elif offsets is None and field and field.kind == "sparse" and np.ndim(value) == 2:
+            value, offsets, weights = _without_padding(name, np.asarray(value), weights)
         offsets = None if offsets is None else np.asarray(offsets).tolist()
         if offsets and min(offsets) < 0:
             raise ValueError(f"`{name}.offsets` must rise from 0, unlike {min(offsets)}")
         if weights is not None and (field is None or field.kind != "sparse"):
             raise ValueError(f"`{name}.values` is only for a field that the schema calls sparse")
-        values.append(_value(name, np.atleast_1d(_array(name, value, field)), offsets, weights))
+        values.append(value_of(name, np.atleast_1d(_array(name, value, field)), offsets, weights))
     return samples, values, text

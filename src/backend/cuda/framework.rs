@@ -1,14 +1,14 @@
-//! What it takes to work on a framework's arrays: copying between layouts, and holding back its streams.
+//! What it takes to work on a framework's arrays: copying between layouts, uploading into them, and ordering with its streams.
 
 use std::{ffi::c_void, ptr, sync::Arc};
 
 use super::{
     Cuda,
     driver::{Event, Shared, call},
-    memory::DeviceMemory,
+    memory::{DeviceMemory, PinnedMemory},
 };
 use crate::{
-    backend::{Backend, Buffer},
+    backend::{Backend, Buffer, Staging},
     error::{Result, ensure, lock},
     kernel::WORKGROUP,
 };
@@ -83,15 +83,55 @@ pub(crate) unsafe fn restride(
     cuda.guarded(|| cuda.context.enter(|| cuda.in_order(cuda.compute, &[&from.usage, &to.usage], launch))).map(drop)
 }
 
+/// Some bytes of a staging buffer, and where on the card they go.
+#[derive(Clone, Copy)]
+pub(crate) struct Parcel {
+    pub offset: usize,
+    pub address: u64,
+    pub bytes: usize,
+}
+
+/// Queues the uploads. The staging buffer cannot be written or freed until they are over.
+///
+/// # Safety
+///
+/// Each parcel must lie within the staging buffer, and its address have room for it until the mark is reached.
+pub(crate) unsafe fn upload(
+    backend: &dyn Backend,
+    staging: &Staging,
+    mut parcels: impl Iterator<Item = Parcel>,
+) -> Result<Mark> {
+    let (cuda, pinned) = (Cuda::of(backend)?, staging.handle.get::<PinnedMemory>()?);
+    let queue = |host: *mut c_void| {
+        // SAFETY: the caller answers for both ends of each copy.
+        parcels.try_for_each(|Parcel { offset, address, bytes }| unsafe {
+            call!(cuMemcpyHtoDAsync_v2(address, host.byte_add(offset), bytes, cuda.upload.0))
+        })?;
+        Event::record(&cuda.context, cuda.upload)
+    };
+    cuda.guarded(|| cuda.context.enter(|| pinned.transfer(cuda.upload, queue))).map(Mark)
+}
+
+/// Holds back later uploads until `stream` has done what it has queued.
+///
+/// # Safety
+///
+/// `stream` must be a live stream of the card's primary context.
+pub(crate) unsafe fn upload_after(backend: &dyn Backend, stream: *mut c_void) -> Result<()> {
+    let cuda = Cuda::of(backend)?;
+    cuda.context.enter(|| Event::record(&cuda.context, Shared(stream.cast()))?.precede(cuda.upload))
+}
+
 /// The stream that kernels and copies within the card run on.
 pub(crate) fn compute_stream(backend: &dyn Backend) -> Result<*mut c_void> {
     Ok(Cuda::of(backend)?.compute.0.cast())
 }
 
-/// The end of all that had been queued on the [compute stream](compute_stream) when it was made.
+/// The end of some work that has been queued on a card.
 pub struct Mark(Arc<Event>);
 
 impl Mark {
+    /// For all that is on the [compute stream](compute_stream).
     pub(crate) fn new(backend: &dyn Backend) -> Result<Self> {
         let cuda = Cuda::of(backend)?;
         cuda.guarded(|| cuda.context.enter(|| Event::record(&cuda.context, cuda.compute))).map(Self)

@@ -1,6 +1,7 @@
 //! Each runs through a probe of its own, which has its own budgets and holds work back until it is
 //! waited for.
 
+mod augmenting;
 mod cases;
 mod collating;
 #[cfg(feature = "cuda")]
