@@ -52,8 +52,7 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool>(
         for &Channel { f, u, ahead, p } in channels {
             for x in vector_starts::<S>(columns) {
                 let old = row.get(u, x);
-                let moved =
-                    iteration.descend(old, row.get(f, x), row.vector(p, x), row.previous(p, x, row.left(p.x, x)));
+                let moved = iteration.descend(old, row.get(f, x), row.vector(p, x), row.previous(p, x));
                 row.set(u, x, moved);
                 if constants.fields.extrapolates {
                     row.set(ahead, x, iteration.extrapolate(moved, old));
@@ -80,8 +79,7 @@ pub(super) unsafe fn certify<S: Simd, const HAS_Y: bool>(
                 let (u, p) = (row.get(channel.u, x), row.vector(channel.p, x));
                 let own = certifier.slope_sizes(u, row.next(channel.u, u, x), p);
                 sizes = [sizes[0] + own[0], sizes[1] + own[1], sizes[2] + own[2]];
-                let own =
-                    certifier.fit(u, row.get(channel.f, x), p, row.previous(channel.p, x, row.left(channel.p.x, x)));
+                let own = certifier.fit(u, row.get(channel.f, x), p, row.previous(channel.p, x));
                 (fit, change) = (fit + own[0], change + own[1]);
             }
         }

@@ -6,8 +6,6 @@
 //! start of a vector within that, and no other thread may be in conflict.
 #![expect(unsafe_code, reason = "threads share the ring, ordered by the wavefront")]
 
-use std::ops::Range;
-
 use fearless_simd::prelude::*;
 
 use super::{
@@ -87,29 +85,21 @@ impl<S: Simd, const HAS_Y: bool> RingRow<S, HAS_Y> {
 
     /// The neighbours before the vector at `x`, along x. Across the face that is zero.
     #[inline(always)]
-    pub unsafe fn left(&self, ring: RingStart, x: usize) -> S::f32s {
+    unsafe fn left(&self, ring: RingStart, x: usize) -> S::f32s {
         // SAFETY: see the module's documentation.
         unsafe { if x == 0 { shift_in::<S>(self.splat(0.0), self.get(ring, 0)) } else { self.get(ring, x - 1) } }
     }
 
-    /// In every lane, the voxel before the first vector that covers `columns`.
-    #[inline(always)]
-    pub unsafe fn before_columns(&self, ring: RingStart, columns: &Range<usize>) -> S::f32s {
-        let start = columns.start / S::f32s::LEN * S::f32s::LEN;
-        // SAFETY: see the module's documentation.
-        self.splat(if start == 0 { 0.0 } else { unsafe { *ring.add(self.here + start - 1) } })
-    }
-
     /// The neighbours before the vectors at `x`, each in its own ring and along its own axis. Across a face they
-    /// are zero. Those along x are given.
+    /// are zero.
     #[inline(always)]
-    pub unsafe fn previous(&self, rings: Xyz<RingStart>, x: usize, left: S::f32s) -> Xyz<S::f32s> {
+    pub unsafe fn previous(&self, rings: Xyz<RingStart>, x: usize) -> Xyz<S::f32s> {
         let row =
             |ring: RingStart, start: usize| if start == self.here { self.zeros } else { ring.wrapping_add(start) };
         // SAFETY: see the module's documentation.
         unsafe {
             Xyz {
-                x: left,
+                x: self.left(rings.x, x),
                 y: if HAS_Y { get(self.simd, row(rings.y, self.previous_y), x) } else { self.splat(0.0) },
                 z: get(self.simd, row(rings.z, self.previous_z), x),
             }

@@ -11,7 +11,7 @@ use fearless_simd::prelude::*;
 
 use super::{
     ring_row::{RingRow, RingStart},
-    rows::{lanes_before, shift_in, vector_starts, within_columns},
+    rows::{lanes_before, vector_starts, within_columns},
     tgv::{MISSING, Stencil, Symmetric, Tgv, greater},
     tv::{ANY, Certifier, Iteration, Sums},
     xyz::Xyz,
@@ -57,29 +57,21 @@ unsafe fn q_at<S: Simd, const HAS_Y: bool>(row: &RingRow<S, HAS_Y>, rings: &TgvR
     }
 }
 
-/// The rings of the components of `q` whose rise along x is needed: xx, xy and zx. An image has no xy.
-#[inline(always)]
-fn along_x<V: Copy, const HAS_Y: bool>(diagonal: Xyz<V>, mixed: Xyz<V>) -> Xyz<V> {
-    Xyz { x: diagonal.x, y: if HAS_Y { mixed.x } else { mixed.z }, z: mixed.z }
-}
-
-/// `left` has the components that [`along_x`] lists, at the voxels before these.
 #[inline(always)]
 unsafe fn q_divergence<S: Simd, const HAS_Y: bool>(
     (row, rings, tgv): (&RingRow<S, HAS_Y>, &TgvRings, &Tgv<S, HAS_Y>),
     x: usize,
-    q: Symmetric<S>,
-    left: Xyz<S::f32s>,
 ) -> Xyz<S::f32s> {
     // SAFETY: see the module's documentation.
     unsafe {
+        let q = q_at(row, rings, x);
         let [along_first, along_second] = if HAS_Y {
-            [row.previous(rings.q_mixed, x, left.y), row.previous(rings.q_mixed.zxy(), x, left.z).yzx()]
+            [row.previous(rings.q_mixed, x), row.previous(rings.q_mixed.zxy(), x).yzx()]
         } else {
-            let below = row.previous(Xyz::all(rings.q_mixed.z), x, left.z).z;
-            [Xyz { z: below, ..tgv.all(0.0) }, Xyz { z: left.z, ..tgv.all(0.0) }]
+            let before = row.previous(Xyz::all(rings.q_mixed.z), x);
+            [Xyz { z: before.z, ..tgv.all(0.0) }, Xyz { z: before.x, ..tgv.all(0.0) }]
         };
-        let diagonal = q.diagonal - row.previous(rings.q_diagonal, x, left.x);
+        let diagonal = q.diagonal - row.previous(rings.q_diagonal, x);
         tgv.strain_divergence(Symmetric { diagonal, mixed: q.mixed - along_first }, q.mixed - along_second)
     }
 }
@@ -95,7 +87,7 @@ unsafe fn set_q<S: Simd, const HAS_Y: bool>(row: &RingRow<S, HAS_Y>, rings: &Tgv
 
 /// One iteration, in place. From column `marked_from` on, an edge of a voxel or of its next neighbours may be missing.
 ///
-/// There is one loop for `p` and `u`, and one for `q` and `v`. A single loop would need more registers than there are.
+/// Each field has a loop of its own. A longer loop would run out of registers, and wait for its roots and divisions.
 #[inline(never)]
 pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool>(
     row: &RingRow<S, HAS_Y>,
@@ -114,8 +106,10 @@ pub(super) unsafe fn iterate<S: Simd, const HAS_Y: bool>(
             let piece = Piece { row: *row, rings: *rings, columns, marked_from, is_masked, tgv, tv };
             // SAFETY: see the module's documentation.
             unsafe {
-                piece.step_p_and_u();
-                piece.step_q_and_v();
+                piece.step_p();
+                piece.step_u();
+                piece.step_q();
+                piece.step_v();
             }
         },
     );
@@ -134,58 +128,67 @@ struct Piece<S: Simd, const HAS_Y: bool> {
 
 impl<S: Simd, const HAS_Y: bool> Piece<S, HAS_Y> {
     #[inline(always)]
-    unsafe fn step_p_and_u(&self) {
+    unsafe fn step_p(&self) {
         let Self { row, rings, columns, tgv, tv, .. } = self;
-        // SAFETY: see the module's documentation.
-        unsafe {
-            let mut last = row.before_columns(rings.p.x, columns);
-            for x in vector_starts::<S>(columns) {
+        for x in vector_starts::<S>(columns) {
+            // SAFETY: see the module's documentation.
+            unsafe {
                 let here = row.get(rings.ahead, x);
                 let (ascended, _) = tv.ascend(row.vector(rings.p, x), here, row.next(rings.ahead, here, x));
-                let p = tgv.p_step(ascended, row.vector(rings.v_ahead, x));
-                let (old, before) = (row.get(rings.u, x), row.previous(rings.p, x, shift_in::<S>(last, p.x)));
-                let moved = tv.descend(old, row.get(rings.f, x), p, before);
-                row.set_vector(rings.p, x, p);
-                row.set(rings.u, x, moved);
-                row.set(rings.ahead, x, tv.extrapolate(moved, old));
-                last = p.x;
+                row.set_vector(rings.p, x, tgv.p_step(ascended, row.vector(rings.v_ahead, x)));
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn step_q_and_v(&self) {
+    unsafe fn step_u(&self) {
+        let Self { row, rings, columns, tv, .. } = self;
+        for x in vector_starts::<S>(columns) {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let (old, before) = (row.get(rings.u, x), row.previous(rings.p, x));
+                let moved = tv.descend(old, row.get(rings.f, x), row.vector(rings.p, x), before);
+                row.set(rings.u, x, moved);
+                row.set(rings.ahead, x, tv.extrapolate(moved, old));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn step_q(&self) {
         let Self { row, rings, columns, tgv, .. } = self;
-        let shifted = along_x::<_, HAS_Y>(rings.q_diagonal, rings.q_mixed);
-        // SAFETY: see the module's documentation.
-        unsafe {
-            let mut last = Xyz {
-                x: row.before_columns(shifted.x, columns),
-                y: row.before_columns(shifted.y, columns),
-                z: row.before_columns(shifted.z, columns),
-            };
-            for x in vector_starts::<S>(columns) {
-                let (around, is_marked) = (stencil(row, rings.v_ahead, x), x + S::f32s::LEN > self.marked_from);
+        for x in vector_starts::<S>(columns) {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let around = stencil(row, rings.v_ahead, x);
                 let risen = tgv.ascend_q(q_at(row, rings, x), &around);
-                let q = tgv.project_q(if is_marked { tgv.where_defined(risen, &around) } else { risen });
-                let own = along_x::<_, HAS_Y>(q.diagonal, q.mixed);
-                let left = Xyz {
-                    x: shift_in::<S>(last.x, own.x),
-                    y: shift_in::<S>(last.y, own.y),
-                    z: shift_in::<S>(last.z, own.z),
-                };
-                let pull = row.vector(rings.p, x) + q_divergence((row, rings, tgv), x, q, left);
+                let defined = if self.is_marked(x) { tgv.where_defined(risen, &around) } else { risen };
+                set_q(row, rings, x, tgv.project_q(defined));
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn step_v(&self) {
+        let Self { row, rings, columns, tgv, .. } = self;
+        for x in vector_starts::<S>(columns) {
+            // SAFETY: see the module's documentation.
+            unsafe {
+                let pull = row.vector(rings.p, x) + q_divergence((row, rings, tgv), x);
                 let [mut v, mut v_ahead] = tgv.v_step(row.vector(rings.v, x), pull);
-                if is_marked {
+                if self.is_marked(x) {
                     let marks = self.marks(x);
                     (v, v_ahead) = (tgv.if_missing(0.0, v, marks), tgv.if_missing(MISSING, v_ahead, marks));
                 }
-                set_q(row, rings, x, q);
                 row.set_vector(rings.v, x, v);
                 row.set_vector(rings.v_ahead, x, v_ahead);
-                last = own;
             }
         }
+    }
+
+    #[inline(always)]
+    fn is_marked(&self, x: usize) -> bool {
+        x + S::f32s::LEN > self.marked_from
     }
 
     /// For each edge, at least [`MISSING`] if it is.
@@ -218,9 +221,7 @@ pub(super) unsafe fn settle<S: Simd, const HAS_Y: bool>(
     for x in vector_starts::<S>(columns) {
         // SAFETY: see the module's documentation.
         unsafe {
-            let shifted = along_x::<_, HAS_Y>(rings.q_diagonal, rings.q_mixed);
-            let left = Xyz { x: row.left(shifted.x, x), y: row.left(shifted.y, x), z: row.left(shifted.z, x) };
-            let settled = tgv.all(0.0) - q_divergence((row, rings, &tgv), x, q_at(row, rings, x), left);
+            let settled = tgv.all(0.0) - q_divergence((row, rings, &tgv), x);
             row.set_vector(rings.v_ahead, x, tgv.if_missing(MISSING, settled, row.vector(rings.v_ahead, x)));
         }
     }
@@ -241,8 +242,7 @@ pub(super) unsafe fn certify<S: Simd, const HAS_Y: bool>(
         // SAFETY: see the module's documentation.
         let (alignment, fit, settled) = unsafe {
             let (u, marked) = (row.get(rings.u, x), stencil(row, rings.v_ahead, x));
-            let (rise, before) =
-                (row.next(rings.u, u, x) - Xyz::all(u), row.previous(rings.v_ahead, x, row.left(rings.v_ahead.x, x)));
+            let (rise, before) = (row.next(rings.u, u, x) - Xyz::all(u), row.previous(rings.v_ahead, x));
             let settled = tgv.if_missing(0.0, marked.here, marked.here);
             let fit = certifier.fit_terms(u, row.get(rings.f, x), settled - tgv.if_missing(0.0, before, before));
             (tgv.alignment(rise, &stencil(row, rings.v, x), &marked, q_at(row, rings, x)), fit, settled)

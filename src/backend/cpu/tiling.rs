@@ -80,8 +80,10 @@ impl Tiling {
         if !is_packed(step) {
             // A model with more fields has room for fewer voxels. Boxes that are too thin are slower than ones that
             // outgrow the cache a little, so the first nine fields count as six.
-            let cache_bytes = cache_bytes * 9 / step.constants.fields.rings(false).count().max(9);
-            return Self::of(fronts, [rows, columns], levels, threads, cache_bytes);
+            let fields = step.constants.fields.rings(false).count().max(9);
+            // With that many fields, the trips to memory cost more than thin boxes do.
+            let box_levels = if cache_bytes >= DEEP_FROM_BYTES || fields > 12 { 16 } else { 8 };
+            return Self::of(fronts, [rows, columns], [levels, box_levels], threads, cache_bytes * 9 / fields);
         }
         // A box is a third of the cache, as it moves down through the levels. Small slices stay whole.
         let voxels = cache_bytes / 3 / LINE_BYTES * LINE;
@@ -96,13 +98,12 @@ impl Tiling {
     fn of(
         fronts: Range<usize>,
         [rows, columns]: [usize; 2],
-        levels: usize,
+        [levels, box_levels]: [usize; 2],
         threads: usize,
         cache_bytes: usize,
     ) -> Self {
         let evenly = |length: usize, most: usize| length.div_ceil(length.div_ceil(most.max(1)));
         let lines = columns.div_ceil(LINE);
-        let box_levels = if cache_bytes >= DEEP_FROM_BYTES { 16 } else { 8 };
         // A box keeps levels + 2 slices of its rows and lines live as it marches through the slices.
         let area = cache_bytes / ((box_levels + 2) * LINE_BYTES);
         // Cutting the rows of a volume halves the speed, which is worse than outgrowing the cache by a few rows.
@@ -176,8 +177,8 @@ mod tests {
         let limits = crate::backend::cpu::limits(64);
         for [slices, rows, columns] in [[384, 384, 384], [2000, 2000, 2000], [8192, 1, 8192], [20_000, 64, 64]] {
             let depth = (limits.slab_voxels / rows / columns).max(limits.slab_slices).min(slices);
-            for cache_bytes in [1 << 20, DEEP_FROM_BYTES] {
-                let tiling = Tiling::of(0..depth, [rows, columns], 52, 64, cache_bytes);
+            for (box_levels, cache_bytes) in [(8, 1 << 20), (16, 1 << 20), (16, DEEP_FROM_BYTES)] {
+                let tiling = Tiling::of(0..depth, [rows, columns], [52, box_levels], 64, cache_bytes);
                 assert!(tiling.parallelism() >= 64, "{slices}×{rows}×{columns}: {:?}", tiling.counts());
             }
         }
@@ -186,7 +187,7 @@ mod tests {
     #[test]
     fn the_rows_of_a_large_volume_stay_whole() {
         for side in [1024, 2000, 4096] {
-            assert_eq!(Tiling::of(0..24, [side, side], 52, 8, 1 << 20).counts()[1], 1, "{side}");
+            assert_eq!(Tiling::of(0..24, [side, side], [52, 8], 8, 1 << 20).counts()[1], 1, "{side}");
         }
     }
 }
