@@ -54,7 +54,18 @@ impl<'a> ByteWriter<'a> {
     /// Writes what `convert` makes of the samples, `N` at a time, which must be a multiple of 16
     /// bytes. It may be given a sample again to fill up a group.
     #[inline(always)]
-    pub fn convert<A: Pod, B: Pod, const N: usize>(mut self, from: &[A], mut convert: impl FnMut(&[A; N]) -> [B; N]) {
+    pub fn convert<A: Pod, B: Pod, const N: usize>(self, from: &[A], convert: impl FnMut(&[A; N]) -> [B; N]) {
+        self.convert_padded(from, from.first().copied().unwrap_or(A::zeroed()), convert);
+    }
+
+    /// As [`convert`](Self::convert), but groups are filled up with `padding`.
+    #[inline(always)]
+    pub fn convert_padded<A: Pod, B: Pod, const N: usize>(
+        mut self,
+        from: &[A],
+        padding: A,
+        mut convert: impl FnMut(&[A; N]) -> [B; N],
+    ) {
         let size = size_of::<B>();
         let to_aligned = self.bytes.as_raw_element_ptr().addr().get().wrapping_neg() % 16;
         let bypasses_cache = self.bypasses_cache && to_aligned.is_multiple_of(size);
@@ -64,7 +75,7 @@ impl<'a> ByteWriter<'a> {
             if samples.is_empty() {
                 continue;
             }
-            let mut group = [samples[0]; N];
+            let mut group = [padding; N];
             group[..samples.len()].copy_from_slice(samples);
             self.put(at * size, bytemuck::cast_slice(&convert(&group)[..samples.len()]));
         }
@@ -98,7 +109,10 @@ unsafe fn store<T: Copy, S>(to: *mut T, value: T, source: &S, bypasses_cache: bo
         let (to, from) = (to.cast::<__m128i>(), (&raw const value).cast::<__m128i>());
         // SAFETY: both hold this many vectors, the caller answers for `to`, and a prefetch never faults.
         unsafe {
-            _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(source).cast::<i8>().wrapping_add(1024));
+            let ahead = (2 * size_of::<S>()).max(1024);
+            for line in (0..size_of::<S>()).step_by(64) {
+                _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(source).cast::<i8>().wrapping_add(ahead + line));
+            }
             for index in 0..size_of::<T>() / 16 {
                 _mm_stream_si128(to.add(index), from.add(index).read_unaligned());
             }

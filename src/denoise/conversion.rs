@@ -7,7 +7,8 @@ use fearless_simd::{Level, dispatch};
 
 use super::{
     convert::{Delivery, Scale},
-    shot_noise::{Camera, at_least, at_most, photons, slope},
+    shot_noise::{Camera, at_least, at_most, slope},
+    shot_noise_simd::FastCamera,
 };
 use crate::{
     DType,
@@ -69,7 +70,8 @@ impl Conversion {
         let scale = self.scale;
         let peak = with_element!(dtype, T => {
             let samples: &[T] = bytemuck::cast_slice(samples);
-            dispatch!(Level::new(), _simd => match self.camera {
+            dispatch!(Level::new(), simd => match self.camera {
+                _ if T::FITS_F32 && let Some(fast) = FastCamera::of(self) => fast.ingest(simd, samples, out),
                 None => self.ingest_with(samples, out, #[inline(always)] move |sample| scale.apply_to_sample(sample) as f32),
                 Some(camera) => self.ingest_with(samples, out, #[inline(always)] move |sample| {
                     // The transform would turn minus infinity into zero.
@@ -117,26 +119,16 @@ impl Conversion {
             return self.scale.deliver(constants, dtypes, staged, out);
         }
         let (values, scale, [min, max]) = (bytemuck::cast_slice(staged), self.scale, self.bounds);
+        if let Some(fast) = FastCamera::of(self).filter(|_| with_element!(dtypes.output, T => T::FITS_F32)) {
+            return with_element!(dtypes.output, T => dispatch!(Level::new(), simd => fast.deliver::<_, T>(simd, values, out)));
+        }
         let (unit, factor, offset) = (scale.undo(1.0), scale.apply(1.0), scale.offset());
         let Some(camera) = self.camera else {
             return with_element!(dtypes.output, T => dispatch!(Level::new(), _simd => {
                 self.deliver_with(values, out, #[inline(always)] move |value| rounded::<T>(offset, f64::from(value) * unit, factor))
             }));
         };
-        let [gain, black, least, most, narrow_unit, narrow_factor] =
-            [camera.gain, camera.offset, min, max, unit, factor].map(|number| number as f32);
-        // The usual case is twice as fast in `f32`. Its results are counted from `black`, so that no rounding is missed.
-        let is_narrow =
-            [gain, narrow_unit, narrow_factor].iter().all(|number| (1e-9..1e9).contains(number)) && black.abs() < 1e9;
-        let (black_error, read_variance) = ((camera.offset - f64::from(black)) as f32, camera.read_variance() as f32);
-        let delivery = with_element!(dtypes.output, T => dispatch!(Level::new(), _simd => if T::FITS_F32 && is_narrow {
-            self.deliver_with(values, out, #[inline(always)] move |value| {
-                let above = gain * at_least(photons(value * narrow_unit) - read_variance, 0.0) + black_error;
-                let bounded = at_most(at_least(black + above, least), most);
-                let (sample, above) = (T::nearest_f32(bounded), if bounded == black + above { above } else { bounded - black });
-                (sample, ((sample.narrow() - black) - above) * narrow_factor)
-            })
-        } else {
+        let delivery = with_element!(dtypes.output, T => dispatch!(Level::new(), _simd => {
             self.deliver_with(values, out, #[inline(always)] move |value| {
                 rounded::<T>(0.0, at_most(at_least(camera.restore((f64::from(value) * unit) as f32), min), max), factor)
             })

@@ -31,6 +31,7 @@ mod report;
 mod run;
 mod setting_table;
 mod shot_noise;
+mod shot_noise_simd;
 mod solve;
 mod spill;
 mod steps;

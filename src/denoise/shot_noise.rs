@@ -4,7 +4,7 @@
 //! form of the unbiased one. The algebraic inverse would be up to a quarter of a photon too low.
 
 /// Below this, the inverse is zero photons. It is the transform of zero.
-const FLOOR: f32 = 1.224_744_9;
+pub(super) const FLOOR: f32 = 1.224_744_9;
 
 /// Unlike `max`, it is one instruction, and keeps a NaN.
 #[inline(always)]
@@ -19,10 +19,15 @@ pub(super) fn at_most<T: PartialOrd>(value: T, most: T) -> T {
 
 /// The unbiased inverse for a camera that counts photons, and has no read noise.
 #[inline(always)]
-pub(super) fn photons(value: f32) -> f32 {
+fn photons(value: f32) -> f32 {
     let value = at_least(value, FLOOR);
-    let inverse = value.recip();
-    0.25 * value * value + (((0.625 * FLOOR * inverse - 1.375) * inverse + 0.25 * FLOOR) * inverse - 0.125)
+    photons_from(value, value.recip())
+}
+
+/// As [`photons`], from a value that is at least [`FLOOR`], and its reciprocal.
+#[inline(always)]
+pub(super) fn photons_from(value: f32, inverse: f32) -> f32 {
+    (0.25 * value * value - 0.125) + ((0.625 * FLOOR * inverse - 1.375) * (inverse * inverse) + 0.25 * FLOOR * inverse)
 }
 
 /// The slope of [`photons`], near enough for an estimate.
@@ -63,8 +68,13 @@ impl Camera {
     /// A NaN stays one.
     #[inline(always)]
     pub fn stabilise(self, sample: f64) -> f32 {
-        let photons = ((sample - self.offset) * self.gain.recip() + (0.375 + self.read_variance())) as f32;
-        2.0 * at_least(photons, 0.0).sqrt()
+        2.0 * at_least(self.under_the_root(sample), 0.0).sqrt()
+    }
+
+    /// The terms can nearly cancel, and the root would magnify their rounding, so they are added in `f64`.
+    #[inline(always)]
+    pub fn under_the_root(self, sample: f64) -> f32 {
+        ((sample - self.offset) * self.gain.recip() + (0.375 + self.read_variance())) as f32
     }
 
     /// The mean of the samples whose transforms have this mean.
