@@ -14,7 +14,8 @@ import numpy as np
 import zarr
 from python_loader import measured
 
-SIDE, BOXES, CHUNKS = 64, 400, (64, 64, 64)
+# Memory levels off only once the reader's cache has filled and turned over, which takes about 1,000 boxes.
+SIDE, BOXES, CHUNKS = 64, 1500, (64, 64, 64)
 SHAPES = [(640, 512, 512), (1920, 512, 512)]
 MOST_GROWTH = 1.1
 

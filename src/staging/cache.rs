@@ -83,7 +83,7 @@ impl Cache {
             advise!(
                 Warn,
                 [transform, cache],
-                "the dataset gives another sample each time that it is asked, so nothing is cached; to cache the rest, \
+                "the dataset returned different data for the same index, so nothing is cached; to use the cache, \
                  move what is random into a transform"
             );
         }

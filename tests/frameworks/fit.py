@@ -5,6 +5,7 @@ python fit.py RANKS FOLDER
 
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import lightning
@@ -42,7 +43,19 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def trainer(ranks, epochs):
+class OnPatches(Model):
+    """The recipe of docs/pytorch.md."""
+
+    def train_dataloader(self):
+        patches = stillvox.torch.Patches(torch.arange(9999.0).numpy(), 3, 4)
+        patches.set_epoch(self.current_epoch)
+        return stillvox.torch.DataLoader(patches, 4, num_workers=1)
+
+    def training_step(self, batch, step):
+        return super().training_step((batch / 9999, batch[:, 0]), step)
+
+
+def trainer(ranks, epochs, **options):
     quiet = {
         "logger": False,
         "enable_checkpointing": False,
@@ -50,7 +63,7 @@ def trainer(ranks, epochs):
         "enable_model_summary": False,
     }
     strategy = "ddp" if ranks > 1 else "auto"
-    return lightning.Trainer(accelerator="cpu", devices=ranks, strategy=strategy, max_epochs=epochs, **quiet)
+    return lightning.Trainer(accelerator="cpu", devices=ranks, strategy=strategy, max_epochs=epochs, **quiet, **options)
 
 
 def main():
@@ -68,6 +81,16 @@ def main():
         for used in (first.train_dataloader, second.train_dataloader):
             assert type(used) is loader_class and all(getattr(used, key) == value for key, value in options.items())
         found[name] = model.seen + resumed.seen
+
+    (first := trainer(ranks, 2, reload_dataloaders_every_n_epochs=1)).fit(model := OnPatches())
+    first.save_checkpoint(folder / "patches.ckpt")
+    trainer(ranks, 4, reload_dataloaders_every_n_epochs=1).fit(
+        resumed := OnPatches(), ckpt_path=folder / "patches.ckpt"
+    )
+    found["patches"] = [starts for starts, _ in model.seen + resumed.seen]
+    with warnings.catch_warnings(record=True) as caught:
+        list(stillvox.torch.prefetch(torch.utils.data.DataLoader([1])))
+    found["warns"] = any("every rank" in str(warning.message) for warning in caught)
     (folder / f"{second.global_rank}.json").write_text(json.dumps(found))
 
 

@@ -150,3 +150,18 @@ def test_mistakes_are_named(files):
     ]:
         with pytest.raises(error, match=message):
             Patches(*arguments)
+
+
+@pytest.mark.parametrize("budget", [0, 600, "1MiB"])
+def test_a_transform_never_reaches_the_datasets_own_memory(budget):
+    def raised(sample):
+        for part in sample:
+            part += 1
+        return sample
+
+    whole = torch.zeros(9)
+    cached = Cached(
+        [(window, np.frombuffer(bytes(8)), torch.zeros(0, 4)) for window in whole.unfold(0, 5, 1)], budget, raised
+    )
+    for window, array, empty in [*cached, *cached]:
+        assert (window == 1).all() and array == 1 and empty.shape == (0, 4) and not whole.any()

@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 from conftest import run_script
+from stillvox.torch import Patches
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -15,3 +17,9 @@ def test_fit_gives_the_losses_of_pytorchs_loader_also_after_a_resume(ranks, tmp_
         for epoch in range(4)
     ]
     assert all(sorted(order) == list(range(24)) for order in orders) and len(set(map(tuple, orders))) == 4
+    assert all(own["warns"] == (ranks > 1) for own in found)
+
+    patches = Patches(np.arange(9999.0), 3, 4)
+    for epoch in range(4):
+        patches.set_epoch(epoch)
+        assert {start for own in found for start in own["patches"][epoch]} == {float(box[0]) for box in patches}

@@ -207,3 +207,33 @@ def test_each_example_learns(name, words):
 
 def test_the_public_names_and_signatures_are_those_of_the_snapshot():
     check_snapshot(["stillvox.torch"], ROOT / "tests/snapshots/python-torch.txt")
+
+
+def test_a_loader_that_is_its_own_iterator_starts_again_in_each_loop():
+    class Counting:
+        def __iter__(self):
+            self.left = iter(range(4))
+            return self
+
+        def __next__(self):
+            return next(self.left)
+
+    batches = prefetch(Counting())
+    assert next(iter(batches)) == 0 and list(batches) == list(batches) == [0, 1, 2, 3]
+
+
+def test_unusual_containers_keep_their_kind_and_the_source_is_left_alone():
+    class Attributes(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.__dict__ = self
+
+    class Point(tuple):
+        def __new__(cls, *parts):
+            return super().__new__(cls, parts)
+
+    x = torch.ones(2)
+    given = [Attributes(x=x), Point(x, 1), x.max(0), collections.ChainMap({"x": x}), np.ones(2, np.ulonglong)]
+    [batch] = prefetch([given], "meta")
+    assert list(map(type, batch[:4])) == list(map(type, given[:4])) and given[3]["x"] is x is given[0].x
+    assert all(tensor.is_meta for tensor in (batch[0].x, batch[1][0], batch[2].values, batch[3]["x"], batch[4]))

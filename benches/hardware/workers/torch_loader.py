@@ -50,9 +50,16 @@ def main() -> None:
             sys.exit(f"{name}: the batches on the card are not those that were given.")
         emit(f"{name}: all {len(found)} batches were intact.")
 
-    dataset = list(map(batch_of, range(STEPS)))
-    check("prefetch", stillvox.torch.prefetch(spoiling(), budget=BUDGET), dataset)
-    check("DataLoader", stillvox.torch.DataLoader(dataset, None, num_workers=2, budget=BUDGET), dataset)
+    class Batches:
+        def __len__(self) -> int:
+            return STEPS
+
+        def __getitem__(self, step: int) -> dict[str, Any]:
+            return batch_of(step)
+
+    check("prefetch", stillvox.torch.prefetch(spoiling(), budget=BUDGET), map(batch_of, range(STEPS)))
+    loader = stillvox.torch.DataLoader(Batches(), None, num_workers=1, budget=BUDGET, multiprocessing_context="fork")
+    check("DataLoader", loader, map(batch_of, range(STEPS)))
 
     rng = np.random.default_rng(0)
     clouds = [{"x": rng.integers(0, 256, (rng.integers(1, 99_999), 3), np.uint8)} for _ in range(4 * STEPS)]

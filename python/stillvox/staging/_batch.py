@@ -14,7 +14,7 @@ from .._arrays import as_bytes
 
 # DLPack's numbers for two kinds of device, and for CUDA's legacy default stream.
 _CPU, _CUDA, _DEFAULT_STREAM = 1, 2, 1
-# How long a blocked sample may hold up an error, a Ctrl-C or the end of the program.
+# How long a blocked sample may hold up the end of batches that Ctrl-C has interrupted.
 _BRIEF_SECONDS = 2.0
 
 
@@ -132,13 +132,17 @@ class Batches(Iterator[Batch]):
         self._keeps = keeps
         self._native, self._device, self._hidden, self._at_the_end = native, device, hidden, at_the_end
         # This also runs at exit, while the workers can still finish with Python.
-        self._close = weakref.finalize(self, native.close, _BRIEF_SECONDS)
+        self._patience = patience = [math.inf]
+        self._close = weakref.finalize(self, lambda: native.close(patience[0]))
 
     def __next__(self) -> Batch:
         try:
             batch = self._native.next()
         except Exception:
-            self._close()
+            self.close()
+            raise
+        except KeyboardInterrupt:
+            self._patience[0] = _BRIEF_SECONDS
             raise
         if batch is None:
             if self._close.alive:
@@ -150,8 +154,7 @@ class Batches(Iterator[Batch]):
 
     def close(self) -> None:
         """Waits for any sample that a loader's workers are loading. Batches already taken stay good."""
-        if self._close.detach():
-            self._native.close(math.inf)
+        self._close()
 
     def statistics(self) -> Statistics:
         """The figures of the loader, or of the call to `stage`, that these come from."""
@@ -162,5 +165,5 @@ class Batches(Iterator[Batch]):
 
     def __exit__(self, kind: object = None, *_: object) -> None:
         if kind is KeyboardInterrupt:
-            self._close()
+            self._patience[0] = _BRIEF_SECONDS
         self.close()

@@ -21,7 +21,7 @@ class Cached(torch.utils.data.Dataset):  # type: ignore[misc]
     """Keeps a dataset's samples in ordinary memory, which the workers of any loader share. It never evicts or pins.
 
     Args:
-        dataset: It is asked for each sample once, and again for those that found no room. So it should only read and
+        dataset: A sample that has been cached is never loaded again. So the dataset should only read and
             decode, and do nothing at random. Its samples may be anything that can be pickled.
         budget: The most memory, as bytes or text such as "8GiB" or "25%". Each rank of a job has its own.
         transform: Applied to a copy of the sample at every access. This is the place for random augmentation.
@@ -52,21 +52,25 @@ class Cached(torch.utils.data.Dataset):  # type: ignore[misc]
             and -self._count <= (at := operator.index(index)) < self._count
             and at % self._count < self._listed
         )
-        sample = self._sample(index, 1 + at % self._count) if is_listed else self.dataset[index]
+        word = 1 + at % self._count if is_listed else None
+        if word is not None and (place := self._block.word(word)) > NOT_KEPT:
+            sample = thaw(memoryview(self._block.memory)[place:])
+        else:
+            sample = self._load(index, word if word is not None and place == UNSEEN else None)
         return sample if self.transform is None else self.transform(sample)
 
-    def _sample(self, index: object, word: int) -> Any:  # noqa: ANN401
-        block = self._block
-        if (place := block.word(word)) > NOT_KEPT:
-            return thaw(memoryview(block.memory)[place:])
-        sample = self.dataset[index]
-        if place == UNSEEN:
-            frozen = freeze(sample)
-            # Of several workers that have loaded it at once, one stores it.
-            if block.replace_word(word, UNSEEN, NOT_KEPT) and (start := self._reserve(len(frozen))) is not None:
+    def _load(self, index: object, word: int | None) -> Any:  # noqa: ANN401
+        """With the sample's word, it also tries to keep it. A transform must not reach the dataset's own memory."""
+        sample, block = self.dataset[index], self._block
+        if word is None and self.transform is None:
+            return sample
+        frozen = freeze(sample)
+        # Of several workers that have loaded it at once, one stores it.
+        if word is not None and block.replace_word(word, UNSEEN, NOT_KEPT):
+            if (start := self._reserve(len(frozen))) is not None:
                 block.memory[start : start + len(frozen)] = frozen
                 block.replace_word(word, NOT_KEPT, start)
-        return sample
+        return sample if self.transform is None else thaw(frozen)
 
     def _reserve(self, length: int) -> int | None:
         while True:

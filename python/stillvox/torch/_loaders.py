@@ -4,15 +4,18 @@ The source is always advanced on the caller's own thread, so random numbers, err
 without this package. Only the copy into pinned memory runs on another.
 """
 
+import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from types import FunctionType
+from typing import Any, cast
 
 import torch
 
 from .. import _native
 from .._runtime import logger, size
-from ._mover import Budget, Mover, Place, resolved
+from ._mover import Budget, Mover, Place, Transit, resolved
 
 
 class _Route:
@@ -34,22 +37,34 @@ class _Route:
         if self._kept is None or self._kept[0] != key:
             self._kept = key, Mover(key[1], budget, self._takes_numpy)
         mover = self._kept[1]
-        return _one_ahead(source, mover) if looks_ahead and mover.is_cuda else map(mover.move, source)
+        return _OneAhead(source, mover) if looks_ahead and mover.is_cuda else map(mover.move, source)
 
 
-def _one_ahead(source: Iterator[object], mover: Mover) -> Iterator[object]:
+class _OneAhead(Iterator[object]):
     """Each batch is copied before the next is asked for, so the source may reuse or free its memory then."""
-    transits = map(mover.start, source)
-    transit = next(transits, None)
-    while transit is not None:
-        ready = [transit.finish()]
+
+    def __init__(self, source: Iterator[object], mover: Mover) -> None:
+        self._transits = map(mover.start, source)
+        self._next: Transit | Exception | None = None
+
+    def _fetch(self) -> Transit | Exception:
+        """An error waits for its turn, and so does the end."""
         try:
-            transit = next(transits, None)
-        except Exception:
-            # The batch before a failure still arrives.
-            yield ready.pop()
-            raise
-        yield ready.pop()
+            return next(self._transits)
+        except Exception as error:
+            return error
+
+    def __next__(self) -> object:
+        # As PyTorch's iterators do, it goes on after an error.
+        current, self._next = [self._next or self._fetch()], None
+        if isinstance(current[0], Exception):
+            # With no name left for it, its traceback does not keep the workers alive.
+            raise cast(Exception, current.pop())
+        batch = current[0].finish()
+        self._next = self._fetch()
+        if isinstance(self._next, StopIteration):
+            self._next = StopIteration()
+        return batch
 
 
 class _Epoch(Iterator[Any]):
@@ -125,23 +140,41 @@ class _Prefetched:
         return len(self._loader)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
+        loader = self._loader
         if self._only_pass is not None:
             return _resumed(self._only_pass)
-        source, looks_ahead = iter(self._loader), getattr(self._loader, "num_workers", None) != 0
-        batches = self._route.batches(source, *self._place, looks_ahead)
-        # A new pass over an iterator goes on from the last, which may hold a batch already.
-        self._only_pass = batches if source is self._loader else None
+        source = iter(loader)
+        # A loader that is its own iterator may start again in `__iter__`, or not. A generator never does.
+        is_single_use = source is loader and not isinstance(type(loader).__iter__, FunctionType)
+        # Nor may a loader be ahead of the loop if its place can be saved, or it draws on this thread's random numbers.
+        minds_its_place = hasattr(loader, "state_dict") or getattr(loader, "num_workers", None) == 0
+        _warn_if_ranks_agree(loader)
+        batches = self._route.batches(source, *self._place, is_single_use or not (minds_its_place or source is loader))
+        # The next loop over a generator goes on from this one, which may hold a batch already.
+        self._only_pass = batches if is_single_use else None
         return batches
 
 
 def _resumed(batches: Iterator[Any]) -> Iterator[Any]:
-    is_empty = True
-    for batch in batches:
-        is_empty = False
-        yield batch
-    if is_empty:
-        logger.warning(
-            "prefetch was given an iterator, which has run out; for several epochs, give it the loader itself"
+    for first in batches:
+        # The list's iterator lets go of the first batch once it has been used.
+        return itertools.chain(iter([first]), batches)
+    logger.warning("prefetch was given an iterator, which has run out; for several epochs, give it the loader itself")
+    return batches
+
+
+def _warn_if_ranks_agree(loader: object) -> None:
+    """Lightning divides the samples among the ranks only for a loader that it can see."""
+    has_ranks = torch.distributed.is_available() and torch.distributed.is_initialized()
+    is_undivided = type(getattr(loader, "sampler", None)) in (
+        torch.utils.data.RandomSampler,
+        torch.utils.data.SequentialSampler,
+    )
+    if has_ranks and is_undivided and torch.distributed.get_world_size() > 1:
+        warnings.warn(
+            "every rank goes through all of this loader's samples; give it a DistributedSampler, or in Lightning use "
+            "stillvox.torch.DataLoader in place of prefetch",
+            stacklevel=3,
         )
 
 
@@ -149,7 +182,7 @@ def prefetch(loader: Iterable[Any], device: Place = None, budget: Budget = None)
     """Wraps any iterable of batches, so that they arrive on the device. It has the loader's length, and can be reused.
 
     Tensors and NumPy arrays become tensors on the device, within tuples, lists, dicts, named tuples and dataclasses.
-    Every other value passes through. On CUDA the next batch is uploaded while this one is in use. On the CPU nothing is
-    copied. `device` and `budget` are as for `DataLoader`.
+    Every other value passes through. On CUDA the next batch is uploaded while this one is in use. On the CPU a tensor
+    is not copied. `device` and `budget` are as for `DataLoader`.
     """
     return _Prefetched(loader, device, budget)

@@ -26,7 +26,7 @@ def resolved(device: Place) -> torch.device:
     if device is None:
         named = _devices.spelt(None)
         device = named if named.startswith(("cpu", "cuda:")) and "," not in named else "auto"
-    if isinstance(device, str) and device == "auto":
+    if is_automatic := isinstance(device, str) and device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     found = torch.device(device)
     if found.type != "cuda":
@@ -36,9 +36,8 @@ def resolved(device: Place) -> torch.device:
     if found.index is not None:
         return found
     # A rank that has not chosen a card yet is still on the first.
-    return torch.device(
-        "cuda", torch.cuda.current_device() or int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
-    )
+    of_rank = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count() if is_automatic else 0
+    return torch.device("cuda", torch.cuda.current_device() or of_rank)
 
 
 class Mover:
@@ -81,13 +80,14 @@ class Mover:
             if isinstance(leaf, Packed):
                 return self._stage(leaf)
             if not _is_plain(source := _tensor_of(leaf)):
-                return self._move_leaf(source)
+                # The source may be overwritten before this batch is handed over.
+                return source.copy() if isinstance(source, np.ndarray) else self._move_leaf(source)
             tensors.append(target := torch.empty_like(source, device=self.device))
             if source.numel():
                 uploads.append((_bytes_in_order_of(target, source), target.data_ptr()))
             return target
 
-        placed, stream = map_leaves(batch, self._leaf_types, place), torch.cuda.current_stream(self.device)
+        placed, stream = map_leaves(batch, self._leaf_types, place, copies=True), torch.cuda.current_stream(self.device)
         self._relay.follow(stream.cuda_stream or LEGACY_STREAM)
         if sum(len(data) for data, _ in uploads) >= THREADED_FROM_BYTES:
             sent = self._helper.submit(self._relay.send, uploads)
@@ -143,7 +143,9 @@ def _tensor_of(leaf: Any) -> Any:  # noqa: ANN401
         return leaf
     strides_suit = all(stride >= 0 and stride % leaf.itemsize == 0 for stride in leaf.strides)
     can_share = leaf.flags.writeable and leaf.dtype.isnative and strides_suit
-    return torch.from_numpy(leaf if can_share else leaf.astype(leaf.dtype.newbyteorder("="), order="C"))
+    # NumPy has two names for some integers, and PyTorch knows only this one.
+    dtype = np.dtype(leaf.dtype.name)
+    return torch.from_numpy((leaf if can_share else leaf.astype(dtype, order="C")).view(dtype))
 
 
 def _is_plain(tensor: Any) -> bool:  # noqa: ANN401

@@ -2,14 +2,15 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
+from collections import UserDict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.nn.utils.rnn import PackedSequence
 
 
-def map_leaves(value: Any, leaf_types: tuple[type, ...], change: Callable[[Any], object]) -> Any:  # noqa: ANN401
-    """The same structure, with each leaf changed. A container in which nothing changes is returned as it is."""
+def map_leaves(value: Any, leaf_types: tuple[type, ...], change: Callable[[Any], object], copies: bool = False) -> Any:  # noqa: ANN401
+    """The same structure, with each leaf changed. A container with no change in it is copied only with `copies`."""
     if isinstance(value, leaf_types):
         return change(value)
     if isinstance(value, PackedSequence):
@@ -24,26 +25,32 @@ def map_leaves(value: Any, leaf_types: tuple[type, ...], change: Callable[[Any],
         parts = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     else:
         return value
-    changed = {key: new for key, old in parts.items() if (new := map_leaves(old, leaf_types, change)) is not old}
-    return _rebuilt(value, parts, changed) if changed else value
+    mapped = {key: map_leaves(old, leaf_types, change, copies) for key, old in parts.items()}
+    changed = {key: new for key, new in mapped.items() if new is not parts[key]}
+    return _rebuilt(value, mapped, changed) if changed or (copies and not isinstance(value, tuple)) else value
 
 
 def _rebuilt(value: Any, parts: dict[Any, Any], changed: dict[Any, Any]) -> object:  # noqa: ANN401
     if isinstance(value, tuple):
-        return getattr(type(value), "_make", type(value))((parts | changed).values())
-    if isinstance(value, list | MutableMapping):
-        # A copy keeps whatever else a subclass holds, and needs no knowledge of its constructor.
-        rebuilt = copy.copy(value)
-        for key, new in changed.items():
-            rebuilt[key] = new
-        return rebuilt
-    if isinstance(value, Mapping):
         try:
-            return type(value)(parts | changed)  # type: ignore[call-arg]
+            return tuple.__new__(type(value), parts.values())
         except TypeError:
-            return parts | changed
-    instance = copy.copy(value)
-    for name, new in changed.items():
-        # This also suits a dataclass that is frozen.
-        object.__setattr__(instance, name, new)
-    return instance
+            # Those that are written in C, such as the results of `torch.max`, take a sequence.
+            return type(value)(list(parts.values()))
+    if isinstance(value, Mapping) and not isinstance(value, dict | UserDict):
+        try:
+            return type(value)(parts)  # type: ignore[call-arg]
+        except TypeError:
+            return parts
+    # A copy keeps whatever else a subclass holds, and needs no knowledge of its constructor.
+    rebuilt = copy.copy(value)
+    for key, new in changed.items():
+        if isinstance(value, list | Mapping):
+            rebuilt[key] = new
+        else:
+            # This also suits a dataclass that is frozen.
+            object.__setattr__(rebuilt, key, new)
+    # Some dicts offer their items as attributes in this way.
+    if getattr(value, "__dict__", None) is value:
+        rebuilt.__dict__ = rebuilt
+    return rebuilt
