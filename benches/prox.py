@@ -68,11 +68,13 @@ def warm() -> Iterator[str]:
 
 def overhead() -> Iterator[str]:
     """The kernels' time is the report's own account of the same calls."""
-    x = noisy_slabs((256, 256))
+    noisy = noisy_slabs((256, 256))
+    x = noisy.copy()
     for label, out in [("a new array", None), ("out=", np.empty_like(x)), ("out=x", x)]:
         prox, calls, kernels = stillvox.Prox(iterations=10, device="cpu"), [], []
         for call in range(2000):
-            x[:] = noisy_slabs((1, 256)) if call % 100 == 0 and out is x else x
+            # A solver writes the input just before each call.
+            x[:] = noisy
             started = time.perf_counter()
             prox(x, 0.1 + 0.01 * (call % 3), out=out)
             calls.append(time.perf_counter() - started)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use pyo3::prelude::*;
+use pyo3::{intern, prelude::*};
 use stillvox::{__private::with_element, DType, Samples, Sink, Source};
 
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     samples::{Bytes, copy},
 };
 
-/// A `Reader` or a `Writer` of `_arrays.py`.
+/// A `Reader`, a `Writer` or a `Packed` of `_arrays.py`.
 pub struct PythonArray {
     object: Py<PyAny>,
     shape: Vec<usize>,
@@ -21,9 +21,11 @@ pub struct PythonArray {
 
 impl PythonArray {
     pub fn new(object: Bound<'_, PyAny>) -> Result<Self> {
+        let py = object.py();
         let (shape, name): (_, String) =
-            (object.getattr("shape")?.extract()?, object.getattr("dtype")?.getattr("name")?.extract()?);
-        Ok(Self { shape, dtype: name.parse()?, memory: object.getattr("memory")?.extract()?, object: object.unbind() })
+            (object.getattr(intern!(py, "shape"))?.extract()?, object.getattr(intern!(py, "type_name"))?.extract()?);
+        let memory = object.getattr(intern!(py, "memory"))?.extract()?;
+        Ok(Self { shape, dtype: name.parse()?, memory, object: object.unbind() })
     }
 
     /// Gives `work` the array as a view if it can, which the denoiser's threads copy from directly.

@@ -27,13 +27,15 @@ pub fn view(object: &Bound<'_, PyAny>) -> Result<View> {
 /// A card, and the copies in C order of a source and a sink that are not in it. They are kept for the next call.
 pub struct Card {
     device: Device,
+    /// A run with a tolerance reads its input again, so in place it would copy that to a file.
+    may_run_in_place: bool,
     spare_source: Option<DeviceArray>,
     spare_sink: Option<DeviceArray>,
 }
 
 impl Card {
-    pub fn new(device: Device) -> Self {
-        Self { device, spare_source: None, spare_sink: None }
+    pub fn new(device: Device, may_run_in_place: bool) -> Self {
+        Self { device, may_run_in_place, spare_source: None, spare_sink: None }
     }
 
     pub fn with_source<T>(
@@ -55,7 +57,7 @@ impl Card {
         work: impl FnOnce(Option<&mut dyn Source>, &mut dyn Sink) -> stillvox::Result<T>,
     ) -> stillvox::Result<T> {
         let (own_source, mut own_sink) = (source.as_packed(&self.device)?, sink.as_packed(&self.device)?);
-        if let Some(array) = own_sink.as_mut().filter(|_| source == sink) {
+        if let Some(array) = own_sink.as_mut().filter(|_| source == sink && self.may_run_in_place) {
             return work(None, array);
         }
         let mut input = match own_source.as_ref().filter(|_| own_sink.is_none() || !source.may_overlap(sink)) {

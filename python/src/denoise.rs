@@ -150,7 +150,10 @@ impl Denoiser {
     fn new(py: Python<'_>, settings: &Bound<'_, PyDict>, devices: &Devices) -> PyResult<Self> {
         called(py, || {
             let (builder, devices) = (builder(settings)?, devices.all()?);
-            let (denoiser, card) = (py.detach(|| builder.build_on(devices))?, Card::new(devices[0].clone()));
+            let (denoiser, card) = (
+                py.detach(|| builder.build_on(devices))?,
+                Card::new(devices[0].clone(), setting::<f64>(settings, "tolerance")?.is_none()),
+            );
             Ok(Self(ProcessLocal::new(Mutex::new(State { denoiser, card, last: None }))))
         })
     }

@@ -5,6 +5,7 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -35,10 +36,20 @@ def sliceable(array: Sliceable | ArrayLike) -> Any:  # noqa: ANN401
 
 def working_type(dtype: DTypeLike) -> np.dtype[Any]:
     """The nearest type that the library has, in this machine's byte order."""
-    given = np.dtype(dtype)
+    return _working_type(np.dtype(dtype))
+
+
+@lru_cache
+def _working_type(given: np.dtype[Any]) -> np.dtype[Any]:
     if given.kind not in "buif":
         raise TypeError(f"samples must be integers or real numbers, not {given}")
     return np.dtype("u1" if given.kind == "b" else f"{given.kind}{min(given.itemsize, 8)}")
+
+
+@lru_cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out afresh each time, which a solver's many small calls would notice."""
+    return dtype.name
 
 
 def result_type(dtype: DTypeLike | None, source: np.dtype[Any]) -> np.dtype[Any]:
@@ -115,13 +126,25 @@ class Sampled:
         return part
 
 
+def is_packed(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether the library's threads can copy samples of this type from or to it, with no help from Python."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype == dtype and array.size > 0
+
+
 def memory_of(array: object, dtype: np.dtype[Any]) -> NDArray[np.uint8] | None:
-    """The array's own bytes, if the library's threads can copy from or to them with no help from Python."""
+    """The array's own bytes, if it `is_packed`."""
     if type(array) not in (np.ndarray, np.memmap):
         return None
     plain = np.asarray(array)
-    is_packed = plain.flags.c_contiguous and plain.flags.aligned and plain.dtype == dtype
-    return as_bytes(plain, dtype) if is_packed and plain.size else None
+    return Packed(plain).memory if is_packed(plain, dtype) else None
+
+
+class Packed:
+    """Stands for a `Reader` or a `Writer` of an array that `is_packed`, and is quicker to make."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self.shape, self.type_name, self.memory = array.shape, type_name(array.dtype), array.ravel().view(np.uint8)
 
 
 class Reader:
@@ -129,7 +152,8 @@ class Reader:
 
     def __init__(self, array: Sliceable, room: int = 0) -> None:
         self.array, self.shape, self.dtype = array, tuple(array.shape), working_type(array.dtype)
-        self.memory, self.chunks, self.room = memory_of(array, self.dtype), chunks_of(array), room
+        self.type_name, self.memory, self.room = type_name(self.dtype), memory_of(array, self.dtype), room
+        self.chunks = chunks_of(array) if self.memory is None else None
         self.kept: tuple[Region, NDArray[Any]] | None = None
 
     def read(self, region: Region) -> NDArray[np.uint8]:
@@ -151,8 +175,8 @@ class Writer:
 
     def __init__(self, array: Any, room: int = 0) -> None:  # noqa: ANN401
         self.array, self.shape, self.dtype = array, tuple(array.shape), result_type(array.dtype, array.dtype)
-        self.chunks, self.room = chunks_of(array, "shards") or chunks_of(array), room
-        self.memory = memory_of(array, self.dtype)
+        self.type_name, self.memory, self.room = type_name(self.dtype), memory_of(array, self.dtype), room
+        self.chunks = (chunks_of(array, "shards") or chunks_of(array)) if self.memory is None else None
         self.waiting: list[NDArray[Any]] = []
         self.region: list[tuple[int, int]] = []
         self.axis = 0

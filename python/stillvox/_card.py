@@ -91,7 +91,7 @@ class Card:
             sink_capsule, sink, is_read_only = self._borrow(result)
             if out is not None:
                 result_of(source, sink)
-                _check_writable(sink, is_read_only)
+                check_out(sink.shape, sink.strides, is_read_only)
             try:
                 work(source, sink)
             finally:
@@ -110,12 +110,10 @@ class Card:
         facts = _native.describe_capsule(capsule)
         (code, bits, lanes), shape = facts["dtype"], tuple(facts["shape"])
         dtype = f"{KINDS[code]}{bits}" if code in KINDS and lanes == 1 else str(getattr(array, "dtype", "its type"))
-        strides = facts["strides"] or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        return (
-            capsule,
-            View(facts["address"], shape, tuple(bits // 8 * step for step in strides), dtype),
-            facts["is_read_only"],
-        )
+        steps = facts["strides"] or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        # CuPy gives a negative stride as a large positive one, which is right once it wraps around.
+        strides = tuple((bits // 8 * step + 2**63) % 2**64 - 2**63 for step in steps)
+        return capsule, View(facts["address"], shape, strides, dtype), facts["is_read_only"]
 
     def _order_after(self, mark: _native.Mark, framework: Framework, result: Tensor, capsules: object) -> Tensor:
         """Returns the result, as an array that the library will not use before the mark."""
@@ -131,11 +129,11 @@ class Card:
         return result
 
 
-def _check_writable(sink: View, is_read_only: bool) -> None:
+def check_out(shape: Sequence[int], strides: Sequence[int], is_read_only: bool) -> None:
     if is_read_only:
         raise ValueError("out is read-only")
     reach = 0
-    for stride, side in sorted((abs(stride), side) for stride, side in zip(sink.strides, sink.shape, strict=True)):
+    for stride, side in sorted((abs(stride), side) for stride, side in zip(strides, shape, strict=True)):
         if side > 1 and stride <= reach:
             raise ValueError("samples of out may share memory, as in an expanded tensor; give an array of its own")
         reach += stride * (side - 1)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from . import _arrays, _devices, _native, _overlap
 from ._arrays import Reader, Sliceable, Writer
 from ._card import Card, View, card_of
-from ._frameworks import Tensor, is_jax
+from ._frameworks import Tensor, is_of_torch_or_cupy
 from ._labels import layout_of
 from ._options import (
     Options,
@@ -78,8 +78,8 @@ class Denoiser:
         return native_denoiser(settings, devices)
 
     def _card_for(self, array: object) -> Card | None:
-        """A JAX array is left to NumPy, which can read it from any device."""
-        if is_jax(array) or (number := card_of(array)) is None:
+        """Other libraries' arrays are left to NumPy, which can read them from any device."""
+        if not is_of_torch_or_cupy(array) or (number := card_of(array)) is None:
             return None
         if self._process != os.getpid():
             self._start(self._options)

@@ -119,8 +119,8 @@ def _is_of(array: object, module: str, array_class: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), array_class, ()))
 
 
-def is_jax(array: object) -> bool:
-    return _is_of(array, "jax", "Array")
+def is_of_torch_or_cupy(array: object) -> bool:
+    return _is_of(array, "torch", "Tensor") or _is_of(array, "cupy", "ndarray")
 
 
 def framework_of(array: Tensor) -> Framework:
@@ -128,7 +128,7 @@ def framework_of(array: Tensor) -> Framework:
         return Torch(sys.modules["torch"])
     if _is_of(array, "cupy", "ndarray"):
         return CuPy(sys.modules["cupy"])
-    if is_jax(array):
+    if _is_of(array, "jax", "Array"):
         return Jax(array.__array_namespace__())
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"expected an array of NumPy, PyTorch, CuPy or JAX, and not a {type(array).__name__}")

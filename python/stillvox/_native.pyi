@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Reader, Writer
+from ._arrays import Packed, Reader, Writer
 from ._card import View
 from .staging._fields import Spec
 from .staging._values import Text, Value
@@ -33,7 +33,11 @@ def problem_settings() -> list[str]: ...
 class Denoiser:
     def __init__(self, settings: dict[str, Any], devices: Devices) -> None: ...
     def start(
-        self, source: Reader | View | None, sink: Writer | View, weights: list[float] | None, progress: _Observer
+        self,
+        source: Reader | Packed | View | None,
+        sink: Writer | Packed | View,
+        weights: list[float] | None,
+        progress: _Observer,
     ) -> None: ...
     def report(self) -> dict[str, Any] | None: ...
     def variation(self, source: Reader | View) -> float: ...

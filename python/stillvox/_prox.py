@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _devices, _native
-from ._arrays import Reader, Writer, sliceable
-from ._card import HOST_PLACES, Card, View, card_of, place_of
+from ._arrays import Packed, Reader, Writer, is_packed, sliceable, type_name, working_type
+from ._card import HOST_PLACES, Card, View, card_of, check_out, place_of
 from ._frameworks import Tensor, framework_of
 from ._options import Options, Report, axes_of, checked, is_named, native_denoiser, report_from
 from ._runtime import saying_things_once
@@ -55,6 +55,7 @@ class Prox:
     def _start(self, options: dict[str, Any]) -> None:
         self._options, self._process, self._turn = options, os.getpid(), threading.RLock()
         self._built: tuple[_Form, _native.Denoiser, list[int]] | None = None
+        self._last_kind: tuple[int | None, int, str] | None = None
         self._card: Card | None = None
         self._report: Report | None = None
         self._has_run = False
@@ -72,6 +73,8 @@ class Prox:
         with self._own_turn():
             self._report, self._has_run = None, False
             weights, card = _weights(weight), self._card_for(x)
+            if len(weights) > 1 and "complex" in str(getattr(x, "dtype", "")):
+                raise ValueError("complex input takes one weight; for one weight a channel, use a Prox for each")
             result = self._on_host(x, weights, out) if card is None else self._on_card(card, x, weights, out)
             self._has_run = True
         return cast(Array, result)
@@ -79,9 +82,13 @@ class Prox:
     def value(self, x: object) -> float:
         """The regulariser at `x`, without the weight and the bounds. It waits for the card.
 
-        TGV's value is itself a minimum, so it takes 500 iterations, and comes out slightly high.
+        TGV's value is itself a minimum, so it takes 500 iterations, and comes out about 0.3% high.
         """
         with self._own_turn(), saying_things_once("line"):
+            form = _Form(card_of(x), len(getattr(x, "shape", ())), "complex" in str(getattr(x, "dtype", "")))
+            if self._built is not None and self._built[0] != form:
+                # Another kind of array would end the warm start.
+                return Prox(**self._options).value(x)
             if (card := self._card_for(x)) is not None:
                 return card.read(x, partial(self._value_on_card, card))
             array = _on_host(x)
@@ -113,16 +120,21 @@ class Prox:
 
     def _on_host(self, x: Tensor, weights: list[float], out: Tensor | None) -> Tensor:
         source = _on_host(x)
-        native, _ = self._native_for(None, source.ndim, source.dtype.name)
+        native, _ = self._native_for(None, source.ndim, type_name(source.dtype))
         sink = np.empty(source.shape, source.dtype) if out is None else _writable_on_host(out, source)
         overlaps = out is not None and np.may_share_memory(source, sink)
-        is_in_place = overlaps and source.flags.c_contiguous and source.__array_interface__ == sink.__array_interface__
-        writer = Writer(_as_real(sink))
-        is_in_place = is_in_place and writer.memory is not None
-        reader = None if is_in_place else Reader(_as_real(source.copy() if overlaps else source))
+        is_same = overlaps and (source is sink or source.__array_interface__ == sink.__array_interface__)
+        real_source, real_sink = _as_real(source), _as_real(sink)
+        working = working_type(real_sink.dtype)
+        writer = Packed(real_sink) if is_packed(real_sink, working) else Writer(real_sink)
+        reader: Packed | Reader | None = None
+        if not (is_same and writer.memory is not None):
+            real_source = real_source.copy() if overlaps else real_source
+            reader = Packed(real_source) if is_packed(real_source, working) else Reader(real_source)
         with saying_things_once("line"):
             native.start(reader, writer, weights, None)
-        writer.flush()
+        if isinstance(writer, Writer):
+            writer.flush()
         if out is None:
             return sink if isinstance(x, np.ndarray) else framework_of(x).from_dlpack(sink)
         if not isinstance(out, np.ndarray):
@@ -149,6 +161,8 @@ class Prox:
 
     def _native_for(self, card: int | None, ndim: int, dtype: str) -> tuple[_native.Denoiser, list[int]]:
         """Also gives the order in which the denoiser takes the axes, of which a complex array has one more."""
+        if self._built is not None and self._last_kind == (card, ndim, dtype):
+            return self._built[1:]
         if card is not None and dtype not in ("float32", "complex64"):
             raise TypeError(
                 f"on a card, Prox takes float32 and complex64, not {dtype}; convert the array to one of them"
@@ -163,6 +177,7 @@ class Prox:
             device = options.get("device"), options.get("threads"), options.get("fallback", False)
             devices = self._card.devices if self._card and card is not None else _devices.opened(*device)
             self._built = form, self._build(options | changes, devices), order
+        self._last_kind = card, ndim, dtype
         return self._built[1:]
 
     @staticmethod
@@ -236,10 +251,8 @@ def _writable_on_host(out: Tensor, source: NDArray[Any]) -> NDArray[Any]:
         framework_of(out).check_writable(out)
     sink = _on_host(out)
     _check_alike(source, sink)
-    if not sink.flags.writeable:
-        raise ValueError("out is read-only")
-    if any(stride == 0 and side > 1 for stride, side in zip(sink.strides, sink.shape, strict=True)):
-        raise ValueError("samples of out share memory, as in an expanded tensor; give an array of its own")
+    if not (sink.flags.c_contiguous and sink.flags.writeable):
+        check_out(sink.shape, sink.strides, not sink.flags.writeable)
     return sink
 
 

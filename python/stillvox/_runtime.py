@@ -3,8 +3,6 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 from types import FrameType
@@ -78,14 +76,17 @@ def _calling_line() -> tuple[str, int] | None:
     return (frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-@contextmanager
-def saying_things_once(scope: _Scope = "process") -> Iterator[None]:
+class saying_things_once:
     """For what a solver may call a thousand times. A repeat within the scope is only a debug record."""
-    token = _once_in.set(_once_in.get() or scope)
-    try:
-        yield
-    finally:
-        _once_in.reset(token)
+
+    def __init__(self, scope: _Scope = "process") -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = _once_in.set(_once_in.get() or self._scope)
+
+    def __exit__(self, *_: object) -> None:
+        _once_in.reset(self._token)
 
 
 def check_unsigned(**arguments: object) -> None:

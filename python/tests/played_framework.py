@@ -104,7 +104,8 @@ class BareArray:
         call("cuEventRecord", event, STREAM)
         call("cuStreamWaitEvent", stream, event, 0)
         size, offset = self.dtype.itemsize, self.layout.ctypes.data - self.base.ctypes.data
-        shape, strides = np.array(self.shape, "i8"), np.array(self.layout.strides, "i8") // size
+        # As CuPy does, it divides the strides as if they had no sign.
+        shape, strides = np.array(self.shape, "i8"), np.array(self.layout.strides, "i8").view("u8") // size
         kind = CODES[self.dtype.kind], 8 * size, 1
         tensor = Tensor(self.memory.address, (2, 0), len(shape), *kind, shape.ctypes.data, strides.ctypes.data, offset)
         capsule = api.PyCapsule_New(c.addressof(tensor), NAME, end_loan)

@@ -88,7 +88,7 @@ def test_asking_for_the_value_changes_neither_the_warm_start_nor_the_report() ->
     x, asked, plain = noisy(20, 30), stillvox.Prox(iterations=3), stillvox.Prox(iterations=3)
     for weight in [0.1, 0.2, 0.15]:
         assert np.array_equal(asked(x, weight), plain(x, weight))
-        assert asked.value(x) > 0 and asked.report.rms_error_bound == plain.report.rms_error_bound
+        assert asked.value(x) > asked.value(x[0]) > 0 and asked.report.rms_error_bound == plain.report.rms_error_bound
 
 
 def test_tgvs_value_is_close_to_the_minimum_over_the_slope() -> None:
@@ -128,6 +128,7 @@ def test_mistakes_are_named_with_the_way_out() -> None:
         (ValueError, "must be like the input", lambda: prox(x, 1, out=x.astype("f8"))),
         (ValueError, "read-only", lambda: prox(x, 1, out=frozen)),
         (ValueError, r"NaN at index \[0, 0\]", lambda: prox(x * np.nan, 1)),
+        (ValueError, "takes one weight", lambda: stillvox.Prox(channel_axis=0)(x + 1j, [1] * 4)),
         (ValueError, "min has no meaning", lambda: stillvox.Prox(min=0)(x + 1j, 1)),
         (ValueError, "needs the tv model", lambda: stillvox.Prox(model="tgv")(x + 1j, 1)),
         (ValueError, "join them", lambda: stillvox.Prox(axes="TCX")(x[None] + 1j, 1)),

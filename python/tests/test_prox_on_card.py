@@ -143,6 +143,13 @@ def test_denoise_returns_the_same_kind_for_any_type(play: Play) -> None:
         array = CuPyArray.of(values := noisy(7, 9))
         assert stillvox.denoise(array, 0.1, out=array) is array
         assert_close(array.get(), stillvox.denoise(values, 0.1, device="cpu"))
+        take_counts()
+        stillvox.denoise(array, 0.1, out=array, tolerance=0.01)
+        assert take_counts().bus_bytes < values.nbytes
+
+        class Readable(BareArray):
+            __array__ = lambda self, *_, **__: self.get()
+        assert type(stillvox.denoise(Readable.of(values), 0.1, device="cpu")) is np.ndarray
     """)
 
 

@@ -37,8 +37,8 @@ impl Denoiser {
             sums.twice_gap.is_finite(),
             InvalidData,
             [keep_nan = "true"],
-            "the last input held a NaN or an infinity, where its result is NaN, or a value of over 1e15 times the \
-             weight; if the solver diverged, take smaller steps"
+            "the last input held a NaN or an infinity, where its result is NaN, or a value that is far too large \
+             for the weight; if the solver diverged, take smaller steps"
         );
         let accuracy = sums.accuracy(&report.settings.typical_choice(), false, *dtypes);
         let report = report.with_accuracy(&accuracy);

@@ -82,12 +82,14 @@ fn lipschitz(inverse_spacing: &[f64]) -> f64 {
 
 /// The primal step falls as in the accelerated method, down to a floor, after which this is Chambolle and Pock's plain
 /// method. The last entry is the level that [settles](crate::kernel::Step::settles) the dual point.
-pub(super) fn tgv_schedule(iterations: usize, inverse_spacing: &[f64]) -> Vec<StepSizes> {
-    const LEAST_TAU: f64 = 0.1;
-    let (lipschitz, share, mut tau) = (lipschitz(inverse_spacing), f64::from(V_STEP_SHARE), 1.0_f64);
+///
+/// A warm run keeps one step throughout. With steps that fall and start again, a series of short runs does not converge.
+pub(super) fn tgv_schedule(iterations: usize, inverse_spacing: &[f64], is_warm: bool) -> Vec<StepSizes> {
+    let (mut tau, least_tau): (f64, f64) = if is_warm { (0.5, 0.5) } else { (1.0, 0.1) };
+    let (lipschitz, share) = (lipschitz(inverse_spacing), f64::from(V_STEP_SHARE));
     let squared_norm = lipschitz + share / 2.0 + (share * lipschitz + share * share / 4.0).sqrt();
     let next = |_| {
-        let theta = (1.0 + tau).sqrt().recip().max(LEAST_TAU / tau);
+        let theta = (1.0 + tau).sqrt().recip().max(least_tau / tau);
         let now = [(tau * squared_norm).recip(), tau / (1.0 + tau), theta, tau * share];
         let [sigma, b, extrapolation, v_step] = now.map(|size| size as f32);
         tau *= theta;

@@ -152,7 +152,7 @@ impl Problem {
         if !is_copy {
             schedule.extend(request.warm.then_some(WARM_UP));
             schedule.extend(match choice.tgv_ratio {
-                Some(_) => tgv_schedule(request.iterations, &inverse_spacing),
+                Some(_) => tgv_schedule(request.iterations, &inverse_spacing, request.warm),
                 None => problem.method().schedule(request.iterations, weight, &inverse_spacing),
             });
         }

@@ -210,6 +210,7 @@ impl Solver {
         let left = if is_by_channel { left.iter().flat_map(|region| channels.split(region)).collect() } else { left };
         let groups = if is_by_channel { channels.split(&ends.output.sink_region).len() } else { 1 };
         self.warm_starts.retain(|&channel, _| channel < groups);
+        self.warm_starts.values_mut().for_each(WarmStart::begin);
         let left = if self.most_at_risk.is_some() { self.single_images(&shape, &left)? } else { left };
         let total: f64 = left.iter().map(|region| volume_len(region) as f64).sum();
         let (mut before, mut plan) = (0.0, None);
@@ -222,6 +223,7 @@ impl Solver {
             sums.merge(its_sums);
             (before, plan) = (before + voxels, Some(its_plan).filter(|plan| !plan.is_copy()).or(plan));
         }
+        self.warm_starts.values_mut().for_each(WarmStart::turn);
         let plan = match plan {
             Some(plan) => plan,
             None => self.plan_for(
@@ -314,7 +316,7 @@ impl Solver {
         match task.run(&mut self.devices, &mut self.allocation, &self.settings.scratch, ends, observer).await? {
             Ending::Done { plan, sums, seconds } => {
                 self.stage_seconds.combine(seconds, |total, own| total + own);
-                self.warm_starts.get_mut(&group).into_iter().for_each(|warm_start| warm_start.turn(&problem));
+                self.warm_starts.get_mut(&group).into_iter().for_each(|warm_start| warm_start.note_written(&problem));
                 Ok(Some((plan, sums)))
             }
             Ending::TooMuchAtRisk(most) => {

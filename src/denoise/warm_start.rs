@@ -60,6 +60,8 @@ pub(super) struct WarmStart {
     stores: [Store; 2],
     /// Of the run that left the last field, if one has: its scaled weight, and what it scaled the data by.
     last_run: Option<(f32, f64)>,
+    /// The same for the next field, once that is whole.
+    next_run: Option<(f32, f64)>,
 }
 
 impl WarmStart {
@@ -74,7 +76,7 @@ impl WarmStart {
                 log::warn!("{}; the warm start is kept on the host", error.without_hints());
                 Self::new(problem, groups, Home::off_device(problem, groups, devices), devices, folder)
             }
-            stores => Ok(Self { home, stores: stores?, last_run: None }),
+            stores => Ok(Self { home, stores: stores?, last_run: None, next_run: None }),
         }
     }
 
@@ -99,9 +101,20 @@ impl WarmStart {
         &self.stores[1]
     }
 
-    /// The next field is whole, and becomes the last.
-    pub fn turn(&mut self, problem: &Problem) {
-        self.stores.swap(0, 1);
-        self.last_run = Some((problem.constants.pointwise.weight, problem.scale.apply(1.0)));
+    pub fn note_written(&mut self, problem: &Problem) {
+        self.next_run = Some((problem.constants.pointwise.weight, problem.scale.apply(1.0)));
+    }
+
+    /// Forgets a next field that a failed run has left.
+    pub fn begin(&mut self) {
+        self.next_run = None;
+    }
+
+    /// The next field becomes the last, if it was written. All the channels of a run turn together, once it has succeeded.
+    pub fn turn(&mut self) {
+        if let Some(next_run) = self.next_run.take() {
+            self.stores.swap(0, 1);
+            self.last_run = Some(next_run);
+        }
     }
 }

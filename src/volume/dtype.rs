@@ -110,9 +110,12 @@ impl FromStr for DType {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let names = |dtype: &Self| [dtype.to_string(), format!("{dtype:?}")];
-        let found =
-            Self::ALL.into_iter().find(|dtype| names(dtype).iter().any(|name| name.eq_ignore_ascii_case(text.trim())));
+        let name = text.trim().to_ascii_lowercase();
+        let found = ["uint", "int", "float", "u", "i", "f"].into_iter().find_map(|family| {
+            let bits = name.strip_prefix(family)?;
+            let (_, bytes) = [("8", 1), ("16", 2), ("32", 4), ("64", 8)].into_iter().find(|&(own, _)| own == bits)?;
+            Self::from_parts(family.chars().next()?, bytes)
+        });
         found.ok_or_else(|| {
             err!(
                 InvalidArgument,

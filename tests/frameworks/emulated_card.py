@@ -113,14 +113,30 @@ def main():
         check(loader, 10)
     assert peak_pinned_bytes() <= BUDGET
 
-    def failing():
-        yield from producer(3)
-        raise ConnectionResetError
+    # An error comes in its turn, and the loop can go on after it.
+    batches = iter(prefetch(map(lambda step: 6 // step, [1, 2, 0, 3]), budget=BUDGET))
+    assert (next(batches), next(batches)) == (6, 3) and pytest.raises(ZeroDivisionError, next, batches)
+    assert list(batches) == [2]
 
-    steps = []
-    with pytest.raises(ConnectionResetError):
-        steps.extend(batch["step"] for batch in prefetch(failing(), budget=BUDGET))
-    assert steps == [0, 1, 2]
+    def reusing():
+        names, text = [], np.array([""])
+        for name in "abc":
+            names[:], text[0] = [name], name
+            yield names, text
+
+    batches = prefetch(reusing(), budget=BUDGET)
+    assert [names[0] + text[0] for names, text in [next(iter(batches)), *batches]] == ["aa", "bb", "cc"]
+
+    class Resumable:
+        def __iter__(self):
+            for self.done in range(1, 5):  # noqa: B020
+                yield self.done
+
+        def state_dict(self):
+            return self.done
+
+    batches = prefetch(Resumable(), budget=BUDGET)
+    assert all(done == batches.state_dict() for done in batches)
 
     collate = Collate({"x": Field.sparse(999, padded=40)})
     rows = [np.random.default_rng(step).integers(0, 999, (500, 30), "i4") for step in range(100)]
@@ -132,7 +148,7 @@ def main():
     assert 10 * BUDGET < played.take_counts().bus_bytes < 0.6 * 100 * rows[0].nbytes and peak_pinned_bytes() <= BUDGET
 
     os.environ["LOCAL_RANK"] = "1"
-    assert resolved(None) == torch.device("cuda:1") and resolved("cuda:0") == CARD
+    assert resolved(None) == torch.device("cuda:1") and resolved("cuda:0") == resolved("cuda") == CARD
     print("passed")
 
 

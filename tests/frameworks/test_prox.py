@@ -54,6 +54,7 @@ def test_mistakes_are_named_with_the_way_out():
         (TypeError, "not bfloat16; convert", lambda: prox(jax.numpy.ones(4, "bfloat16"), 1)),
         (TypeError, "to_dense", lambda: prox(x.to_sparse(), 1)),
         (ValueError, "share memory", lambda: prox(x, 1, out=x[0].clone().expand(24, 30))),
+        (ValueError, "share memory", lambda: prox(x, 1, out=torch.zeros(53).unfold(0, 30, 1))),
         (ValueError, "conjugated", lambda: prox(x + 1j, 1, out=(x + 1j).conj())),
         (TypeError, "cannot be changed", lambda: prox(NOISY, 1, out=jax.numpy.asarray(NOISY))),
     ]:

@@ -78,6 +78,8 @@ def main() -> None:
         ("Complex", volume.view(np.complex64), lambda x: x, False, {}),
         ("TGV", volume, lambda x: x, False, {"model": "tgv"}),
     ]
+    if sys.argv[1] == "cupy":
+        cases.append(("Reversed", volume, lambda x: x[::-1], True, {}))
     for name, values, select, is_in_place, options in cases:
         prox, on_cpu = (stillvox.Prox(iterations=10, device=device, **options) for device in ("cuda:0", "cpu"))
         measured, was_idle = library.upload(values), False

@@ -32,10 +32,9 @@ def main() -> None:
     seconds = min(seconds_a_call() for _ in range(3))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         seconds_a_call()
-    on_card = {
-        event.key: event.device_time_total / 1e6 / CALLS for event in profile.key_averages() if event.device_time_total
-    }
-    kernel_seconds = sum(own for name, own in on_card.items() if not name.startswith(("Memcpy", "cu")))
+    events = [event for event in profile.key_averages() if event.device_type == torch.autograd.DeviceType.CUDA]
+    on_card = {event.key: event.device_time_total / 1e6 / CALLS for event in events}
+    kernel_seconds = sum(own for name, own in on_card.items() if not name.startswith(("Memcpy", "Memset")))
     summary = f"{1e3 * seconds:.3g} ms a call, of which the kernels take {1e3 * kernel_seconds:.3g}."
     emit(summary, seconds=seconds, kernel_seconds=kernel_seconds, on_card=on_card)
 

@@ -5,7 +5,7 @@ use ndarray::{ArrayD, Zip};
 use crate::{
     DType, Denoiser, DenoiserBuilder, Device, DeviceArray, ErrorKind, Method, Model,
     backend::probe::Probe,
-    support::{assert_same_bits, noise, on_every_backend},
+    support::{assert_same_bits, noise, on_every_backend, rms_distance, run},
 };
 
 on_every_backend!(
@@ -159,4 +159,37 @@ fn the_applications_own_memory_is_read_after_its_stream_has_filled_it() {
             sys::cuDevicePrimaryCtxRelease_v2(0).result().unwrap();
         }
     });
+}
+
+#[test]
+fn short_warm_runs_of_tgv_converge_to_its_solution() {
+    let cpu = Device::open("cpu").unwrap();
+    for (shape, weight) in [(&[200][..], 0.5), (&[30, 34], 0.1), (&[30, 34], 0.5), (&[10, 11, 12], 0.3)] {
+        let mut input = noise(shape, 9);
+        input.indexed_iter_mut().for_each(|(at, value)| *value = 0.3 * *value + (at[0] as f32 / 4.0).sin().max(0.0));
+        let settings = Denoiser::builder().model(Model::Tgv).weight(weight);
+        let exact = run(&settings.clone().iterations(20_000), &cpu, &input).0;
+        for iterations in [1, 3, 10, 20] {
+            let mut denoiser = settings.clone().iterations(iterations).warm_start(true).build(&cpu).unwrap();
+            let mut output = input.clone();
+            (0..4000 / iterations).for_each(|_| drop(denoiser.run(&mut input.view(), &mut output.view_mut()).unwrap()));
+            let error = rms_distance(&output, &exact);
+            assert!(error < 2e-3, "{error} for {shape:?} at {weight}, with {iterations} iterations a run");
+        }
+    }
+}
+
+#[test]
+fn a_run_that_fails_in_its_last_channel_leaves_every_warm_start_as_it_was() {
+    let settings = Denoiser::builder().axes("CYX").weights(&[0.1, 0.2]).iterations(3).warm_start(true);
+    let (input, mut spoilt) = (noise(&[2, 9, 9], 1), noise(&[2, 9, 9], 2));
+    spoilt[[1, 8, 8]] = f32::NAN;
+    let [failed, unbroken] = [Some(&spoilt), None].map(|between| {
+        let (mut denoiser, mut output) = (settings.build(&Device::open("cpu").unwrap()).unwrap(), input.clone());
+        for given in [&input].into_iter().chain(between).chain([&input]) {
+            assert_eq!(denoiser.run(&mut given.view(), &mut output.view_mut()).is_ok(), *given == input);
+        }
+        output
+    });
+    assert_same_bits(&failed, &unbroken);
 }
