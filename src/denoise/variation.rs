@@ -4,7 +4,7 @@
 //! `u` alone measures it, for a volume of any size on any device. TGV's value is a minimum over `v`, so its steps move
 //! that, and its result is a little too high.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 
 use super::{
     Denoiser,
@@ -15,33 +15,16 @@ use super::{
     task::{Ending, Task},
 };
 use crate::{
-    DType, Samples, Sink, Source,
+    Source,
     backend::block_on,
     error::{Result, err},
     kernel::{Gains, InOut, Pointwise, StepSizes},
-    volume::{Region, volume_len, whole},
+    volume::{DiscardingSink, Region, volume_len, whole},
 };
 
 const SLOPE_ITERATIONS: usize = 500;
 /// Where the mean slope is less than this share of the weight, its square may underflow.
 const LEAST_SLOPE: f64 = 1e-9;
-
-/// The sink of a run whose results go nowhere.
-struct Nowhere(Vec<usize>, DType);
-
-impl Sink for Nowhere {
-    fn shape(&self) -> &[usize] {
-        &self.0
-    }
-
-    fn dtype(&self) -> DType {
-        self.1
-    }
-
-    fn write(&mut self, _: &[Range<usize>], _: &Samples) -> Result<()> {
-        Ok(())
-    }
-}
 
 impl Denoiser {
     /// The regulariser of `source`, without the weight, summed over its time points and channels.
@@ -108,7 +91,8 @@ impl Denoiser {
             last: None,
             wanted: vec![problem.wanted.clone()],
         };
-        let output = Output { sink_region: whole(&shape), sink: &mut Nowhere(shape, dtypes.output), journal: &mut () };
+        let output =
+            Output { sink_region: whole(&shape), sink: &mut DiscardingSink(shape, dtypes.output), journal: &mut () };
         let ends = &mut Endpoints { source, output, destination: Destination::Nowhere };
         let (task, observer) = (Task { problem: &problem, workload, span, loss_limit: None, log: None }, &mut |_| {
             ControlFlow::Continue(())

@@ -14,12 +14,12 @@ use super::{
     scratch_copy::ScratchCopies,
 };
 use crate::{
-    DType, DenoiserBuilder, Device, Report, Samples, Sink,
+    DType, DenoiserBuilder, Device, Report,
     denoise::ProblemSettings,
     error::{Result, ensure},
     formats::{Access, disk::folder_of},
     number,
-    volume::{Lattice, Region, region_shape, spread, whole},
+    volume::{DiscardingSink, Lattice, Region, region_shape, spread, whole},
 };
 
 const FACTORS: [f64; 5] = [0.25, 0.5, 1.0, 2.0, 4.0];
@@ -194,21 +194,4 @@ fn deviation(values: ArrayViewD<'_, f64>) -> f64 {
     let finite = || values.iter().filter(|value| value.is_finite()).copied();
     let mean = finite().sum::<f64>() / finite().count().max(1) as f64;
     finite().map(|value| (value - mean).abs()).sum::<f64>() / values.len().max(1) as f64
-}
-
-/// A sink that keeps nothing.
-struct DiscardingSink(Vec<usize>, DType);
-
-impl Sink for DiscardingSink {
-    fn shape(&self) -> &[usize] {
-        &self.0
-    }
-
-    fn dtype(&self) -> DType {
-        self.1
-    }
-
-    fn write(&mut self, _: &[Range<usize>], _: &Samples) -> Result<()> {
-        Ok(())
-    }
 }

@@ -89,7 +89,6 @@ impl DType {
         with_element!(self, T => [f64::MIN, f64::MAX].map(|far| T::nearest(far).widen()))
     }
 
-    #[cfg(feature = "files")]
     pub(crate) fn from_parts(family: char, bytes: u64) -> Option<Self> {
         Self::ALL.into_iter().find(|dtype| dtype.family() == family && dtype.bytes() as u64 == bytes)
     }

@@ -6,6 +6,8 @@ mod block;
 mod channels;
 mod device_array;
 mod device_array_io;
+#[cfg(feature = "cli")]
+mod discarding;
 mod dtype;
 mod in_place;
 mod lattice;
@@ -21,6 +23,8 @@ pub(crate) use axes::Axes;
 pub(crate) use block::{SinkBlock, SourceBlock};
 pub(crate) use channels::Channels;
 pub use device_array::DeviceArray;
+#[cfg(feature = "cli")]
+pub(crate) use discarding::DiscardingSink;
 pub use dtype::{DType, Element};
 pub(crate) use dtype::{Number, with_element};
 pub(crate) use in_place::InPlace;

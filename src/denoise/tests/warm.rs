@@ -64,10 +64,14 @@ fn a_warm_start_stays_on_a_gpu_or_spills_with_the_same_bits(device: &Device) {
         assert!(sent < 2000 || device.info().backend() == "cpu", "{sent} bytes crossed the bus: {settings:?}");
         assert_same_bits(&on(device, settings.clone(), false).0, &roomy);
 
-        let (cramped, budget) = within(&settings, device, &shape, peak / 3);
-        let (spilt, small_peak, sent) = on(device, cramped, true);
-        assert!(small_peak <= budget && (sent > input.len() as u64 || device.info().backend() == "cpu"));
-        assert_same_bits(&spilt, &roomy);
+        // A third of the room may still hold the warm start, beside thinner slabs. The least budget cannot.
+        for wanted in [peak / 3, 0] {
+            let (cramped, budget) = within(&settings, device, &shape, wanted);
+            let (result, small_peak, sent) = on(device, cramped, true);
+            assert!(small_peak <= budget, "{small_peak} bytes in a budget of {budget}: {settings:?}");
+            assert!(wanted > 0 || sent > input.len() as u64 || device.info().backend() == "cpu", "{settings:?}");
+            assert_same_bits(&result, &roomy);
+        }
         let of_cpu = on(&Device::open("cpu").unwrap(), settings, false).0;
         assert!(Zip::from(&roomy).and(&of_cpu).all(|own, other| (own - other).abs() < 1e-5));
     }
