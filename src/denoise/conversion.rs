@@ -39,6 +39,11 @@ impl Conversion {
         self.camera.is_some() || self.fill.is_some()
     }
 
+    fn fast_camera(&self) -> Option<FastCamera> {
+        let Self { scale, camera, fill, keeps_nan, bounds } = *self;
+        Some(FastCamera { scale, camera: camera?, fill, keeps_nan, bounds }).filter(FastCamera::is_usable)
+    }
+
     /// A bound on the result, in the solver's units.
     pub fn bound(&self, bound: f64) -> f64 {
         match self.camera {
@@ -71,7 +76,7 @@ impl Conversion {
         let peak = with_element!(dtype, T => {
             let samples: &[T] = bytemuck::cast_slice(samples);
             dispatch!(Level::new(), simd => match self.camera {
-                _ if T::FITS_F32 && let Some(fast) = FastCamera::of(self) => fast.ingest(simd, samples, out),
+                _ if T::FITS_F32 && let Some(fast) = self.fast_camera() => fast.ingest(simd, samples, out),
                 None => self.ingest_with(samples, out, #[inline(always)] move |sample| scale.apply_to_sample(sample) as f32),
                 Some(camera) => self.ingest_with(samples, out, #[inline(always)] move |sample| {
                     // The transform would turn minus infinity into zero.
@@ -119,7 +124,7 @@ impl Conversion {
             return self.scale.deliver(constants, dtypes, staged, out);
         }
         let (values, scale, [min, max]) = (bytemuck::cast_slice(staged), self.scale, self.bounds);
-        if let Some(fast) = FastCamera::of(self).filter(|_| with_element!(dtypes.output, T => T::FITS_F32)) {
+        if let Some(fast) = self.fast_camera().filter(|_| with_element!(dtypes.output, T => T::FITS_F32)) {
             return with_element!(dtypes.output, T => dispatch!(Level::new(), simd => fast.deliver::<_, T>(simd, values, out)));
         }
         let (unit, factor, offset) = (scale.undo(1.0), scale.apply(1.0), scale.offset());

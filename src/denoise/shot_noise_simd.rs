@@ -1,10 +1,9 @@
-//! A [`Conversion`] with shot noise, for the usual case: samples and a camera that `f32` holds.
+//! A conversion with shot noise, for the usual case: samples and a camera that `f32` holds.
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
 use super::{
-    conversion::Conversion,
-    convert::Delivery,
+    convert::{Delivery, Scale},
     shot_noise::{Camera, FLOOR, at_least, at_most, photons_from},
 };
 use crate::{backend::ByteWriter, kernel::Pointwise, volume::Number};
@@ -12,30 +11,33 @@ use crate::{backend::ByteWriter, kernel::Pointwise, volume::Number};
 /// Results that are worked on at once. They stay in the first-level cache.
 const GROUP: usize = 256;
 
+/// Its fields mean what those of a `Conversion` do.
 #[derive(Clone, Copy)]
 pub(super) struct FastCamera {
-    conversion: Conversion,
-    camera: Camera,
+    pub scale: Scale,
+    pub camera: Camera,
+    pub fill: Option<f64>,
+    pub keeps_nan: bool,
+    pub bounds: [f64; 2],
 }
 
 impl FastCamera {
-    /// There is none without a camera, or if its numbers or the scale could overflow `f32` on the way.
-    pub fn of(&conversion: &Conversion) -> Option<Self> {
-        let camera = conversion.camera?;
-        let are_moderate = [camera.gain, conversion.scale.apply(1.0)].iter().all(|number| (1e-9..1e9).contains(number));
-        (are_moderate && camera.offset.abs() < 1e9).then_some(Self { conversion, camera })
+    /// Whether neither the camera's numbers nor the scale could overflow `f32` on the way.
+    pub fn is_usable(&self) -> bool {
+        let are_moderate = [self.camera.gain, self.scale.apply(1.0)].iter().all(|number| (1e-9..1e9).contains(number));
+        are_moderate && self.camera.offset.abs() < 1e9
     }
 
     /// Whether some samples may lie outside the image.
     fn is_masked(&self) -> bool {
-        self.conversion.keeps_nan || self.conversion.fill.is_some()
+        self.keeps_nan || self.fill.is_some()
     }
 
-    /// As [`Conversion::ingest`].
+    /// As [`Scale::ingest`].
     #[inline(always)]
     pub fn ingest<S: Simd, T: Number>(self, simd: S, samples: &[T], out: ByteWriter<'_>) -> f32 {
-        let (Self { conversion, camera }, is_masked) = (self, self.is_masked());
-        let (factor, fill) = (conversion.scale.apply(2.0) as f32, conversion.fill.unwrap_or(f64::NAN) as f32);
+        let (Self { scale, camera, fill, keeps_nan, .. }, is_masked) = (self, self.is_masked());
+        let (factor, fill) = (scale.apply(2.0) as f32, fill.unwrap_or(f64::NAN) as f32);
         // As integers, magnitudes keep their order, and infinities and NaNs come above them all.
         let mut peak_bits = u32x16::splat(simd, 0);
         out.convert(
@@ -52,7 +54,7 @@ impl FastCamera {
                 // The transform has turned minus infinity into zero.
                 let mut magnitudes = replaced(values, samples.simd_eq(f32::NEG_INFINITY), f32::INFINITY).abs();
                 if is_masked {
-                    if conversion.keeps_nan {
+                    if keeps_nan {
                         let is_nan = !samples.simd_eq(samples);
                         (values, magnitudes) =
                             (replaced(values, is_nan, Pointwise::OUTSIDE), replaced(magnitudes, is_nan, 0.0));
@@ -68,10 +70,10 @@ impl FastCamera {
         f32::from_bits(<[u32; 16]>::from(peak_bits).into_iter().fold(0, u32::max))
     }
 
-    /// As [`Conversion::deliver`]. Results are counted from the camera's offset, so that no rounding is missed.
+    /// As [`Scale::deliver`]. Results are counted from the camera's offset, so that no rounding is missed.
     #[inline(always)]
     pub fn deliver<S: Simd, T: Number>(self, simd: S, values: &[f32], out: ByteWriter<'_>) -> Delivery {
-        let (Self { conversion: Conversion { scale, bounds, fill, .. }, camera }, is_masked) = (self, self.is_masked());
+        let (Self { scale, camera, fill, bounds, .. }, is_masked) = (self, self.is_masked());
         let [gain, black, least, most, unit, read_variance] =
             [camera.gain, camera.offset, bounds[0], bounds[1], scale.undo(1.0), camera.read_variance()]
                 .map(|number| number as f32);
